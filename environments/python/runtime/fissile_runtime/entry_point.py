@@ -1,0 +1,94 @@
+"""Finds the module and the function that an entry point names, or says what there is instead."""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.machinery import all_suffixes
+from types import ModuleType
+from typing import Any
+
+MAX_LISTED = 40
+
+
+class LoadError(Exception):
+    """A package cannot be loaded. The text is for its author."""
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    module: str
+    function: str
+
+    @classmethod
+    def parse(cls, text: str) -> "EntryPoint":
+        module, _, function = text.strip().rpartition(".")
+        return cls(module.replace("/", ".").strip(".") or "main", function or "main")
+
+    def find_root(self, folder: str) -> str:
+        """`folder`, or the one folder that encloses the rest, whichever holds the module."""
+        stem = self.module.replace(".", os.sep)
+        files = [base + end for base in (stem, f"{stem}/__init__") for end in all_suffixes()]
+        root = folder
+        while not any(os.path.isfile(os.path.join(root, file)) for file in files):
+            names = [name for name in os.listdir(root) if not _is_litter(name)]
+            if len(names) != 1 or not os.path.isdir(os.path.join(root, names[0])):
+                raise LoadError(
+                    f'The entry point "{self.module}.{self.function}" needs {stem}.py, which is '
+                    f"not in the package. An entry point is written module.function.\n"
+                    f"The package holds: {_listing(_files_in(folder))}"
+                )
+            root = os.path.join(root, names[0])
+        return root
+
+    def find_function(self, module: ModuleType, file: str) -> Callable[..., Any]:
+        function: Callable[..., Any] | None = getattr(module, self.function, None)
+        if not callable(function):
+            defined = [
+                name
+                for name, value in vars(module).items()
+                if inspect.isfunction(value) and value.__module__ == module.__name__
+            ]
+            raise LoadError(
+                f'{file} has no function "{self.function}". An entry point is written '
+                f"module.function.\n{file} defines: {_listing(defined)}"
+            )
+        if not accepts(function, 0) and not accepts(function, 2):
+            raise LoadError(
+                f'"{self.function}" in {file} must take no arguments (the request is '
+                f"flask.request), or (ws, clients) to serve WebSockets."
+            )
+        return function
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` can be called with `count` positional arguments."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some native functions have no signature.
+        pass
+    return True
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__")
+
+
+def _files_in(folder: str) -> list[str]:
+    """The shallowest first, so that installed libraries do not hide the user's own files."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not _is_litter(name)]
+        found += [
+            os.path.relpath(os.path.join(parent, name), folder)
+            for name in files
+            if not _is_litter(name)
+        ]
+    return sorted(found, key=lambda path: (path.count(os.sep), path))
+
+
+def _listing(names: list[str]) -> str:
+    more = f", and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(names[:MAX_LISTED]) + more if names else "nothing"

@@ -1,0 +1,75 @@
+"""The life of the process: settings, the listening socket, warming up, and stopping."""
+
+import atexit
+import contextlib
+import gc
+import io
+import os
+import resource
+import signal
+import socket
+import sys
+from typing import NoReturn
+
+from .main_thread import MainThread
+from .runtime import Runtime
+from .server import Server
+
+BACKLOG = 4096
+
+
+def run() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    # Packages are shared between instances and must stay as they were unpacked.
+    sys.dont_write_bytecode = True
+    _raise_open_file_limit()
+
+    main_thread = MainThread()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: main_thread.stop())
+
+    listener = _listen()
+    runtime = Runtime(
+        main_thread,
+        code_folder=os.environ.get("USERFUNCVOL") or "/userfunc",
+        key=os.environ.pop("FISSILE_SPECIALIZE_KEY", ""),
+        shared=os.environ.get("FISSILE_SHARED") == "1",
+    )
+    runtime.warm_up()
+    # Spares a cold start the pause of a full collection over everything imported so far.
+    gc.freeze()
+
+    server = Server(listener, runtime)
+    server.start()
+    main_thread.work_until_stopped()
+    server.drain(pause=main_thread.work_for)
+    _exit()
+
+
+def _listen() -> socket.socket:
+    if descriptor := os.environ.pop("FISSILE_LISTEN_FD", ""):
+        listener = socket.socket(fileno=int(descriptor))
+        listener.set_inheritable(False)
+        return listener
+    port = os.environ.get("RUNTIME_PORT") or "8888"
+    try:
+        return socket.create_server(("0.0.0.0", int(port)), backlog=BACKLOG)
+    except (OSError, OverflowError, ValueError) as error:
+        sys.exit(f"Cannot listen on port {port} (RUNTIME_PORT): {error}")
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def _exit() -> NoReturn:
+    """Runs the function's exit handlers, without waiting for threads that it left running."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(0)

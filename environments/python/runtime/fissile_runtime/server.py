@@ -1,0 +1,71 @@
+"""Accepts connections, gives each a thread, and drains them at the end."""
+
+import contextlib
+import os
+import select
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from .connection import Connection
+from .wsgi import Application
+
+DRAIN_POLL_SECONDS = 0.002
+
+
+class Server:
+    def __init__(self, listener: socket.socket, application: Application) -> None:
+        self._listener = listener
+        self._application = application
+        self._connections: set[Connection] = set()
+        self._wake_reader, self._wake_writer = os.pipe()
+        self._acceptor = threading.Thread(target=self._accept, name="acceptor", daemon=True)
+
+    def start(self) -> None:
+        self._listener.setblocking(False)
+        self._acceptor.start()
+
+    def drain(self, pause: Callable[[float], None]) -> None:
+        """Stops accepting, and returns when no request is in flight."""
+        os.write(self._wake_writer, b"\0")
+        self._acceptor.join()
+        self._listener.close()
+        for connection in self._connections.copy():
+            connection.drain()
+        # A thread that has just read a request looks idle for an instant, so look twice.
+        quiet_looks = 0
+        while quiet_looks < 2:
+            pause(DRAIN_POLL_SECONDS)
+            working = any(connection.has_work() for connection in self._connections.copy())
+            quiet_looks = 0 if working else quiet_looks + 1
+
+    def _accept(self) -> None:
+        events = select.poll()
+        events.register(self._listener, select.POLLIN)
+        events.register(self._wake_reader, select.POLLIN)
+        while all(descriptor != self._wake_reader for descriptor, _ in events.poll()):
+            try:
+                with contextlib.suppress(BlockingIOError, ConnectionError):
+                    self._start_connection(*self._listener.accept())
+            except (OSError, RuntimeError) as error:
+                # Out of descriptors or threads: both come back as connections end.
+                print(f"Cannot accept a connection: {error}", file=sys.stderr)
+                time.sleep(0.1)
+
+    def _start_connection(self, client: socket.socket, address: tuple[str, int]) -> None:
+        connection = Connection(client, address, self._application)
+        self._connections.add(connection)
+        try:
+            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+        except RuntimeError:
+            self._connections.discard(connection)
+            client.close()
+            raise
+
+    def _serve(self, connection: Connection) -> None:
+        try:
+            connection.serve()
+        finally:
+            self._connections.discard(connection)

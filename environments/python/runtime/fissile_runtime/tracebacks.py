@@ -1,0 +1,45 @@
+"""Describes an exception in the user's terms: their frames, under the names they know."""
+
+import linecache
+import os
+import sys
+from traceback import StackSummary, TracebackException
+
+import flask
+import werkzeug
+
+from .sources import package_roots
+from .wsgi import Environ
+
+_OWN_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
+_CALLER_FILES = (
+    *(os.path.dirname(str(module.__file__)) + os.sep for module in (flask, werkzeug)),
+    *(os.path.join(os.path.dirname(os.__file__), name, "") for name in ("concurrent", "importlib")),
+)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, SyntaxError) and not error.text and error.filename and error.lineno:
+        error.text = linecache.getline(error.filename, error.lineno) or None
+    report = TracebackException.from_exception(error)
+    _trim(report)
+    text = "".join(report.format())
+    for root in sorted(package_roots, key=len, reverse=True):
+        text = text.replace(root + os.sep, "")
+    return text
+
+
+def log_failure(environ: Environ, error: BaseException) -> None:
+    request = f"{environ['REQUEST_METHOD']} {environ['REQUEST_URI'].partition('?')[0]}"
+    sys.stderr.write(f"The function failed on {request}\n{describe(error)}")
+
+
+def _trim(report: TracebackException) -> None:
+    frames = [frame for frame in report.stack if not frame.filename.startswith(_OWN_FILES)]
+    while frames and frames[0].filename.startswith(_CALLER_FILES):
+        del frames[0]
+    report.stack = StackSummary.from_list(frames)
+    members = getattr(report, "exceptions", None) or ()
+    for linked in (report.__cause__, report.__context__, *members):
+        if linked is not None:
+            _trim(linked)

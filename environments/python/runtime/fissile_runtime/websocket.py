@@ -1,0 +1,130 @@
+"""The `ws` of `main(ws, clients)`: a blocking WebSocket over an upgraded connection.
+
+A thread reads ahead, so that pings are answered and `closed` is true to life even when the
+function only sends.
+"""
+
+import contextlib
+import socket
+import threading
+from collections import deque
+
+from werkzeug.datastructures import EnvironHeaders
+from werkzeug.exceptions import BadRequest
+from wsproto import ConnectionType, WSConnection, events
+from wsproto.utilities import LocalProtocolError, RemoteProtocolError
+
+from .wire import RECEIVE_BYTES, Disconnected, Wire
+from .wsgi import Environ
+
+NORMAL = 1000
+GOING_AWAY = 1001
+TOO_BIG = 1009
+INTERNAL_ERROR = 1011
+
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+MAX_WAITING_MESSAGES = 16
+CLOSE_SECONDS = 1
+
+
+class WebSocketClosed(ConnectionError):
+    """A message was sent on a socket that is closed."""
+
+
+class WebSocket:
+    def __init__(self, environ: Environ) -> None:
+        self.environ = environ
+        self.closed = False
+        self._wire: Wire = environ["fissile.wire"]
+        self._protocol = WSConnection(ConnectionType.SERVER)
+        self._sending = threading.Lock()
+        self._changed = threading.Condition()
+        self._messages: deque[str | bytes] = deque()
+        self._partial = bytearray()
+
+        headers = [
+            (name.encode(), value.encode("latin-1")) for name, value in EnvironHeaders(environ)
+        ]
+        try:
+            self._protocol.initiate_upgrade_connection(headers, "/")
+        except RemoteProtocolError as error:
+            raise BadRequest(f"The WebSocket handshake is not valid: {error}") from None
+        self._send(events.AcceptConnection())
+        self._wire.limit_silence(0)
+        self._wire.interrupt = self._go_away
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def receive(self, timeout: float | None = None) -> str | bytes | None:
+        """The next message, or None once the socket is closed or `timeout` seconds pass."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._messages or self.closed, timeout)
+            self._changed.notify_all()
+            return self._messages.popleft() if self._messages else None
+
+    def send(self, message: str | bytes) -> None:
+        if isinstance(message, str):
+            self._send(events.TextMessage(message))
+        elif isinstance(message, bytes | bytearray):
+            self._send(events.BytesMessage(bytearray(message)))
+        else:
+            raise TypeError(f"A message is str or bytes, not {type(message).__name__}.")
+
+    def close(self, code: int = NORMAL, reason: str = "") -> None:
+        self._mark_closed()
+        with contextlib.suppress(WebSocketClosed):
+            self._send(events.CloseConnection(code, reason))
+
+    def finish(self) -> None:
+        """Closes, and gives the client a moment to agree before the connection ends."""
+        self.close()
+        self._reader.join(CLOSE_SECONDS)
+        with contextlib.suppress(OSError):
+            self._wire.socket.shutdown(socket.SHUT_RDWR)
+
+    def _go_away(self) -> None:
+        # On a thread, since a client that has stopped reading blocks the sender.
+        threading.Thread(target=self.close, args=(GOING_AWAY,), daemon=True).start()
+
+    def _mark_closed(self) -> None:
+        with self._changed:
+            self.closed = True
+            self._changed.notify_all()
+
+    def _send(self, event: events.Event) -> None:
+        try:
+            with self._sending:
+                self._wire.send(self._protocol.send(event))
+        except (Disconnected, LocalProtocolError):
+            raise WebSocketClosed("The WebSocket is closed.") from None
+
+    def _read(self) -> None:
+        with contextlib.suppress(ConnectionError, LocalProtocolError):
+            while True:
+                self._protocol.receive_data(self._wire.read(RECEIVE_BYTES))
+                for event in self._protocol.events():
+                    if isinstance(event, events.CloseConnection):
+                        self.close(event.code)
+                        return
+                    if self.closed:
+                        continue
+                    if isinstance(event, events.Ping):
+                        self._send(event.response())
+                    elif isinstance(event, events.TextMessage | events.BytesMessage):
+                        self._collect(event)
+        self._mark_closed()
+
+    def _collect(self, part: events.TextMessage | events.BytesMessage) -> None:
+        is_text = isinstance(part.data, str)
+        self._partial += part.data.encode() if isinstance(part.data, str) else part.data
+        if len(self._partial) > MAX_MESSAGE_BYTES:
+            self.close(TOO_BIG, "A message is limited to 16 MiB.")
+        elif part.message_finished:
+            message = self._partial.decode() if is_text else bytes(self._partial)
+            self._partial.clear()
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: len(self._messages) < MAX_WAITING_MESSAGES or self.closed
+                )
+                self._messages.append(message)
+                self._changed.notify_all()

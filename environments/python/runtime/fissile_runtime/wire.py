@@ -1,0 +1,85 @@
+"""A client's socket, with the bytes that were received but not used yet."""
+
+import contextlib
+import select
+import socket
+import struct
+import time
+from collections.abc import Callable
+
+RECEIVE_BYTES = 65536
+SILENCE_SECONDS = 300
+LINGER_SECONDS = 30
+
+
+class Disconnected(ConnectionError):
+    """The client has gone, or has been silent for too long."""
+
+
+class Wire:
+    def __init__(self, client: socket.socket) -> None:
+        self.socket = client
+        self.pending = b""
+        #: Set by a protocol that took over from HTTP, and asks it to end.
+        self.interrupt: Callable[[], None] | None = None
+        client.settimeout(None)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.limit_silence(SILENCE_SECONDS)
+
+    def limit_silence(self, seconds: int) -> None:
+        """Zero means no limit. The kernel keeps the time: Python's own costs a poll a call."""
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", seconds, 0))
+
+    def fill(self) -> None:
+        self.pending += self._receive(RECEIVE_BYTES)
+
+    def read(self, limit: int) -> bytes:
+        """Between one and `limit` bytes."""
+        if not self.pending:
+            return self._receive(min(limit, RECEIVE_BYTES))
+        data, self.pending = self.pending[:limit], self.pending[limit:]
+        return data
+
+    def read_until(self, marker: bytes, limit: int) -> bytes | None:
+        """The bytes before `marker`, or None if there are more than `limit` of them."""
+        while (end := self.pending.find(marker)) < 0:
+            if len(self.pending) >= limit + len(marker):
+                return None
+            self.fill()
+        if end > limit:
+            return None
+        data, self.pending = self.pending[:end], self.pending[end + len(marker) :]
+        return data
+
+    def send(self, data: bytes) -> None:
+        try:
+            self.socket.sendall(data)
+        except OSError as error:
+            raise Disconnected from error
+
+    def is_readable(self) -> bool:
+        events = select.poll()
+        try:
+            events.register(self.socket, select.POLLIN)
+        except ValueError:  # Closed by its own thread.
+            return False
+        return bool(events.poll(0))
+
+    def linger(self) -> None:
+        """Discards input until the client closes: a reset could destroy the response."""
+        deadline = time.monotonic() + LINGER_SECONDS
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+            self.limit_silence(2)
+            while time.monotonic() < deadline:
+                self._receive(RECEIVE_BYTES)
+
+    def _receive(self, limit: int) -> bytes:
+        try:
+            data = self.socket.recv(limit)
+        except OSError as error:
+            raise Disconnected from error
+        if not data:
+            raise Disconnected
+        return data

@@ -1,0 +1,3 @@
+"""How to say hello, by language code."""
+
+GREETINGS = {"en": "Hello", "es": "Hola", "fr": "Bonjour"}
