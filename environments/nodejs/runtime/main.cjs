@@ -1,0 +1,51 @@
+// Starts the Node.js runtime: `node main.cjs`. Reads the settings, warms up, then serves.
+"use strict";
+
+const { describe } = require("./error-report.cjs");
+const { Runtime } = require("./runtime.cjs");
+const { Server } = require("./server.cjs");
+const { warmUp } = require("./warm-up.cjs");
+
+const BACKLOG = 4096;
+
+/**
+ * Reads a variable that functions and their child processes must not see.
+ * @param {string} name
+ */
+function takeVariable(name) {
+  const value = process.env[name];
+  delete process.env[name];
+  return value;
+}
+
+function surviveFunctionErrors() {
+  // Without these, a closed log pipe raises an error whose logging raises another.
+  process.stdout.on("error", () => {});
+  process.stderr.on("error", () => {});
+  process.on("uncaughtException", (error) => console.error(`Uncaught ${describe(error)}`));
+  process.on("unhandledRejection", (error) => console.error(`Unhandled ${describe(error)}`));
+}
+
+async function main() {
+  const descriptor = takeVariable("FISSILE_LISTEN_FD");
+  const runtime = new Runtime({
+    codeFolder: process.env.USERFUNCVOL || "/userfunc",
+    key: takeVariable("FISSILE_SPECIALIZE_KEY"),
+    shared: process.env.FISSILE_SHARED === "1",
+  });
+  const server = new Server((request, response) => runtime.handle(request, response));
+  for (const signal of ["SIGTERM", "SIGINT"]) {
+    process.on(signal, () => server.drain().then(() => process.exit(0)));
+  }
+
+  await warmUp();
+  const port = Number(process.env.RUNTIME_PORT || 8888);
+  const address = descriptor ? { fd: Number(descriptor) } : { host: "0.0.0.0", port };
+  await server.listen(address, BACKLOG);
+  surviveFunctionErrors();
+}
+
+main().catch((error) => {
+  console.error(`The runtime cannot start: ${error.message}`);
+  process.exit(1);
+});

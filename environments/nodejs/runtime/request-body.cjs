@@ -1,0 +1,127 @@
+// Reads and parses the bodies that become `request.body`. Any other stays a stream.
+"use strict";
+
+const querystring = require("node:querystring");
+const { promisify } = require("node:util");
+const zlib = require("node:zlib");
+const { LoadError } = require("./error-report.cjs");
+const { essence } = require("./media-types.cjs");
+const { Refusal } = require("./refusal.cjs");
+
+/** @typedef {import("./request.cjs").Request} Request */
+/** @typedef {{bytes: number, name: string}} Limit */
+/** @typedef {(bytes: Buffer, contentType: string) => unknown} Parser */
+
+const UNITS = ["", "k", "m", "g"];
+const DECOMPRESSORS = new Map([
+  ["gzip", promisify(zlib.gunzip)],
+  ["deflate", promisify(zlib.inflate)],
+  ["br", promisify(zlib.brotliDecompress)],
+]);
+
+/**
+ * @param {string | undefined} setting The value of BODY_PARSER_LIMIT.
+ * @returns {Limit}
+ */
+function bodyLimit(setting) {
+  const text = setting?.trim() || "1mb";
+  const match = /^(\d+(?:\.\d+)?) *([kmg]?)b?$/.exec(text.toLowerCase());
+  if (!match) throw new LoadError(`BODY_PARSER_LIMIT is "${text}": give a size such as 500kb.`);
+  const bytes = Math.floor(Number(match[1]) * 1024 ** UNITS.indexOf(match[2]));
+  return { bytes, name: `BODY_PARSER_LIMIT (${text})` };
+}
+
+/** @type {(bytes: Buffer, contentType: string) => string} */
+function parseText(bytes, contentType) {
+  const charset = /;\s*charset="?([^";\s]+)/i.exec(contentType)?.[1] ?? "utf-8";
+  try {
+    return new TextDecoder(charset).decode(bytes);
+  } catch {
+    throw new Refusal(415, `The charset "${charset}" is not supported.`);
+  }
+}
+
+/** @type {Parser} */
+function parseJson(bytes, contentType) {
+  const text = parseText(bytes, contentType);
+  try {
+    return text ? JSON.parse(text) : {};
+  } catch (error) {
+    throw new Refusal(400, `The request body is not valid JSON: ${Object(error).message}`);
+  }
+}
+
+/** @type {Parser} */
+function parseForm(bytes, contentType) {
+  return { ...querystring.parse(parseText(bytes, contentType), "&", "=", { maxKeys: 0 }) };
+}
+
+/**
+ * @param {Request} request
+ * @returns {Parser | undefined}
+ */
+function parserFor(request) {
+  if (!request.hasBody) return undefined;
+  const type = essence(request.headers["content-type"] ?? "");
+  if (type === "application/json") return parseJson;
+  if (type === "application/x-www-form-urlencoded") return parseForm;
+  if (type === "application/octet-stream") return (bytes) => bytes;
+  return type.startsWith("text/") ? parseText : undefined;
+}
+
+/** @param {Limit} limit */
+const tooLarge = (limit) => new Refusal(413, `The request body is over ${limit.name}.`);
+
+/**
+ * Past the limit the rest is read and dropped, so that the client gets to see the refusal.
+ * @param {Request} request
+ * @param {Limit} limit
+ * @returns {Promise<Buffer>}
+ */
+function readBytes(request, limit) {
+  return new Promise((resolve, reject) => {
+    /** @type {Buffer[]} */
+    const chunks = [];
+    let size = 0;
+    request.on("data", function collect(chunk) {
+      size += chunk.length;
+      chunks.push(chunk);
+      if (size <= limit.bytes) return;
+      chunks.length = 0;
+      request.off("data", collect).resume();
+      reject(tooLarge(limit));
+    });
+    request.on("end", () => resolve(Buffer.concat(chunks)));
+    request.on("error", () => reject(new Refusal(400, "The request body was cut short.")));
+  });
+}
+
+/**
+ * @param {Buffer} bytes
+ * @param {string} coding
+ * @param {Limit} limit
+ */
+async function decompress(bytes, coding, limit) {
+  const decompressor = DECOMPRESSORS.get(coding);
+  if (!decompressor) throw new Refusal(415, `The content coding "${coding}" is not supported.`);
+  try {
+    return await decompressor(bytes, { maxOutputLength: limit.bytes });
+  } catch (error) {
+    if (Object(error).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge(limit);
+    throw new Refusal(400, `The request body is not valid ${coding} data.`);
+  }
+}
+
+/**
+ * @param {Request} request
+ * @param {Parser} parser
+ * @param {Limit} limit
+ */
+async function readBody(request, parser, limit) {
+  const coding = request.headers["content-encoding"]?.toLowerCase() || "identity";
+  const sent = await readBytes(request, limit);
+  const bytes = coding === "identity" ? sent : await decompress(sent, coding, limit);
+  return parser(bytes, request.headers["content-type"] ?? "");
+}
+
+module.exports = { bodyLimit, parserFor, readBody, readBytes };

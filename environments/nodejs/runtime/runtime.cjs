@@ -1,0 +1,127 @@
+// What the executor talks to: health, specialization, and then the function.
+"use strict";
+
+const { createHash, timingSafeEqual } = require("node:crypto");
+const { describe, LoadError } = require("./error-report.cjs");
+const { invoke } = require("./invocation.cjs");
+const { load } = require("./loader.cjs");
+const { Refusal, sendText } = require("./refusal.cjs");
+const { bodyLimit, readBytes } = require("./request-body.cjs");
+const { parseSpecialization } = require("./specialization.cjs");
+
+/** @typedef {import("./request.cjs").Request} Request */
+/** @typedef {import("./response.cjs").Response} Response */
+/** @typedef {import("./specialization.cjs").Specialization} Specialization */
+
+const SPECIALIZE_LIMIT = { bytes: 8 * 1024 * 1024, name: "8 MiB" };
+const SPECIALIZE_VERSIONS = new Map([
+  ["/specialize", 1],
+  ["/v2/specialize", 2],
+]);
+
+/** @param {string} text */
+const digest = (text) => createHash("sha256").update(text).digest();
+
+class Runtime {
+  #codeFolder;
+  #authorization;
+  #shared;
+  /**
+   * By UID when shared. Otherwise the only function is under "".
+   * @type {Map<string, import("./invocation.cjs").Loaded>}
+   */
+  #functions = new Map();
+  /**
+   * Loads run one at a time, because they change the process's variables.
+   * @type {Promise<unknown>}
+   */
+  #loading = Promise.resolve();
+
+  /** @param {{codeFolder: string, key: string | undefined, shared: boolean}} settings */
+  constructor({ codeFolder, key, shared }) {
+    this.#codeFolder = codeFolder;
+    this.#authorization = key ? digest(`Bearer ${key}`) : undefined;
+    this.#shared = shared;
+  }
+
+  /**
+   * @param {Request} request
+   * @param {Response} response
+   */
+  handle(request, response) {
+    const { path } = request;
+    const version = SPECIALIZE_VERSIONS.get(path);
+    if (version) {
+      this.#specialize(request, version).then(
+        () => sendText(response, 200, "Loaded.\n"),
+        (error) => sendText(response, error.status ?? 500, `${error.message}\n`),
+      );
+      return;
+    }
+    const uid = this.#shared ? String(request.headers["x-fission-function-uid"] ?? "") : "";
+    const loaded = this.#functions.get(uid);
+    if (loaded) {
+      invoke(loaded, request, response);
+    } else if (path === "/healthz" && !uid) {
+      sendText(response, 200, "OK\n");
+    } else {
+      const which = this.#shared ? ` with the UID "${uid}" (X-Fission-Function-Uid)` : "";
+      sendText(response, 503, `No function${which} is loaded.\n`);
+    }
+  }
+
+  /**
+   * @param {Request} request
+   * @param {number} version
+   */
+  async #specialize(request, version) {
+    const offered = digest(request.headers.authorization ?? "");
+    if (this.#authorization && !timingSafeEqual(offered, this.#authorization)) {
+      throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
+    }
+    if (request.method !== "POST") throw new Refusal(405, "Specializing needs POST.");
+    const body = await readBytes(request, SPECIALIZE_LIMIT);
+    const specialization = parseSpecialization(body.toString(), version, this.#codeFolder);
+    const installed = this.#loading.then(() => this.#install(specialization));
+    this.#loading = installed.catch(() => {});
+    await installed;
+  }
+
+  /** @param {Specialization} specialization */
+  async #install(specialization) {
+    if (this.#functions.size > 0 && !this.#shared) {
+      throw new Refusal(400, "A function is already loaded.");
+    }
+    if (this.#shared && !specialization.uid) {
+      throw new Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".');
+    }
+    const restoreVariables = setVariables(specialization.variables);
+    try {
+      const limit = bodyLimit(process.env.BODY_PARSER_LIMIT);
+      const handler = await load(specialization);
+      this.#functions.set(this.#shared ? specialization.uid : "", { handler, limit });
+    } catch (error) {
+      restoreVariables();
+      const report = error instanceof LoadError ? error.message : describe(error);
+      console.error(report);
+      throw new Refusal(500, report);
+    }
+  }
+}
+
+/**
+ * Sets variables, and returns what undoes that.
+ * @param {Record<string, string>} variables
+ */
+function setVariables(variables) {
+  const before = new Map(Object.keys(variables).map((name) => [name, process.env[name]]));
+  Object.assign(process.env, variables);
+  return () => {
+    for (const [name, value] of before) {
+      if (value === undefined) delete process.env[name];
+      else process.env[name] = value;
+    }
+  };
+}
+
+module.exports = { Runtime };

@@ -1,0 +1,92 @@
+// Loads a package that is one file. It has no extension, so its name or its syntax tells
+// CommonJS from an ES module.
+"use strict";
+
+const Module = require("node:module");
+const path = require("node:path");
+const { pathToFileURL } = require("node:url");
+const vm = require("node:vm");
+const { LoadError, showAs } = require("./error-report.cjs");
+const { readSource } = require("./source-text.cjs");
+const { lacksPosition, locateInText } = require("./syntax-error.cjs");
+
+const COMMONJS_NAMES = ["exports", "require", "module", "__filename", "__dirname"];
+const MODULE_SYNTAX = /import statement|token 'export'|'import\.meta'/;
+/** What else CommonJS says of a valid ES module: top-level `await`, and its own names reused. */
+const MAYBE_MODULE_SYNTAX = /await is only valid|Identifier '\w+' has already been declared/;
+
+/**
+ * @param {string} file
+ * @param {string} name What the user calls it.
+ * @returns {Promise<object>} The module's exports, with `module.exports` as `default`.
+ */
+async function loadSingleFile(file, name) {
+  showAs(file, name);
+  const { text, wide } = readSource(file, name);
+  const named = `${text}\n//# sourceURL=${name.replace(/[\s"']/g, "_")}`;
+  if (!isModule(text, name)) return { default: runCommonJs(file, named) };
+  try {
+    return await importModule(file, named, wide);
+  } catch (error) {
+    const report = lacksPosition(error) && (await locateInText(text, name));
+    throw report ? new LoadError(report) : error;
+  }
+}
+
+/**
+ * Throws the syntax error of a file that can only be CommonJS.
+ * @param {string} text
+ * @param {string} name
+ */
+function isModule(text, name) {
+  if (name.endsWith(".mjs")) return true;
+  try {
+    vm.compileFunction(text, COMMONJS_NAMES, { filename: name });
+    return false;
+  } catch (error) {
+    if (name.endsWith(".cjs")) throw error;
+    const message = String(error);
+    if (MODULE_SYNTAX.test(message) || /^(import|export)\s/m.test(text)) return true;
+    if (MAYBE_MODULE_SYNTAX.test(message) && /\bexport\b/.test(text)) return true;
+    throw error;
+  }
+}
+
+/**
+ * @param {string} file
+ * @param {string} text
+ * @returns {unknown}
+ */
+function runCommonJs(file, text) {
+  // Node has no public call that runs text as a module with a working `import()`.
+  const loaded = /** @type {any} */ (new Module(file));
+  loaded.filename = file;
+  loaded.paths = /** @type {any} */ (Module)._nodeModulePaths(path.dirname(file));
+  loaded._compile(text, file, "commonjs");
+  loaded.loaded = true;
+  return loaded.exports;
+}
+
+/**
+ * Imports the file itself where Node takes it for an ES module, so that `import.meta.url` is
+ * true. An older Node does not, nor any Node below a `package.json` that says "commonjs".
+ * @param {string} file
+ * @param {string} text
+ * @param {boolean} wide
+ */
+async function importModule(file, text, wide) {
+  if (!wide) {
+    try {
+      return await import(pathToFileURL(file).href);
+    } catch (error) {
+      const unknown = Object(error).code === "ERR_UNKNOWN_FILE_EXTENSION";
+      const misread = error instanceof SyntaxError && /^\s+at wrapSafe /m.test(error.stack ?? "");
+      if (!unknown && !(misread && error.stack?.startsWith(`${file}:`))) throw error;
+    }
+  }
+  // Modules are cached by URL: the fragment keeps two packages with the same text apart.
+  const encoded = Buffer.from(text).toString("base64");
+  return import(`data:text/javascript;base64,${encoded}#${encodeURIComponent(file)}`);
+}
+
+module.exports = { loadSingleFile };
