@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from importlib.machinery import PathFinder
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -17,9 +18,6 @@ from .sources import add_package_root, compile_source, package_roots
 SINGLE_FILE_MODULE = "mod"
 
 _SITE_PACKAGES = sysconfig.get_path("purelib")
-#: Packages go here on `sys.path`: after the standard library, before the runtime's libraries.
-_PATH_POSITION = sys.path.index(_SITE_PACKAGES) if _SITE_PACKAGES in sys.path else len(sys.path)
-_STANDARD_PATH = sys.path[1:_PATH_POSITION]
 
 
 class Package:
@@ -59,7 +57,7 @@ class Package:
         self._cleanup.callback(package_roots.remove, root)
         if not self._private:
             name_is_free = not _is_taken(self._entry.module.partition(".")[0])
-            sys.path.insert(_PATH_POSITION, root)
+            sys.path.insert(len(_standard_path()), root)
             self._cleanup.callback(_leave_path, root)
             if name_is_free:
                 return importlib.import_module(self._entry.module)
@@ -68,11 +66,16 @@ class Package:
         return scope.import_own(self._entry.module)
 
 
+def _standard_path() -> list[str]:
+    """What comes before a package on `sys.path`. The runtime's libraries come after it."""
+    return list(takewhile(lambda entry: entry != _SITE_PACKAGES, sys.path))
+
+
 def _is_taken(name: str) -> bool:
     return (
         name in sys.modules
         or name in sys.stdlib_module_names
-        or PathFinder.find_spec(name, _STANDARD_PATH) is not None
+        or PathFinder.find_spec(name, _standard_path()) is not None
     )
 
 

@@ -1,0 +1,133 @@
+"""Starts the Python runtime as the executor does, and talks to it."""
+
+import atexit
+import http.client
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+# A copy runs, so that no bytecode appears in the folder that the binary embeds.
+_COPY = tempfile.TemporaryDirectory()
+atexit.register(_COPY.cleanup)
+shutil.copytree(Path(__file__).parents[1] / "runtime", _COPY.name, dirs_exist_ok=True)
+
+RUNTIME = Path(_COPY.name) / "main.py"
+EXAMPLES = Path(__file__).parents[3] / "examples"
+PATIENCE_SECONDS = 60
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def text(self):
+        return self.body.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+
+
+def read_until(client, marker):
+    received = b""
+    while not received.endswith(marker):
+        byte = client.recv(1)
+        assert byte, f"the connection closed after {received!r}"
+        received += byte
+    return received
+
+
+class Instance:
+    def __init__(self, **variables):
+        self._temporary = tempfile.TemporaryDirectory()
+        self.folder = Path(self._temporary.name)
+        with (
+            socket.create_server(("127.0.0.1", 0), backlog=1024) as listener,
+            open(self.folder / "log", "wb") as log,
+        ):
+            self.port = listener.getsockname()[1]
+            self.process = subprocess.Popen(
+                [sys.executable, RUNTIME],
+                env={
+                    "PATH": os.environ["PATH"],
+                    "FISSILE_LISTEN_FD": str(listener.fileno()),
+                    "USERFUNCVOL": str(self.folder),
+                    **variables,
+                },
+                pass_fds=[listener.fileno()],
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._temporary.cleanup()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE_SECONDS)
+
+    def send_raw(self, data):
+        """All that the runtime sends before it closes the connection."""
+        with self.connect() as client, client.makefile("rb") as received:
+            client.sendall(data)
+            return received.read()
+
+    def request(self, path="/", method="GET", body=None, headers=None):
+        client = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
+        try:
+            client.request(method, path, body, headers or {})
+            response = client.getresponse()
+            return Answer(response.status, response.headers, response.read())
+        finally:
+            client.close()
+
+    def write(self, code):
+        """Stores a package: the text or bytes of one file, or a dict of them by path."""
+        package = Path(tempfile.mkdtemp(dir=self.folder)) / "deployarchive"
+        for name, content in code.items() if isinstance(code, dict) else [("", code)]:
+            file = package / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            is_text = isinstance(content, str)
+            file.write_bytes(textwrap.dedent(content).lstrip().encode() if is_text else content)
+        return package
+
+    def specialize(self, code, entry="", uid="", headers=None, **members):
+        request = {
+            "filepath": str(code if isinstance(code, Path) else self.write(code)),
+            "functionName": entry,
+            "FunctionMetadata": {"uid": uid},
+            "fileName": "hello.py",
+            **members,
+        }
+        return self.request("/v2/specialize", "POST", json.dumps(request), headers)
+
+    def load(self, code, entry="", **members):
+        answer = self.specialize(code, entry, **members)
+        assert answer.status == 200, answer.text

@@ -1,0 +1,42 @@
+"""The examples do what the manual says."""
+
+import socket
+import subprocess
+import sys
+import urllib.request
+
+from python_instance import EXAMPLES, Instance, wait_until
+
+
+def test_hello():
+    with Instance() as instance:
+        instance.load(EXAMPLES / "python" / "hello.py")
+        assert instance.request().text == "Hello, world!\n"
+        assert instance.log == ""
+
+
+def test_greeter():
+    with Instance() as instance:
+        instance.load(EXAMPLES / "python" / "greeter")
+        assert instance.request("/?name=Ada&language=fr").json == {"greeting": "Bonjour, Ada!"}
+        assert "<h1>Hello, world!</h1>" in instance.request(headers={"Accept": "text/html"}).text
+        assert instance.request("/?language=xx").status == 400
+
+
+def test_container_server():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+
+    def listening():
+        with socket.socket() as client:
+            return client.connect_ex(address) == 0
+
+    command = [sys.executable, EXAMPLES / "container" / "server.py"]
+    with subprocess.Popen(command, env={"PORT": str(address[1])}) as server:
+        try:
+            wait_until(listening)
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(f"http://127.0.0.1:{address[1]}/") as response:
+                assert response.read() == b"Hello, world!\n"
+        finally:
+            server.kill()
