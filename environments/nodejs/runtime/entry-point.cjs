@@ -74,7 +74,7 @@ function candidates(root, stem) {
  * @returns {{root: string, file: string}}
  */
 function findFile(folder, stem) {
-  for (let root = folder; ; ) {
+  for (let root = folder; ;) {
     const file = candidates(root, stem)
       .map((name) => path.join(root, name))
       .find(isFile);

@@ -78,7 +78,8 @@ function settle(response, result) {
  * @param {unknown} result
  */
 function isContent(result) {
-  if (typeof result !== "object" || Array.isArray(result) || ArrayBuffer.isView(result)) return true;
+  if (typeof result !== "object" || Array.isArray(result) || ArrayBuffer.isView(result))
+    return true;
   return Object.getPrototypeOf(result) === Object.prototype && Object.keys(result ?? {}).length > 0;
 }
 

@@ -27,6 +27,8 @@ function surviveFunctionErrors() {
 }
 
 async function main() {
+  // Node marks inherited descriptors below 16 close-on-exec as it starts, and has no call for
+  // the others: a higher one would reach the child processes of the function.
   const descriptor = takeVariable("FISSILE_LISTEN_FD");
   const runtime = new Runtime({
     codeFolder: process.env.USERFUNCVOL || "/userfunc",

@@ -66,7 +66,10 @@ function matches(pattern, type) {
 function parseAccept(accept) {
   return accept
     .split(",")
-    .map((item) => ({ range: essence(item), quality: Number(/;\s*q=([\d.]+)/.exec(item)?.[1] ?? 1) }))
+    .map((item) => ({
+      range: essence(item),
+      quality: Number(/;\s*q=([\d.]+)/.exec(item)?.[1] ?? 1),
+    }))
     .sort((a, b) => b.quality - a.quality);
 }
 

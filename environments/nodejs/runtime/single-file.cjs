@@ -79,14 +79,25 @@ async function importModule(file, text, wide) {
     try {
       return await import(pathToFileURL(file).href);
     } catch (error) {
-      const unknown = Object(error).code === "ERR_UNKNOWN_FILE_EXTENSION";
-      const misread = error instanceof SyntaxError && /^\s+at wrapSafe /m.test(error.stack ?? "");
-      if (!unknown && !(misread && error.stack?.startsWith(`${file}:`))) throw error;
+      if (!wasMistaken(file, error)) throw error;
     }
   }
   // Modules are cached by URL: the fragment keeps two packages with the same text apart.
   const encoded = Buffer.from(text).toString("base64");
   return import(`data:text/javascript;base64,${encoded}#${encodeURIComponent(file)}`);
+}
+
+/**
+ * Whether `error` means that Node did not take `file` for an ES module, and ran none of it.
+ * @param {string} file
+ * @param {unknown} error
+ */
+function wasMistaken(file, error) {
+  const { code, message = "", stack = "" } = Object(error);
+  if (code === "ERR_UNKNOWN_FILE_EXTENSION" || code === "ERR_REQUIRE_CYCLE_MODULE") {
+    return message.includes(file);
+  }
+  return error instanceof SyntaxError && stack.startsWith(`${file}:`);
 }
 
 module.exports = { loadSingleFile };
