@@ -1,0 +1,16 @@
+//! Fissile's own settings. They are annotations, so that the objects still work under Fission.
+
+/// Environment: `auto` lets the pool follow the rate of cold starts, in place of `poolsize`.
+pub const POOL: &str = "fissile/pool";
+/// Package: the name of a single-file package's file, for error messages.
+pub const FILE_NAME: &str = "fissile/file-name";
+/// Function: the most simultaneous requests in one newdeploy or container instance.
+pub const MAX_REQUESTS: &str = "fissile/max-requests-per-instance";
+/// Function: the most requests that wait for a slot in one router.
+pub const QUEUE_LENGTH: &str = "fissile/queue-length";
+/// Function: seconds for loading, where `SpecializationTimeout`'s least of 120 is too long.
+pub const LOAD_TIMEOUT: &str = "fissile/load-timeout";
+/// Function: `h2c` if its instances speak HTTP/2, as gRPC servers do; else `http1`.
+pub const PROTOCOL: &str = "fissile/protocol";
+/// HTTPTrigger: `true` forwards a `relativeurl` request's own path in place of `/`.
+pub const KEEP_PATH: &str = "fissile/keep-path";

@@ -1,0 +1,138 @@
+//! The protocol between a router and the executor: JSON messages on one ordered stream.
+//!
+//! Messages carry state, not changes, so that a broken stream is mended by sending the state
+//! again. The executor [assigns](ToRouter::Assign) slots; the router says what it still
+//! [holds](Holding). A slot goes to another router only after its holder has reported it free.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ObjectName;
+
+/// Where the executor accepts routers, as a WebSocket.
+pub const PATH: &str = "/v2/executor/link";
+/// Each side sends something at least this often.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// After this long without a message, a side drops the stream.
+pub const SILENCE: Duration = Duration::from_secs(5);
+/// How long a router may be away before the executor takes it for lost, and how long a router
+/// lets requests wait for an executor that is away.
+pub const GRACE: Duration = Duration::from_secs(10);
+
+/// A number of slots that stands for no limit.
+pub const UNLIMITED: u32 = u32::MAX;
+
+/// Names one run of one router.
+pub type RouterId = Arc<str>;
+/// Names an instance. It is never used again for another.
+pub type InstanceId = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ToExecutor {
+    /// Opens every stream, with all that the router holds.
+    Hello { router: RouterId, holdings: Vec<Report> },
+    /// *Get function service*: requests wait and no slot is free. A router has at most one
+    /// outstanding for a function; an assignment with slots, or a refusal, answers it.
+    NeedCapacity(Report),
+    /// *Tap*: load and holdings. An empty one is the heartbeat.
+    Tap(Vec<Report>),
+    /// The router has drained and uses none of its slots.
+    Goodbye,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ToRouter {
+    /// Follows the assignments that answer a hello, and is the heartbeat from then on.
+    Synced,
+    Assign(Assignment),
+    /// No instance can be had. The requests that wait fail with this cause.
+    Refuse {
+        function: ObjectName,
+        failure: Failure,
+    },
+}
+
+/// All the instances of a function that this router may use. The others are withdrawn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    pub function: ObjectName,
+    /// Rises with each assignment on a stream.
+    pub sequence: u64,
+    pub grants: Vec<Grant>,
+    /// Set when the function cannot grow: how many waiting requests it clears in reasonable time.
+    pub backlog_limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub instance: InstanceId,
+    pub address: SocketAddr,
+    /// How many of its slots this router owns, or [`UNLIMITED`].
+    pub slots: u32,
+    /// It takes one request and no more.
+    pub once: bool,
+}
+
+/// One function as one router sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub function: ObjectName,
+    /// The last assignment that the router applied on this stream.
+    pub sequence: u64,
+    pub waiting: u32,
+    /// Those of the waiting requests that have waited for over 100 ms.
+    pub overdue: u32,
+    /// Requests that ended since the last report, and the time that they held their slots.
+    pub calls: u64,
+    pub busy_micros: u64,
+    /// Those of the calls whose status was 500 or more.
+    pub errors: u64,
+    /// Every instance that the router may still use or has a request in.
+    pub holdings: Vec<Holding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holding {
+    pub instance: InstanceId,
+    /// The slots that the router may fill.
+    pub slots: u32,
+    /// It exceeds `slots` while slots that were recalled are still in use.
+    pub in_flight: u32,
+    /// Whether a request ended here since the last report.
+    pub used: bool,
+    /// Why the router sends nothing more to this instance.
+    pub closed: Option<Closed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Closed {
+    /// A `onceOnly` instance has had its request.
+    Spent,
+    /// It refused a connection.
+    Unreachable,
+    /// It did not answer within the function's time limit.
+    Stuck,
+}
+
+/// Why an instance could not be had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub message: Arc<str>,
+}
+
+impl Failure {
+    pub fn new(message: impl std::fmt::Display) -> Self {
+        Self { message: message.to_string().into() }
+    }
+}

@@ -1,0 +1,113 @@
+//! The parts of Kubernetes pod settings that Fissile reads. The rest is kept as it came.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::Extra;
+use crate::meta::is_unset;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct PodSpec {
+    pub containers: Vec<Container>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub image: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub command: Vec<String>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub working_dir: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub ports: Vec<ContainerPort>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub env: Vec<EnvVar>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub env_from: Vec<EnvFrom>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerPort {
+    pub container_port: u16,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvVar {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub value: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub value_from: ValueFrom,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ValueFrom {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub secret_key_ref: Option<KeyRef>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub config_map_key_ref: Option<KeyRef>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+/// One key of a secret or a config map.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct KeyRef {
+    pub name: String,
+    pub key: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub optional: bool,
+}
+
+/// Every key of a secret or a config map, as variables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvFrom {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub prefix: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub secret_ref: Option<NameRef>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub config_map_ref: Option<NameRef>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NameRef {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub optional: bool,
+}
+
+/// Kubernetes resource requirements. A quantity is a string or a number.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub requests: BTreeMap<String, Value>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub limits: BTreeMap<String, Value>,
+    #[serde(flatten)]
+    pub extra: Extra,
+}

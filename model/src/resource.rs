@@ -1,0 +1,116 @@
+//! What all kinds share: their names, and the one way from JSON to a type.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::meta::is_unset;
+use crate::validate::{Invalid, Validate};
+use crate::{Conditions, Extra, ObjectMeta};
+
+/// The names of a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub api_version: &'static str,
+    pub name: &'static str,
+    /// Its collection in the store.
+    pub plural: &'static str,
+    /// What messages call it.
+    pub noun: &'static str,
+    /// Its collection in the REST API.
+    pub route: &'static str,
+}
+
+pub trait Resource:
+    Validate + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+    const KIND: Kind;
+
+    fn metadata(&self) -> &ObjectMeta;
+
+    /// Reads an object without validating it. `null` means unset, wherever it stands.
+    fn from_value(mut value: Value) -> Result<Self, Invalid> {
+        drop_nulls(&mut value);
+        for (field, expected) in [("apiVersion", Self::KIND.api_version), ("kind", Self::KIND.name)]
+        {
+            if value.get(field).is_some_and(|given| given != "" && given != expected) {
+                return Err(Invalid::field(field, format!("must be '{expected}'")));
+            }
+        }
+        serde_path_to_error::deserialize(value)
+            .map_err(|error| Invalid::field(error.path().to_string(), error.inner().to_string()))
+    }
+
+    fn from_json(json: &str) -> Result<Self, Invalid> {
+        let value = serde_json::from_str(json).map_err(|e| Invalid::field(".", e.to_string()))?;
+        Self::from_value(value)
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// A status that holds only conditions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PlainStatus {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub conditions: Conditions,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub observed_generation: i64,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+/// Defines a `fission.io/v1` kind from its spec and status.
+macro_rules! custom_resource {
+    ($(#[$doc:meta])* $type:ident($spec:ident, $status:ident),
+     $name:literal, $plural:literal, $noun:literal, $route:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+        pub struct $type {
+            #[serde(default, rename = "apiVersion")]
+            pub api_version: String,
+            #[serde(default)]
+            pub kind: String,
+            pub metadata: $crate::ObjectMeta,
+            pub spec: $spec,
+            #[serde(default, skip_serializing_if = "is_unset")]
+            pub status: $status,
+            #[serde(flatten)]
+            pub extra: Extra,
+        }
+
+        impl $type {
+            pub fn new(metadata: $crate::ObjectMeta, spec: $spec) -> Self {
+                let kind = <Self as $crate::Resource>::KIND;
+                let (api_version, kind) = (kind.api_version.into(), kind.name.into());
+                Self { api_version, kind, metadata, spec, ..Self::default() }
+            }
+        }
+
+        impl $crate::Resource for $type {
+            const KIND: $crate::Kind = $crate::Kind {
+                api_version: "fission.io/v1",
+                name: $name,
+                plural: $plural,
+                noun: $noun,
+                route: $route,
+            };
+
+            fn metadata(&self) -> &$crate::ObjectMeta {
+                &self.metadata
+            }
+        }
+    };
+}
+pub(crate) use custom_resource;
