@@ -1,0 +1,214 @@
+//! The store on one machine: one SQLite file, synced at every commit.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde_json::Value;
+
+use crate::journal::Journal;
+use crate::{Error, Event, EventKind, Events, Listing, Record, Source, Store, Version, schema};
+
+/// The members of `metadata` that the store owns.
+const OWNED: [&str; 4] = ["uid", "creationTimestamp", "generation", "resourceVersion"];
+
+/// Watches see only this handle's writes, so the caller makes sure that it is the only one.
+#[derive(Clone)]
+pub struct SqliteStore {
+    db: Arc<Mutex<Connection>>,
+    journal: Arc<Journal>,
+}
+
+impl SqliteStore {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let mut db = Connection::open(path)?;
+        schema::migrate(&mut db, path, schema::MIGRATIONS)?;
+        db.pragma_update(None, "journal_mode", "WAL")?;
+        db.pragma_update(None, "synchronous", "FULL")?;
+        let journal = Arc::new(Journal::starting_at(clock(&db)?));
+        Ok(Self { db: Arc::new(Mutex::new(db)), journal })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        collection: &str,
+        job: impl FnOnce(&mut Table<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (store, collection) = (self.clone(), collection.to_owned());
+        let work = move || {
+            let (db, journal) = (&mut *store.db.lock(), &*store.journal);
+            job(&mut Table { db, journal, collection: &collection })
+        };
+        tokio::task::spawn_blocking(work).await.map_err(|error| Error::Backend(error.into()))?
+    }
+}
+
+/// One collection, with the database locked.
+struct Table<'a> {
+    db: &'a mut Connection,
+    journal: &'a Journal,
+    collection: &'a str,
+}
+
+impl Table<'_> {
+    fn get(&self, namespace: &str, name: &str) -> Result<Option<Record>, Error> {
+        let mut query = self.db.prepare_cached(
+            "SELECT namespace, name, version, json FROM objects
+             WHERE collection = ?1 AND namespace = ?2 AND name = ?3",
+        )?;
+        Ok(query.query_row([self.collection, namespace, name], record).optional()?)
+    }
+
+    /// Replaces an object by what `merge` makes of the stored one and the given one.
+    fn replace(
+        &mut self,
+        given: Value,
+        merge: fn(&Value, Value) -> Value,
+    ) -> Result<Record, Error> {
+        let (namespace, name) = identity(&given)?;
+        let current = self.get(&namespace, &name)?.ok_or(Error::NotFound)?;
+        let old = current.to_value()?;
+        let expected = &given["metadata"]["resourceVersion"];
+        if !expected.is_null() && expected != "" && *expected != old["metadata"]["resourceVersion"]
+        {
+            return Err(Error::Conflict);
+        }
+        let new = merge(&old, given);
+        if new == old { Ok(current) } else { self.commit(EventKind::Modified, new) }
+    }
+
+    fn commit(&mut self, kind: EventKind, mut object: Value) -> Result<Record, Error> {
+        let (namespace, name) = identity(&object)?;
+        let transaction = self.db.transaction()?;
+        let version: i64 = transaction
+            .prepare_cached("UPDATE clock SET version = version + 1 RETURNING version")?
+            .query_row([], |row| row.get(0))?;
+        object["metadata"]["resourceVersion"] = version.to_string().into();
+        let json = object.to_string();
+        if kind == EventKind::Deleted {
+            let sql = "DELETE FROM objects WHERE collection = ?1 AND namespace = ?2 AND name = ?3";
+            transaction.prepare_cached(sql)?.execute([self.collection, &namespace, &name])?;
+        } else {
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO objects VALUES (?1, ?2, ?3, ?4, ?5)")?
+                .execute(params![self.collection, namespace, name, version, json])?;
+        }
+        transaction.commit()?;
+        let record = Record { namespace, name, version: version as Version, json: json.into() };
+        self.journal.append(self.collection, Event { kind, record: record.clone() });
+        Ok(record)
+    }
+}
+
+#[async_trait]
+impl Source for SqliteStore {
+    async fn list(&self, collection: &str, namespace: Option<&str>) -> Result<Listing, Error> {
+        let namespace = namespace.map(str::to_owned);
+        self.run(collection, move |table| {
+            let mut query = table.db.prepare_cached(
+                "SELECT namespace, name, version, json FROM objects
+                 WHERE collection = ?1 AND (?2 IS NULL OR namespace = ?2) ORDER BY namespace, name",
+            )?;
+            let records = query.query_map(params![table.collection, namespace], record)?;
+            Ok(Listing { records: records.collect::<Result<_, _>>()?, version: clock(table.db)? })
+        })
+        .await
+    }
+
+    async fn watch(&self, collection: &str, since: Version) -> Result<Events, Error> {
+        self.journal.watch(collection, since)
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn get(&self, collection: &str, namespace: &str, name: &str) -> Result<Record, Error> {
+        let (namespace, name) = (namespace.to_owned(), name.to_owned());
+        self.run(collection, move |table| table.get(&namespace, &name)?.ok_or(Error::NotFound))
+            .await
+    }
+
+    async fn create(&self, collection: &str, mut object: Value) -> Result<Record, Error> {
+        self.run(collection, move |table| {
+            let (namespace, name) = identity(&object)?;
+            if table.get(&namespace, &name)?.is_some() {
+                return Err(Error::AlreadyExists);
+            }
+            copy_status(&Value::Null, &mut object);
+            let metadata = &mut object["metadata"];
+            metadata["uid"] = uuid::Uuid::new_v4().to_string().into();
+            metadata["creationTimestamp"] = format!("{:.0}", jiff::Timestamp::now()).into();
+            metadata["generation"] = 1.into();
+            table.commit(EventKind::Added, object)
+        })
+        .await
+    }
+
+    async fn update(&self, collection: &str, object: Value) -> Result<Record, Error> {
+        let merge = |old: &Value, mut new: Value| {
+            copy_status(old, &mut new);
+            for member in OWNED {
+                new["metadata"][member] = old["metadata"][member].clone();
+            }
+            if !beside_metadata(old).eq(beside_metadata(&new)) {
+                let generation = old["metadata"]["generation"].as_i64().unwrap_or(0);
+                new["metadata"]["generation"] = (generation + 1).into();
+            }
+            new
+        };
+        self.run(collection, move |table| table.replace(object, merge)).await
+    }
+
+    async fn update_status(&self, collection: &str, object: Value) -> Result<Record, Error> {
+        let merge = |old: &Value, given: Value| {
+            let mut new = old.clone();
+            copy_status(&given, &mut new);
+            new
+        };
+        self.run(collection, move |table| table.replace(object, merge)).await
+    }
+
+    async fn delete(&self, collection: &str, namespace: &str, name: &str) -> Result<Record, Error> {
+        let (namespace, name) = (namespace.to_owned(), name.to_owned());
+        self.run(collection, move |table| {
+            let current = table.get(&namespace, &name)?.ok_or(Error::NotFound)?;
+            table.commit(EventKind::Deleted, current.to_value()?)
+        })
+        .await
+    }
+}
+
+fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
+    Ok(Record {
+        namespace: row.get(0)?,
+        name: row.get(1)?,
+        version: row.get::<_, i64>(2)? as Version,
+        json: row.get(3)?,
+    })
+}
+
+fn clock(db: &Connection) -> Result<Version, Error> {
+    Ok(db.query_row("SELECT version FROM clock", [], |row| row.get::<_, i64>(0))? as Version)
+}
+
+fn identity(object: &Value) -> Result<(String, String), Error> {
+    let member = |key| object["metadata"][key].as_str().filter(|text| !text.is_empty());
+    match (member("namespace"), member("name")) {
+        (Some(namespace), Some(name)) => Ok((namespace.into(), name.into())),
+        _ => Err(Error::Malformed("an object needs metadata.name and metadata.namespace")),
+    }
+}
+
+fn copy_status(from: &Value, to: &mut Value) {
+    let Some(members) = to.as_object_mut() else { return };
+    match from.get("status") {
+        Some(status) => members.insert("status".into(), status.clone()),
+        None => members.remove("status"),
+    };
+}
+
+fn beside_metadata(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten().filter(|(key, _)| *key != "metadata")
+}
