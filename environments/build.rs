@@ -1,0 +1,37 @@
+//! Lists the files of each runtime, so that the library can embed them.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    let folder = |name| env::var_os(name).map(PathBuf::from).ok_or(io::ErrorKind::NotFound);
+    for language in ["python", "nodejs"] {
+        let root = folder("CARGO_MANIFEST_DIR")?.join(language).join("runtime");
+        println!("cargo::rerun-if-changed={language}/runtime");
+        let mut entries = Vec::new();
+        list(&root, "", &mut entries)?;
+        entries.sort();
+        fs::write(
+            folder("OUT_DIR")?.join(format!("{language}.rs")),
+            format!("&[{}]", entries.concat()),
+        )?;
+    }
+    Ok(())
+}
+
+fn list(folder: &Path, prefix: &str, entries: &mut Vec<String>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        if name.starts_with('.') || name == "__pycache__" {
+            continue;
+        }
+        let name = format!("{prefix}{name}");
+        if path.is_dir() {
+            list(&path, &format!("{name}/"), entries)?;
+        } else {
+            entries.push(format!("({name:?}, include_bytes!({path:?})),"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Verified, unpacked archives, kept by digest. Each instance gets a copy, so that what one
+//! writes into its package no other sees.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fs, io};
+
+use fissile_model::Archive;
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use crate::{Error, Storage, download, unzip};
+
+/// Past this many bytes, the least recently used entries go.
+const CAPACITY: u64 = 2 << 30;
+const CONTENT: &str = "content";
+
+/// An archive's digest, and whether it is kept packed.
+type Key = (String, bool);
+/// Those who want the same archive at once share one download.
+type Cell = Arc<OnceCell<Entry>>;
+
+pub struct Cache {
+    folder: PathBuf,
+    storage: Arc<dyn Storage>,
+    entries: Mutex<HashMap<Key, (Cell, Instant)>>,
+}
+
+struct Entry {
+    folder: TempDir,
+    size: u64,
+}
+
+impl Cache {
+    /// `folder` must exist, and is the cache's alone.
+    pub fn new(folder: PathBuf, storage: Arc<dyn Storage>) -> Self {
+        Self { folder, storage, entries: Mutex::default() }
+    }
+
+    /// Makes `target` a folder with the content of a zip, or else a file with the archive's bytes.
+    pub async fn place(
+        &self,
+        archive: &Archive,
+        keep_packed: bool,
+        target: &Path,
+    ) -> Result<(), Error> {
+        let literal = &archive.literal.0;
+        if !literal.is_empty() && (keep_packed || !unzip::is_zip(literal)) {
+            return Ok(fs::write(target, literal)?);
+        }
+        // Without a checksum a URL may give something else each time.
+        let cell = archive.digest().map_or_else(Arc::default, |sum| self.cell((sum, keep_packed)));
+        let entry = cell.get_or_try_init(|| self.fill(archive, keep_packed)).await?;
+        let (from, to) = (entry.folder.path().join(CONTENT), target.to_owned());
+        blocking(move || Ok(copy(&from, &to)?)).await?;
+        self.evict();
+        Ok(())
+    }
+
+    fn cell(&self, key: Key) -> Cell {
+        let mut entries = self.entries.lock();
+        let (cell, used) = entries.entry(key).or_insert_with(|| (Arc::default(), Instant::now()));
+        *used = Instant::now();
+        cell.clone()
+    }
+
+    async fn fill(&self, archive: &Archive, keep_packed: bool) -> Result<Entry, Error> {
+        let folder = tempfile::tempdir_in(&self.folder)?;
+        let (packed, content) = (folder.path().join("packed"), folder.path().join(CONTENT));
+        download::save(archive, &*self.storage, &packed).await?;
+        blocking(move || {
+            let (file, mut start) = (fs::File::open(&packed)?, Vec::new());
+            (&file).take(4).read_to_end(&mut start)?;
+            if keep_packed || !unzip::is_zip(&start) {
+                fs::rename(&packed, &content)?;
+                return Ok(Entry { folder, size: file.metadata()?.len() });
+            }
+            let size = unzip::unpack(file, &content)?;
+            fs::remove_file(packed)?;
+            Ok(Entry { folder, size })
+        })
+        .await
+    }
+
+    fn evict(&self) {
+        let mut entries = self.entries.lock();
+        let mut newest_first: Vec<_> = entries.drain().collect();
+        newest_first.sort_by_key(|(_, (_, used))| std::cmp::Reverse(*used));
+        let mut total = 0;
+        let (kept, evicted): (Vec<_>, Vec<_>) =
+            newest_first.into_iter().partition(|(_, (cell, _))| {
+                total += cell.get().map_or(0, |entry| entry.size);
+                Arc::strong_count(cell) > 1 || (cell.initialized() && total <= CAPACITY)
+            });
+        entries.extend(kept);
+        if !evicted.is_empty() {
+            tokio::task::spawn_blocking(|| drop(evicted));
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(job).await.map_err(io::Error::other)?
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = fs::symlink_metadata(from)?.file_type();
+    if kind.is_symlink() {
+        return std::os::unix::fs::symlink(fs::read_link(from)?, to);
+    }
+    if kind.is_file() {
+        return fs::copy(from, to).map(drop);
+    }
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        copy(&entry.path(), &to.join(entry.file_name()))?;
+    }
+    Ok(())
+}

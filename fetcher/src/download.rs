@@ -1,0 +1,96 @@
+//! Copies an archive to a file, from wherever it is, and checks its SHA-256.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use fissile_model::Archive;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::{Error, root_cause};
+
+const MAX_SIZE: u64 = 1 << 30;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub type Chunks = BoxStream<'static, io::Result<Bytes>>;
+
+/// The install's own archive storage, where an id is the content's SHA-256.
+#[async_trait]
+pub trait Storage: Send + Sync + 'static {
+    async fn size(&self, id: &str) -> io::Result<u64>;
+
+    async fn read(&self, id: &str) -> io::Result<Chunks>;
+
+    /// The archive is durable when this returns its id.
+    async fn write(&self, content: Chunks) -> io::Result<String>;
+
+    async fn delete(&self, id: &str) -> io::Result<()>;
+}
+
+/// A client that trusts the system's certificates. Reading them takes a while.
+pub fn http_client() -> reqwest::ClientBuilder {
+    // It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "ring is the provider that Pingora links")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder().connect_timeout(PATIENCE)
+}
+
+/// The SHA-256 of what a URL gives now.
+pub async fn digest_of(url: &str) -> Result<String, Error> {
+    pour(&printable(url), get(url).await, &mut tokio::io::sink()).await
+}
+
+pub(crate) async fn save(archive: &Archive, storage: &dyn Storage, to: &Path) -> Result<(), Error> {
+    let (from, chunks) = match (&archive.literal.0, archive.storage_id()) {
+        (_, Some(id)) => (format!("stored archive {id}"), storage.read(id).await),
+        (literal, None) if literal.is_empty() => (printable(&archive.url), get(&archive.url).await),
+        (literal, None) => ("the literal".into(), Ok(stream::iter([Ok(literal.clone())]).boxed())),
+    };
+    let found = pour(&from, chunks, &mut tokio::fs::File::create(to).await?).await?;
+    match archive.digest() {
+        Some(expected) if expected != found => Err(Error::Checksum { expected, found }),
+        _ => Ok(()),
+    }
+}
+
+/// Returns the SHA-256 of what went through.
+async fn pour(
+    from: &str,
+    chunks: io::Result<Chunks>,
+    to: &mut (impl AsyncWrite + Unpin),
+) -> Result<String, Error> {
+    let failed =
+        |cause: io::Error| Error::Download { from: from.to_owned(), cause: root_cause(&cause) };
+    let (mut chunks, mut hasher, mut size) = (chunks.map_err(failed)?, Sha256::new(), 0);
+    while let Some(chunk) = chunks.try_next().await.map_err(failed)? {
+        size += chunk.len() as u64;
+        if size > MAX_SIZE {
+            return Err(failed(io::Error::other("it is larger than 1 GiB")));
+        }
+        hasher.update(&chunk);
+        to.write_all(&chunk).await?;
+    }
+    to.flush().await?;
+    Ok(hex::encode(hasher.finalize()))
+}
+
+async fn get(url: &str) -> io::Result<Chunks> {
+    let client = http_client().read_timeout(PATIENCE).build().map_err(io::Error::other)?;
+    let response =
+        client.get(url).send().await.map_err(|error| io::Error::other(error.without_url()))?;
+    if !response.status().is_success() {
+        return Err(io::Error::other(format!("the server answered {}", response.status())));
+    }
+    Ok(response.bytes_stream().map_err(io::Error::other).boxed())
+}
+
+/// A URL without its credentials and query, which may be secret.
+fn printable(url: &str) -> String {
+    let short = |url: reqwest::Url| format!("{}{}", url.origin().ascii_serialization(), url.path());
+    url.parse().map_or_else(|_| "the package's URL".into(), short)
+}

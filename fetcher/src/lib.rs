@@ -1,0 +1,56 @@
+//! Puts a package and its configuration where a runtime expects them, and tells the runtime to
+//! load it.
+
+mod cache;
+mod download;
+mod specialize;
+pub mod unzip;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use cache::Cache;
+pub use download::{Chunks, Storage, digest_of, http_client};
+use fissile_model::File;
+pub use specialize::{Load, RuntimeClient};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot download {from}: {cause}")]
+    Download { from: String, cause: String },
+    #[error("the archive's SHA-256 is {found}, but the package says {expected}")]
+    Checksum { expected: String, found: String },
+    #[error(transparent)]
+    Unzip(#[from] unzip::Error),
+    #[error("cannot write the function's files: {0}")]
+    Write(#[from] io::Error),
+    #[error("the runtime did not answer: {0}")]
+    Unreachable(String),
+    /// The runtime's own words: a traceback, or a syntax error.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Writes the keys of secrets or config maps below `root`.
+pub fn write_files(root: &Path, files: &[File]) -> io::Result<()> {
+    for file in files {
+        let path = inside(root, &file.path).ok_or(io::ErrorKind::InvalidFilename)?;
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::fs::write(path, &file.content)?;
+    }
+    Ok(())
+}
+
+/// Joins a relative path to `root`, unless it could lead elsewhere.
+fn inside(root: &Path, relative: &str) -> Option<PathBuf> {
+    let escapes = relative.starts_with('/') || relative.split('/').any(|part| part == "..");
+    (!escapes).then(|| root.join(relative))
+}
+
+/// The innermost cause, which is the one that tells a user something.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
