@@ -1,0 +1,79 @@
+//! Where instances run. The executor decides how many; a back end knows how to make one.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fissile_model::link::{Failure, InstanceId};
+use fissile_model::report::{InstanceInfo, LogLine};
+use fissile_model::validate::{Invalid, Problem};
+use fissile_model::{
+    Environment, Function, ObjectMeta, ObjectName, Revision, RevisionId, RuntimeShape, Slots,
+};
+use futures_util::future::BoxFuture;
+
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Refuses an environment that cannot run here, and warns of settings without effect here.
+    async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid>;
+
+    /// The same for a function.
+    fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid>;
+
+    /// Does ahead of time whatever an image needs before its first instance can start.
+    async fn install(
+        &self,
+        image: &str,
+        progress: &(dyn for<'a> Fn(&'a str) + Sync),
+    ) -> Result<(), Failure>;
+
+    /// Keeps an environment's warm pool at a size and shape; `None` removes it.
+    fn set_pool(&self, environment: &ObjectName, pool: Option<Pool>);
+
+    /// The instances that wait in pools.
+    fn warm(&self) -> Vec<InstanceInfo>;
+
+    /// The instances that an earlier executor left running.
+    async fn adopt(&self) -> Vec<Adopted>;
+
+    /// Returns once the instance serves the revision. Dropping the future undoes the start.
+    async fn start(&self, launch: Launch) -> Result<Running, Failure>;
+
+    /// Returns once the instance is gone.
+    async fn stop(&self, instance: &InstanceId);
+
+    /// Up to `count` of a function's newest lines after sequence number `after`, oldest first.
+    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine>;
+
+    /// Drops what is kept for a function that was deleted.
+    fn forget(&self, function: &ObjectName);
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub shape: RuntimeShape,
+    pub size: u32,
+}
+
+pub struct Launch {
+    pub function: ObjectMeta,
+    pub revision: Arc<Revision>,
+    /// How long the instance may take to end once it is told to.
+    pub grace: Duration,
+}
+
+pub struct Running {
+    pub id: InstanceId,
+    pub address: SocketAddr,
+    pub pid: Option<u32>,
+    /// Resolves to the cause when the instance ends, for whatever reason.
+    pub exit: BoxFuture<'static, String>,
+}
+
+pub struct Adopted {
+    pub function: ObjectName,
+    pub revision: RevisionId,
+    pub slots: Slots,
+    pub running: Running,
+}

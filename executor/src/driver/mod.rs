@@ -1,0 +1,321 @@
+//! The one task that owns the scheduler: it feeds it events and carries out its actions.
+
+mod reconcile;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fissile_fetcher::Storage;
+use fissile_model::link::{Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
+use fissile_model::report::{InstanceInfo, InstanceState};
+use fissile_model::{ObjectName, Revision};
+use fissile_store::{Change, Store, follow};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+
+use crate::catalog::{Catalog, Collection};
+use crate::metrics::Metrics;
+use crate::pool_size::PoolSize;
+use crate::scheduler::{self, Action, Instance, Limits, Scheduler, StartId, State, Ticket};
+use crate::{Backend, Launch, Pool, Running, status};
+
+const EVENT_BACKLOG: usize = 1024;
+/// How often pools are resized while nothing else happens.
+const SLOW_TICK: Duration = Duration::from_secs(5);
+/// Routers have drained by then, so instances have nothing to finish.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) type Events = mpsc::Sender<Event>;
+type LoadReply = oneshot::Sender<Result<(), Failure>>;
+
+/// One stream of one router.
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub router: RouterId,
+    pub id: uuid::Uuid,
+}
+
+pub(crate) enum Event {
+    Stored(Collection, Change),
+    Hello { session: Session, holdings: Vec<Report>, outbox: mpsc::Sender<ToRouter> },
+    Heard(Session, ToExecutor),
+    Disconnected(Session),
+    Started(ObjectName, StartId, Result<Running, Failure>),
+    Ended(ObjectName, InstanceId, String),
+    Load(ObjectName, LoadReply),
+    List(oneshot::Sender<Vec<InstanceInfo>>),
+    ShutDown(oneshot::Sender<()>),
+}
+
+pub(crate) struct Driver {
+    store: Arc<dyn Store>,
+    backend: Arc<dyn Backend>,
+    scheduler: Scheduler,
+    catalog: Catalog,
+    metrics: Metrics,
+    events: Events,
+    statuses: status::Updates,
+    /// The uid of each planned function, to tell one that was deleted and made again.
+    planned: HashMap<ObjectName, String>,
+    pools: HashMap<ObjectName, (PoolSize, Option<Pool>)>,
+    sessions: HashMap<RouterId, (uuid::Uuid, mpsc::Sender<ToRouter>)>,
+    starts: HashMap<StartId, AbortHandle>,
+    pids: HashMap<InstanceId, u32>,
+    tickets: HashMap<Ticket, LoadReply>,
+    last_ticket: Ticket,
+}
+
+impl Driver {
+    pub async fn spawn(
+        store: Arc<dyn Store>,
+        storage: Arc<dyn Storage>,
+        backend: Arc<dyn Backend>,
+        limits: Limits,
+        metrics: Metrics,
+    ) -> Events {
+        let (events, inbox) = mpsc::channel(EVENT_BACKLOG);
+        let mut driver = Self {
+            statuses: status::spawn(store.clone(), storage),
+            scheduler: Scheduler::new(limits, Instant::now()),
+            events: events.clone(),
+            store,
+            backend,
+            metrics,
+            catalog: Catalog::default(),
+            planned: HashMap::new(),
+            pools: HashMap::new(),
+            sessions: HashMap::new(),
+            starts: HashMap::new(),
+            pids: HashMap::new(),
+            tickets: HashMap::new(),
+            last_ticket: 0,
+        };
+        // Functions come last, so that none is planned before what it refers to is known.
+        for collection in Collection::ALL {
+            let (mut changes, events) =
+                (follow(driver.store.clone(), collection.plural()), events.clone());
+            if let Some(listing) = changes.next().await {
+                driver.stored(collection, listing);
+            }
+            tokio::spawn(async move {
+                while let Some(change) = changes.next().await
+                    && events.send(Event::Stored(collection, change)).await.is_ok()
+                {
+                }
+            });
+        }
+        for adopted in driver.backend.adopt().await {
+            let ((id, address), now) =
+                (driver.watch(&adopted.function, adopted.running), Instant::now());
+            let instance = Instance::new(id, address, adopted.revision, adopted.slots, now);
+            driver.scheduler.adopt(&adopted.function, instance, now);
+        }
+        tokio::spawn(driver.run(inbox));
+        events
+    }
+
+    async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
+        let (mut batch, mut resized) = (Vec::new(), Instant::now());
+        loop {
+            for action in self.scheduler.advance(Instant::now()) {
+                self.act(action);
+            }
+            if resized.elapsed() >= SLOW_TICK {
+                resized = Instant::now();
+                let environments: Vec<_> = self.pools.keys().cloned().collect();
+                environments.iter().for_each(|environment| self.resize_pool(environment));
+            }
+            let pause = if self.scheduler.is_busy() { scheduler::TICK } else { SLOW_TICK };
+            let _ = tokio::time::timeout(pause, inbox.recv_many(&mut batch, EVENT_BACKLOG)).await;
+            for event in batch.drain(..) {
+                if let Some(done) = self.handle(event).await {
+                    self.shut_down().await;
+                    return drop(done);
+                }
+            }
+        }
+    }
+
+    /// Returns whom to tell, if the event is the order to shut down.
+    async fn handle(&mut self, event: Event) -> Option<oneshot::Sender<()>> {
+        let now = Instant::now();
+        match event {
+            Event::Stored(collection, change) => self.stored(collection, change),
+            Event::Hello { session, holdings, outbox } => {
+                // What was decided for an earlier stream must not reach this one.
+                self.sessions.remove(&session.router);
+                self.scheduler.advance(now).into_iter().for_each(|action| self.act(action));
+                self.scheduler.hello(&session.router, &holdings, now);
+                self.sessions.insert(session.router, (session.id, outbox));
+            }
+            Event::Heard(session, message) if self.is_current(&session) => {
+                self.heard(&session.router, message, now)
+            }
+            Event::Disconnected(session) if self.is_current(&session) => {
+                self.disconnect(&session.router)
+            }
+            Event::Heard(..) | Event::Disconnected(_) => {}
+            Event::Started(function, id, outcome) => {
+                if let (Some(_), Err(failure)) = (self.starts.remove(&id), &outcome) {
+                    tracing::warn!("function {function} did not load:\n{failure}");
+                    self.metrics.cold_start_errors.add(&function);
+                }
+                let outcome = outcome.map(|running| self.watch(&function, running));
+                self.scheduler.started(&function, id, outcome, now);
+            }
+            Event::Ended(function, instance, cause) => {
+                self.pids.remove(&instance);
+                if self.scheduler.ended(&function, &instance, &cause, now) {
+                    tracing::warn!("instance {instance} of function {function} {cause}");
+                    self.metrics.crashes.add(&function);
+                }
+            }
+            Event::Load(function, reply) => match self.refresh(&function).await {
+                Ok(()) => {
+                    self.last_ticket += 1;
+                    self.tickets.insert(self.last_ticket, reply);
+                    self.scheduler.load(&function, self.last_ticket, Instant::now());
+                }
+                Err(error) => drop(reply.send(Err(Failure::new(error)))),
+            },
+            Event::List(reply) => drop(reply.send(self.list())),
+            Event::ShutDown(done) => return Some(done),
+        }
+        None
+    }
+
+    fn is_current(&self, session: &Session) -> bool {
+        self.sessions.get(&session.router).is_some_and(|(id, _)| *id == session.id)
+    }
+
+    fn heard(&mut self, router: &RouterId, message: ToExecutor, now: Instant) {
+        match message {
+            ToExecutor::NeedCapacity(report) => {
+                self.metrics.capacity_requests.add(&report.function);
+                self.scheduler.report(router, &report, now);
+            }
+            ToExecutor::Tap(reports) => {
+                reports.iter().for_each(|report| self.scheduler.report(router, report, now))
+            }
+            ToExecutor::Goodbye => {
+                self.sessions.remove(router);
+                self.scheduler.goodbye(router);
+            }
+            ToExecutor::Hello { .. } => self.disconnect(router),
+        }
+    }
+
+    fn disconnect(&mut self, router: &RouterId) {
+        tracing::warn!("router {router} is away");
+        self.sessions.remove(router);
+        self.scheduler.disconnected(router, Instant::now());
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Start { id, function, revision } => self.start(id, function, revision),
+            Action::Cancel(id) => self.starts.remove(&id).iter().for_each(AbortHandle::abort),
+            Action::Stop { instance, .. } => {
+                let backend = self.backend.clone();
+                tokio::spawn(async move { backend.stop(&instance).await });
+            }
+            Action::Send(router, message) => {
+                if self
+                    .sessions
+                    .get(&router)
+                    .is_some_and(|(_, outbox)| outbox.try_send(message).is_err())
+                {
+                    self.disconnect(&router);
+                }
+            }
+            Action::Changed(function) => self.write_status(function, Vec::new()),
+            Action::Loaded { tickets, function, outcome } => {
+                let replies: Vec<_> =
+                    tickets.iter().filter_map(|ticket| self.tickets.remove(ticket)).collect();
+                let (written, wait) = oneshot::channel();
+                self.write_status(function, vec![written]);
+                tokio::spawn(async move {
+                    let _ = wait.await;
+                    replies.into_iter().for_each(|reply| drop(reply.send(outcome.clone())));
+                });
+            }
+        }
+    }
+
+    fn start(&mut self, id: StartId, name: ObjectName, revision: Arc<Revision>) {
+        let Some(function) = self.catalog.functions.get(&name) else { return };
+        let environment =
+            revision.blueprint.runtime().map(|shape| function.metadata.sibling(&shape.environment));
+        let launch = Launch {
+            function: function.metadata.clone(),
+            revision,
+            grace: self.catalog.grace(function),
+        };
+        let (backend, events, limit) =
+            (self.backend.clone(), self.events.clone(), function.specialization_timeout());
+        self.metrics.cold_starts.add(&name);
+        let task = tokio::spawn(async move {
+            let late = |_| {
+                Failure::new(format!("it did not load within {limit:?} (SpecializationTimeout)"))
+            };
+            let outcome =
+                tokio::time::timeout(limit, backend.start(launch)).await.map_err(late).flatten();
+            // In a task of its own, so that a cancellation cannot lose an instance that runs.
+            tokio::spawn(
+                async move { events.send(Event::Started(name, id, outcome)).await.is_ok() },
+            );
+        });
+        self.starts.insert(id, task.abort_handle());
+        if let Some((size, _)) =
+            environment.as_ref().and_then(|environment| self.pools.get_mut(environment))
+        {
+            size.record_start(Instant::now());
+        }
+    }
+
+    /// Arranges to hear of an instance's end.
+    fn watch(
+        &mut self,
+        function: &ObjectName,
+        running: Running,
+    ) -> (InstanceId, std::net::SocketAddr) {
+        let Running { id, address, pid, exit } = running;
+        self.pids.extend(pid.map(|pid| (id.clone(), pid)));
+        let (events, function, instance) = (self.events.clone(), function.clone(), id.clone());
+        tokio::spawn(async move {
+            events.send(Event::Ended(function, instance, exit.await)).await.is_ok()
+        });
+        (id, address)
+    }
+
+    fn list(&self) -> Vec<InstanceInfo> {
+        let describe = |(name, instance): (&ObjectName, &Instance)| {
+            let function = self.catalog.functions.get(name);
+            InstanceInfo {
+                name: instance.id.to_string(),
+                namespace: name.namespace.clone(),
+                environment: function.map(|f| f.spec.environment.name.clone()).unwrap_or_default(),
+                function: name.name.clone(),
+                executor_type: function.map(|f| f.executor_type()).unwrap_or_default(),
+                state: match instance.state {
+                    State::Serving => InstanceState::Running,
+                    State::Draining { .. } | State::Stopping => InstanceState::Draining,
+                },
+                address: instance.address.to_string(),
+                pid: self.pids.get(&instance.id).copied(),
+                revision: instance.revision.to_string(),
+            }
+        };
+        self.scheduler.instances().map(describe).chain(self.backend.warm()).collect()
+    }
+
+    async fn shut_down(&mut self) {
+        self.starts.values().for_each(AbortHandle::abort);
+        self.pools.keys().for_each(|environment| self.backend.set_pool(environment, None));
+        let stops = self.scheduler.instances().map(|(_, instance)| self.backend.stop(&instance.id));
+        let _ = tokio::time::timeout(SHUTDOWN_PATIENCE, join_all(stops)).await;
+    }
+}

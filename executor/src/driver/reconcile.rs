@@ -1,0 +1,104 @@
+//! From the store to plans and pools, and from the scheduler back to status.
+
+use std::time::Instant;
+
+use fissile_model::{ObjectName, Package, RuntimeShape};
+use fissile_store::{Change, Error};
+use tokio::sync::oneshot;
+
+use super::Driver;
+use crate::Pool;
+use crate::catalog::Collection;
+use crate::status::Update;
+
+impl Driver {
+    pub(super) fn stored(&mut self, collection: Collection, change: Change) {
+        let changed = self.catalog.apply(collection, change);
+        if collection == Collection::Environments {
+            changed.iter().for_each(|environment| self.resize_pool(environment));
+        }
+        for function in self.catalog.affected(collection, &changed) {
+            self.plan(&function);
+        }
+    }
+
+    fn plan(&mut self, name: &ObjectName) {
+        let (function, now) = (self.catalog.functions.get(name), Instant::now());
+        if self.planned.get(name).is_some_and(|uid| function.is_none_or(|f| f.metadata.uid != *uid))
+        {
+            self.planned.remove(name);
+            self.scheduler.delete(name, now);
+            self.backend.forget(name);
+            self.metrics.forget(name);
+        }
+        let Some(function) = function else { return };
+        let first_sight =
+            self.planned.insert(name.clone(), function.metadata.uid.clone()).is_none();
+        let plan = self.catalog.plan(function, self.scheduler.good(name).cloned(), first_sight);
+        self.scheduler.plan(name, plan, now);
+    }
+
+    /// Reads a function and all that it refers to, without waiting for the watches.
+    pub(super) async fn refresh(&mut self, name: &ObjectName) -> Result<(), Error> {
+        let function =
+            self.store.get(Collection::Functions.plural(), &name.namespace, &name.name).await?;
+        self.stored(Collection::Functions, Change::Put(function));
+        let Some(function) = self.catalog.functions.get(name).cloned() else { return Ok(()) };
+        let (spec, namespace) = (&function.spec, &name.namespace);
+        self.read(Collection::Environments, namespace, &[&spec.environment.name]).await?;
+        self.read(Collection::Packages, namespace, &[&spec.package.packageref.name]).await?;
+        let Ok(blueprint) = self.catalog.blueprint(&function) else { return Ok(()) };
+        let (secrets, config_maps) = blueprint.configuration();
+        self.read(Collection::Secrets, namespace, &secrets).await?;
+        self.read(Collection::ConfigMaps, namespace, &config_maps).await
+    }
+
+    async fn read(
+        &mut self,
+        collection: Collection,
+        namespace: &str,
+        names: &[&str],
+    ) -> Result<(), Error> {
+        for name in names {
+            match self.store.get(collection.plural(), namespace, name).await {
+                Ok(record) => self.stored(collection, Change::Put(record)),
+                Err(Error::NotFound) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn resize_pool(&mut self, name: &ObjectName) {
+        let (automatic, current) = self.pools.entry(name.clone()).or_default();
+        let wanted = self.catalog.environments.get(name).map(|environment| {
+            let size = environment.pool_size().unwrap_or_else(|| automatic.get(Instant::now()));
+            Pool {
+                shape: RuntimeShape::of(environment),
+                size: if environment.is_shared() { 1 } else { size },
+            }
+        });
+        if wanted != *current {
+            self.backend.set_pool(name, wanted.clone());
+            *current = wanted;
+        }
+        if current.is_none() {
+            self.pools.remove(name);
+        }
+    }
+
+    pub(super) fn write_status(&self, name: ObjectName, waiters: Vec<oneshot::Sender<()>>) {
+        let known = self.catalog.functions.get(&name).zip(self.scheduler.summary(&name));
+        let Some((function, summary)) = known else { return };
+        let update = Update {
+            uid: function.metadata.uid.clone(),
+            generation: function.metadata.generation,
+            summary,
+            good: self.scheduler.good(&name).cloned(),
+            build: self.catalog.package(function).map(Package::build_status),
+            waiters,
+        };
+        // The writer ends only with the runtime.
+        let _ = self.statuses.send((name, update));
+    }
+}

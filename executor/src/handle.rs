@@ -1,0 +1,68 @@
+//! Starts the executor, and is the way to ask things of it.
+
+use std::sync::Arc;
+
+use axum::extract::WebSocketUpgrade;
+use axum::routing::get;
+use fissile_fetcher::Storage;
+use fissile_model::ObjectName;
+use fissile_model::link::{self, Failure};
+use fissile_model::report::InstanceInfo;
+use fissile_store::Store;
+use tokio::sync::oneshot;
+
+use crate::Backend;
+use crate::driver::{Driver, Event, Events};
+use crate::metrics::Metrics;
+use crate::scheduler::Limits;
+
+#[derive(Clone)]
+pub struct Executor {
+    events: Events,
+}
+
+impl Executor {
+    /// Returns once it has read the store and adopted what runs.
+    pub async fn start(
+        store: Arc<dyn Store>,
+        storage: Arc<dyn Storage>,
+        backend: Arc<dyn Backend>,
+        limits: Limits,
+        registry: &prometheus::Registry,
+    ) -> prometheus::Result<Self> {
+        let metrics = Metrics::register(registry)?;
+        Ok(Self { events: Driver::spawn(store, storage, backend, limits, metrics).await })
+    }
+
+    /// Where routers connect. The caller puts authentication in front.
+    pub fn routes(&self) -> axum::Router {
+        let events = self.events.clone();
+        let accept = async move |upgrade: WebSocketUpgrade| {
+            upgrade.read_buffer_size(8192).on_upgrade(|socket| crate::link::serve(socket, events))
+        };
+        axum::Router::new().route(link::PATH, get(accept))
+    }
+
+    /// Loads a function as the store has it now. After success no new request sees older code;
+    /// either way the function's status tells the outcome by the time this returns.
+    pub async fn load(&self, function: ObjectName) -> Result<(), Failure> {
+        let outcome = self.ask(|reply| Event::Load(function, reply)).await;
+        outcome.unwrap_or_else(|| Err(Failure::new("the server is stopping")))
+    }
+
+    /// All instances, those in pools too.
+    pub async fn instances(&self) -> Vec<InstanceInfo> {
+        self.ask(Event::List).await.unwrap_or_default()
+    }
+
+    /// Stops every instance, and then the executor.
+    pub async fn shut_down(&self) {
+        self.ask(Event::ShutDown).await;
+    }
+
+    async fn ask<T>(&self, event: impl FnOnce(oneshot::Sender<T>) -> Event) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.events.send(event(reply)).await.ok()?;
+        answer.await.ok()
+    }
+}

@@ -1,0 +1,74 @@
+//! Which settings one machine cannot honour.
+
+use fissile_model::validate::{Invalid, Problem, members_set};
+use fissile_model::{Container, Environment, ExecutorType, Function, PodSpec, Resources};
+
+#[derive(Default)]
+struct Ignored(Vec<Problem>);
+
+impl Ignored {
+    fn add_if(&mut self, set: bool, field: impl Into<String>) {
+        if set {
+            self.0.push(Problem::new(field, "has no effect on one machine"));
+        }
+    }
+
+    fn pod(&mut self, field: &str, pod: &PodSpec) {
+        for key in members_set(&pod.extra).filter(|key| *key != "terminationGracePeriodSeconds") {
+            self.add_if(true, format!("{field}.{key}"));
+        }
+    }
+
+    fn container(&mut self, field: &str, container: &Container) {
+        members_set(&container.extra).for_each(|key| self.add_if(true, format!("{field}.{key}")));
+    }
+
+    fn runtime_container(&mut self, field: &str, container: &Container) {
+        self.container(field, container);
+        self.add_if(!container.command.is_empty(), format!("{field}.command"));
+        self.add_if(!container.args.is_empty(), format!("{field}.args"));
+        self.add_if(!container.working_dir.is_empty(), format!("{field}.workingDir"));
+    }
+}
+
+pub(super) fn environment(environment: &Environment) -> Vec<Problem> {
+    let (spec, mut ignored) = (&environment.spec, Ignored::default());
+    ignored.add_if(spec.resources != Resources::default(), "spec.resources");
+    ignored.add_if(!spec.imagepullsecret.is_empty(), "spec.imagepullsecret");
+    if let Some(container) = &spec.runtime.container {
+        ignored.runtime_container("spec.runtime.container", container);
+    }
+    if let Some(pod) = &spec.runtime.podspec {
+        ignored.pod("spec.runtime.podspec", pod);
+        for (index, container) in pod.containers.iter().enumerate() {
+            let field = format!("spec.runtime.podspec.containers[{index}]");
+            match environment.runtime_containers().any(|used| std::ptr::eq(used, container)) {
+                true => ignored.runtime_container(&field, container),
+                false => ignored.add_if(true, field),
+            }
+        }
+    }
+    ignored.0
+}
+
+pub(super) fn function(function: &Function) -> Result<Vec<Problem>, Invalid> {
+    const STRATEGY: &str = "spec.InvokeStrategy.ExecutionStrategy";
+    const CONTAINER: &str = "spec.podspec.containers[0]";
+    let (spec, strategy, mut ignored) = (&function.spec, function.strategy(), Ignored::default());
+    ignored.add_if(spec.resources != Resources::default(), "spec.resources");
+    ignored.add_if(strategy.target_cpu_percent > 0, format!("{STRATEGY}.TargetCPUPercent"));
+    for key in members_set(&strategy.extra).filter(|key| key.starts_with("hpa")) {
+        ignored.add_if(true, format!("{STRATEGY}.{key}"));
+    }
+    let pod = spec.podspec.as_ref().filter(|_| function.executor_type() == ExecutorType::Container);
+    if let Some((pod, container)) = pod.and_then(|pod| Some((pod, pod.containers.first()?))) {
+        if container.command.is_empty() {
+            let message = "is required on one machine, where no image is run: give --command";
+            return Err(Invalid::field(format!("{CONTAINER}.command"), message));
+        }
+        ignored.pod("spec.podspec", pod);
+        ignored.container(CONTAINER, container);
+        ignored.add_if(!container.image.is_empty(), format!("{CONTAINER}.image"));
+    }
+    Ok(ignored.0)
+}

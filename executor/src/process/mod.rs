@@ -1,0 +1,296 @@
+//! The back end for one machine: an instance is a process, listening on loopback.
+
+mod checks;
+mod child;
+mod logs;
+mod pool;
+mod tether;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use async_trait::async_trait;
+use child::{Host, Process, Role, furnish};
+use fissile_environments::{Installer, Language};
+use fissile_fetcher::{self as fetcher, Cache, Load, RuntimeClient, Storage};
+use fissile_model::link::{Failure, InstanceId};
+use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
+use fissile_model::validate::{Invalid, Problem};
+use fissile_model::{
+    Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape, Workload,
+};
+use parking_lot::Mutex;
+use pool::{Runtimes, WarmPool};
+use tokio::process::Command;
+use tokio::sync::oneshot;
+
+use crate::{Adopted, Backend, Launch, Pool, Running};
+
+/// A drained instance has nothing to finish, and counts against its function's limit until it is
+/// gone. So it gets no longer than this, whatever its grace period.
+const LONGEST_GRACE: Duration = Duration::from_secs(5);
+const PORT_POLL: Duration = Duration::from_millis(5);
+/// How long a runtime whose connection broke is given to show that it has died.
+const DEATH_NOTICE: Duration = Duration::from_millis(500);
+
+pub struct ProcessBackend {
+    runtimes: Arc<Runtimes>,
+    cache: Cache,
+    pools: Mutex<HashMap<ObjectName, WarmPool>>,
+    instances: Arc<Mutex<HashMap<InstanceId, Loaded>>>,
+}
+
+struct Loaded {
+    process: Arc<Process>,
+    grace: Duration,
+    /// In a process that it shares with other functions: its code, and the way to end it alone.
+    tenancy: Option<(tempfile::TempDir, oneshot::Sender<()>)>,
+}
+
+impl ProcessBackend {
+    /// `scratch` is emptied, and holds what instances need while they run. `runtimes` is where
+    /// the built-in runtimes are installed.
+    pub fn new(scratch: &Path, runtimes: PathBuf, storage: Arc<dyn Storage>) -> io::Result<Self> {
+        if scratch.exists() {
+            fs::remove_dir_all(scratch)?;
+        }
+        let (folder, packages) = (scratch.join("instances"), scratch.join("packages"));
+        fs::create_dir_all(&folder)?;
+        fs::create_dir_all(&packages)?;
+        let host = Host { folder, logs: Arc::default(), ports: Arc::default() };
+        let client = RuntimeClient::new().map_err(io::Error::other)?;
+        Ok(Self {
+            runtimes: Arc::new(Runtimes { host, installer: Installer::new(runtimes), client }),
+            cache: Cache::new(packages, storage),
+            pools: Mutex::default(),
+            instances: Arc::default(),
+        })
+    }
+
+    fn with_pool<T>(
+        &self,
+        launch: &Launch,
+        shape: &RuntimeShape,
+        act: fn(&WarmPool) -> T,
+    ) -> Option<T> {
+        let pools = self.pools.lock();
+        pools
+            .get(&launch.function.sibling(&shape.environment))
+            .filter(|pool| pool.shape() == shape)
+            .map(act)
+    }
+
+    async fn load(
+        &self,
+        launch: &Launch,
+        process: &Process,
+        code: &Path,
+    ) -> Result<(), fetcher::Error> {
+        let Workload::Code { runtime, archive, entry_point, file_name } =
+            &launch.revision.blueprint.workload
+        else {
+            return Ok(());
+        };
+        furnish(&process.folder, &process.output, launch)?;
+        self.cache.place(archive, runtime.keep_archive, code).await?;
+        let load = Load {
+            filepath: code,
+            function_name: if runtime.version == 1 { "" } else { entry_point },
+            function_metadata: &launch.function,
+            // Version 1 has one place for code, which functions cannot share.
+            env_version: if runtime.shared { runtime.version.max(2) } else { runtime.version },
+            env: &launch.revision.variables,
+            file_name,
+        };
+        self.runtimes.client.specialize(process.address, &process.key, &load).await
+    }
+
+    async fn start_runtime(
+        &self,
+        launch: &Launch,
+        shape: &RuntimeShape,
+    ) -> Result<Running, Failure> {
+        let process = match self.with_pool(launch, shape, WarmPool::take).flatten() {
+            Some(process) => process,
+            None => self.runtimes.spawn(shape).await?,
+        };
+        let userfunc = process.folder.join("userfunc");
+        let own = shape
+            .shared
+            .then(|| tempfile::tempdir_in(&userfunc))
+            .transpose()
+            .map_err(Failure::new)?;
+        let code = own
+            .as_ref()
+            .map_or(&*userfunc, |own| own.path())
+            .join(Load::target_name(shape.version));
+        let loading = async {
+            match self.load(launch, &process, &code).await {
+                Err(error @ fetcher::Error::Unreachable(_)) => {
+                    tokio::time::sleep(DEATH_NOTICE).await;
+                    Err(Failure::new(error))
+                }
+                outcome => outcome.map_err(Failure::new),
+            }
+        };
+        let outcome = unless_it_ends(&process, "while it loaded the function", loading).await;
+        self.with_pool(launch, shape, WarmPool::top_up);
+        outcome.map(|()| self.register(launch, process, own))
+    }
+
+    async fn start_container(
+        &self,
+        launch: &Launch,
+        container: &Container,
+    ) -> Result<Running, Failure> {
+        let mut words = container.command.iter().chain(&container.args);
+        let program = words.next().ok_or_else(|| Failure::new("the container has no command"))?;
+        let mut command = Command::new(program);
+        command.args(words);
+        if !container.working_dir.is_empty() {
+            command.current_dir(&container.working_dir);
+        }
+        let process = self.runtimes.host.spawn(
+            &launch.function.name,
+            command,
+            &launch.revision.variables,
+            Role::Server(launch),
+        );
+        let process =
+            process.map_err(|error| Failure::new(format!("cannot start {program}: {error}")))?;
+        let listening = async {
+            while tokio::net::TcpStream::connect(process.address).await.is_err() {
+                tokio::time::sleep(PORT_POLL).await;
+            }
+            Ok(())
+        };
+        unless_it_ends(&process, "before it listened on $PORT", listening).await?;
+        Ok(self.register(launch, Arc::new(process), None))
+    }
+
+    fn register(
+        &self,
+        launch: &Launch,
+        process: Arc<Process>,
+        own: Option<tempfile::TempDir>,
+    ) -> Running {
+        let suffix = own.as_ref().and_then(|own| own.path().file_name()).unwrap_or_default();
+        let id: InstanceId = format!("{}{}", process.name, suffix.display()).into();
+        let (address, pid, end) = (process.address, Some(process.pid), process.end());
+        let (evict, evicted) = oneshot::channel();
+        let shares = own.is_some();
+        let loaded = Loaded {
+            process,
+            grace: launch.grace.min(LONGEST_GRACE),
+            tenancy: own.map(|own| (own, evict)),
+        };
+        self.instances.lock().insert(id.clone(), loaded);
+        let (instances, key) = (self.instances.clone(), id.clone());
+        let exit = Box::pin(async move {
+            let cause = tokio::select! {
+                cause = end => cause,
+                _ = evicted, if shares => "was stopped".into(),
+            };
+            instances.lock().remove(&key);
+            cause
+        });
+        Running { id, address, pid, exit }
+    }
+}
+
+async fn unless_it_ends(
+    process: &Process,
+    when: &str,
+    ready: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    tokio::select! {
+        biased;
+        outcome = ready => outcome,
+        cause = process.end() => Err(Failure::new(format!("the process {cause} {when}{}", process.output.tail()))),
+    }
+}
+
+#[async_trait]
+impl Backend for ProcessBackend {
+    async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid> {
+        let invalid = |error: fissile_environments::Error| {
+            Invalid::field("spec.runtime.image", error.to_string())
+        };
+        let language = Language::of_image(&environment.spec.runtime.image).map_err(invalid)?;
+        self.runtimes.installer.check(language).await.map_err(invalid)?;
+        Ok(checks::environment(environment))
+    }
+
+    fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid> {
+        checks::function(function)
+    }
+
+    async fn install(
+        &self,
+        image: &str,
+        progress: &(dyn for<'a> Fn(&'a str) + Sync),
+    ) -> Result<(), Failure> {
+        let language = Language::of_image(image).map_err(Failure::new)?;
+        self.runtimes.installer.install(language, progress).await.map(drop).map_err(Failure::new)
+    }
+
+    fn set_pool(&self, environment: &ObjectName, wanted: Option<Pool>) {
+        let mut pools = self.pools.lock();
+        match (pools.get(environment), wanted) {
+            (Some(pool), Some(wanted)) if *pool.shape() == wanted.shape => pool.resize(wanted.size),
+            (_, Some(wanted)) => drop(
+                pools.insert(environment.clone(), WarmPool::new(self.runtimes.clone(), wanted)),
+            ),
+            (_, None) => drop(pools.remove(environment)),
+        }
+    }
+
+    fn warm(&self) -> Vec<InstanceInfo> {
+        let describe = |environment: &ObjectName, process: Arc<Process>| InstanceInfo {
+            name: process.name.clone(),
+            namespace: environment.namespace.clone(),
+            environment: environment.name.clone(),
+            function: String::new(),
+            executor_type: ExecutorType::Poolmgr,
+            state: InstanceState::Warm,
+            address: process.address.to_string(),
+            pid: Some(process.pid),
+            revision: String::new(),
+        };
+        let pools = self.pools.lock();
+        pools
+            .iter()
+            .flat_map(|(name, pool)| pool.warm().into_iter().map(|process| describe(name, process)))
+            .collect()
+    }
+
+    /// No process outlives the executor that started it.
+    async fn adopt(&self) -> Vec<Adopted> {
+        Vec::new()
+    }
+
+    async fn start(&self, launch: Launch) -> Result<Running, Failure> {
+        match &launch.revision.blueprint.workload {
+            Workload::Code { runtime, .. } => self.start_runtime(&launch, runtime).await,
+            Workload::Container(container) => self.start_container(&launch, container).await,
+        }
+    }
+
+    async fn stop(&self, instance: &InstanceId) {
+        let loaded = self.instances.lock().remove(instance);
+        if let Some(Loaded { process, grace, tenancy: None }) = loaded {
+            process.stop(grace).await;
+        }
+    }
+
+    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine> {
+        self.runtimes.host.logs.read(function, after, count)
+    }
+
+    fn forget(&self, function: &ObjectName) {
+        self.runtimes.host.logs.forget(function);
+    }
+}

@@ -1,0 +1,155 @@
+//! An environment's warm runtime processes, refilled in the background.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_environments::{Installer, Language};
+use fissile_fetcher::RuntimeClient;
+use fissile_model::RuntimeShape;
+use fissile_model::link::Failure;
+use parking_lot::Mutex;
+use tokio::process::Command;
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+
+use super::child::{Host, Process, Role};
+use crate::Pool;
+
+const WARM_UP_LIMIT: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// Starts generic runtime processes.
+pub(super) struct Runtimes {
+    pub host: Host,
+    pub installer: Installer,
+    pub client: RuntimeClient,
+}
+
+impl Runtimes {
+    /// The process can be specialized at once: the request waits until it is up.
+    pub async fn spawn(&self, shape: &RuntimeShape) -> Result<Arc<Process>, Failure> {
+        let language = Language::of_image(&shape.image).map_err(Failure::new)?;
+        let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
+        let installed = installed.map_err(Failure::new)?;
+        let mut command = Command::new(&installed.program);
+        command.arg(installed.script);
+        let mut variables = shape.variables.clone();
+        variables.extend(shape.shared.then(|| ("FISSILE_SHARED".into(), "1".into())));
+        let process = self.host.spawn(&shape.environment, command, &variables, Role::Runtime);
+        let program = installed.program.display();
+        process
+            .map(Arc::new)
+            .map_err(|error| Failure::new(format!("cannot start {program}: {error}")))
+    }
+}
+
+pub(super) struct WarmPool {
+    stock: Arc<Stock>,
+    refiller: AbortHandle,
+}
+
+struct Stock {
+    shape: RuntimeShape,
+    /// The size to keep, and the processes, oldest first. The last may still be warming up.
+    shelf: Mutex<(usize, VecDeque<Spare>)>,
+    changed: Notify,
+}
+
+struct Spare {
+    process: Arc<Process>,
+    warm: bool,
+}
+
+impl WarmPool {
+    pub fn new(runtimes: Arc<Runtimes>, Pool { shape, size }: Pool) -> Self {
+        let shelf = Mutex::new((size as usize, VecDeque::new()));
+        let stock = Arc::new(Stock { shape, shelf, changed: Notify::new() });
+        Self { refiller: tokio::spawn(refill(stock.clone(), runtimes)).abort_handle(), stock }
+    }
+
+    pub fn shape(&self) -> &RuntimeShape {
+        &self.stock.shape
+    }
+
+    pub fn resize(&self, size: u32) {
+        self.stock.shelf.lock().0 = size as usize;
+        self.top_up();
+    }
+
+    /// Call [`Self::top_up`] after the process has loaded its function, not before: starting
+    /// another would compete with it for the processor.
+    pub fn take(&self) -> Option<Arc<Process>> {
+        let (_, spares) = &mut *self.stock.shelf.lock();
+        spares.retain(|spare| !spare.process.has_ended());
+        match self.stock.shape.shared {
+            true => spares.front().map(|spare| spare.process.clone()),
+            false => spares.pop_front().map(|spare| spare.process),
+        }
+    }
+
+    pub fn top_up(&self) {
+        self.stock.changed.notify_one();
+    }
+
+    pub fn warm(&self) -> Vec<Arc<Process>> {
+        let (_, spares) = &*self.stock.shelf.lock();
+        let warm = spares.iter().filter(|spare| spare.warm && !spare.process.has_ended());
+        warm.map(|spare| spare.process.clone()).collect()
+    }
+}
+
+impl Drop for WarmPool {
+    fn drop(&mut self) {
+        self.refiller.abort();
+    }
+}
+
+/// One at a time, to leave the processor to requests.
+async fn refill(stock: Arc<Stock>, runtimes: Arc<Runtimes>) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let lacking = {
+            let (size, spares) = &mut *stock.shelf.lock();
+            spares.retain(|spare| spare.warm && !spare.process.has_ended());
+            spares.truncate(*size);
+            spares.len() < *size
+        };
+        if !lacking {
+            stock.changed.notified().await;
+        } else if let Err(failure) = add(&stock, &runtimes).await {
+            tracing::warn!(
+                "cannot fill the pool of environment {}: {failure}",
+                stock.shape.environment
+            );
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        } else {
+            pause = FIRST_PAUSE;
+        }
+    }
+}
+
+async fn add(stock: &Arc<Stock>, runtimes: &Runtimes) -> Result<(), Failure> {
+    let process = runtimes.spawn(&stock.shape).await?;
+    let (address, output, name) = (process.address, process.output.clone(), process.name.clone());
+    let (end, watcher) = (process.end(), Arc::downgrade(stock));
+    tokio::spawn(async move {
+        end.await;
+        watcher.upgrade().inspect(|stock| stock.changed.notify_one());
+    });
+    stock.shelf.lock().1.push_back(Spare { process, warm: false });
+    let warmed = tokio::time::timeout(WARM_UP_LIMIT, runtimes.client.warmed(address)).await;
+    let (_, spares) = &mut *stock.shelf.lock();
+    // If it was taken meanwhile, whatever happened to it is its function's affair.
+    let Some(spare) = spares.iter_mut().find(|spare| spare.process.name == name) else {
+        return Ok(());
+    };
+    spare.warm = matches!(warmed, Ok(Ok(())));
+    if spare.warm {
+        Ok(())
+    } else {
+        Err(Failure::new(format!("the runtime did not start{}", output.tail())))
+    }
+}

@@ -1,0 +1,160 @@
+//! How many instances a function needs, from its request rate, turn-around time and backlog.
+//!
+//! `slots = rate × unloaded turn-around ÷ 0.7 + what clears the overdue backlog in 100 ms`
+//!
+//! The turn-around is the *unloaded* one. When instances compete for the processor each call takes
+//! longer, and a formula fed with that would add instances without end and gain nothing.
+
+use std::time::{Duration, Instant};
+
+const UTILIZATION: f64 = 0.7;
+/// A request that has waited this long is overdue.
+const PATIENCE: f64 = 0.1;
+const WINDOW: Duration = Duration::from_millis(250);
+/// A function at most doubles in this time, so that a hiccup does not start a storm.
+const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
+/// Instances that are in use must be needless for this long before they go.
+const SURPLUS_PERIOD: Duration = Duration::from_secs(5);
+/// A function that cannot grow queues what it clears in this many seconds.
+const BACKLOG_SECONDS: f64 = 2.0;
+
+/// A function's requests at one moment, over all routers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    pub in_flight: u32,
+    pub waiting: u32,
+    pub overdue: u32,
+}
+
+#[derive(Debug)]
+pub struct Autoscaler {
+    opened: Instant,
+    calls: u64,
+    busy: Duration,
+    /// Whether a request waited in this window.
+    crowded: bool,
+    rate: f64,
+    /// The mean turn-around of the last window with calls, in seconds.
+    recent: Option<f64>,
+    /// The unloaded turn-around, and how many calls ran at once while it was measured.
+    unloaded: Option<(f64, f64)>,
+    /// When a call last ended, or nothing was in flight.
+    progressed: Instant,
+    grew: Option<Instant>,
+    /// Since when there have been too many instances, and the most that were needed since.
+    surplus: Option<(Instant, u32)>,
+}
+
+impl Autoscaler {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            opened: now,
+            calls: 0,
+            busy: Duration::ZERO,
+            crowded: false,
+            rate: 0.0,
+            recent: None,
+            unloaded: None,
+            progressed: now,
+            grew: None,
+            surplus: None,
+        }
+    }
+
+    /// Counts calls that have ended, and the time that they held their slots.
+    pub fn record(&mut self, calls: u64, busy: Duration, now: Instant) {
+        self.calls += calls;
+        self.busy += busy;
+        if calls > 0 {
+            self.progressed = now;
+        }
+    }
+
+    /// Moves the clock on. Call it before asking anything.
+    pub fn observe(&mut self, demand: Demand, now: Instant) {
+        self.crowded |= demand.waiting > 0;
+        if demand.in_flight == 0 {
+            self.progressed = now;
+        }
+        let length = now - self.opened;
+        if length < WINDOW {
+            return;
+        }
+        let weight = 1.0 - 0.5_f64.powf(length.div_duration_f64(WINDOW));
+        self.rate += (self.calls as f64 / length.as_secs_f64() - self.rate) * weight;
+        if let Some(mean) = self.window_mean() {
+            let parallel = self.busy.div_duration_f64(length).max(1.0);
+            self.recent = Some(mean);
+            self.unloaded = Some(match self.unloaded {
+                Some((best, then)) if mean > best && self.crowded && parallel > then => {
+                    (best, then)
+                }
+                Some((best, then)) if mean > best => ((best + mean) / 2.0, then.min(parallel)),
+                _ => (mean, parallel),
+            });
+        }
+        (self.opened, self.calls, self.busy, self.crowded) = (now, 0, Duration::ZERO, false);
+    }
+
+    fn window_mean(&self) -> Option<f64> {
+        (self.calls > 0).then(|| self.busy.as_secs_f64() / self.calls as f64)
+    }
+
+    /// How long a call takes now. One that has not ended yet takes at least as long as it has run.
+    fn turn_around(&self, now: Instant) -> f64 {
+        let measured = self.window_mean().or(self.recent).unwrap_or(0.0);
+        measured.max((now - self.progressed).as_secs_f64())
+    }
+
+    fn steady_slots(&self) -> f64 {
+        self.rate * self.unloaded.map_or(0.0, |(seconds, _)| seconds) / UTILIZATION
+    }
+
+    /// The slots that the demand calls for: never more than there are requests.
+    pub fn slots_needed(&self, demand: Demand, now: Instant) -> u32 {
+        let turn_around = self.turn_around(now);
+        // Behind slow calls a request will be overdue, so there is no point in waiting for that.
+        let backlog = match turn_around / PATIENCE {
+            1.0.. => f64::from(demand.waiting),
+            share => f64::from(demand.overdue) * share,
+        };
+        let occupied = if backlog >= 1.0 { f64::from(demand.in_flight) } else { 0.0 };
+        let slots = (self.steady_slots().max(occupied) + backlog).ceil() as u32;
+        slots.max(1).min(demand.in_flight.saturating_add(demand.waiting))
+    }
+
+    /// How many of the instances that are lacking may start now.
+    pub fn allowance(&self, ready: u32, starting: u32, now: Instant) -> u32 {
+        let rested = ready == 0 || self.grew.is_none_or(|then| now - then >= GROWTH_INTERVAL);
+        if rested { ready.max(1).saturating_sub(starting) } else { 0 }
+    }
+
+    pub fn note_growth(&mut self, now: Instant) {
+        self.grew = Some(now);
+    }
+
+    /// How many of the instances in use should go. Idle ones are not its business: a busy
+    /// function keeps every instance that it has from ever becoming idle.
+    pub fn surplus(&mut self, in_use: u32, slots_each: u32, demand: Demand, now: Instant) -> u32 {
+        let needed = (self.steady_slots() / f64::from(slots_each)).ceil() as u32;
+        let keep = needed.saturating_add(needed / 2 + 1);
+        if in_use <= keep || demand.overdue > 0 || self.turn_around(now) >= PATIENCE {
+            self.surplus = None;
+            return 0;
+        }
+        let (since, most) = self.surplus.get_or_insert((now, keep));
+        *most = keep.max(*most);
+        if now - *since < SURPLUS_PERIOD {
+            return 0;
+        }
+        self.surplus.take().map_or(0, |(_, most)| in_use.saturating_sub(most))
+    }
+
+    /// The longest queue worth keeping in front of `slots` that cannot become more.
+    pub fn backlog_limit(&self, slots: u32, now: Instant) -> u32 {
+        let rounds = (BACKLOG_SECONDS / self.turn_around(now)).clamp(1.0, 1e6);
+        // A power of two, so that the limit is not sent anew with each report.
+        let limit = (f64::from(slots) * rounds).clamp(1.0, 1e6) as u32;
+        (1 << limit.ilog2()).max(slots)
+    }
+}

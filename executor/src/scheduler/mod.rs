@@ -1,0 +1,277 @@
+//! The executor's decisions, as a state machine without I/O or a clock of its own.
+//!
+//! Tell it what happened; then call [`Scheduler::advance`] and carry out the actions it returns.
+
+pub mod autoscaler;
+mod fleet;
+mod instance;
+mod ration;
+mod rollout;
+mod routers;
+mod sharing;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fissile_model::link::{self, Failure, InstanceId, RouterId, ToRouter};
+use fissile_model::{ObjectName, Revision, RevisionId};
+use fleet::Fleet;
+pub use instance::{Instance, State};
+use rollout::Rollout;
+use routers::Presence;
+use sharing::Claim;
+
+/// How often [`Scheduler::advance`] should be called while [`Scheduler::is_busy`].
+pub const TICK: Duration = Duration::from_millis(100);
+
+pub type StartId = u64;
+/// Stands for someone who waits for a function to load.
+pub type Ticket = u64;
+
+/// Bounds for the whole executor.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Loaded instances, of all functions together.
+    pub instances: u32,
+    /// Instances that start at the same time.
+    pub starts: u32,
+}
+
+/// A function's scaling settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Policy {
+    pub min: u32,
+    pub max: u32,
+    /// Instances that idleness does not stop.
+    pub retained: u32,
+    pub idle: Duration,
+    /// The longest that a withdrawn instance is waited for.
+    pub time_limit: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub policy: Policy,
+    pub desired: Result<Arc<Revision>, Failure>,
+    /// What serves until `desired` has loaded.
+    pub last_good: Option<Arc<Revision>>,
+    /// Why `desired` did not load before the executor restarted.
+    pub earlier_failure: Option<Failure>,
+}
+
+/// What a function's status should say.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub available: bool,
+    pub failure: Option<Failure>,
+    pub good: Option<RevisionId>,
+    /// The desired revision has not loaded yet.
+    pub on_trial: bool,
+    pub last_fault: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Answer with [`Scheduler::started`].
+    Start {
+        id: StartId,
+        function: ObjectName,
+        revision: Arc<Revision>,
+    },
+    Cancel(StartId),
+    /// Answer with [`Scheduler::ended`].
+    Stop {
+        function: ObjectName,
+        instance: InstanceId,
+    },
+    Send(RouterId, ToRouter),
+    /// The function's [`Summary`] has changed.
+    Changed(ObjectName),
+    Loaded {
+        tickets: Vec<Ticket>,
+        function: ObjectName,
+        outcome: Result<(), Failure>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Scheduler {
+    limits: Limits,
+    fleets: BTreeMap<ObjectName, Fleet>,
+    /// The fleets that are not dormant. Time costs nothing for the others.
+    awake: BTreeSet<ObjectName>,
+    /// The fleets that something has happened to since the last advance.
+    touched: BTreeSet<ObjectName>,
+    /// The fleets that wait for leave to start an instance, longest first.
+    wishing: Vec<ObjectName>,
+    routers: BTreeMap<RouterId, Presence>,
+    actions: Vec<Action>,
+    /// Numbers assignments and starts.
+    sequence: u64,
+    ticked: Instant,
+}
+
+impl Scheduler {
+    pub fn new(limits: Limits, now: Instant) -> Self {
+        Self {
+            limits,
+            fleets: BTreeMap::new(),
+            awake: BTreeSet::new(),
+            touched: BTreeSet::new(),
+            wishing: Vec::new(),
+            routers: BTreeMap::new(),
+            actions: Vec::new(),
+            sequence: 0,
+            ticked: now,
+        }
+    }
+
+    fn fleet(&mut self, function: &ObjectName, now: Instant) -> &mut Fleet {
+        self.touched.insert(function.clone());
+        self.fleets.entry(function.clone()).or_insert_with(|| Fleet::new(function.clone(), now))
+    }
+
+    pub fn plan(&mut self, function: &ObjectName, plan: Plan, now: Instant) {
+        let fleet = self.fleet(function, now);
+        fleet.policy = Some(plan.policy);
+        fleet.rollout.set(plan.desired, plan.last_good, now);
+        if let Some(failure) = plan.earlier_failure {
+            fleet.rollout.remember(failure, now);
+        }
+        fleet.told = None;
+    }
+
+    /// The function is gone. Its requests in flight may finish.
+    pub fn delete(&mut self, function: &ObjectName, now: Instant) {
+        let fleet = self.fleet(function, now);
+        let deadline = fleet.drain_deadline(now);
+        fleet.instances.iter_mut().for_each(|instance| instance.drain(deadline));
+        (fleet.policy, fleet.rollout, fleet.last_fault) = (None, Rollout::new(now), None);
+        let starts = std::mem::take(&mut fleet.starts);
+        self.actions.extend(starts.into_iter().map(|start| Action::Cancel(start.id)));
+    }
+
+    /// Loads the desired revision now. An [`Action::Loaded`] with the ticket tells the outcome.
+    pub fn load(&mut self, function: &ObjectName, ticket: Ticket, now: Instant) {
+        let fleet = self.fleet(function, now);
+        fleet.rollout.retry();
+        fleet.tickets.push(ticket);
+    }
+
+    /// Takes over a running instance. Plan its function first.
+    pub fn adopt(&mut self, function: &ObjectName, mut instance: Instance, now: Instant) {
+        let fleet = self.fleet(function, now);
+        instance.unaccounted_until = Some(now + link::GRACE);
+        fleet.rollout.loaded(instance.revision);
+        fleet.instances.push(instance);
+    }
+
+    pub fn started(
+        &mut self,
+        function: &ObjectName,
+        id: StartId,
+        outcome: Result<(InstanceId, SocketAddr), Failure>,
+        now: Instant,
+    ) {
+        let fleet = self.fleet(function, now);
+        let start = fleet.starts.extract_if(.., |start| start.id == id).next();
+        match (start.map(|start| start.revision), outcome) {
+            (Some(revision), Ok((id, address))) => {
+                fleet.rollout.loaded(revision.id);
+                fleet.instances.push(Instance::new(
+                    id,
+                    address,
+                    revision.id,
+                    revision.blueprint.slots,
+                    now,
+                ));
+            }
+            (Some(revision), Err(failure)) => fleet.rollout.failed(revision.id, failure, now),
+            // It was cancelled too late.
+            (None, Ok((instance, _))) => {
+                self.actions.push(Action::Stop { function: function.clone(), instance });
+            }
+            (None, Err(_)) => {}
+        }
+    }
+
+    /// An instance is gone. Says whether that was unasked for, and so a fault.
+    pub fn ended(
+        &mut self,
+        function: &ObjectName,
+        id: &InstanceId,
+        cause: &str,
+        now: Instant,
+    ) -> bool {
+        let fleet = self.fleet(function, now);
+        let Some(index) = fleet.instances.iter().position(|instance| instance.id == *id) else {
+            return false;
+        };
+        let fault = fleet.instances[index].state != State::Stopping;
+        fleet.remove(index, fault.then_some(cause), now);
+        fault
+    }
+
+    /// Works out what follows from the events since the last call, and from the time.
+    pub fn advance(&mut self, now: Instant) -> Vec<Action> {
+        if now - self.ticked >= TICK {
+            self.ticked = now;
+            self.expire_routers(now);
+            self.touched.extend(self.awake.iter().cloned());
+        }
+        // Rationing may drain instances, which routers must hear of at once.
+        for _ in 0..2 {
+            while let Some(function) = self.touched.pop_first() {
+                self.step(function, now);
+            }
+            self.ration(now);
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn step(&mut self, function: ObjectName, now: Instant) {
+        let Some(fleet) = self.fleets.get_mut(&function) else { return };
+        for (router, _) in self.routers.iter().filter(|(_, state)| **state == Presence::Connected) {
+            fleet.claims.entry(router.clone()).or_insert_with(|| Claim::new(now));
+        }
+        fleet.step(&mut self.sequence, &mut self.actions, now);
+        let summary = Some(fleet.summary());
+        if fleet.policy.is_some() && fleet.told != summary {
+            fleet.told = summary;
+            self.actions.push(Action::Changed(function.clone()));
+        }
+        if !fleet.is_dormant() {
+            if !self.wishing.contains(&function) && !fleet.wishes(now).is_empty() {
+                self.wishing.push(function.clone());
+            }
+            self.awake.insert(function);
+            return;
+        }
+        fleet.claims.clear();
+        self.awake.remove(&function);
+        if fleet.policy.is_none() {
+            self.fleets.remove(&function);
+        }
+    }
+
+    /// Whether the passing of time can lead to anything.
+    pub fn is_busy(&self) -> bool {
+        !self.awake.is_empty() || self.routers.values().any(|state| *state != Presence::Connected)
+    }
+
+    pub fn summary(&self, function: &ObjectName) -> Option<Summary> {
+        self.fleets.get(function).map(Fleet::summary)
+    }
+
+    /// The newest revision of a function that has loaded.
+    pub fn good(&self, function: &ObjectName) -> Option<&Arc<Revision>> {
+        self.fleets.get(function)?.rollout.good()
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = (&ObjectName, &Instance)> {
+        let fleets = self.awake.iter().filter_map(|function| self.fleets.get(function));
+        fleets.flat_map(|fleet| fleet.instances.iter().map(|instance| (&fleet.name, instance)))
+    }
+}

@@ -1,0 +1,159 @@
+//! Writes functions' status, apart from the work that it describes: no cold start waits for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_fetcher::Storage;
+use fissile_model::{
+    Archive, Blueprint, Condition, Function, FunctionStatus, ObjectName, Phase, Resource, Revision,
+    Workload,
+};
+use fissile_store::{Error, Store};
+use futures_util::{StreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::scheduler::Summary;
+
+/// The condition that says whether the spec as it stands has loaded.
+pub(crate) const LOADED: &str = "RevisionLoaded";
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Update {
+    pub uid: String,
+    pub generation: i64,
+    pub summary: Summary,
+    pub good: Option<Arc<Revision>>,
+    /// The build status of its package, if it has one.
+    pub build: Option<&'static str>,
+    /// Each is told once the status is durable, or its write has failed.
+    pub waiters: Vec<oneshot::Sender<()>>,
+}
+
+pub(crate) type Updates = mpsc::UnboundedSender<(ObjectName, Update)>;
+
+pub(crate) fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Storage>) -> Updates {
+    let (updates, inbox) = mpsc::unbounded_channel();
+    tokio::spawn(Writer { store, storage }.run(inbox));
+    updates
+}
+
+struct Writer {
+    store: Arc<dyn Store>,
+    storage: Arc<dyn Storage>,
+}
+
+impl Writer {
+    /// Only a function's newest update is written, and those that someone waits for go first.
+    async fn run(self, mut inbox: mpsc::UnboundedReceiver<(ObjectName, Update)>) {
+        let mut pending: BTreeMap<ObjectName, Update> = BTreeMap::new();
+        let mut arrived = Vec::new();
+        loop {
+            if (pending.is_empty() || !inbox.is_empty())
+                && inbox.recv_many(&mut arrived, usize::MAX).await == 0
+            {
+                return;
+            }
+            for (function, mut update) in arrived.drain(..) {
+                update
+                    .waiters
+                    .extend(pending.remove(&function).into_iter().flat_map(|old| old.waiters));
+                pending.insert(function, update);
+            }
+            let awaited = pending.extract_if(.., |_, update| !update.waiters.is_empty()).next();
+            let Some((function, mut update)) = awaited.or_else(|| pending.pop_first()) else {
+                continue;
+            };
+            let outcome = self.write(&function, &update).await;
+            if !matches!(outcome, Err(Error::Conflict)) {
+                update.waiters.clear();
+            }
+            match outcome {
+                Ok(()) | Err(Error::NotFound) => continue,
+                Err(Error::Conflict) => {}
+                Err(error) => {
+                    tracing::warn!("cannot write the status of function {function}: {error}");
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+            pending.insert(function, update);
+        }
+    }
+
+    async fn write(&self, name: &ObjectName, update: &Update) -> Result<(), Error> {
+        let collection = Function::KIND.plural;
+        let mut object =
+            self.store.get(collection, &name.namespace, &name.name).await?.to_value()?;
+        let Ok(function) = Function::from_value(object.clone()) else { return Ok(()) };
+        if function.metadata.uid != update.uid {
+            return Ok(());
+        }
+        let mut status = function.status.clone();
+        describe(&mut status, update);
+        if let Some(good) = &update.good {
+            status.last_good =
+                Some(self.keep(&good.blueprint, status.last_good.as_deref()).await?.into());
+        }
+        if status != function.status {
+            object["status"] = serde_json::to_value(status)?;
+            self.store.update_status(collection, object).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves inline code to archive storage, where it outlives a change of the package.
+    async fn keep(
+        &self,
+        blueprint: &Blueprint,
+        recorded: Option<&Blueprint>,
+    ) -> Result<Blueprint, Error> {
+        let mut kept = blueprint.clone();
+        if let Workload::Code { archive, .. } = &mut kept.workload
+            && let (false, Some(digest)) = (archive.literal.0.is_empty(), archive.digest())
+        {
+            let literal = std::mem::replace(archive, Archive::stored(&digest)).literal.0;
+            if recorded != Some(&kept) {
+                let content = stream::iter([Ok(literal)]).boxed();
+                self.storage.write(content).await.map_err(|error| Error::Backend(error.into()))?;
+            }
+        }
+        Ok(kept)
+    }
+}
+
+fn describe(status: &mut FunctionStatus, Update { summary, build, generation, .. }: &Update) {
+    let failure = summary.failure.as_ref().map(|failure| &*failure.message);
+    let phase = match (build, failure, summary.available) {
+        (Some("pending"), ..) => Phase::Building,
+        (_, Some(_), _) => Phase::Failed,
+        (_, _, true) => Phase::Available,
+        (_, _, false) => Phase::Deployed,
+    };
+    let (ready, reason, message) = match (summary.available, summary.good, failure) {
+        (true, ..) => (Some(true), "Available", "an instance serves the function"),
+        (_, Some(_), None) => (Some(true), "Deployed", "the next request starts an instance"),
+        (_, Some(_), _) => (None, "LoadFailed", "the next request starts the last good revision"),
+        (_, None, Some(_)) => (Some(false), "LoadFailed", "no revision has loaded"),
+        (_, None, None) => (None, "NotLoaded", "the first request loads the function"),
+    };
+    let now = jiff::Timestamp::now();
+    let conditions = &mut status.conditions;
+    conditions.set(Condition::new("Ready", ready, reason, message), now);
+    let package = |holds, reason| Condition::new("PackageReady", holds, reason, "");
+    match build {
+        Some("pending") => conditions.set(package(None, "BuildPending"), now),
+        Some("failed") => conditions.set(package(Some(false), "PackageBuildFailed"), now),
+        Some(_) => conditions.set(package(Some(true), "PackageReady"), now),
+        None => conditions.remove("PackageReady"),
+    }
+    let loaded = match (failure, summary.on_trial) {
+        (Some(cause), _) => Condition::new(LOADED, Some(false), "LoadFailed", cause),
+        (None, true) => Condition::new(LOADED, None, "NotLoaded", ""),
+        (None, false) => Condition::new(LOADED, Some(true), "Loaded", ""),
+    };
+    conditions.set(loaded, now);
+    (status.phase, status.observed_generation) = (Some(phase), *generation);
+    if let Some(fault) = &summary.last_fault {
+        status.last_fault.clone_from(fault);
+    }
+}
