@@ -1,0 +1,196 @@
+//! The router's side of the executor protocol, as a state machine without I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use fissile_model::ObjectName;
+use fissile_model::link::{Assignment, GRACE, Report, RouterId, ToExecutor, ToRouter};
+
+use super::instance::{Counts, Instance};
+use super::{Denial, Target, Targets};
+
+/// How often load is reported, and how often while requests wait.
+const TAP: Duration = Duration::from_millis(100);
+const CROWDED_TAP: Duration = Duration::from_millis(20);
+
+pub struct Broker {
+    router: RouterId,
+    targets: Arc<Targets>,
+    /// The functions that have instances or waiting requests here.
+    accounts: BTreeMap<ObjectName, Account>,
+    /// When the executor was last heard, while there is no stream to it.
+    away_since: Option<Instant>,
+}
+
+struct Account {
+    target: Arc<Target>,
+    /// Each instance, with its counts as last reported.
+    instances: Vec<(Arc<Instance>, Counts)>,
+    sequence: u64,
+    /// A call for capacity is outstanding.
+    asked: bool,
+    due: Instant,
+    crowded: Option<Instant>,
+    told: Option<Report>,
+}
+
+impl Broker {
+    pub fn new(router: RouterId, targets: Arc<Targets>, now: Instant) -> Self {
+        Self { router, targets, accounts: BTreeMap::new(), away_since: Some(now) }
+    }
+
+    /// The first message of a new stream.
+    pub fn hello(&mut self, now: Instant) -> ToExecutor {
+        self.take_alerts(now);
+        let restate = |account: &mut Account| {
+            (account.sequence, account.asked, account.due, account.told) = (0, false, now, None);
+            account.report(now)
+        };
+        ToExecutor::Hello {
+            router: self.router.clone(),
+            holdings: self.accounts.values_mut().map(restate).collect(),
+        }
+    }
+
+    pub fn disconnected(&mut self, last_heard: Instant) {
+        self.away_since.get_or_insert(last_heard);
+    }
+
+    pub fn receive(&mut self, message: ToRouter, now: Instant) {
+        self.away_since = None;
+        match message {
+            ToRouter::Synced => {}
+            ToRouter::Assign(assignment) => {
+                self.account(&assignment.function, now).assign(&assignment)
+            }
+            ToRouter::Refuse { function, failure } => {
+                let account = self.account(&function, now);
+                account.target.deny_waiters(&Denial::Failed(failure));
+                (account.asked, account.told) = (false, None);
+            }
+        }
+    }
+
+    /// An account, made due for a report.
+    fn account(&mut self, function: &ObjectName, now: Instant) -> &mut Account {
+        let account = self.accounts.entry(function.clone()).or_insert_with(|| Account {
+            target: self.targets.get(function),
+            instances: Vec::new(),
+            sequence: 0,
+            asked: false,
+            due: now,
+            crowded: None,
+            told: None,
+        });
+        account.due = now;
+        account
+    }
+
+    fn take_alerts(&mut self, now: Instant) {
+        let alerted = std::mem::take(&mut *self.targets.alerts.targets.lock());
+        for target in alerted {
+            target.alerted.store(false, SeqCst);
+            self.account(&target.name, now);
+        }
+    }
+
+    /// Resolves when [`Self::poll`] has something urgent to do.
+    pub(super) async fn alerted(&self) {
+        self.targets.alerts.raised.notified().await;
+    }
+
+    /// When [`Self::poll`] is next due, if nothing happens before.
+    pub fn due(&self) -> Option<Instant> {
+        self.accounts.values().map(|account| account.due).min()
+    }
+
+    /// What to tell the executor now. Call it without a stream too, and drop the messages.
+    pub fn poll(&mut self, now: Instant) -> Vec<ToExecutor> {
+        self.take_alerts(now);
+        let given_up = self.away_since.is_some_and(|since| now - since >= GRACE);
+        let (mut messages, mut tap) = (Vec::new(), Vec::new());
+        // Accounts that are nearly due go along, so that reports travel in batches.
+        let horizon = now + CROWDED_TAP / 2;
+        self.accounts.retain(|_, account| {
+            if account.due > horizon {
+                return true;
+            }
+            let starved = !account.target.has_open_instance();
+            if starved && given_up {
+                account.target.deny_waiters(&Denial::ExecutorAway);
+            }
+            let report = account.report(now);
+            let open = report.waiting > 0 || !account.instances.is_empty();
+            if starved && report.waiting > 0 && !account.asked {
+                account.asked = true;
+                messages.push(ToExecutor::NeedCapacity(report.clone()));
+            } else if report.holdings.iter().any(|holding| holding.used)
+                || account.told.as_ref() != Some(&report)
+            {
+                tap.push(report.clone());
+            }
+            account.told = Some(report);
+            if !open {
+                account.target.watched.store(false, SeqCst);
+            }
+            open
+        });
+        messages.extend((!tap.is_empty()).then_some(ToExecutor::Tap(tap)));
+        messages
+    }
+}
+
+impl Account {
+    fn assign(&mut self, Assignment { sequence, grants, backlog_limit, .. }: &Assignment) {
+        for (instance, _) in &self.instances {
+            if !grants.iter().any(|grant| grant.instance == instance.id) {
+                instance.set_slots(0);
+            }
+        }
+        let mut granted = Vec::with_capacity(grants.len());
+        for grant in grants {
+            let known =
+                self.instances.iter().position(|(instance, _)| instance.id == grant.instance);
+            let index = known.unwrap_or_else(|| {
+                self.instances
+                    .push((Arc::new(Instance::new(grant, self.target.clone())), Counts::default()));
+                self.instances.len() - 1
+            });
+            self.instances[index].0.set_slots(grant.slots);
+            granted.push(self.instances[index].0.clone());
+        }
+        self.asked &= !granted.iter().any(|instance| instance.is_open());
+        self.sequence = *sequence;
+        self.target.set_instances(granted, *backlog_limit);
+    }
+
+    fn report(&mut self, now: Instant) -> Report {
+        let (waiting, overdue) = self.target.backlog(now);
+        self.crowded =
+            if waiting > 0 { Some(now) } else { self.crowded.filter(|then| now - *then < TAP) };
+        self.target.watched.store(self.crowded.is_some(), SeqCst);
+        self.due = now + if self.crowded.is_some() { CROWDED_TAP } else { TAP };
+        let (mut holdings, mut added) = (Vec::new(), Counts::default());
+        self.instances.retain_mut(|(instance, reported)| {
+            let (holding, counts) = instance.report(*reported);
+            added = std::array::from_fn(|index| added[index] + counts[index] - reported[index]);
+            *reported = counts;
+            let held = holding.slots > 0 || holding.in_flight > 0;
+            holdings.push(holding);
+            held
+        });
+        let (function, [calls, busy_micros, errors]) = (self.target.name.clone(), added);
+        Report {
+            function,
+            sequence: self.sequence,
+            waiting,
+            overdue,
+            calls,
+            busy_micros,
+            errors,
+            holdings,
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! An instance as a router sees it, and the guard for one of its slots.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use fissile_model::link::{Closed, Grant, Holding, InstanceId};
+
+use super::Target;
+
+static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+
+/// An instance's slots, its requests in flight, and why it is closed. They share a word, so that
+/// once slots are recalled or the instance is closed, no request can slip in.
+#[derive(Clone, Copy)]
+struct State(u64);
+
+impl State {
+    const CLOSED_SHIFT: u32 = 30;
+    const REASONS: [Option<Closed>; 4] =
+        [None, Some(Closed::Spent), Some(Closed::Unreachable), Some(Closed::Stuck)];
+
+    fn slots(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn in_flight(self) -> u32 {
+        self.0 as u32 & ((1 << Self::CLOSED_SHIFT) - 1)
+    }
+
+    fn closed(self) -> Option<Closed> {
+        Self::REASONS[(self.0 as u32 >> Self::CLOSED_SHIFT) as usize]
+    }
+
+    fn has_room(self) -> bool {
+        self.in_flight() < self.slots() && self.closed().is_none()
+    }
+
+    fn closing(self, reason: Closed) -> Self {
+        let code = Self::REASONS.iter().position(|known| *known == Some(reason)).unwrap_or(0);
+        Self(self.0 | (code as u64) << Self::CLOSED_SHIFT)
+    }
+}
+
+pub(super) struct Instance {
+    state: AtomicU64,
+    /// These three only ever rise.
+    calls: AtomicU64,
+    busy_micros: AtomicU64,
+    errors: AtomicU64,
+    /// A request ended that is not among the calls.
+    touched: AtomicBool,
+    once: bool,
+    /// Tells its pooled connections from those of an earlier instance at the same address.
+    key: u64,
+    address: SocketAddr,
+    target: Arc<Target>,
+    pub id: InstanceId,
+}
+
+/// An instance's calls, their time in microseconds, and their errors.
+pub(super) type Counts = [u64; 3];
+
+impl Instance {
+    pub fn new(grant: &Grant, target: Arc<Target>) -> Self {
+        Self {
+            state: 0.into(),
+            calls: 0.into(),
+            busy_micros: 0.into(),
+            errors: 0.into(),
+            touched: false.into(),
+            once: grant.once,
+            key: NEXT_KEY.fetch_add(1, Relaxed),
+            address: grant.address,
+            target,
+            id: grant.instance.clone(),
+        }
+    }
+
+    fn state(&self) -> State {
+        State(self.state.load(SeqCst))
+    }
+
+    fn update(&self, change: impl Fn(State) -> Option<State>) -> bool {
+        self.state.fetch_update(SeqCst, SeqCst, |word| Some(change(State(word))?.0)).is_ok()
+    }
+
+    pub fn set_slots(&self, slots: u32) {
+        self.update(|state| Some(State(u64::from(slots) << 32 | u64::from(state.0 as u32))));
+    }
+
+    /// Whether it takes requests, now or when one ends.
+    pub fn is_open(&self) -> bool {
+        let state = self.state();
+        state.slots() > 0 && state.closed().is_none()
+    }
+
+    /// Its requests in flight, if it has room for another.
+    pub fn load(&self) -> Option<u32> {
+        let state = self.state();
+        state.has_room().then(|| state.in_flight())
+    }
+
+    pub fn try_acquire(self: &Arc<Self>) -> Option<Slot> {
+        let take = |state: State| {
+            let taken = State(state.0 + 1);
+            state.has_room().then(|| if self.once { taken.closing(Closed::Spent) } else { taken })
+        };
+        if !self.update(take) {
+            return None;
+        }
+        if self.once {
+            self.target.alert();
+        }
+        Some(Slot { instance: self.clone(), counted: false })
+    }
+
+    pub fn report(&self, earlier: Counts) -> (Holding, Counts) {
+        // The state first: a request that has left it has been counted by then.
+        let state = self.state();
+        let counts =
+            [&self.calls, &self.busy_micros, &self.errors].map(|count| count.load(Relaxed));
+        let used = self.touched.swap(false, Relaxed) || counts != earlier;
+        let (slots, in_flight, closed) = (state.slots(), state.in_flight(), state.closed());
+        (Holding { instance: self.id.clone(), slots, in_flight, used, closed }, counts)
+    }
+}
+
+/// The right to have one request in an instance. Dropping it frees the slot.
+pub struct Slot {
+    instance: Arc<Instance>,
+    counted: bool,
+}
+
+impl Slot {
+    pub fn address(&self) -> SocketAddr {
+        self.instance.address
+    }
+
+    pub(crate) fn key(&self) -> u64 {
+        self.instance.key
+    }
+
+    pub(crate) fn is_once(&self) -> bool {
+        self.instance.once
+    }
+
+    /// Whether the instance takes any number of requests from this router.
+    pub(crate) fn is_unlimited(&self) -> bool {
+        self.instance.state().slots() == fissile_model::link::UNLIMITED
+    }
+
+    /// The calls that the instance has answered for this router.
+    pub(crate) fn calls(&self) -> u64 {
+        self.instance.calls.load(Relaxed)
+    }
+
+    /// Frees the slot after a call whose duration says something about the function.
+    pub fn finish(mut self, busy: Duration, failed: bool) {
+        self.instance.calls.fetch_add(1, Relaxed);
+        self.instance.busy_micros.fetch_add(busy.as_micros() as u64, Relaxed);
+        if failed {
+            self.instance.errors.fetch_add(1, Relaxed);
+        }
+        self.counted = true;
+    }
+
+    /// Sends nothing more to the instance, and has the executor retire it.
+    pub fn close(&self, reason: Closed) {
+        self.instance.update(|state| state.closed().is_none().then(|| state.closing(reason)));
+        self.instance.target.alert();
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let instance = &self.instance;
+        if !self.counted {
+            instance.touched.store(true, Relaxed);
+        }
+        let before = State(instance.state.fetch_sub(1, SeqCst));
+        if before.in_flight() > before.slots() {
+            // The slot was recalled, and the executor waits for it.
+            instance.target.alert();
+        } else {
+            instance.target.serve_waiters();
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The router's stream to the executor: it connects, reconnects, and carries the broker's messages.
+
+use std::time::{Duration, Instant};
+
+use fissile_model::link::{self, HEARTBEAT, SILENCE, ToExecutor, ToRouter};
+use futures_util::{SinkExt, StreamExt};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
+
+use super::Broker;
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Socket(#[from] tungstenite::Error),
+    #[error(transparent)]
+    Encoding(#[from] serde_json::Error),
+    #[error("{0}")]
+    Other(&'static str),
+}
+
+pub(crate) struct Link {
+    pub broker: Broker,
+    /// The executor's base URL, starting with `http://`.
+    pub executor: String,
+    pub token: String,
+    /// Set once the executor has answered a hello.
+    pub synced: watch::Sender<bool>,
+}
+
+impl Link {
+    /// Runs until `drained` resolves, and then says goodbye if it resolves to `true`.
+    pub async fn run(mut self, drained: impl Future<Output = bool>) {
+        let (mut socket, mut complained) = (None, false);
+        let keep_up = async {
+            loop {
+                let mut heard = Instant::now();
+                let Err(error) = self.converse(&mut socket, &mut heard).await;
+                if socket.take().is_some() || !std::mem::replace(&mut complained, true) {
+                    tracing::warn!(
+                        "no link to the executor at {}: {error}; retrying",
+                        self.executor
+                    );
+                }
+                self.broker.disconnected(heard);
+                self.meanwhile(sleep(RECONNECT_PAUSE)).await;
+            }
+        };
+        let clean = tokio::select! {
+            () = keep_up => false,
+            clean = drained => clean,
+        };
+        if let Some(mut socket) = socket.filter(|_| clean) {
+            let mut last = self.broker.poll(Instant::now() + HEARTBEAT);
+            last.push(ToExecutor::Goodbye);
+            // Closing with something unread would reset the stream, and might lose the goodbye.
+            if send(&mut socket, &last).await.is_ok() {
+                let _ =
+                    timeout(HEARTBEAT, async { while let Some(Ok(_)) = socket.next().await {} })
+                        .await;
+            }
+        }
+    }
+
+    async fn converse(
+        &mut self,
+        socket: &mut Option<Socket>,
+        heard: &mut Instant,
+    ) -> Result<std::convert::Infallible, Error> {
+        let mut request = format!("{}{}", self.executor.replacen("http", "ws", 1), link::PATH)
+            .into_client_request()?;
+        let bearer = format!("Bearer {}", self.token)
+            .parse()
+            .map_err(|_| Error::Other("the token is malformed"))?;
+        request.headers_mut().insert(http::header::AUTHORIZATION, bearer);
+        let config = WebSocketConfig::default().read_buffer_size(8192);
+        let connecting = timeout(SILENCE, connect_async_with_config(request, Some(config), true));
+        let (connected, _) =
+            self.meanwhile(connecting).await.map_err(|_| Error::Other("it does not answer"))??;
+        let socket = socket.insert(connected);
+        let (mut outgoing, mut spoke) = (vec![self.broker.hello(Instant::now())], Instant::now());
+        *heard = spoke;
+        loop {
+            if !outgoing.is_empty() {
+                send(socket, &outgoing).await?;
+                spoke = Instant::now();
+            }
+            let wake =
+                self.broker.due().map_or(spoke + HEARTBEAT, |due| due.min(spoke + HEARTBEAT));
+            tokio::select! {
+                biased;
+                message = socket.next() => {
+                    *heard = Instant::now();
+                    self.receive(&message.ok_or(Error::Other("it closed the stream"))??, *heard);
+                }
+                () = self.broker.alerted() => {}
+                () = sleep_until(wake.into()) => {}
+            }
+            if heard.elapsed() >= SILENCE {
+                return Err(Error::Other("it has gone silent"));
+            }
+            outgoing = self.broker.poll(Instant::now());
+            if outgoing.is_empty() && spoke.elapsed() >= HEARTBEAT {
+                outgoing.push(ToExecutor::Tap(Vec::new()));
+            }
+        }
+    }
+
+    /// Skips messages that it does not know, which a newer executor may send.
+    fn receive(&mut self, message: &Message, now: Instant) {
+        let Message::Text(text) = message else { return };
+        let Ok(message) = serde_json::from_str::<ToRouter>(text) else { return };
+        if message == ToRouter::Synced && !*self.synced.borrow() {
+            self.synced.send_replace(true);
+        }
+        self.broker.receive(message, now);
+    }
+
+    /// Keeps the broker running while there is no stream, so that it turns hopeless waiters away.
+    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            self.broker.poll(Instant::now());
+            tokio::select! {
+                done = &mut work => return done,
+                () = self.broker.alerted() => {}
+                () = sleep(RECONNECT_PAUSE) => {}
+            }
+        }
+    }
+}
+
+async fn send(socket: &mut Socket, messages: &[ToExecutor]) -> Result<(), Error> {
+    let sending = async {
+        for message in messages {
+            socket.feed(Message::text(serde_json::to_string(message)?)).await?;
+        }
+        Ok(socket.flush().await?)
+    };
+    timeout(SILENCE, sending).await.unwrap_or(Err(Error::Other("it does not read")))
+}

@@ -1,0 +1,60 @@
+//! What the router needs to know of a function, worked out ahead of its requests.
+
+use std::time::Duration;
+
+use fissile_model::link::GRACE;
+use fissile_model::{ExecutorType, Function};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TimeLimits {
+    /// `functionTimeout`, for the whole exchange.
+    Total(Duration),
+    Streaming {
+        idle: Duration,
+        most: Option<Duration>,
+    },
+}
+
+pub(crate) struct Settings {
+    /// The `X-Fission-Function-*` header lines.
+    pub headers: Box<[u8]>,
+    pub time_limits: TimeLimits,
+    pub queue_length: usize,
+    /// The longest that a request waits for a slot.
+    pub patience: Duration,
+    /// Its instances are language runtimes, which have control paths.
+    pub has_runtime: bool,
+    /// Choose the least loaded instance. Otherwise the first with room, so that the last go idle.
+    pub spread: bool,
+    pub http2: bool,
+}
+
+impl Settings {
+    pub fn of(function: &Function) -> Self {
+        let metadata = &function.metadata;
+        let headers = [
+            ("Name", &metadata.name),
+            ("Namespace", &metadata.namespace),
+            ("Uid", &metadata.uid),
+            ("Resourceversion", &metadata.resource_version),
+        ]
+        .map(|(name, value)| format!("X-Fission-Function-{name}: {}\r\n", value.escape_default()));
+        let last_good = function.status.last_good.as_ref();
+        Self {
+            headers: headers.concat().into_bytes().into(),
+            time_limits: match &function.spec.streaming {
+                Some(limits) => TimeLimits::Streaming {
+                    idle: limits.idle_timeout(),
+                    most: limits.max_duration(),
+                },
+                None => TimeLimits::Total(function.timeout()),
+            },
+            queue_length: function.queue_length() as usize,
+            patience: function.specialization_timeout() + GRACE,
+            has_runtime: function.executor_type() != ExecutorType::Container
+                || last_good.is_some_and(|blueprint| blueprint.runtime().is_some()),
+            spread: function.executor_type() != ExecutorType::Poolmgr,
+            http2: function.speaks_http2(),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! One function's instances, and the queue of requests that found no free slot.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use fissile_model::ObjectName;
+use fissile_model::link::Failure;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::instance::Instance;
+use super::{Alerts, Settings, Slot};
+
+/// A request that has waited this long is overdue.
+const OVERDUE: Duration = Duration::from_millis(100);
+/// A queue that has not emptied for this long is overload, not a burst.
+const STANDING: Duration = Duration::from_secs(2);
+
+/// Why a request got no slot.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Denial {
+    QueueFull,
+    /// The function cannot grow, and has more waiting than it clears in reasonable time.
+    Overloaded,
+    Failed(Failure),
+    ExecutorAway,
+    Deleted,
+}
+
+type Outcome = Result<Slot, Denial>;
+
+pub struct Target {
+    instances: ArcSwap<Vec<Arc<Instance>>>,
+    /// The queue's length, readable without its lock.
+    waiting: AtomicUsize,
+    spread: AtomicBool,
+    /// `None` while the function does not exist.
+    pub(crate) settings: ArcSwapOption<Settings>,
+    queue: Mutex<Queue>,
+    alerts: Arc<Alerts>,
+    pub(super) alerted: AtomicBool,
+    /// The broker looks at it often just now, so a new queue needs no alert.
+    pub(super) watched: AtomicBool,
+    pub name: ObjectName,
+}
+
+#[derive(Default)]
+struct Queue {
+    places: VecDeque<Place>,
+    last_number: u64,
+    formed: Option<Instant>,
+    backlog_limit: Option<usize>,
+}
+
+struct Place {
+    number: u64,
+    since: Instant,
+    outcome: oneshot::Sender<Outcome>,
+}
+
+impl Target {
+    pub(super) fn new(name: ObjectName, alerts: Arc<Alerts>) -> Self {
+        Self {
+            instances: ArcSwap::default(),
+            waiting: 0.into(),
+            spread: false.into(),
+            settings: ArcSwapOption::empty(),
+            queue: Mutex::default(),
+            alerts,
+            alerted: false.into(),
+            watched: false.into(),
+            name,
+        }
+    }
+
+    pub(crate) fn configure(&self, settings: Option<Settings>) {
+        let deleted = settings.is_none();
+        self.spread.store(settings.as_ref().is_some_and(|settings| settings.spread), Relaxed);
+        self.settings.store(settings.map(Arc::new));
+        if deleted {
+            self.deny_waiters(&Denial::Deleted);
+        }
+    }
+
+    /// The warm path. It yields to requests that wait already.
+    pub fn try_acquire(&self) -> Option<Slot> {
+        if self.waiting.load(SeqCst) == 0 { self.any_slot() } else { None }
+    }
+
+    fn any_slot(&self) -> Option<Slot> {
+        let instances = self.instances.load();
+        if instances.len() > 1 && self.spread.load(Relaxed) {
+            let with_room =
+                instances.iter().filter_map(|instance| Some((instance.load()?, instance)));
+            let slot = with_room.min_by_key(|(load, _)| *load)?.1.try_acquire();
+            if slot.is_some() {
+                return slot;
+            }
+        }
+        instances.iter().find_map(Instance::try_acquire)
+    }
+
+    /// Joins the queue, unless `length` requests wait already.
+    pub fn enqueue(self: &Arc<Self>, length: usize, now: Instant) -> Result<Waiter, Denial> {
+        let (outcome, receiver) = oneshot::channel();
+        let number = {
+            let mut queue = self.queue.lock();
+            let standing =
+                now.saturating_duration_since(*queue.formed.get_or_insert(now)) >= STANDING;
+            if queue.places.len() >= length {
+                return Err(Denial::QueueFull);
+            }
+            if standing && queue.backlog_limit.is_some_and(|limit| queue.places.len() >= limit) {
+                return Err(Denial::Overloaded);
+            }
+            queue.last_number += 1;
+            let number = queue.last_number;
+            queue.places.push_back(Place { number, since: now, outcome });
+            self.publish(&mut queue);
+            number
+        };
+        // A slot may have come free before the queue's length was published.
+        self.serve_waiters();
+        if !self.watched.load(SeqCst) || !self.has_open_instance() {
+            self.alert();
+        }
+        Ok(Waiter { target: self.clone(), number, receiver })
+    }
+
+    fn publish(&self, queue: &mut Queue) {
+        self.waiting.store(queue.places.len(), SeqCst);
+        if queue.places.is_empty() {
+            queue.formed = None;
+        }
+    }
+
+    /// Hands free slots to the oldest waiters.
+    pub(super) fn serve_waiters(&self) {
+        if self.waiting.load(SeqCst) == 0 {
+            return;
+        }
+        let mut queue = self.queue.lock();
+        while !queue.places.is_empty()
+            && let Some(slot) = self.any_slot()
+            && let Some(place) = queue.places.pop_front()
+        {
+            // A waiter leaves the queue, under this lock, before it drops its receiver. So this
+            // cannot fail, and no slot is dropped while the lock is held.
+            let _ = place.outcome.send(Ok(slot));
+        }
+        self.publish(&mut queue);
+    }
+
+    pub(super) fn deny_waiters(&self, denial: &Denial) {
+        let mut queue = self.queue.lock();
+        for place in queue.places.drain(..) {
+            let _ = place.outcome.send(Err(denial.clone()));
+        }
+        self.publish(&mut queue);
+    }
+
+    pub(super) fn set_instances(&self, instances: Vec<Arc<Instance>>, backlog_limit: Option<u32>) {
+        self.instances.store(Arc::new(instances));
+        self.queue.lock().backlog_limit = backlog_limit.map(|limit| limit as usize);
+        self.serve_waiters();
+    }
+
+    pub(crate) fn has_open_instance(&self) -> bool {
+        self.instances.load().iter().any(|instance| instance.is_open())
+    }
+
+    /// The requests that wait, and those of them that are overdue.
+    pub(super) fn backlog(&self, now: Instant) -> (u32, u32) {
+        if self.waiting.load(SeqCst) == 0 {
+            return (0, 0);
+        }
+        let places = &self.queue.lock().places;
+        let overdue =
+            places.partition_point(|place| now.saturating_duration_since(place.since) >= OVERDUE);
+        (places.len() as u32, overdue as u32)
+    }
+
+    pub(super) fn alert(self: &Arc<Self>) {
+        if !self.alerted.swap(true, SeqCst) {
+            self.alerts.targets.lock().push(self.clone());
+            self.alerts.raised.notify_one();
+        }
+    }
+}
+
+/// A place in a queue. Dropping it gives the place up.
+pub struct Waiter {
+    target: Arc<Target>,
+    number: u64,
+    receiver: oneshot::Receiver<Outcome>,
+}
+
+impl Future for Waiter {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        Pin::new(&mut self.receiver).poll(cx).map(|outcome| outcome.unwrap_or(Err(Denial::Deleted)))
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        if self.receiver.is_terminated() {
+            return;
+        }
+        let mut queue = self.target.queue.lock();
+        if let Ok(index) = queue.places.binary_search_by_key(&self.number, |place| place.number) {
+            queue.places.remove(index);
+            self.target.publish(&mut queue);
+        }
+    }
+}

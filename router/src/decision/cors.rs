@@ -1,0 +1,107 @@
+//! Cross-origin rules, with each answer's header lines written ahead of time.
+
+use fissile_model::HttpTriggerSpec;
+
+use super::forward::put;
+use super::{Reply, Request};
+
+pub(crate) enum Cors {
+    /// No `corsConfig`: it is the function's business.
+    Untouched,
+    /// No origin is allowed, whatever the function says.
+    Forbidden,
+    Allowed(Box<Policy>),
+}
+
+pub(crate) struct Policy {
+    origins: Vec<String>,
+    /// What follows `Access-Control-Allow-Origin` in the answer to a preflight, and in others.
+    preflight: String,
+    ordinary: String,
+}
+
+impl Cors {
+    pub fn of(spec: &HttpTriggerSpec) -> Self {
+        let Some(config) = &spec.cors_config else { return Self::Untouched };
+        if config.allow_origins.is_empty() {
+            return Self::Forbidden;
+        }
+        let line = |name: &str, value: String| match value.is_empty() {
+            true => value,
+            false => format!("Access-Control-{name}: {value}\r\n"),
+        };
+        let methods = match config.allow_methods.is_empty() {
+            true => spec.method_names().collect::<Vec<_>>().join(", "),
+            false => config.allow_methods.join(", "),
+        };
+        let credentials =
+            line("Allow-Credentials", if config.allow_credentials { "true" } else { "" }.into());
+        let age = config.max_age().map(|age| age.as_secs().to_string()).unwrap_or_default();
+        let allowed = line("Allow-Methods", methods)
+            + &line("Allow-Headers", config.allow_headers.join(", "));
+        let wildcard = config.allow_origins.iter().any(|origin| origin == "*");
+        Self::Allowed(Box::new(Policy {
+            origins: if wildcard { vec!["*".into()] } else { config.allow_origins.clone() },
+            preflight: allowed + &credentials + &line("Max-Age", age),
+            ordinary: credentials + &line("Expose-Headers", config.expose_headers.join(", ")),
+        }))
+    }
+
+    /// Which of the allowed origins a request comes from.
+    pub(super) fn origin(&self, request: &Request<'_>) -> Option<usize> {
+        let (Self::Allowed(policy), Some(origin)) = (self, request.facts.origin) else {
+            return None;
+        };
+        policy.origins.iter().position(|allowed| allowed == "*" || allowed.as_bytes() == origin)
+    }
+
+    /// The router's own answer, if the request is a preflight that it has to answer.
+    pub(super) fn preflight(&self, request: &Request<'_>) -> Option<Box<Reply>> {
+        request.preflight()?;
+        match (self, self.origin(request)) {
+            (Self::Untouched, _) => None,
+            (Self::Allowed(policy), Some(origin)) => {
+                let mut reply = Reply::new(204);
+                policy.write(Some(origin), &policy.preflight, false, &mut reply.headers);
+                Some(reply)
+            }
+            _ => Some(Reply::text(403, "cross-origin requests not permitted")),
+        }
+    }
+
+    /// Whether a function's response header is removed.
+    pub(super) fn replaces(&self, name: &str) -> bool {
+        let Some((family, rest)) = name.split_at_checked("access-control-".len()) else {
+            return false;
+        };
+        family.eq_ignore_ascii_case("access-control-")
+            && match self {
+                Self::Untouched => false,
+                Self::Forbidden => true,
+                Self::Allowed(_) => ["allow-origin", "allow-credentials"]
+                    .iter()
+                    .any(|ours| rest.eq_ignore_ascii_case(ours)),
+            }
+    }
+
+    /// Appends the headers of a response to an ordinary request.
+    pub(super) fn write(&self, origin: Option<usize>, varies: bool, out: &mut Vec<u8>) {
+        match self {
+            Self::Allowed(policy) => policy.write(origin, &policy.ordinary, varies, out),
+            _ if varies => {}
+            _ => put!(out, b"Vary: Origin\r\n"),
+        }
+    }
+}
+
+impl Policy {
+    fn write(&self, origin: Option<usize>, lines: &str, varies: bool, out: &mut Vec<u8>) {
+        let origin = origin.map(|index| self.origins[index].as_str());
+        if let Some(origin) = origin {
+            put!(out, b"Access-Control-Allow-Origin: ", origin, b"\r\n", lines);
+        }
+        if !varies && origin != Some("*") {
+            put!(out, b"Vary: Origin\r\n");
+        }
+    }
+}

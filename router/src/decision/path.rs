@@ -1,0 +1,128 @@
+//! Paths: decoded for matching, cut for forwarding, and checked against a runtime's own.
+
+use smallvec::SmallVec;
+
+use crate::table::Forwarding;
+
+/// Stands for `%2F` in a decoded path, so that it does not end a segment. `%00` is refused.
+const ENCODED_SLASH: u8 = 0;
+
+pub type Scratch = SmallVec<[u8; 256]>;
+
+/// `None` if an escape is malformed.
+pub fn decode<'a>(path: &'a [u8], scratch: &'a mut Scratch) -> Option<&'a [u8]> {
+    if memchr::memchr(b'%', path).is_none() {
+        return Some(path);
+    }
+    let mut rest = path;
+    while let Some((&byte, after)) = rest.split_first() {
+        let (byte, after) = if byte == b'%' {
+            (unescape(rest).filter(|&b| b != 0)?, &rest[3..])
+        } else {
+            (byte, after)
+        };
+        scratch.push(if byte == b'/' && rest[0] == b'%' { ENCODED_SLASH } else { byte });
+        rest = after;
+    }
+    Some(scratch)
+}
+
+fn unescape(text: &[u8]) -> Option<u8> {
+    let [b'%', high, low, ..] = *text else { return None };
+    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
+}
+
+/// Appends part of a decoded path as a header value. What a header cannot hold stays escaped.
+pub(super) fn write_value(value: &[u8], out: &mut Vec<u8>) {
+    const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
+    for (index, &byte) in value.iter().enumerate() {
+        let at_an_end = index == 0 || index + 1 == value.len();
+        match byte {
+            ENCODED_SLASH => out.push(b'/'),
+            _ if byte.is_ascii_control() || (byte == b' ' && at_an_end) => {
+                out.extend_from_slice(&[
+                    b'%',
+                    DIGITS[usize::from(byte >> 4)],
+                    DIGITS[usize::from(byte & 15)],
+                ]);
+            }
+            _ => out.push(byte),
+        }
+    }
+}
+
+/// The path that the function sees, spelled as the client spelled it.
+pub(super) fn forwarded(path: &str, forwarding: Forwarding) -> &str {
+    match forwarding {
+        Forwarding::Root => "/",
+        Forwarding::Whole => path,
+        Forwarding::WithoutSegments(count) => memchr::memchr_iter(b'/', path.as_bytes())
+            .nth(count)
+            .map_or("/", |start| &path[start..]),
+    }
+}
+
+/// Whether any server might take this path for `/specialize` or `/v2/specialize`.
+///
+/// Servers differ in how often they decode, in what they take for a slash, in whether case counts,
+/// and in what they cut off. This takes each liberty that one of them takes.
+pub fn is_control_path(path: &[u8]) -> bool {
+    if memchr::memchr3(b'z', b'Z', b'%', path).is_none() {
+        return false;
+    }
+    let mut path: Scratch = path.into();
+    // Each round is one more layer of decoding. Nothing real has this many.
+    for _ in 0..4 {
+        if names_control_path(&path) {
+            return true;
+        }
+        let (mut decoded, mut rest) = (Scratch::new(), &path[..]);
+        while let Some(&byte) = rest.first() {
+            let (byte, length) = unescape(rest).map_or((byte, 1), |byte| (byte, 3));
+            decoded.push(byte);
+            rest = &rest[length..];
+        }
+        if decoded.len() == path.len() {
+            return false;
+        }
+        path = decoded;
+    }
+    true
+}
+
+fn names_control_path(path: &[u8]) -> bool {
+    let cut = path.split(|byte| matches!(byte, b'?' | b'#' | 0)).next().unwrap_or(path);
+    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
+    // Some URL parsers read `//a/b` as host `a` and path `/b`.
+    let after_host = cut.get(1).filter(|byte| is_slash(byte)).and_then(|_| {
+        let host = cut.iter().position(|byte| !is_slash(byte))?;
+        Some(&cut[host + cut[host..].iter().position(is_slash)?..])
+    });
+    let mut readings = [path, cut].into_iter().chain(after_host);
+    readings.any(|path| {
+        [(true, true), (true, false), (false, true), (false, false)]
+            .into_iter()
+            .any(|(backslashes, merged)| resolves_to_control_path(path, backslashes, merged))
+    })
+}
+
+/// `merged`: repeated slashes count as one before `..` is resolved.
+fn resolves_to_control_path(path: &[u8], backslashes: bool, merged: bool) -> bool {
+    let mut segments: SmallVec<[&[u8]; 16]> = SmallVec::new();
+    for segment in path.split(|&byte| byte == b'/' || (backslashes && byte == b'\\')) {
+        match segment.split(|&byte| byte == b';').next().unwrap_or(segment).trim_ascii() {
+            b"." => {}
+            b"" if merged => {}
+            b".." => drop(segments.pop()),
+            segment => segments.push(segment),
+        }
+    }
+    segments.retain(|segment| !segment.is_empty());
+    match segments[..] {
+        [last] => last.eq_ignore_ascii_case(b"specialize"),
+        [version, last] => {
+            version.eq_ignore_ascii_case(b"v2") && last.eq_ignore_ascii_case(b"specialize")
+        }
+        _ => false,
+    }
+}

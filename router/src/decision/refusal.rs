@@ -1,0 +1,127 @@
+//! Every way in which the router fails a request, and the one place where that becomes an answer.
+
+use std::sync::Arc;
+
+use super::Reply;
+use super::reply::RequestId;
+use crate::admission::Denial;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    Malformed(&'static str),
+    Framing(&'static str),
+    NotImplemented(&'static str),
+    Expectation,
+    Version,
+    TargetTooLong,
+    HeadTooLarge,
+    TooManyHeaders,
+    BodyTooLarge,
+    /// A login, or a signed call, whose body has to be held whole.
+    HeldBodyTooLarge,
+    HeadTimeout,
+    ClientTimeout,
+    TooManyConnections,
+    /// The routes may not have been loaded yet, so a miss proves nothing.
+    NotReady,
+    ClientLeft,
+    Denied(Denial),
+    /// No slot came in time. `busy`: the function had instances, but they were full.
+    QueueTimeout {
+        busy: bool,
+    },
+    Unreachable {
+        refused: bool,
+        cause: Arc<str>,
+    },
+    Broken,
+    FunctionTimeout,
+    StreamIdle,
+    StreamTooLong,
+}
+
+pub(super) struct Row {
+    pub status: u16,
+    pub component: &'static str,
+    pub reason: &'static str,
+    /// The setting whose limit was reached.
+    limit: Option<&'static str>,
+}
+
+impl Refusal {
+    #[rustfmt::skip]
+    pub(super) fn row(&self) -> Row {
+        let (status, component, reason, limit) = match self {
+            Self::Malformed(_)                   => (400, "router",   "bad_request", ""),
+            Self::Framing(_)                     => (400, "router",   "ambiguous_framing", ""),
+            Self::NotImplemented(_)              => (501, "router",   "not_implemented", ""),
+            Self::Expectation                    => (417, "router",   "unknown_expectation", ""),
+            Self::Version                        => (505, "router",   "unsupported_version", ""),
+            Self::TargetTooLong                  => (414, "router",   "target_too_long", "max-head-size"),
+            Self::HeadTooLarge                   => (431, "router",   "head_too_large", "max-head-size"),
+            Self::TooManyHeaders                 => (431, "router",   "too_many_headers", "max-headers"),
+            Self::BodyTooLarge                   => (413, "router",   "body_too_large", "max-body-size"),
+            Self::HeldBodyTooLarge               => (413, "router",   "body_too_large", "authenticated-body-size"),
+            Self::HeadTimeout                    => (408, "router",   "head_timeout", "head-timeout"),
+            Self::ClientTimeout                  => (408, "router",   "client_timeout", "client-timeout"),
+            Self::TooManyConnections             => (503, "router",   "too_many_connections", "max-connections"),
+            Self::NotReady                       => (503, "router",   "not_ready", ""),
+            Self::ClientLeft                     => (499, "router",   "client_disconnect", ""),
+            Self::Denied(Denial::Deleted)        => (404, "router",   "function_deleted", ""),
+            Self::Denied(Denial::QueueFull)      => (429, "executor", "capacity_exceeded", "fissile/queue-length"),
+            Self::Denied(Denial::Overloaded)
+            | Self::QueueTimeout { busy: true }  => (429, "executor", "capacity_exceeded", "concurrency"),
+            Self::QueueTimeout { busy: false }   => (503, "executor", "executor_unavailable", "SpecializationTimeout"),
+            Self::Denied(Denial::ExecutorAway)   => (503, "executor", "executor_unavailable", ""),
+            Self::Denied(Denial::Failed(_))      => (503, "executor", "specialization_failed", ""),
+            Self::Unreachable { refused: true, .. } => (502, "function", "connection_refused", ""),
+            Self::Unreachable { .. }             => (502, "function", "dial_error", ""),
+            Self::Broken                         => (502, "function", "function_error", ""),
+            Self::FunctionTimeout                => (504, "timeout",  "function_timeout", "functionTimeout"),
+            Self::StreamIdle                     => (504, "timeout",  "stream_idle", "streaming.idleTimeoutSeconds"),
+            Self::StreamTooLong                  => (504, "timeout",  "stream_max_duration", "streaming.maxDurationSeconds"),
+        };
+        Row { status, component, reason, limit: Some(limit).filter(|limit| !limit.is_empty()) }
+    }
+
+    /// What the client did wrong is always told; what went wrong inside, only with `explain`.
+    fn message(&self, explain: bool) -> Option<&str> {
+        match self {
+            Self::Malformed(what) | Self::Framing(what) | Self::NotImplemented(what) => Some(what),
+            _ if !explain => None,
+            Self::Denied(Denial::Failed(failure)) => Some(&failure.message),
+            Self::Denied(Denial::ExecutorAway) => {
+                Some("the function has no instance, and the executor does not answer")
+            }
+            Self::Unreachable { cause, .. } => Some(cause),
+            Self::Broken => Some("the instance closed the connection, or its answer was not HTTP"),
+            _ => None,
+        }
+    }
+
+    pub(super) fn reply(&self, id: &RequestId, explain: bool, structured: bool) -> Box<Reply> {
+        let Row { status, component, reason, limit } = self.row();
+        let mut reply = match component {
+            "timeout" if !structured => {
+                Reply::text(status, "no response from function before timeout")
+            }
+            "function" | "executor" if !structured => {
+                Reply::text(status, "error sending request to function")
+            }
+            _ => {
+                let mut body = serde_json::json!({ "component": component, "reason": reason, "requestId": id.as_str() });
+                for (key, value) in [("limit", limit), ("message", self.message(explain))] {
+                    if let Some(value) = value {
+                        body[key] = value.into();
+                    }
+                }
+                Reply::json(status, &body)
+            }
+        };
+        reply.close = component == "router";
+        reply = reply
+            .header("X-Fission-Component", component)
+            .header("X-Fission-Request-Id", id.as_str());
+        if matches!(status, 429 | 503) { reply.header("Retry-After", "1") } else { reply }
+    }
+}

@@ -1,0 +1,368 @@
+//! One request and its response, between a client and an instance. Both directions move at once,
+//! because a function may answer before it has read the request, or while it does.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use httparse::Status;
+use tokio::io::AsyncWrite;
+use tokio::net::TcpStream;
+
+use super::buffer::{CAPACITY, Input};
+use super::connection::{Connection, Next};
+use super::relay::{Fault, Relay};
+use super::{head, pool};
+use crate::decision::{Attempt, Call, Mishap, Refusal, ResponseBody, Stall};
+
+/// After a wait this long it is worth a system call to learn whether the client is still there.
+pub(crate) const LONG_WAIT: Duration = Duration::from_millis(50);
+
+pub(super) struct Exchange {
+    call: Call,
+    pub request: Relay,
+    response: Relay,
+    /// What has been read from the instance.
+    input: Input,
+    upload: Upload,
+    /// The client waits for `100 Continue`.
+    pub owes_continue: bool,
+    pub close: bool,
+    /// Whether the instance has sent anything.
+    heard: bool,
+    answer: Option<Answer>,
+    /// When something last moved, and the relays' steps at that time.
+    moved: (Instant, u32),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Upload {
+    Going,
+    Done,
+    /// The instance stopped reading. It may have answered all the same.
+    Rejected,
+    /// The client did not finish the request.
+    Abandoned(Fault),
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    status: u16,
+    at: Instant,
+    reusable: bool,
+    /// The client had closed its sending side before the head, so that is no sign of its leaving.
+    half_closed: bool,
+}
+
+/// Why an attempt ended without a whole response.
+enum Failure {
+    BeforeHead(Mishap),
+    AfterHead,
+}
+
+impl Exchange {
+    pub fn new(call: Call, request: Relay) -> Self {
+        Self {
+            moved: (call.arrived, 0),
+            call,
+            request,
+            response: Relay::new(),
+            input: Input::default(),
+            upload: Upload::Going,
+            owes_continue: false,
+            close: false,
+            heard: false,
+            answer: None,
+        }
+    }
+
+    pub async fn run(&mut self, connection: &mut Connection) -> Next {
+        let refusal = loop {
+            if let Err(fault) = self.request.absorb(&mut connection.input) {
+                break refusal_for(fault);
+            }
+            let attempt = match self.call.try_admit() {
+                Some(attempt) => attempt,
+                None => match Box::pin(self.call.admit(|| connection.client.has_hung_up())).await {
+                    Ok(attempt) => attempt,
+                    Err(refusal) => break refusal,
+                },
+            };
+            let upstream = match pool::take(
+                attempt.slot.key(),
+                self.call.method.is_idempotent(),
+                attempt.began,
+            ) {
+                Some(upstream) => Ok(upstream),
+                None => Box::pin(pool::connect(attempt.slot.address())).await,
+            };
+            let mishap = match upstream {
+                Err(error) => Mishap::Connect(error),
+                Ok(mut upstream) => {
+                    self.begin(attempt.began);
+                    match poll_fn(|cx| self.poll(cx, connection, &mut upstream, attempt.began))
+                        .await
+                    {
+                        Ok(answer) => {
+                            let began = attempt.began;
+                            self.release(upstream, attempt, answer, connection);
+                            return poll_fn(|cx| self.poll_finish(cx, connection, began)).await;
+                        }
+                        Err(Failure::AfterHead) => return Next::Abort,
+                        Err(Failure::BeforeHead(mishap)) => mishap,
+                    }
+                }
+            };
+            if let Err(refusal) =
+                Box::pin(self.call.recover(&connection.worker.core, attempt, mishap)).await
+            {
+                break refusal;
+            }
+            self.request.rewind();
+        };
+        let mut reply = self.call.fail(&connection.worker.core, &refusal);
+        reply.close |= self.close || !self.request.has_read_all();
+        match self.response.has_unsent() {
+            true => Next::Abort,
+            false => Box::pin(connection.reply(reply, self.call.method)).await,
+        }
+    }
+
+    fn begin(&mut self, now: Instant) {
+        (self.upload, self.moved) = (Upload::Going, (now, self.request.steps.wrapping_add(1)));
+        if std::mem::take(&mut self.owes_continue) && !self.request.has_read_all() {
+            self.response.out.open().extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
+        }
+    }
+
+    /// Ready once the response has been read to its end.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+        upstream: &mut TcpStream,
+        began: Instant,
+    ) -> Poll<Result<Answer, Failure>> {
+        if self.upload == Upload::Going {
+            self.poll_upload(cx, connection, upstream)?;
+        }
+        if self.answer.is_none()
+            && let Poll::Ready(answer) = self.poll_head(cx, connection, upstream)
+        {
+            self.answer = Some(answer.map_err(Failure::BeforeHead)?);
+        }
+        if let Some(answer) = self.answer {
+            match self.response.poll_read_all(cx, upstream, &mut self.input, &mut connection.client)
+            {
+                Poll::Ready(outcome) => {
+                    return Poll::Ready(outcome.map(|()| answer).map_err(|_| Failure::AfterHead));
+                }
+                Poll::Pending
+                    if self.upload != Upload::Going
+                        && !answer.half_closed
+                        && connection.poll_left(cx) =>
+                {
+                    return Poll::Ready(Err(Failure::AfterHead));
+                }
+                Poll::Pending => {}
+            }
+        }
+        self.poll_deadline(cx, connection, began).map(|limit| {
+            Err(match (self.answer, self.upload) {
+                (Some(_), _) => Failure::AfterHead,
+                (None, Upload::Abandoned(fault)) => {
+                    Failure::BeforeHead(Mishap::Refused(refusal_for(fault)))
+                }
+                (None, _) => Failure::BeforeHead(Mishap::Late {
+                    limit,
+                    delivered: self.stall() == Stall::Function,
+                }),
+            })
+        })
+    }
+
+    fn poll_upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+        upstream: &mut TcpStream,
+    ) -> Result<(), Failure> {
+        let sent = match self.request.poll_read_all(
+            cx,
+            &mut connection.client,
+            &mut connection.input,
+            upstream,
+        ) {
+            Poll::Ready(Ok(())) => self.request.poll_send(cx, upstream).map_err(|_| Fault::Sink),
+            other => other,
+        };
+        self.upload = match sent {
+            Poll::Pending => Upload::Going,
+            Poll::Ready(Ok(())) => Upload::Done,
+            Poll::Ready(Err(Fault::Sink)) if self.request.is_untouched() => {
+                return Err(Failure::BeforeHead(Mishap::Unsent));
+            }
+            Poll::Ready(Err(Fault::Sink)) => Upload::Rejected,
+            Poll::Ready(Err(_)) if self.answer.is_some() => return Err(Failure::AfterHead),
+            Poll::Ready(Err(fault)) => {
+                // The function may be at work already. It keeps its slot until it has noticed.
+                let _ = Pin::new(upstream).poll_shutdown(cx);
+                Upload::Abandoned(fault)
+            }
+        };
+        Ok(())
+    }
+
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+        upstream: &mut TcpStream,
+    ) -> Poll<Result<Answer, Mishap>> {
+        loop {
+            // Interim responses. If the client has left, the exchange goes on without it.
+            if self.response.has_unsent()
+                && std::task::ready!(self.response.poll_send(cx, &mut connection.client)).is_err()
+            {
+                self.response = Relay::new();
+            }
+            if !self.input.is_empty() {
+                match self.take_head(connection)? {
+                    Status::Complete(Some(answer)) => return Poll::Ready(Ok(answer)),
+                    Status::Complete(None) => continue,
+                    Status::Partial => {}
+                }
+            }
+            let read = std::task::ready!(self.input.poll_fill(cx, upstream));
+            if let Upload::Abandoned(fault) = self.upload {
+                return Poll::Ready(Err(Mishap::Refused(refusal_for(fault))));
+            }
+            read.map_err(|_| Mishap::Broken {
+                replayable: !self.heard && self.request.is_replayable(),
+            })?;
+            self.heard = true;
+        }
+    }
+
+    /// Turns a head in `input` into one for the client. An interim response gives no answer.
+    fn take_head(&mut self, connection: &Connection) -> Result<Status<Option<Answer>>, Mishap> {
+        const INVALID: Mishap = Mishap::Broken { replayable: false };
+        let (mut space, mut head) = (head::header_space(), httparse::Response::new(&mut []));
+        let parsed = httparse::ParserConfig::default().parse_response_with_uninit_headers(
+            &mut head,
+            &self.input,
+            &mut space,
+        );
+        let length = match parsed {
+            Ok(Status::Complete(length)) => length,
+            Ok(Status::Partial) if self.input.len() < CAPACITY => return Ok(Status::Partial),
+            _ => return Err(INVALID),
+        };
+        let (status, reason) = (head.code.unwrap_or(0), head.reason.unwrap_or(""));
+        if status == 101 {
+            return Err(INVALID);
+        }
+        let out = self.response.out.open();
+        let (body, reusable) =
+            self.call.write_response(status, reason, head.headers, out).ok_or(INVALID)?;
+        let reusable = reusable && head.version == Some(1);
+        self.input.consume(length);
+        if status < 200 {
+            // The router answers `Expect` itself.
+            if status == 100 {
+                out.clear()
+            } else {
+                out.extend_from_slice(b"\r\n")
+            }
+            return Ok(Status::Complete(None));
+        }
+        self.close |= !self.request.has_read_all() || connection.worker.core.is_draining();
+        if !matches!(body, ResponseBody::Length(_)) {
+            out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
+        }
+        out.extend_from_slice(if self.close { b"Connection: close\r\n\r\n" } else { b"\r\n" });
+        self.request.commit();
+        self.response.expect_response(body);
+        if self.response.absorb(&mut self.input).is_err() {
+            self.response = Relay::new();
+            return Err(INVALID);
+        }
+        let at = Instant::now();
+        let slow = at >= self.call.arrived + LONG_WAIT;
+        let streams = !matches!(body, ResponseBody::Length(..65_536));
+        let half_closed =
+            (slow || (streams && !self.response.has_read_all())) && connection.client.has_hung_up();
+        self.call.record(if slow && half_closed { 499 } else { status }, at);
+        self.moved = (at, self.steps());
+        Ok(Status::Complete(Some(Answer {
+            status,
+            at,
+            reusable,
+            half_closed: half_closed || !(slow || streams),
+        })))
+    }
+
+    /// Frees the connection and the slot before the client has the last bytes, so that its next
+    /// request finds both.
+    fn release(
+        &mut self,
+        upstream: TcpStream,
+        attempt: Attempt,
+        answer: Answer,
+        connection: &mut Connection,
+    ) {
+        let now = if self.moved == (answer.at, self.steps()) { answer.at } else { Instant::now() };
+        if answer.reusable && self.upload == Upload::Done && self.input.is_empty() {
+            pool::put(attempt.slot.key(), upstream, now);
+        }
+        attempt.finish(answer.status, now);
+        connection.now = now;
+    }
+
+    fn poll_finish(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+        began: Instant,
+    ) -> Poll<Next> {
+        match self.response.poll_send(cx, &mut connection.client) {
+            Poll::Ready(Err(_)) => Poll::Ready(Next::Abort),
+            Poll::Ready(Ok(())) => Poll::Ready(if self.close { Next::Close } else { Next::Read }),
+            Poll::Pending => self.poll_deadline(cx, connection, began).map(|_| Next::Abort),
+        }
+    }
+
+    fn steps(&self) -> u32 {
+        self.request.steps.wrapping_add(self.response.steps)
+    }
+
+    fn stall(&self) -> Stall {
+        let awaits_body =
+            self.upload == Upload::Going && !self.request.has_unsent() && self.answer.is_none();
+        if awaits_body || self.response.has_unsent() { Stall::Client } else { Stall::Function }
+    }
+
+    fn poll_deadline(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: &mut Connection,
+        began: Instant,
+    ) -> Poll<Refusal> {
+        if self.moved.1 != self.steps() {
+            self.moved = (Instant::now(), self.steps());
+            connection.now = self.moved.0;
+        }
+        let (deadline, limit) =
+            self.call.deadline(&connection.worker.core, began, self.moved.0, self.stall());
+        connection.timer.poll(cx, deadline).map(|()| limit)
+    }
+}
+
+fn refusal_for(fault: Fault) -> Refusal {
+    match fault {
+        Fault::Malformed => Refusal::Framing("the chunked body is malformed"),
+        Fault::TooLarge => Refusal::BodyTooLarge,
+        Fault::Source | Fault::Sink => Refusal::ClientLeft,
+    }
+}

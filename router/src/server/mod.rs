@@ -1,0 +1,205 @@
+//! A running router: its listeners and threads, its readiness, and its drain.
+
+mod client;
+mod front;
+mod tables;
+mod tls;
+mod worker;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub(crate) use client::Client;
+use fissile_store::Source;
+use front::Front;
+pub(crate) use front::duplicate;
+pub use tables::Progress;
+pub use tls::Tls;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+pub(crate) use worker::{Load, Worker};
+
+use crate::Config;
+use crate::admission::link::Link;
+use crate::admission::{Broker, Targets};
+use crate::decision::{Core, Door};
+use crate::table::Catalog;
+
+/// After this long a router with its routes turns ready without the executor.
+const EXECUTOR_PATIENCE: Duration = Duration::from_secs(30);
+/// A drain ends once no request has been in flight for this long.
+const QUIET: Duration = Duration::from_millis(100);
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+/// How long an HTTP/2 connection without streams gets to write what it has buffered.
+const HTTP2_FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {path} for TLS: {cause}")]
+    Certificate { path: PathBuf, cause: String },
+    #[error("cannot set TLS up: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot use the JWT signing key: {0}")]
+    SigningKey(#[from] jsonwebtoken::errors::Error),
+    #[error("cannot start the router: {0}")]
+    Start(#[from] io::Error),
+    #[error("cannot register the router's metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+}
+
+/// Sockets that are bound already, so that a taken port is found before anything has started.
+pub struct Listeners {
+    pub public: TcpListener,
+    pub internal: TcpListener,
+    pub tls: Option<(TcpListener, Tls)>,
+}
+
+pub struct Router {
+    core: Arc<Core>,
+    workers: Arc<[Arc<Worker>]>,
+    threads: Vec<worker::Thread>,
+    accepting: Vec<JoinHandle<()>>,
+    /// The two steps of a drain.
+    draining: watch::Sender<bool>,
+    closing: watch::Sender<bool>,
+    ready: watch::Receiver<bool>,
+    progress: Progress,
+    /// The link to the executor, and the way to tell it whether the drain was clean.
+    link: (JoinHandle<()>, oneshot::Sender<bool>),
+    _chores: JoinSet<()>,
+}
+
+impl Router {
+    /// Watches, the executor link and reloads run on the caller's runtime; requests, on threads
+    /// of their own. `executor` is a base URL.
+    pub fn start(
+        config: Config,
+        listeners: Listeners,
+        source: Arc<dyn Source>,
+        executor: String,
+        registry: &prometheus::Registry,
+    ) -> Result<Self, Error> {
+        let core = Arc::new(Core::new(config, registry)?);
+        let (draining, closing) = (watch::Sender::new(false), watch::Sender::new(false));
+        let spawned = (0..core.config.threads.max(1))
+            .map(|index| Worker::spawn(index, &core, &draining.subscribe()));
+        let (workers, threads): (Vec<_>, Vec<_>) = spawned.collect::<io::Result<_>>()?;
+        let (workers, mut chores) = (Arc::<[_]>::from(workers), JoinSet::new());
+
+        let mut doors =
+            vec![(Door::Plain, listeners.public, None), (Door::Internal, listeners.internal, None)];
+        if let Some((listener, tls)) = listeners.tls {
+            let tls = Arc::new(tls);
+            doors.push((Door::Secure, listener, Some(tls.acceptor()?)));
+            chores.spawn(tls.reload_forever());
+        }
+        let (targets, (applied, progress)) =
+            (Arc::<Targets>::default(), watch::channel(Default::default()));
+        let (catalog, progress) =
+            (Catalog::counting(targets.clone(), core.metrics.calls.clone()), Progress(progress));
+        chores.spawn(tables::build_forever(core.clone(), catalog, source, applied));
+
+        let (id, (synced, mut has_synced)) =
+            (uuid::Uuid::new_v4().to_string().into(), watch::channel(false));
+        let link = Link {
+            broker: Broker::new(id, targets, Instant::now()),
+            executor,
+            token: core.config.token.clone(),
+            synced,
+        };
+        let (drained, was_clean) = oneshot::channel();
+        let link = (tokio::spawn(link.run(async { was_clean.await.unwrap_or(false) })), drained);
+
+        let ((turn_ready, ready), loading, shared) =
+            (watch::channel(false), progress.clone().loaded(), core.clone());
+        chores.spawn(async move {
+            let synced = async {
+                drop(timeout(EXECUTOR_PATIENCE, has_synced.wait_for(|synced| *synced)).await)
+            };
+            tokio::join!(loading, synced);
+            shared.ready.store(true, Relaxed);
+            turn_ready.send_replace(true);
+        });
+        let mut accepting = Vec::new();
+        for (door, listener, tls) in doors {
+            listener.set_nonblocking(true)?;
+            let address: SocketAddr = listener.local_addr()?;
+            accepting.push(Front { door, tls, workers: workers.clone() }.listen(
+                listener,
+                address,
+                closing.subscribe(),
+            ));
+        }
+        Ok(Self {
+            core,
+            workers,
+            threads,
+            accepting,
+            draining,
+            closing,
+            ready,
+            progress,
+            link,
+            _chores: chores,
+        })
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.progress.clone()
+    }
+
+    /// Resolves when `/readyz` first answers 200.
+    pub async fn ready(&self) {
+        let _ = self.ready.clone().wait_for(|ready| *ready).await;
+    }
+
+    /// Fails readiness, goes on accepting briefly, and returns as soon as no request is in flight.
+    ///
+    /// Idle connections stay open to the last moment. Closing one would race with its next
+    /// request; this way that request is served, and its answer closes the connection.
+    pub async fn drain(self) {
+        let config = &self.core.config;
+        self.core.draining.store(true, Relaxed);
+        sleep(config.drain_delay).await;
+        self.draining.send_replace(true);
+        self.closing.send_replace(true);
+        futures_util::future::join_all(self.accepting).await;
+        let clean =
+            timeout(config.drain_timeout, quiet(&self.workers, |load| load.requests.get(), QUIET))
+                .await
+                .is_ok();
+        if !clean {
+            tracing::warn!(
+                "requests were still in flight after {:?}, and are cut off",
+                config.drain_timeout
+            );
+        }
+        let _ = timeout(
+            HTTP2_FAREWELL,
+            quiet(&self.workers, |load| load.http2_connections.get(), Duration::ZERO),
+        )
+        .await;
+        futures_util::future::join_all(self.threads.into_iter().map(worker::Thread::end)).await;
+        // A function whose request was cut off is still busy, so its slot is not given back.
+        let (link, drained) = self.link;
+        let _ = drained.send(clean);
+        let _ = link.await;
+    }
+}
+
+async fn quiet(workers: &[Arc<Worker>], count: fn(&Load) -> usize, period: Duration) {
+    let mut since = Instant::now();
+    loop {
+        if workers.iter().any(|worker| count(&worker.load) > 0) {
+            since = Instant::now();
+        } else if since.elapsed() >= period {
+            return;
+        }
+        sleep(DRAIN_POLL).await;
+    }
+}
