@@ -1,0 +1,139 @@
+//! Registers each route together with its description, so that the OpenAPI document cannot omit
+//! a route or describe one that is not there.
+
+use std::collections::BTreeMap;
+
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{MethodFilter, on};
+use serde_json::{Value, json};
+use utoipa::openapi::path::ParameterIn;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Api, ApiError};
+
+#[derive(Default)]
+pub(super) struct Routes {
+    pub router: axum::Router<Api>,
+    paths: BTreeMap<String, BTreeMap<String, Value>>,
+    schemas: BTreeMap<String, Value>,
+}
+
+/// One route's description, being written.
+pub(super) struct Operation<'a> {
+    routes: &'a mut Routes,
+    method: Method,
+    path: String,
+    description: Value,
+}
+
+impl Routes {
+    pub fn describe(&mut self, method: Method, path: &str, summary: &str) -> Operation<'_> {
+        let named =
+            path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let parameters: Vec<_> =
+            named.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })).collect();
+        let failure = json!({ "description": "Why it failed.", "content": { "application/json": { "schema": self.schema::<ApiError>() } } });
+        let description = json!({ "summary": summary, "parameters": parameters, "responses": { "default": failure } });
+        Operation { routes: self, method, path: path.into(), description }
+    }
+
+    fn schema<T: ToSchema>(&mut self) -> Value {
+        let mut all = vec![(T::name().into_owned(), T::schema())];
+        T::schemas(&mut all);
+        self.schemas.extend(all.into_iter().map(|(name, schema)| (name, json!(schema))));
+        json!({ "$ref": format!("#/components/schemas/{}", T::name()) })
+    }
+
+    pub fn document(&self) -> Value {
+        json!({
+            "openapi": "3.1.0",
+            "info": { "title": "Fissile", "version": "2" },
+            "security": [{ "token": [] }],
+            "paths": self.paths,
+            "components": {
+                "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+                "schemas": self.schemas,
+            },
+        })
+    }
+}
+
+impl Operation<'_> {
+    pub fn query<P: IntoParams>(mut self) -> Self {
+        if let Some(parameters) = self.description["parameters"].as_array_mut() {
+            parameters.extend(
+                P::into_params(|| Some(ParameterIn::Query))
+                    .iter()
+                    .map(|parameter| json!(parameter)),
+            );
+        }
+        self
+    }
+
+    pub fn takes<T: ToSchema>(self) -> Self {
+        let schema = self.routes.schema::<T>();
+        self.takes_content("application/json", schema)
+    }
+
+    pub fn takes_bytes(self) -> Self {
+        self.takes_content(
+            "application/octet-stream",
+            json!({ "type": "string", "format": "binary" }),
+        )
+    }
+
+    fn takes_content(mut self, media_type: &str, schema: Value) -> Self {
+        self.description["requestBody"] =
+            json!({ "required": true, "content": { media_type: { "schema": schema } } });
+        self
+    }
+
+    pub fn gives<T: ToSchema>(self, status: u16) -> Self {
+        let schema = self.routes.schema::<T>();
+        self.gives_content(status, "application/json", schema)
+    }
+
+    pub fn gives_list<T: ToSchema>(self) -> Self {
+        let schema = json!({ "type": "array", "items": self.routes.schema::<T>() });
+        self.gives_content(200, "application/json", schema)
+    }
+
+    /// A stream with one JSON value on each line.
+    pub fn gives_lines<T: ToSchema>(self) -> Self {
+        let schema = self.routes.schema::<T>();
+        self.gives_content(200, super::LINES, schema)
+    }
+
+    pub fn gives_bytes(self) -> Self {
+        self.gives_content(
+            200,
+            "application/octet-stream",
+            json!({ "type": "string", "format": "binary" }),
+        )
+    }
+
+    pub fn gives_content(mut self, status: u16, media_type: &str, schema: Value) -> Self {
+        self = self.gives_nothing(status);
+        self.description["responses"][status.to_string()]["content"][media_type] =
+            json!({ "schema": schema });
+        self
+    }
+
+    pub fn gives_nothing(mut self, status: u16) -> Self {
+        self.description["responses"][status.to_string()]["description"] = "Done.".into();
+        self
+    }
+
+    pub fn without_token(mut self) -> Self {
+        self.description["security"] = json!([]);
+        self
+    }
+
+    pub fn handle<T: 'static>(self, handler: impl Handler<T, Api>) {
+        let Self { routes, method, path, description } = self;
+        let filter = MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET);
+        routes.router = std::mem::take(&mut routes.router).route(&path, on(filter, handler));
+        routes.paths.entry(path).or_default().insert(method.as_str().to_lowercase(), description);
+    }
+}

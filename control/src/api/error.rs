@@ -1,0 +1,107 @@
+//! The API's one error body, and extractors that fail with it.
+
+use std::io;
+
+use axum::Json;
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use fissile_model::Kind;
+use fissile_model::validate::{Invalid, Problem};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status.
+    pub code: u16,
+    /// A fixed word for programs, such as `NotFound`.
+    pub reason: String,
+    pub message: String,
+    /// The fields at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+}
+
+impl ApiError {
+    pub(super) fn new(code: u16, reason: &str, message: impl ToString) -> Self {
+        Self { code, reason: reason.into(), message: message.to_string(), problems: Vec::new() }
+    }
+
+    pub(super) fn bad_request(message: impl ToString) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub(super) fn invalid(kind: Kind, invalid: Invalid) -> Self {
+        let error = Self::new(422, "Invalid", format!("the {} is invalid: {invalid}", kind.noun));
+        Self { problems: invalid.0, ..error }
+    }
+
+    /// `subject` is what the operation was about, such as `function 'hello'`.
+    pub(super) fn store(subject: &str, error: fissile_store::Error) -> Self {
+        use fissile_store::Error::{AlreadyExists, Conflict, Expired, Malformed, NotFound};
+        let about = |code, reason| Self::new(code, reason, format!("{subject} {error}"));
+        match error {
+            NotFound => about(404, "NotFound"),
+            AlreadyExists => about(409, "AlreadyExists"),
+            Conflict => about(409, "Conflict"),
+            Expired => Self::new(410, "Expired", error),
+            Malformed(_) => Self::bad_request(error),
+            _ => Self::internal(error),
+        }
+    }
+
+    pub(super) fn archive(id: &str, error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => {
+                Self::new(404, "NotFound", format!("archive '{id}' not found"))
+            }
+            io::ErrorKind::FileTooLarge => Self::new(413, "TooLarge", error),
+            io::ErrorKind::ConnectionAborted => {
+                Self::bad_request(format!("the upload broke off: {error}"))
+            }
+            _ => Self::internal(format!("archive storage failed: {error}")),
+        }
+    }
+
+    pub(super) fn internal(error: impl std::fmt::Display) -> Self {
+        tracing::error!("{error}");
+        Self::new(500, "InternalError", error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Json(self))
+            .into_response()
+    }
+}
+
+/// The query's parameters.
+pub(super) struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let Query(params) = Query::try_from_uri(&parts.uri)
+            .map_err(|error| ApiError::bad_request(error.body_text()))?;
+        Ok(Self(params))
+    }
+}
+
+/// The path's one parameter.
+pub(super) struct Name(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = Path::from_request_parts(parts, state).await;
+        path.map(|Path(name)| Self(name)).map_err(|error| ApiError::bad_request(error.body_text()))
+    }
+}

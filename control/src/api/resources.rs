@@ -1,0 +1,274 @@
+//! Create, read, update and delete, the same for every kind. What is stored is the JSON that came.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use fissile_model::validate::{Invalid, Problem};
+use fissile_model::{ObjectMeta, ObjectName, Resource};
+use fissile_store::{Error, Record};
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::IntoParams;
+
+use super::admit::Admit;
+use super::document::Routes;
+use super::error::{Name, Params};
+use super::{Api, ApiError, VERSION_HEADER, watch};
+
+const MAX_OBJECT_SIZE: usize = 2 << 20;
+const MAX_WARNINGS: usize = 32;
+/// A write is answered once the router acts on it, or after this long.
+const ROUTING_PATIENCE: Duration = Duration::from_secs(1);
+const JSON: (header::HeaderName, &str) = (header::CONTENT_TYPE, "application/json");
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Scope {
+    /// `default` if it is not given.
+    namespace: Option<String>,
+}
+
+impl Scope {
+    pub fn of(&self, name: &str) -> ObjectName {
+        ObjectName::new(self.given().unwrap_or("default"), name)
+    }
+
+    fn given(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+struct ListOptions {
+    /// All namespaces if it is not given.
+    namespace: Option<String>,
+    /// `true` or `1` gives a stream of changes.
+    watch: Option<String>,
+    /// Where a watch starts. Without it, it starts by adding every object.
+    resource_version: Option<u64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct ReadOptions {
+    /// For a package, `1` gives the deployment literal.
+    raw: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+struct WriteOptions {
+    /// `true`, `1` or `All` checks the object and stores nothing.
+    dry_run: Option<String>,
+}
+
+fn is_on(switch: &Option<String>) -> bool {
+    switch.as_deref().is_some_and(|value| !matches!(value, "" | "0" | "false"))
+}
+
+pub(super) fn add<R: Admit>(routes: &mut Routes) {
+    let (all, one, noun) = (R::KIND.route, format!("{}/{{name}}", R::KIND.route), R::KIND.noun);
+    routes
+        .describe(Method::GET, all, &format!("List or watch {noun}s"))
+        .query::<ListOptions>()
+        .gives_list::<R>()
+        .gives_lines::<watch::WatchEvent>()
+        .handle(list::<R>);
+    routes
+        .describe(Method::POST, all, &format!("Create one {noun}"))
+        .query::<Scope>()
+        .query::<WriteOptions>()
+        .takes::<R>()
+        .gives::<ObjectMeta>(201)
+        .handle(async |api, scope, options, body| {
+            write::<R>(api, None, scope, options, body).await
+        });
+    let read = routes
+        .describe(Method::GET, &one, &format!("Read one {noun}"))
+        .query::<Scope>()
+        .gives::<R>(200);
+    let has_literal = R::KIND == fissile_model::Package::KIND;
+    if has_literal { read.query::<ReadOptions>().gives_bytes() } else { read }.handle(get::<R>);
+    routes
+        .describe(
+            Method::PUT,
+            &one,
+            &format!("Replace one {noun}, if its resourceVersion is current or absent"),
+        )
+        .query::<Scope>()
+        .query::<WriteOptions>()
+        .takes::<R>()
+        .gives::<ObjectMeta>(200)
+        .handle(async |api, Name(name), scope, options, body| {
+            write::<R>(api, Some(name), scope, options, body).await
+        });
+    routes
+        .describe(Method::DELETE, &one, &format!("Delete one {noun}"))
+        .query::<Scope>()
+        .gives_nothing(200)
+        .handle(delete::<R>);
+}
+
+fn about<R: Resource>(name: &ObjectName) -> impl Fn(Error) -> ApiError {
+    move |error| {
+        let place = if name.namespace == "default" {
+            String::new()
+        } else {
+            format!(" in namespace '{}'", name.namespace)
+        };
+        ApiError::store(&format!("{} '{}'{place}", R::KIND.noun, name.name), error)
+    }
+}
+
+impl Api {
+    pub(super) async fn record<R: Resource>(&self, name: &ObjectName) -> Result<Record, ApiError> {
+        self.store.get(R::KIND.plural, &name.namespace, &name.name).await.map_err(about::<R>(name))
+    }
+
+    async fn routed<R: Resource>(&self, record: &Record) {
+        let _ = tokio::time::timeout(
+            ROUTING_PATIENCE,
+            self.platform.routed(R::KIND.plural, record.version),
+        )
+        .await;
+    }
+}
+
+async fn list<R: Admit>(
+    State(api): State<Api>,
+    Params(options): Params<ListOptions>,
+) -> Result<Response, ApiError> {
+    let (plural, namespace) =
+        (R::KIND.plural, options.namespace.filter(|namespace| !namespace.is_empty()));
+    if is_on(&options.watch) {
+        let response =
+            watch::respond(&*api.store, plural, namespace, options.resource_version).await;
+        return response.map_err(|error| ApiError::store(plural, error));
+    }
+    let listing = api
+        .store
+        .list(plural, namespace.as_deref())
+        .await
+        .map_err(|error| ApiError::store(plural, error))?;
+    let objects: Vec<&str> = listing.records.iter().map(|record| &*record.json).collect();
+    Ok(([JSON], [(VERSION_HEADER, listing.version)], format!("[{}]", objects.join(",")))
+        .into_response())
+}
+
+async fn get<R: Admit>(
+    State(api): State<Api>,
+    Name(name): Name,
+    Params(scope): Params<Scope>,
+    Params(options): Params<ReadOptions>,
+) -> Result<Response, ApiError> {
+    let record = api.record::<R>(&scope.of(&name)).await?;
+    Ok(match is_on(&options.raw).then(|| R::from_json(&record.json).ok()?.raw()).flatten() {
+        Some(literal) => literal.into_response(),
+        None => ([JSON], record.json.to_string()).into_response(),
+    })
+}
+
+async fn delete<R: Admit>(
+    State(api): State<Api>,
+    Name(name): Name,
+    Params(scope): Params<Scope>,
+) -> Result<(), ApiError> {
+    let name = scope.of(&name);
+    let record = api
+        .store
+        .delete(R::KIND.plural, &name.namespace, &name.name)
+        .await
+        .map_err(about::<R>(&name))?;
+    api.routed::<R>(&record).await;
+    Ok(())
+}
+
+/// Replaces the object called `existing`, or creates one.
+async fn write<R: Admit>(
+    State(api): State<Api>,
+    existing: Option<String>,
+    Params(scope): Params<Scope>,
+    Params(options): Params<WriteOptions>,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let invalid = |invalid| ApiError::invalid(R::KIND, invalid);
+    let mut object = read_json(body).await?;
+    complete::<R>(&mut object, &scope).map_err(invalid)?;
+    let typed = R::from_value(object.clone()).map_err(invalid)?;
+    let name = typed.metadata().object_name();
+    if let Some(expected) = existing.as_ref().filter(|expected| **expected != name.name) {
+        return Err(invalid(Invalid::field(
+            "metadata.name",
+            format!("must be '{expected}', as in the path"),
+        )));
+    }
+    let old = match (api.record::<R>(&name).await, &existing) {
+        (Ok(record), Some(_)) => R::from_json(&record.json).ok(),
+        (Ok(_), None) => return Err(about::<R>(&name)(Error::AlreadyExists)),
+        (Err(error), None) if error.code == 404 => None,
+        (Err(error), _) => return Err(error),
+    };
+    let mut warnings = typed.validate(old.as_ref()).map_err(invalid)?;
+    warnings.extend(typed.admit(&api).await.map_err(invalid)?);
+    typed.store_defaults(&mut object);
+    if !is_on(&options.dry_run) {
+        let record = match existing {
+            Some(_) => api.store.update(R::KIND.plural, object).await,
+            None => api.store.create(R::KIND.plural, object).await,
+        };
+        let record = record.map_err(about::<R>(&name))?;
+        api.routed::<R>(&record).await;
+        object = record.to_value().map_err(ApiError::internal)?;
+    }
+    let status = if existing.is_some() { StatusCode::OK } else { StatusCode::CREATED };
+    let warnings = warnings
+        .iter()
+        .take(MAX_WARNINGS)
+        .filter_map(warning)
+        .map(|value| (header::WARNING, value));
+    Ok((status, AppendHeaders(warnings), axum::Json(object["metadata"].take())).into_response())
+}
+
+async fn read_json(body: Body) -> Result<Value, ApiError> {
+    let too_large = |_| {
+        ApiError::new(
+            413,
+            "TooLarge",
+            "the body broke off, or is over 2 MiB; upload large archives to /v2/archives",
+        )
+    };
+    let bytes = axum::body::to_bytes(body, MAX_OBJECT_SIZE).await.map_err(too_large)?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(text)
+        .map_err(|error| ApiError::bad_request(format!("the body is not JSON in UTF-8: {error}")))
+}
+
+/// Fills in what the route and the query imply.
+fn complete<R: Resource>(object: &mut Value, scope: &Scope) -> Result<(), Invalid> {
+    if !object.get("metadata").is_some_and(Value::is_object) {
+        return Err(Invalid::field("metadata", "is required, and must be an object"));
+    }
+    let fill = |member: &mut Value, implied: &str| {
+        if member.is_null() || member == "" {
+            *member = implied.into();
+        }
+    };
+    fill(&mut object["apiVersion"], R::KIND.api_version);
+    fill(&mut object["kind"], R::KIND.name);
+    let namespace = &mut object["metadata"]["namespace"];
+    fill(namespace, &scope.of("").namespace);
+    match scope.given() {
+        Some(given) if namespace != given => {
+            Err(Invalid::field("metadata.namespace", format!("must be '{given}', as in the query")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// In the form that Kubernetes gives its warnings.
+fn warning(problem: &Problem) -> Option<HeaderValue> {
+    let text: String = problem.to_string().chars().take(512).collect();
+    HeaderValue::from_bytes(format!("299 - {}", Value::from(text)).as_bytes()).ok()
+}

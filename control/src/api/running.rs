@@ -1,0 +1,138 @@
+//! The routes about what runs, which the store knows nothing of.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::Method;
+use axum::response::Response;
+use fissile_model::report::{InstanceInfo, LogLine, Progress};
+use fissile_model::{Environment, Function, ObjectName, Resource};
+use futures_util::stream;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::document::Routes;
+use super::error::{Name, Params};
+use super::resources::Scope;
+use super::{Api, ApiError, watch};
+
+#[derive(Deserialize, IntoParams)]
+struct LogOptions {
+    /// Only lines with a higher sequence number.
+    after: Option<u64>,
+    /// The most lines, of the newest. All that are kept if it is not given.
+    count: Option<usize>,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct InstallOptions {
+    image: String,
+}
+
+pub(super) fn add(routes: &mut Routes) {
+    routes
+        .describe(Method::GET, "/v2/functions/{name}/pods", "A function's instances")
+        .query::<Scope>()
+        .gives_list::<InstanceInfo>()
+        .handle(async |api, name, scope| {
+            instances::<Function>(api, name, scope, |info| &info.function).await
+        });
+    routes
+        .describe(
+            Method::GET,
+            "/v2/environments/{name}/pods",
+            "An environment's instances, warm and loaded",
+        )
+        .query::<Scope>()
+        .gives_list::<InstanceInfo>()
+        .handle(async |api, name, scope| {
+            instances::<Environment>(api, name, scope, |info| &info.environment).await
+        });
+    routes
+        .describe(
+            Method::GET,
+            "/v2/functions/{name}/logs",
+            "What a function's instances have printed",
+        )
+        .query::<Scope>()
+        .query::<LogOptions>()
+        .gives_list::<LogLine>()
+        .handle(logs);
+    routes
+        .describe(
+            Method::POST,
+            "/v2/functions/{name}/load",
+            "Load a function now; afterwards no new request sees older code",
+        )
+        .query::<Scope>()
+        .gives_nothing(200)
+        .handle(load);
+    routes
+        .describe(Method::POST, "/v2/runtimes", "Install what an image needs, with progress")
+        .query::<InstallOptions>()
+        .gives_lines::<Progress>()
+        .handle(install);
+}
+
+async fn existing<R: Resource>(
+    api: &Api,
+    Name(name): Name,
+    Params(scope): Params<Scope>,
+) -> Result<ObjectName, ApiError> {
+    let name = scope.of(&name);
+    api.record::<R>(&name).await.map(|_| name)
+}
+
+async fn instances<R: Resource>(
+    State(api): State<Api>,
+    name: Name,
+    scope: Params<Scope>,
+    owner: fn(&InstanceInfo) -> &String,
+) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
+    let (name, mut all) = (existing::<R>(&api, name, scope).await?, api.platform.instances().await);
+    all.retain(|info| info.namespace == name.namespace && *owner(info) == name.name);
+    Ok(Json(all))
+}
+
+async fn logs(
+    State(api): State<Api>,
+    name: Name,
+    scope: Params<Scope>,
+    Params(LogOptions { after, count }): Params<LogOptions>,
+) -> Result<Json<Vec<LogLine>>, ApiError> {
+    let name = existing::<Function>(&api, name, scope).await?;
+    Ok(Json(api.platform.logs(&name, after.unwrap_or(0), count.unwrap_or(usize::MAX)).await))
+}
+
+async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Result<(), ApiError> {
+    let name = existing::<Function>(&api, name, scope).await?;
+    let failed = |failure| {
+        ApiError::new(
+            422,
+            "LoadFailed",
+            format!("function '{}' does not load:\n{failure}", name.name),
+        )
+    };
+    api.platform.load(name.clone()).await.map_err(failed)
+}
+
+/// The install goes on if the caller leaves.
+async fn install(
+    State(api): State<Api>,
+    Params(InstallOptions { image }): Params<InstallOptions>,
+) -> Response {
+    let (steps, mut received) = tokio::sync::mpsc::channel(256);
+    tokio::spawn(async move {
+        let outcome = api
+            .platform
+            .install(&image, &|step| drop(steps.try_send(Progress::Step(step.into()))))
+            .await;
+        let _ =
+            steps
+                .send(outcome.map_or_else(
+                    |failure| Progress::Failed(failure.to_string()),
+                    |()| Progress::Done,
+                ))
+                .await;
+    });
+    watch::lines(stream::poll_fn(move |cx| received.poll_recv(cx)))
+}

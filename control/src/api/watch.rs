@@ -1,0 +1,94 @@
+//! A collection's changes as a stream of JSON lines.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use fissile_store::{Error, Event, EventKind, Store, Version};
+use futures_util::{Stream, StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{ApiError, LINES};
+
+/// A quiet stream sends an empty line this often, so that either side notices a dead one.
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// One change. After an `ERROR`, whose object says why, the stream ends.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct WatchEvent {
+    pub r#type: WatchEventType,
+    #[schema(value_type = Object)]
+    pub object: Box<RawValue>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub(crate) enum WatchEventType {
+    Added,
+    Modified,
+    Deleted,
+    Error,
+}
+
+pub(super) async fn respond(
+    store: &dyn Store,
+    collection: &'static str,
+    namespace: Option<String>,
+    since: Option<Version>,
+) -> Result<Response, Error> {
+    let (existing, since) = match since {
+        Some(version) => (Vec::new(), version),
+        None => store
+            .list(collection, namespace.as_deref())
+            .await
+            .map(|listing| (listing.records, listing.version))?,
+    };
+    let existing =
+        stream::iter(existing).map(|record| Ok(Event { kind: EventKind::Added, record }));
+    let events = existing.chain(store.watch(collection, since).await?).filter_map(move |event| {
+        let elsewhere = |event: &Event| {
+            namespace.as_ref().is_some_and(|wanted| *wanted != event.record.namespace)
+        };
+        std::future::ready(
+            (!event.as_ref().is_ok_and(elsewhere))
+                .then(|| encode(collection, event).ok())
+                .flatten(),
+        )
+    });
+    Ok(lines(events))
+}
+
+fn encode(collection: &str, event: Result<Event, Error>) -> serde_json::Result<WatchEvent> {
+    let (r#type, json) = match event {
+        Ok(Event { kind: EventKind::Added, record }) => {
+            (WatchEventType::Added, record.json.to_string())
+        }
+        Ok(Event { kind: EventKind::Modified, record }) => {
+            (WatchEventType::Modified, record.json.to_string())
+        }
+        Ok(Event { kind: EventKind::Deleted, record }) => {
+            (WatchEventType::Deleted, record.json.to_string())
+        }
+        Err(error) => {
+            (WatchEventType::Error, serde_json::to_string(&ApiError::store(collection, error))?)
+        }
+    };
+    Ok(WatchEvent { r#type, object: RawValue::from_string(json)? })
+}
+
+pub(super) fn lines(
+    values: impl Stream<Item = impl Serialize + 'static> + Send + 'static,
+) -> Response {
+    let lines = stream::unfold(values.boxed(), async |mut values| {
+        let line = match tokio::time::timeout(HEARTBEAT, values.next()).await {
+            Ok(value) => serde_json::to_string(&value?).ok()?,
+            Err(_) => String::new(),
+        };
+        Some((Ok::<_, Infallible>(line + "\n"), values))
+    });
+    ([(header::CONTENT_TYPE, LINES)], Body::from_stream(lines)).into_response()
+}
