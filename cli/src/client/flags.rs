@@ -1,0 +1,109 @@
+//! Groups of flags that several commands share.
+
+use anyhow::{Result, ensure};
+use fissile_model::{EnvVar, ObjectMeta, Resources};
+use serde_json::Value;
+
+use crate::output::Format;
+use crate::values::pair;
+
+#[derive(clap::Args)]
+pub struct Named {
+    #[arg(long)]
+    pub name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Shown {
+    #[arg(long)]
+    pub name: String,
+    /// Print the whole object
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<Format>,
+}
+
+#[derive(clap::Args)]
+pub struct Deletion {
+    /// Succeed if there is nothing to delete
+    #[arg(long)]
+    pub ignorenotfound: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Meta {
+    /// Labels, as k=v,k=v
+    #[arg(long, value_name = "K=V", value_parser = pair, value_delimiter = ',')]
+    labels: Vec<(String, String)>,
+    /// An annotation; repeatable. An empty value removes it
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    annotation: Vec<(String, String)>,
+}
+
+impl Meta {
+    pub fn apply(&self, metadata: &mut ObjectMeta) {
+        metadata.labels.extend(self.labels.iter().cloned());
+        for (key, value) in &self.annotation {
+            match value.is_empty() {
+                true => metadata.annotations.remove(key),
+                false => metadata.annotations.insert(key.clone(), value.clone()),
+            };
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Sizes {
+    /// Requested CPU, in millicores
+    #[arg(long, value_name = "N")]
+    mincpu: Option<u32>,
+    /// The CPU limit, in millicores [default: --mincpu]
+    #[arg(long, value_name = "N")]
+    maxcpu: Option<u32>,
+    /// Requested memory, in MiB
+    #[arg(long, value_name = "N")]
+    minmemory: Option<u32>,
+    /// The memory limit, in MiB [default: --minmemory]
+    #[arg(long, value_name = "N")]
+    maxmemory: Option<u32>,
+}
+
+impl Sizes {
+    pub fn apply(&self, resources: &mut Resources) -> Result<()> {
+        for (key, unit, least, most) in [
+            ("cpu", "m", self.mincpu, self.maxcpu),
+            ("memory", "Mi", self.minmemory, self.maxmemory),
+        ] {
+            ensure!(most.is_none() || least <= most, "--min{key} must not be above --max{key}");
+            let most = most.or(least.filter(|_| !resources.limits.contains_key(key)));
+            let quantity = |amount| (key.to_owned(), Value::from(format!("{amount}{unit}")));
+            resources.requests.extend(least.map(quantity));
+            resources.limits.extend(most.map(quantity));
+        }
+        Ok(())
+    }
+
+    /// The cells under MINCPU, MAXCPU, MINMEMORY and MAXMEMORY.
+    pub fn cells(resources: &Resources) -> [String; 4] {
+        let cell = |quantity: Option<&Value>| {
+            quantity.map_or("0".into(), |q| q.as_str().map_or_else(|| q.to_string(), Into::into))
+        };
+        let Resources { requests, limits, .. } = resources;
+        [requests.get("cpu"), limits.get("cpu"), requests.get("memory"), limits.get("memory")]
+            .map(cell)
+    }
+}
+
+pub fn variables(pairs: &[(String, String)]) -> impl Iterator<Item = EnvVar> {
+    pairs.iter().map(|(name, value)| EnvVar {
+        name: name.clone(),
+        value: value.clone(),
+        ..EnvVar::default()
+    })
+}
+
+/// Sets a field if its flag was given.
+pub fn set<T: Clone + Into<F>, F>(field: &mut F, flag: &Option<T>) {
+    if let Some(value) = flag {
+        *field = value.clone().into();
+    }
+}

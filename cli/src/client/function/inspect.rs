@@ -1,0 +1,188 @@
+//! Looking at a function: its code, its status and its log.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fissile_model::report::LogLine;
+use fissile_model::{ExecutorType, Function, Package, Phase, Reference};
+
+use crate::client::flags::{Shown, Sizes};
+use crate::client::listing::{self, Tabular};
+use crate::client::{Session, package};
+use crate::output::say;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Log {
+    #[arg(long)]
+    name: String,
+    /// Go on printing new lines
+    #[arg(short, long)]
+    follow: bool,
+    /// Newest first
+    #[arg(short, long, conflicts_with = "follow")]
+    reverse: bool,
+    /// With each line's time and instance
+    #[arg(short, long)]
+    detail: bool,
+    /// How many of the newest lines
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    recordcount: usize,
+    /// Only this instance's
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
+}
+
+impl Log {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (name, mut after, mut count) = (session.name(&self.name), 0, self.recordcount);
+        loop {
+            let mut lines = session.client.logs(&name, after, None).await?;
+            after = lines.last().map_or(after, |line| line.sequence);
+            lines
+                .retain(|line| self.pod.as_ref().is_none_or(|pod| pod.starts_with(&line.instance)));
+            lines.drain(..lines.len().saturating_sub(count));
+            if self.reverse {
+                lines.reverse();
+            }
+            for LogLine { time, instance, text, .. } in lines {
+                say(if self.detail { format!("{time} {instance} {text}") } else { text });
+            }
+            if !self.follow {
+                return Ok(());
+            }
+            count = usize::MAX;
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+        }
+    }
+}
+
+pub async fn code(session: &Session, shown: &Shown) -> Result<()> {
+    let Some(function) = shown.unless_printed::<Function>(session).await? else { return Ok(()) };
+    ensure!(
+        function.executor_type() != ExecutorType::Container,
+        "a container function has no code; see `fn describe`"
+    );
+    package::print_code(session, &session.get(&function.spec.package.packageref.name).await?, None)
+        .await
+}
+
+pub async fn metadata(session: &Session, shown: &Shown) -> Result<()> {
+    let Some(Function { metadata, spec, status, .. }) = shown.unless_printed(session).await? else {
+        return Ok(());
+    };
+    let pairs = |map: &BTreeMap<String, String>| {
+        map.iter().map(|(key, value)| format!("\n  {key}={value}")).collect::<String>()
+    };
+    say(format_args!("Name: {}\nEnvironment: {}", metadata.name, spec.environment.name));
+    say(format_args!(
+        "Labels:{}\nAnnotations:{}",
+        pairs(&metadata.labels),
+        pairs(&metadata.annotations)
+    ));
+    listing::condition_table(&status.conditions);
+    Ok(())
+}
+
+pub async fn describe(session: &Session, name: &str) -> Result<()> {
+    let function: Function = session.get(name).await?;
+    let (spec, status) = (&function.spec, &function.status);
+    let field = |label: &str, value: &str| {
+        if !value.is_empty() {
+            say(format_args!(
+                "{:13}{}",
+                format!("{label}:"),
+                value.replace('\n', "\n             ")
+            ));
+        }
+    };
+    field("Name", name);
+    field("Namespace", &function.metadata.namespace);
+    field("Status", &phase(&function));
+    if let Some(failed) =
+        status.conditions.get("RevisionLoaded").filter(|loaded| loaded.status == "False")
+    {
+        field("Cause", &failed.message);
+        field(
+            "Serving",
+            if status.last_good.is_some() { "the last good revision" } else { "nothing" },
+        );
+    }
+    field("Last fault", &status.last_fault);
+    field("Executor", function.executor_type().as_str());
+    field(
+        "Scale",
+        &format!("{} to {} instances", function.min_instances(), function.max_instances()),
+    );
+    field("Environment", &spec.environment.name);
+    field("Entry point", &spec.package.function_name);
+    if let Some(container) = spec.podspec.as_ref().and_then(|pod| pod.containers.first()) {
+        field("Command", &[&container.command[..], &container.args[..]].concat().join(" "));
+    }
+    let package = &spec.package.packageref.name;
+    if !package.is_empty() {
+        let found = session.get::<Package>(package).await;
+        field(
+            "Package",
+            &format!(
+                "{package} ({})",
+                found.map_or("missing".into(), |found| package::summary(&found.spec.deployment))
+            ),
+        );
+    }
+    field("Secrets", &names(&spec.secrets));
+    field("Config maps", &names(&spec.configmaps));
+    say("\nConditions:");
+    listing::condition_table(&status.conditions);
+    say("\nInstances:");
+    listing::instance_table(&session.client.instances::<Function>(&session.name(name)).await?);
+    Ok(())
+}
+
+fn phase(function: &Function) -> String {
+    format!("{:?}", function.status.phase.unwrap_or(Phase::Deployed))
+}
+
+fn names(references: &[Reference]) -> String {
+    references.iter().map(|reference| reference.name.as_str()).collect::<Vec<_>>().join(",")
+}
+
+/// Fission's columns, and then ours, so that scripts find theirs in place.
+impl Tabular for Function {
+    const COLUMNS: &[&str] = &[
+        "NAME",
+        "ENV",
+        "EXECUTORTYPE",
+        "MINSCALE",
+        "MAXSCALE",
+        "MINCPU",
+        "MAXCPU",
+        "MINMEMORY",
+        "MAXMEMORY",
+        "SECRETS",
+        "CONFIGMAPS",
+        "READY",
+        "NAMESPACE",
+        "STATUS",
+    ];
+
+    fn row(&self) -> Vec<String> {
+        let (metadata, spec, strategy) = (&self.metadata, &self.spec, self.strategy());
+        let mut row = vec![
+            metadata.name.clone(),
+            spec.environment.name.clone(),
+            strategy.executor_type.as_str().into(),
+        ];
+        row.extend([strategy.min_scale.to_string(), strategy.max_scale.to_string()]);
+        row.extend(Sizes::cells(&spec.resources));
+        row.extend([
+            names(&spec.secrets),
+            names(&spec.configmaps),
+            listing::ready(&self.status.conditions),
+        ]);
+        row.extend([metadata.namespace.clone(), phase(self)]);
+        row
+    }
+}

@@ -1,0 +1,207 @@
+//! The flags that say how a function runs, and what each sets.
+
+use anyhow::{Result, ensure};
+use fissile_model::{
+    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, NameRef, Reference, ValueFrom,
+};
+
+use crate::client::flags::{Meta, Sizes, set, variables};
+use crate::values::pair;
+
+/// Without scale flags, a newdeploy or container function has from none to this many instances.
+const DEFAULT_MAX_SCALE: i64 = 10;
+
+/// For functions of every executor type.
+#[derive(clap::Args)]
+pub struct Settings {
+    #[arg(long)]
+    pub name: String,
+    /// Do not load it now: the first request does
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Seconds for one request [default: 60]
+    #[arg(long, visible_alias = "ft", value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    fntimeout: Option<u32>,
+    /// Seconds without a request before an instance stops [default: 120; for a container, 60]
+    #[arg(long, value_name = "SECONDS")]
+    idletimeout: Option<u32>,
+    /// Seconds for loading, from 120; the annotation fissile/load-timeout allows fewer
+    #[arg(long, visible_alias = "st", value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(Function::LEAST_LOAD_TIME..))]
+    specializationtimeout: Option<u32>,
+    /// newdeploy and container: the fewest instances [default: 0, or 1 with --maxscale]
+    #[arg(long, value_name = "N")]
+    minscale: Option<u32>,
+    /// newdeploy and container: the most instances [default: 10, or --minscale]
+    #[arg(long, value_name = "N")]
+    maxscale: Option<u32>,
+    /// A secret whose keys it gets as files; repeatable
+    #[arg(long, value_name = "NAME")]
+    secret: Vec<String>,
+    /// A config map whose keys it gets as files; repeatable
+    #[arg(long, value_name = "NAME")]
+    configmap: Vec<String>,
+    /// A variable; repeatable
+    #[arg(short, long, value_name = "K=V", value_parser = pair)]
+    env_var: Vec<(String, String)>,
+    /// Variables from a secret: NAME, NAME/KEY or NAME/KEY:VARIABLE; repeatable
+    #[arg(long, value_name = "SOURCE")]
+    env_from_secret: Vec<String>,
+    /// Variables from a config map, likewise
+    #[arg(long, value_name = "SOURCE")]
+    env_from_configmap: Vec<String>,
+    /// Limit a response by its silences and its whole length, not by --fntimeout
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    streaming: Option<bool>,
+    /// auto, sse, chunked or websocket
+    #[arg(long, value_name = "PROTOCOL")]
+    streamingprotocol: Option<String>,
+    /// Seconds that a stream may be silent [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    streamingidletimeout: Option<u32>,
+    /// Seconds that a stream may last [default: no limit]
+    #[arg(long, value_name = "SECONDS")]
+    streamingmaxduration: Option<u32>,
+    #[command(flatten)]
+    sizes: Sizes,
+    #[command(flatten)]
+    meta: Meta,
+}
+
+/// For functions that a language runtime loads.
+#[derive(clap::Args)]
+pub struct Loading {
+    /// What to call in the package, such as module.function
+    #[arg(long, visible_alias = "entry")]
+    entrypoint: Option<String>,
+    /// [default: poolmgr]
+    #[arg(long, value_name = "TYPE", value_parser = ["poolmgr", "newdeploy"])]
+    executortype: Option<String>,
+    /// poolmgr: the most instances [default: 500]
+    #[arg(long, visible_alias = "con", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    concurrency: Option<u32>,
+    /// poolmgr: simultaneous requests in one instance [default: 1]
+    #[arg(long, visible_alias = "rpp", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    requestsperpod: Option<u32>,
+    /// poolmgr: a fresh instance for each request
+    #[arg(long, visible_alias = "yolo", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    onceonly: Option<bool>,
+    /// poolmgr: instances that stay when idle
+    #[arg(long, value_name = "N")]
+    retainpods: Option<u32>,
+}
+
+impl Loading {
+    /// Before [`Settings::apply`], which depends on the executor type.
+    pub fn apply(&self, function: &mut Function) {
+        let spec = &mut function.spec;
+        set(&mut spec.package.function_name, &self.entrypoint);
+        let kind = self.executortype.as_deref().map(|kind| {
+            if kind == "newdeploy" { ExecutorType::Newdeploy } else { ExecutorType::Poolmgr }
+        });
+        set(&mut spec.invoke_strategy.execution_strategy.executor_type, &kind);
+        set(&mut spec.concurrency, &self.concurrency);
+        set(&mut spec.requests_per_pod, &self.requestsperpod);
+        set(&mut spec.once_only, &self.onceonly);
+        set(&mut spec.retain_pods, &self.retainpods);
+    }
+}
+
+impl Settings {
+    pub fn apply(&self, function: &mut Function) -> Result<()> {
+        self.scale(function)?;
+        self.configure(function);
+        self.meta.apply(&mut function.metadata);
+        let spec = &mut function.spec;
+        set(&mut spec.function_timeout, &self.fntimeout);
+        set(&mut spec.idletimeout, &self.idletimeout.map(i64::from));
+        set(
+            &mut spec.invoke_strategy.execution_strategy.specialization_timeout,
+            &self.specializationtimeout,
+        );
+        if let Some(on) = self.streaming {
+            spec.streaming = on.then(|| spec.streaming.take().unwrap_or_default());
+        }
+        if let Some(streaming) = &mut spec.streaming {
+            set(&mut streaming.protocol, &self.streamingprotocol);
+            set(&mut streaming.idle_timeout_seconds, &self.streamingidletimeout);
+            set(&mut streaming.max_duration_seconds, &self.streamingmaxduration);
+        } else {
+            let tuned = self.streamingprotocol.is_some()
+                || self.streamingidletimeout.or(self.streamingmaxduration).is_some();
+            ensure!(!tuned, "the --streaming... flags need --streaming");
+        }
+        self.sizes.apply(&mut spec.resources)
+    }
+
+    fn scale(&self, function: &mut Function) -> Result<()> {
+        let strategy = &mut function.spec.invoke_strategy.execution_strategy;
+        let (least, most) = (self.minscale.map(i64::from), self.maxscale.map(i64::from));
+        if strategy.executor_type == ExecutorType::Poolmgr {
+            ensure!(
+                least.or(most).is_none(),
+                "--minscale and --maxscale need --executortype newdeploy; poolmgr has --concurrency"
+            );
+        } else if strategy.max_scale > 0 {
+            strategy.min_scale = least.unwrap_or(strategy.min_scale);
+            strategy.max_scale = most.unwrap_or(strategy.max_scale.max(strategy.min_scale));
+        } else {
+            strategy.min_scale = least.unwrap_or(most.is_some().into());
+            strategy.max_scale =
+                most.or(least.filter(|&least| least > 0)).unwrap_or(DEFAULT_MAX_SCALE);
+        }
+        Ok(())
+    }
+
+    /// A list that is given replaces the old one. Given as `""` alone, it empties it.
+    fn configure(&self, function: &mut Function) {
+        let (metadata, spec) = (&function.metadata, &mut function.spec);
+        for (list, names) in
+            [(&mut spec.secrets, &self.secret), (&mut spec.configmaps, &self.configmap)]
+        {
+            if !names.is_empty() {
+                *list = names
+                    .iter()
+                    .filter(|name| !name.is_empty())
+                    .map(|name| Reference::from(metadata.sibling(name)))
+                    .collect();
+            }
+        }
+        if !self.env_var.is_empty() {
+            spec.env.retain(|variable| variable.value_from != ValueFrom::default());
+            spec.env.extend(variables(&self.env_var));
+        }
+        for (secret, sources) in [(true, &self.env_from_secret), (false, &self.env_from_configmap)]
+        {
+            if sources.is_empty() {
+                continue;
+            }
+            spec.env.retain(|EnvVar { value_from: from, .. }| {
+                if secret { &from.secret_key_ref } else { &from.config_map_key_ref }.is_none()
+            });
+            spec.env_from.retain(|whole| whole.secret_ref.is_some() != secret);
+            for source in sources.iter().filter(|source| !source.is_empty()) {
+                match source.split_once('/') {
+                    Some((name, key)) => spec.env.push(one_key(secret, name, key)),
+                    None => spec.env_from.push(every_key(secret, source)),
+                }
+            }
+        }
+    }
+}
+
+/// `key` is `KEY` or `KEY:VARIABLE`.
+fn one_key(secret: bool, name: &str, key: &str) -> EnvVar {
+    let (key, variable) = key.split_once(':').unwrap_or((key, key));
+    let mut value_from = ValueFrom::default();
+    let place =
+        if secret { &mut value_from.secret_key_ref } else { &mut value_from.config_map_key_ref };
+    *place = Some(KeyRef { name: name.into(), key: key.into(), optional: false });
+    EnvVar { name: variable.into(), value_from, ..EnvVar::default() }
+}
+
+fn every_key(secret: bool, name: &str) -> EnvFrom {
+    let mut source = EnvFrom::default();
+    let place = if secret { &mut source.secret_ref } else { &mut source.config_map_ref };
+    *place = Some(NameRef { name: name.into(), optional: false });
+    source
+}

@@ -1,0 +1,54 @@
+//! `fissile token`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use fissile_control::client::http_for;
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+
+use super::Session;
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Log in at the router, and print the token
+    Create {
+        #[arg(long)]
+        username: String,
+        #[arg(long)]
+        password: String,
+        /// The login path
+        #[arg(long, value_name = "PATH", env = "FISSION_AUTH_URI", default_value = "/auth/login")]
+        authuri: String,
+    },
+}
+
+impl Command {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let Self::Create { username, password, authuri } = self;
+        let mut url = session.router_url("FISSION_ROUTER_URL", |info| info.router).await?;
+        url.set_path(&authuri);
+        let login = http_for(&url)?
+            .post(url.clone())
+            .json(&json!({ "username": username, "password": password }));
+        let response = login
+            .timeout(Duration::from_secs(30))
+            .send()
+            .await
+            .context("cannot reach the router")?;
+        match response.status() {
+            StatusCode::CREATED => output::say(
+                response.json::<Value>().await?["accesstoken"]
+                    .as_str()
+                    .context("the answer has no token")?,
+            ),
+            // Fission exits 0 here, so scripts test for an empty token.
+            StatusCode::UNAUTHORIZED => {
+                output::note(format_args!("Error: {}", response.text().await?.trim()))
+            }
+            status => bail!("{url} answered {status}; is the router running with --auth?"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! Binds the servers' sockets, and serves the two plain HTTP services.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
+use anyhow::{Context, Result};
+use axum::http::{StatusCode, header};
+use axum::serve::ListenerExt;
+use prometheus::{Registry, TextEncoder};
+
+/// Accepts `host:port`, and `:port` for every IPv4 address.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let whole = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let found = std::net::ToSocketAddrs::to_socket_addrs(&whole)
+        .ok()
+        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "it must be an address and a port, such as 127.0.0.1:8888".into())
+}
+
+pub fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address)
+        .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// The URL by which a program on this machine reaches a listener.
+pub fn url(scheme: &str, listener: &TcpListener) -> Result<String> {
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    Ok(format!("{scheme}://{address}"))
+}
+
+pub fn serve(listener: TcpListener, service: axum::Router) -> Result<()> {
+    let listener = tokio::net::TcpListener::from_std(listener)?
+        .tap_io(|socket| drop(socket.set_nodelay(true)));
+    tokio::spawn(axum::serve(listener, service).into_future());
+    Ok(())
+}
+
+pub fn metrics(registry: Registry) -> axum::Router {
+    let scrape = async move || {
+        let text = tokio::task::spawn_blocking(move || {
+            TextEncoder::new().encode_to_string(&registry.gather())
+        })
+        .await;
+        let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
+        text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+    };
+    axum::Router::new().route("/metrics", axum::routing::get(scrape))
+}

@@ -1,0 +1,79 @@
+//! The commands that run servers.
+
+mod data_folder;
+mod listen;
+mod local;
+mod router_options;
+mod serve;
+mod standalone;
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub use serve::Serve;
+pub use standalone::Standalone;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// For everything but requests, which have the router's own threads.
+const ADMIN_THREADS: usize = 2;
+/// Instances inherit the limit, and some programs walk through every possible descriptor.
+const MOST_DESCRIPTORS: u64 = 1 << 20;
+
+pub fn run(server: impl Future<Output = Result<()>>) -> Result<()> {
+    // Pingora logs a client's every mistake, which on the internet is noise.
+    let filter = crate::folders::variable("FISSILE_LOG")
+        .unwrap_or_else(|| "warn,fissile=info,pingora=off".into());
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(filter)?).with_target(false);
+    logs.with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .log_internal_errors(false)
+        .init();
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = Some(maximum.map_or(MOST_DESCRIPTORS, |most| most.min(MOST_DESCRIPTORS)));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(ADMIN_THREADS)
+        .thread_name("admin")
+        .enable_all()
+        .build()?;
+    runtime.block_on(server)
+}
+
+/// SIGTERM and SIGINT.
+struct Signals([Signal; 2]);
+
+impl Signals {
+    fn watch() -> Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+
+    /// Announces readiness, waits for a signal, and drains. A second signal ends the drain.
+    async fn serve_until_told(&mut self, router: fissile_router::Router, ready: String) {
+        let announce = async {
+            router.ready().await;
+            tracing::info!("{ready}");
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = announce => {}
+            () = self.next() => tracing::info!("draining"),
+        }
+        tokio::select! {
+            () = router.drain() => {}
+            () = self.next() => tracing::warn!("stopping without waiting for requests"),
+        }
+    }
+}
