@@ -1,0 +1,291 @@
+"""The client commands: their success lines, their columns and their effects."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from harness.servers import binary, wait_until
+from tests.e2e.install import EXAMPLES, assert_refused, await_end, row, table
+from tests.e2e.traffic import call
+
+HELLO = EXAMPLES / "python/hello.py"
+COLUMNS = {
+    "env": "NAME IMAGE BUILDER_IMAGE POOLSIZE MINCPU MAXCPU MINMEMORY MAXMEMORY EXTNET GRACETIME"
+    " NAMESPACE",
+    "pkg": "NAME BUILD_STATUS ENV LASTUPDATEDAT READY NAMESPACE",
+    "fn": "NAME ENV EXECUTORTYPE MINSCALE MAXSCALE MINCPU MAXCPU MINMEMORY MAXMEMORY SECRETS"
+    " CONFIGMAPS READY NAMESPACE STATUS",
+    "route": "NAME METHOD URL FUNCTION(s) INGRESS HOST PATH TLS ANNOTATIONS READY NAMESPACE",
+    "secret": "NAME KEYS NAMESPACE",
+    "configmap": "NAME KEYS NAMESPACE",
+}
+KINDS = {
+    "env": "Environment",
+    "pkg": "Package",
+    "fn": "Function",
+    "route": "HTTPTrigger",
+    "secret": "Secret",
+    "configmap": "ConfigMap",
+}
+
+
+@pytest.fixture(scope="module")
+def shop(server):
+    """Runs a command in the namespace `shop`, which has one resource `item` of each kind."""
+
+    def run(*words):
+        return server.cli(*words, "--namespace", "shop")
+
+    for command, *flags in (
+        ["env", "--image", "python", "--poolsize", "0"],
+        ["pkg", "--env", "item", "--code", HELLO],
+        ["fn", "--pkg", "item"],
+        ["route", "--function", "item", "--url", "/shop"],
+        ["secret", "--from-literal", "answer=no"],
+        ["configmap", "--from-literal", "answer=no", "--from-literal", "mode=0755"],
+    ):
+        run(command, "create", "--name", "item", *flags)
+    return run
+
+
+@pytest.mark.parametrize("command", COLUMNS)
+def test_a_list_has_its_columns_and_wide_adds_the_age(shop, command):
+    (cells,) = table(shop(command, "list"))
+    assert list(cells) == COLUMNS[command].split()
+    assert (cells["NAME"], cells["NAMESPACE"]) == ("item", "shop")
+    assert re.fullmatch(r"\d+[sm]", row(shop(command, "list", "-o", "wide"), "item")["AGE"])
+
+
+@pytest.mark.parametrize("command", KINDS)
+@pytest.mark.parametrize(("form", "parse"), [("json", json.loads), ("yaml", yaml.safe_load)])
+def test_json_and_yaml_give_the_stored_resource(server, shop, command, form, parse):
+    collection = "triggers/http" if command == "route" else f"{KINDS[command].lower()}s"
+    stored = server.read(f"{collection}/item?namespace=shop")
+    assert stored["kind"] == KINDS[command]
+    (listed,) = parse(shop(command, "list", "-o", form))
+    for shown in (listed, parse(shop(command, "get", "--name", "item", "-o", form))):
+        for member in ("apiVersion", "kind", "spec", "data"):
+            assert shown.get(member) == stored.get(member)
+        for member in ("name", "uid", "creationTimestamp"):
+            assert shown["metadata"][member] == stored["metadata"][member]
+    assert parse(server.cli(command, "list", "-n", "empty", "-o", form)) == []
+
+
+@pytest.mark.parametrize("command", KINDS)
+def test_a_resource_is_seen_only_in_its_namespace(server, shop, command):
+    assert_refused(server.run(command, "get", "--name", "item"), "'item'", "not found")
+    assert_refused(server.run(command, "delete", "--name", "item"), "'item'", "not found")
+    assert server.cli(command, "delete", "--name", "item", "--ignorenotfound") == ""
+    assert "item" not in [cells["NAME"] for cells in table(server.cli(command, "list"))]
+    assert row(server.cli(command, "list", "-A"), "item")["NAMESPACE"] == "shop"
+    assert row(server.run(command, "list", FISSION_DEFAULT_NAMESPACE="shop").stdout, "item")
+
+
+def test_functions_of_one_name_in_two_namespaces_are_two_functions(server, shop, name):
+    server.deploy(name)
+    shop("fn", "create", "--name", name, "--pkg", "item")
+    assert shop("fn", "test", "--name", name) == "Hello, world!\n"
+    shop("fn", "delete", "--name", name)
+    assert json.loads(server.cli("fn", "test", "--name", name))["version"] == "v1"
+    assert server.get("/shop")[2] == b"Hello, world!\n"
+
+
+def test_the_life_of_an_environment(server, name):
+    def env(verb, *flags):
+        return server.cli("env", verb, "--name", name, *flags)
+
+    assert env("create", "--image", "python") == f"environment '{name}' created\n"
+    assert table(env("get")) == [{"NAME": name, "IMAGE": "python"}]
+    assert row(server.cli("env", "list"), name)["POOLSIZE"] == "auto"
+    assert env("update", "--poolsize", "1", "--period", "7") == f"environment '{name}' updated\n"
+    cells = row(server.cli("env", "list"), name)
+    assert (cells["IMAGE"], cells["POOLSIZE"], cells["GRACETIME"]) == ("python", "1", "7")
+    server.await_pool(name, 1)
+    assert [cells["MANAGED"] for cells in table(env("pods"))] == ["true"]
+
+    server.deploy(name, "--no-wait", env=name)
+    assert_refused(server.run("env", "delete", "--name", name), f"function '{name}'", "--force")
+    assert env("delete", "--force") == f"environment '{name}' deleted\n"
+    assert server.api("GET", f"/v2/environments/{name}")[0] == 404
+
+
+def test_the_life_of_a_package(server, name):
+    def pkg(verb, *flags):
+        return server.cli("pkg", verb, "--name", name, *flags)
+
+    assert pkg("create", "--env", "python", "--code", HELLO) == f"Package '{name}' created\n"
+    assert pkg("getdeploy") == HELLO.read_text()
+    assert re.search(r"^Environment: +python\nStatus: +none$", pkg("info"), re.MULTILINE)
+    assert row(server.cli("pkg", "list", "--orphan"), name)["ENV"] == "python"
+
+    users = [f"{name}-a", f"{name}-b"]
+    for user in users:
+        server.cli("fn", "create", "--name", user, "--pkg", name, "--url", f"/{user}")
+    assert name not in server.cli("pkg", "list", "--orphan")
+    code = server.probe("v2")
+    assert_refused(server.run("pkg", "update", "--name", name, "--code", code), *users, "--force")
+    assert_refused(server.try_update(users[0], code=code), users[1], "--force")
+    assert pkg("update", "--code", code, "--force") == f"Package '{name}' updated\n"
+    for user in users:
+        wait_until(lambda user=user: b'"v2"' in server.get(f"/{user}")[2], "the new code")
+
+    assert_refused(server.run("pkg", "delete", "--name", name), users[0], "--force")
+    assert pkg("delete", "--force") == f"Package '{name}' deleted\n"
+
+
+def test_the_life_of_a_function(server, name):
+    def fn(verb, *flags):
+        return server.cli("fn", verb, "--name", name, *flags)
+
+    lines = fn("create", "--env", "python", "--code", HELLO, "--url", f"/{name}", "--rpp", "4")
+    package = server.package_of(name)
+    assert lines.splitlines() == [
+        f"Package '{package}' created",
+        f"function '{name}' created",
+        f"route created: [GET] /{name} -> {name}",
+    ]
+    assert fn("get") == HELLO.read_text()
+    cells = row(server.cli("fn", "list"), name)
+    assert (cells["ENV"], cells["EXECUTORTYPE"], cells["READY"]) == ("python", "poolmgr", "True")
+
+    before = server.read(f"functions/{name}")["spec"]
+    assert fn("update", "--fntimeout", "9", "--labels", "team=a") == f"Function '{name}' updated\n"
+    assert server.read(f"functions/{name}")["spec"] == {**before, "functionTimeout": 9}
+    assert "team=a" in fn("getmeta")
+
+    pids = server.pids(name)
+    assert fn("delete") == f"function '{name}' deleted\n"
+    assert server.get(f"/{name}")[0] == 404
+    await_end(*pids)
+    assert len(table(server.cli("route", "list", "--function", name))) == 1
+    assert f"Package '{package}' deleted\n" in server.cli("pkg", "delete", "--orphan")
+
+
+def test_the_life_of_a_route(server, name):
+    def route(verb, *flags):
+        return server.cli("route", verb, "--name", name, *flags)
+
+    server.cli("fn", "create", "--name", name, "--env", "python", "--code", HELLO)
+    assert route("create", "--function", name, "--url", name) == f"trigger '{name}' created\n"
+    assert server.get(f"/{name}")[0] == 200
+    cells = row(route("get"), name)
+    assert (cells["METHOD"], cells["URL"], cells["FUNCTION(s)"]) == ("[GET]", f"/{name}", name)
+
+    change = ["--prefix", f"/{name}-new/", "--method", "post", "--host", "shop.example"]
+    assert route("update", *change) == f"trigger '{name}' updated\n"
+    path, host = f"/{name}-new/deep", {"Host": "shop.example"}
+    assert server.get(f"/{name}")[0] == 404
+    assert server.get(path, method="POST")[0] == 404
+    assert server.get(path, headers=host)[0] == 405
+    assert server.get(path, method="POST", headers=host)[0] == 200
+
+    assert route("delete") == f"trigger '{name}' deleted\n"
+    assert server.get(path, method="POST", headers=host)[0] == 404
+
+
+def test_a_route_to_a_missing_function_only_warns(server, name):
+    output = server.cli("route", "create", "--name", name, "--function", name, "--url", name)
+    assert output.startswith(f"Warning: function '{name}' does not exist")
+    assert output.endswith(f"trigger '{name}' created\n")
+
+
+@pytest.mark.parametrize(("command", "shown"), [("secret", "<5 bytes>"), ("configmap", "third")])
+def test_the_life_of_a_secret_or_a_config_map(server, name, command, shown):
+    def run(verb, *flags):
+        return server.cli(command, verb, "--name", name, *flags)
+
+    entries = ["--from-literal", "a=first", "--from-file", server.write("b.txt", "second")]
+    assert run("create", *entries) == f"{command} '{name}' created\n"
+    assert row(server.cli(command, "list"), name)["KEYS"] == "a,b.txt"
+    change = ["--from-literal", "a=third", "--remove", "b.txt"]
+    assert run("update", *change) == f"{command} '{name}' updated\n"
+    assert table(run("get")) == [{"KEY": "a", "VALUE": shown}]
+    assert run("delete") == f"{command} '{name}' deleted\n"
+    assert server.api("GET", f"/v2/{command}s/{name}")[0] == 404
+
+
+def test_without_scale_flags_newdeploy_has_0_to_10_instances(server, name):
+    server.deploy(name, "--no-wait", kind="newdeploy")
+    cells = row(server.cli("fn", "list"), name)
+    assert (cells["EXECUTORTYPE"], cells["MINSCALE"], cells["MAXSCALE"]) == ("newdeploy", "0", "10")
+
+
+def test_a_setting_without_effect_is_reported(server, name):
+    flags = ["--env", "python", "--code", HELLO, "--maxmemory", "64", "--no-wait"]
+    assert "Warning: spec.resources" in server.cli("fn", "create", "--name", name, *flags)
+
+
+def test_fn_test_sends_the_request_that_its_flags_describe(server, name):
+    code = server.write(
+        "echo.py",
+        "from flask import request as r\n"
+        "def main():\n"
+        "    return [r.method, r.path, r.args['q'], r.headers['X-Size'], r.get_data(True, True)]\n",
+    )
+    server.cli("fn", "create", "--name", name, "--env", "python", "--code", code)
+    flags = ["--method", "put", "--subpath", "/a/b", "-q", "q=x&y z", "-H", "X-Size: L", "-b", "hi"]
+    done = server.run("fn", "test", "--name", name, *flags)
+    assert json.loads(done.stdout) == ["PUT", "/a/b", "x&y z", "L", "hi"]
+    assert re.fullmatch(r"Request ID: \S+\n", done.stderr)
+
+
+def test_fn_test_shows_the_traceback_of_a_call_that_fails(server, name):
+    server.deploy(name, code=server.write("sums.py", "def main():\n    return 1 / 0\n"))
+    done = server.run("fn", "test", "--name", name)
+    assert_refused(done, "500", "sums.py", "line 2", "ZeroDivisionError")
+
+
+def test_pods_and_describe_name_the_instance_that_answers(server, name):
+    server.deploy(name)
+    (pod,) = json.loads(server.cli("fn", "pods", "--name", name, "-o", "json"))
+    assert (pod["pid"], pod["state"]) == (call(server, name)["pid"], "Running")
+    assert table(server.cli("fn", "pods", "--name", name)) == [
+        {
+            "NAME": pod["name"],
+            "NAMESPACE": "default",
+            "READY": "1/1",
+            "STATUS": "Running",
+            "IP": pod["address"],
+            "EXECUTORTYPE": "poolmgr",
+            "MANAGED": "false",
+            "SERVED": "true",
+        }
+    ]
+    report = server.cli("fn", "describe", "--name", name)
+    assert pod["name"] in report
+    assert server.package_of(name) in report
+
+
+def test_the_log_has_what_instances_printed_even_after_they_end(server, name):
+    def log(*flags):
+        return server.cli("fn", "log", "--name", name, *flags).splitlines()
+
+    server.deploy(name, "--concurrency", "1")
+    (pod,) = server.read(f"functions/{name}/pods")
+    for word in ("one", "two", "three"):
+        call(server, name, say=word)
+    server.update(name, code=server.probe("v2"))
+    await_end(pod["pid"])
+    assert log() == ["one", "two", "three"]
+    assert log("--reverse", "--recordcount", "2") == ["three", "two"]
+    assert log("--detail")[0].split()[1:] == [pod["name"], "one"]
+    assert log("--pod", "another") == []
+
+
+def test_following_the_log_prints_new_lines(server, name, tmp_path):
+    server.deploy(name)
+    printed = tmp_path / "printed"
+    command = [binary(), "fn", "log", "--name", name, "--follow"]
+    with (
+        printed.open("w") as out,
+        subprocess.Popen(command, env=server.client_env, stdout=out) as p,
+    ):
+        try:
+            for expected in ("one\n", "one\ntwo\n"):
+                call(server, name, say=expected.split()[-1])
+                wait_until(lambda text=expected: printed.read_text() == text, "the new line")
+        finally:
+            p.kill()

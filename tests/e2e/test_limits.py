@@ -1,0 +1,146 @@
+"""The pool manager's limits, which are exact however many routers there are."""
+
+import time
+
+from websockets.sync.client import connect as open_websocket
+
+from harness.servers import wait_until
+from tests.e2e.install import EXAMPLES, await_end, is_running
+from tests.e2e.traffic import Load, burst, call, connect, exchange
+
+ECHO = """
+import os
+
+def main(ws, clients):
+    while (message := ws.receive()) is not None:
+        ws.send(f"{os.getpid()} {message}")
+"""
+
+
+def test_100_calls_share_10_instances_one_at_a_time(site, name, gate):
+    site.deploy(name, "--concurrency", "10", "--rpp", "1", "--no-wait")
+    gate.send(site.routers, name, 100, sleep=0.02)
+    assert list(gate.await_inside(10).values()) == [1] * 10
+    facts = [answer.facts for answer in gate.open()]
+    assert {fact["calls"] for fact in facts} == {1}
+    assert len({fact["pid"] for fact in facts}) == 10
+    assert site.cold_starts(name) == 10
+
+
+def test_instances_fill_up_to_requests_per_pod_and_no_further(site, name, gate):
+    site.deploy(name, "--concurrency", "2", "--rpp", "3")
+    gate.send(site.routers, name, 24, sleep=0.02)
+    assert list(gate.await_inside(6).values()) == [3, 3]
+    assert max(answer.facts["calls"] for answer in gate.open()) == 3
+    assert site.cold_starts(name) == 2
+
+
+def test_a_single_slot_serves_every_router_in_turn(site, name):
+    site.deploy(name, "--concurrency", "1")
+    with Load(site.routers, name, clients=4, sleep=0.002) as load:
+        wait_until(
+            lambda: all(
+                router.metric("fission_function_calls_total", function_name=name) >= 50
+                for router in site.routers
+            ),
+            "50 calls through each router",
+        )
+    assert load.failures() == []
+    assert {sent.answer.facts["calls"] for sent in load.sent} == {1}
+    assert site.cold_starts(name) == 1
+
+
+def test_once_only_gives_each_request_a_process_that_then_ends(site, name):
+    site.deploy(name, "--onceonly")
+    pids = [call(router, name)["pid"] for router in site.routers * 2]
+    pids += [answer.facts["pid"] for answer in burst(site.routers, name, 6)]
+    assert len(set(pids)) == len(pids)
+    await_end(*pids)
+
+
+def test_an_idle_instance_ends_and_the_next_request_starts_another(site, name):
+    site.deploy(name, "--idletimeout", "1")
+    before = {call(router, name)["pid"] for router in site.routers}
+    site.await_instances(name, 0)
+    await_end(*before)
+    assert before.isdisjoint(call(router, name)["pid"] for router in site.routers)
+
+
+def test_retained_instances_outlast_the_idle_timeout(site, name, gate):
+    site.deploy(name, "--idletimeout", "1", "--retainpods", "2", "--concurrency", "4")
+    gate.send(site.routers, name, 4)
+    started = set(gate.await_inside(4))
+    gate.open()
+    retained = site.await_instances(name, 2)
+    time.sleep(2)
+    assert site.pids(name) == retained < started
+    assert call(site.routers[-1], name)["pid"] in retained
+
+
+def test_retain_pods_starts_no_instance(site, name):
+    site.deploy(name, "--retainpods", "3", "--no-wait")
+    site.await_phase(name, "Deployed")
+    call(site.routers[-1], name)
+    assert site.cold_starts(name) == 1
+
+
+def test_a_call_longer_than_the_idle_timeout_keeps_its_instance(site, name):
+    site.deploy(name, "--idletimeout", "1", "--no-wait")
+    pid = call(site.routers[-1], name, sleep=2.5)["pid"]
+    pods = site.read(f"functions/{name}/pods")
+    assert [(pod["pid"], pod["state"]) for pod in pods] == [(pid, "Running")]
+
+
+def test_a_silent_websocket_keeps_its_instance_until_it_closes(site, name):
+    site.deploy(name, "--idletimeout", "1", "--fntimeout", "2", code=site.write("echo.py", ECHO))
+    url = site.routers[-1].url.replace("http://", "ws://")
+    with open_websocket(f"{url}/{name}", proxy=None, ping_interval=None) as socket:
+        socket.send("first")
+        pid = int(socket.recv(30).split()[0])
+        time.sleep(3)
+        socket.send("second")
+        assert socket.recv(30) == f"{pid} second"
+        assert is_running(pid)
+    await_end(pid)
+
+
+def test_functions_of_an_infinite_environment_share_one_process(site, name):
+    site.add_environment(name, "--poolsize", "1")
+    site.edit(f"environments/{name}", allowedFunctionsPerContainer="infinite")
+    first, second = f"{name}-a", f"{name}-b"
+    for function in (first, second):
+        site.deploy(function, env=name, code=site.probe(function))
+    facts = [call(router, function) for router in site.routers for function in (first, second)]
+    assert [fact["version"] for fact in facts] == [first, second] * len(site.routers)
+    (pid,) = {fact["pid"] for fact in facts}
+
+    site.update(first, code=site.probe("v2"))
+    assert call(site.routers[-1], first)["version"] == "v2"
+    site.cli("fn", "delete", "--name", first)
+    survivors = [answer.facts for answer in burst(site.routers, second, 8)]
+    assert {(fact["pid"], fact["version"]) for fact in survivors} == {(pid, second)}
+
+
+def test_1000_calls_in_a_row_use_one_instance_and_one_upstream_connection(site, name):
+    site.deploy(name)
+    connection = connect(site.routers[-1])
+    facts = [exchange(connection, name).facts for _ in range(1000)]
+    connection.close()
+    assert len({(fact["pid"], fact["peer"]) for fact in facts}) == 1
+    assert site.cold_starts(name) == 1
+
+
+def test_64_clients_of_a_quick_function_settle_at_8_instances_or_fewer(site, name):
+    site.add_environment(name, image="nodejs")
+    site.deploy(name, env=name, code=EXAMPLES / "nodejs/hello.js")
+    with Load(site.routers, name, clients=64) as load:
+
+        def settled():
+            counts = []
+            for _ in range(10):
+                load.await_more(300)
+                counts.append(len(site.pids(name)))
+            return max(counts) <= 8
+
+        wait_until(settled, "3,000 calls in a row on at most 8 instances", 60)
+    assert load.failures() == []
