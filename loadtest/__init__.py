@@ -1,0 +1,1 @@
+"""Whole-system measurements of Fissile, beside other proxies. See `python -m loadtest --help`."""

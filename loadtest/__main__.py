@@ -1,0 +1,151 @@
+"""The command line: runs the workloads and prints their reports."""
+
+import argparse
+import http.client
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from harness.servers import ROOT, binary
+
+from . import tools
+from .peers import FISSILE, RIVALS
+from .plan import Plan
+from .report import Report, Row, Target, table, verdict
+from .scope import new_scope
+from .workloads import WORKLOADS
+
+DESCRIPTION = """\
+Measures Fissile beside other proxies, on loopback, and prints Markdown.
+
+A proxy has one thread and one core; the load generator and the origin (nginx, run as a
+container function) share another. After a warm-up, every proxy runs once in each round, in a
+shuffled order. Figures are medians over rounds, and ratios are medians of each round's ratio.
+CPU is user and system time of all the proxy's processes and threads.
+
+Use a quiet machine. All workloads together take about 11 minutes."""
+
+EPILOG = """\
+FISSILE_BIN names the binary; the default is target/release/fissile.
+The exit status is 1 if a workload could not be measured. A missed target is only reported."""
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1")
+    return int(text)
+
+
+def _peers(text: str) -> list[str]:
+    names = [name for name in text.split(",") if name]
+    if unknown := [name for name in names if name not in (FISSILE, *RIVALS)]:
+        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(RIVALS)}")
+    return names
+
+
+def _workload(name: str) -> str:
+    if name not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(WORKLOADS)}")
+    return name
+
+
+def _arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:10}{run.__doc__}" for name, run in WORKLOADS.items())
+    parser = argparse.ArgumentParser(
+        prog="python -m loadtest",
+        description=DESCRIPTION,
+        epilog=f"workloads:\n{listing}\n\n{EPILOG}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", type=_workload, metavar="WORKLOAD", help="default: all")
+    add("--rounds", type=_positive, default=15, metavar="N", help="of a comparison (default: 15)")
+    add("--seconds", type=_positive, default=1, metavar="N", help="a proxy a round (default: 1)")
+    add(
+        "--peers",
+        type=_peers,
+        metavar="A,B",
+        help=f"whom to compare with, in place of each workload's own choice: {', '.join(RIVALS)}",
+    )
+    add("--seed", type=int, default=1, metavar="N", help="of the shuffling (default: 1)")
+    add("--json", type=Path, metavar="FILE", help="also write the reports and every sample here")
+    return parser.parse_args()
+
+
+def _attempt(name: str, plan: Plan) -> Report | None:
+    started = time.monotonic()
+    try:
+        report = WORKLOADS[name](plan)
+    except (RuntimeError, OSError, http.client.HTTPException, subprocess.SubprocessError) as error:
+        print(f"{name} could not be measured: {error}", file=sys.stderr)
+        return None
+    print(f"\n## {name}\n\n{report.markdown()}", flush=True)
+    print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
+    return report
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if not binary().is_file():
+        raise tools.Failure(f"{binary()} is missing: `make loadtest` builds it")
+    settings = {name: getattr(arguments, name) for name in ("rounds", "seconds", "seed")}
+    facts = {**tools.machine(), **settings}
+    print(
+        f"# Load test\n\n{table([{'Item': k, 'Value': v} for k, v in facts.items()])}", flush=True
+    )
+
+    reports: dict[str, Report | None] = {}
+    with new_scope() as scope:
+        plan = Plan(**settings, chosen_peers=arguments.peers, scope=scope)
+        for name in dict.fromkeys(arguments.workloads or WORKLOADS):
+            reports[name] = _attempt(name, plan)
+            if arguments.json:
+                _save(arguments.json, facts, reports)
+    if len(reports) > 1:
+        print(f"\n## All targets\n\n{table(_verdicts(reports))}")
+    return int(None in reports.values())
+
+
+def _verdicts(reports: dict[str, Report | None]) -> list[Row]:
+    unmeasured = [Target("It can be measured", "-", met=False)]
+    return [
+        {"Workload": name, **verdict(target)}
+        for name, report in reports.items()
+        for target in (report.targets if report else unmeasured)
+    ]
+
+
+def _save(path: Path, facts: Row, reports: dict[str, Report | None]) -> None:
+    workloads = {name: report and asdict(report) for name, report in reports.items()}
+    text = json.dumps({"setting": facts, "workloads": workloads})
+    # JSON has no NaN.
+    path.write_text(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=1) + "\n")
+
+
+def main() -> int:
+    arguments = _arguments()
+    os.environ["FISSILE_BIN"] = os.environ.get("FISSILE_BIN") or str(
+        ROOT / "target/release/fissile"
+    )
+    os.environ.pop("FISSION_DEFAULT_NAMESPACE", None)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # These unwind as Ctrl-C does, which ends every process that was started.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        return _run(arguments)
+    except (tools.Failure, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

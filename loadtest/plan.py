@@ -1,0 +1,25 @@
+"""What every workload is given: the options, and the servers that workloads share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from .peers import FISSILE, Testbed
+from .scope import Scope
+
+
+@dataclass
+class Plan:
+    rounds: int
+    seconds: int
+    seed: int
+    chosen_peers: list[str] | None
+    scope: Scope
+
+    @cached_property
+    def testbed(self) -> Testbed:
+        return Testbed(self.scope)
+
+    def proxies(self, *usual_peers: str) -> list[str]:
+        """Fissile, and either the peers that were asked for or the workload's own."""
+        peers = usual_peers if self.chosen_peers is None else self.chosen_peers
+        return list(dict.fromkeys([FISSILE, *peers]))

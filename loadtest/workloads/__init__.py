@@ -1,0 +1,18 @@
+"""The workloads by name, in the order they run. Each one's docstring is its line in `--help`."""
+
+from collections.abc import Callable
+
+from ..plan import Plan
+from ..report import Report
+from . import proxying
+
+WORKLOADS: dict[str, Callable[[Plan], Report]] = {
+    "get": proxying.get,
+    "post": proxying.post,
+    "one": proxying.one,
+    "down": proxying.down,
+    "up": proxying.up,
+    "threads": proxying.threads,
+    "tls": proxying.over_tls,
+    "h2": proxying.h2,
+}
