@@ -1,0 +1,111 @@
+"""A running platform with an origin behind it, and the ways to connect to it."""
+
+import shlex
+import socket
+import ssl
+import sys
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.servers import Server, wait_until
+from tests.protocol.certificates import Certificate
+from tests.protocol.http2 import Http2
+from tests.protocol.origin import Origin
+from tests.protocol.wire import HOST, PATIENCE, Wire
+
+FUNCTIONS = Path(__file__).parent / "functions"
+METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"]
+PROTOCOLS = ("http1", "http1-tls", "h2c", "h2")
+
+
+class Site:
+    """It starts with the function `origin` on the prefix `/origin`, for every method."""
+
+    def __init__(self, folder: Path, fast: bool, *flags: str, env: Mapping[str, str]) -> None:
+        self.fast = fast
+        self.folder = folder
+        self.certificate = Certificate(folder, HOST)
+        self.origin = Origin()
+        self._clients: list[Wire | Http2] = []
+        tls = ["--tls-addr", "127.0.0.1:0", *self.certificate.flags]
+        transport = [] if fast else ["--no-fast-path"]
+        self.server = Server(folder, "--router-threads", "2", *tls, *transport, *flags, env=env)
+
+    def container(self, name: str, *command: str | Path, flags: tuple[str, ...] = ()) -> None:
+        """A function that runs a Python script, on the prefix `/<name>`."""
+        words = shlex.join(map(str, [sys.executable, *command]))
+        scale = ["--minscale", "1"] if "--minscale" not in flags else []
+        self.server.cli("fn", "run-container", "--name", name, "--command", words, *scale, *flags)
+        if "--namespace" not in flags:
+            self.route(name, prefix=f"/{name}", methods=METHODS)
+
+    def function(self, name: str, *flags: str) -> None:
+        """A function whose requests come to `self.origin`."""
+        self.container(name, "-IS", FUNCTIONS / "handover.py", self.origin.path, flags=flags)
+
+    def python(self, name: str, code: str, *flags: str) -> None:
+        """A function in the Python runtime, on the prefix `/<name>`."""
+        if self.server.run("env", "get", "--name", "python").returncode != 0:
+            self.server.cli("env", "create", "--name", "python", "--image", "python")
+        (file := self.folder / f"{name}.py").write_text(code)
+        self.server.cli("fn", "create", "--name", name, "--env", "python", "--code", file, *flags)
+        self.route(name, prefix=f"/{name}", methods=METHODS)
+
+    def route(self, to: str | dict[str, int], keep_path: bool = False, **spec: Any) -> str:
+        """Adds a trigger for a function or for weights, waits until it is live, and names it."""
+        metadata: dict[str, Any] = {"name": f"r{uuid.uuid4().hex}", "namespace": "default"}
+        if keep_path:
+            metadata["annotations"] = {"fissile/keep-path": "true"}
+        by_name = {"type": "name", "name": to}
+        by_weight = {"type": "function-weights", "functionweights": to}
+        spec = {
+            "methods": ["GET"],
+            "functionref": by_name if isinstance(to, str) else by_weight,
+        } | spec
+        before = self.server.metric("fissile_router_routes")
+        trigger = {"metadata": metadata, "spec": spec}
+        status, answer = self.server.api("POST", "/v2/triggers/http", trigger)
+        assert status == 201, answer
+        wait_until(lambda: self.server.metric("fissile_router_routes") > before, f"route {spec}")
+        return metadata["name"]
+
+    def dial(self, listener: str = "router", source: str = "127.0.0.1") -> socket.socket:
+        address = ("127.0.0.1", self.server.port(listener))
+        return socket.create_connection(address, PATIENCE, (source, 0))
+
+    def dial_tls(self, alpn: str, name: str | None = HOST) -> ssl.SSLSocket:
+        """Any certificate is accepted: tests that care compare it byte for byte."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.set_alpn_protocols([alpn])
+        connection = context.wrap_socket(self.dial("tls"), server_hostname=name)
+        assert connection.selected_alpn_protocol() == alpn
+        return connection
+
+    def connect(self, protocol: str = "http1", **where: str) -> Any:
+        """A `Wire` or an `Http2`, which is closed when the test ends."""
+        match protocol:
+            case "http1":
+                client: Wire | Http2 = Wire(self.dial(**where))
+            case "http1-tls":
+                client = Wire(self.dial_tls("http/1.1", **where))
+            case "h2c":
+                client = Http2(self.dial(**where))
+            case _:
+                client = Http2(self.dial_tls("h2", **where))
+        self._clients.append(client)
+        return client
+
+    def hang_up(self) -> None:
+        while self._clients:
+            self._clients.pop().close()
+        self.origin.hang_up()
+
+    def close(self) -> None:
+        self.hang_up()
+        try:
+            self.server.stop()
+        finally:
+            self.origin.close()
