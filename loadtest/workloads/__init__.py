@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..plan import Plan
 from ..report import Report
-from . import proxying
+from . import cold, continuity, memory, proxying, routes, scaling
 
 WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "get": proxying.get,
@@ -15,4 +15,12 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "threads": proxying.threads,
     "tls": proxying.over_tls,
     "h2": proxying.h2,
+    "routes": routes.routes,
+    "idle": memory.idle,
+    "slow": memory.slow,
+    "cold": cold.cold,
+    "updates": continuity.updates,
+    "settle": scaling.settle,
+    "overload": scaling.overload,
+    "outage": continuity.outage,
 }
