@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -294,6 +295,7 @@ def test_a_new_trigger_cannot_take_the_requests_of_an_older_one(server, name):
     older, newer = f"{name}-z", f"{name}-a"
     for each in (older, newer):
         server.cli("fn", "create", "--name", each, "--env", "python", "--code", server.probe(each))
-    for each in (older, newer):
-        server.create("triggers/http", trigger(each, each, f"/{name}"))
+    server.create("triggers/http", trigger(older, older, f"/{name}"))
+    time.sleep(1.1)  # Age is counted in whole seconds; within one, the name decides.
+    server.create("triggers/http", trigger(newer, newer, f"/{name}"))
     assert call(server, name)["version"] == older

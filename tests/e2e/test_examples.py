@@ -34,6 +34,7 @@ def test_the_quick_start_needs_no_url_and_no_token(start):
     assert server.get("/router-healthz")[0] == 200
     assert server.get("/nowhere")[0] == 404
     assert server.metric("fission_function_calls_total", function_name="hello", code="200") == 1
+    assert server.metric("fission_function_overhead_seconds_count", function_name="hello") == 1
 
 
 @pytest.mark.parametrize("version", ["1", "2", "3"])

@@ -97,7 +97,9 @@ def test_loading_that_hangs_is_ended_at_its_time_limit(site, name, tmp_path):
     answers = burst(site.routers, name, 4)
     assert {answer.refusal for answer in answers} == {(503, "specialization_failed")}
     site.await_phase(name, "Failed")
-    assert "2 s" in site.condition(f"functions/{name}", "RevisionLoaded")["message"]
+    cause = site.condition(f"functions/{name}", "RevisionLoaded")["message"]
+    assert "within 2s" in cause
+    assert "fissile/load-timeout" in cause
     await_end(int(note.read_text()))
 
 

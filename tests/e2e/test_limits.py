@@ -50,6 +50,15 @@ def test_a_single_slot_serves_every_router_in_turn(site, name):
     assert site.cold_starts(name) == 1
 
 
+def test_a_router_that_has_fallen_silent_gets_the_slot_back(site, name):
+    site.deploy(name, "--concurrency", "1")
+    pids = set()
+    for router in site.routers * 2:
+        pids.add(call(router, name)["pid"])
+        time.sleep(0.3)  # Long enough for the other router to stop reporting on the function.
+    assert len(pids) == 1
+
+
 def test_once_only_gives_each_request_a_process_that_then_ends(site, name):
     site.deploy(name, "--onceonly")
     pids = [call(router, name)["pid"] for router in site.routers * 2]
@@ -84,11 +93,14 @@ def test_retain_pods_starts_no_instance(site, name):
     assert site.cold_starts(name) == 1
 
 
-def test_a_call_longer_than_the_idle_timeout_keeps_its_instance(site, name):
+def test_a_call_longer_than_the_idle_timeout_keeps_its_instance(site, name, gate):
     site.deploy(name, "--idletimeout", "1", "--no-wait")
-    pid = call(site.routers[-1], name, sleep=2.5)["pid"]
+    gate.send(site.routers[-1:], name)
+    (pid,) = gate.await_inside(1)
+    time.sleep(2.5)
     pods = site.read(f"functions/{name}/pods")
     assert [(pod["pid"], pod["state"]) for pod in pods] == [(pid, "Running")]
+    assert gate.open()[0].facts["pid"] == pid
 
 
 def test_a_silent_websocket_keeps_its_instance_until_it_closes(site, name):

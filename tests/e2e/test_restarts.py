@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness.servers import wait_until
-from tests.e2e.install import EXECUTOR_TYPES, PROBE, await_end
+from tests.e2e.install import EXAMPLES, EXECUTOR_TYPES, PROBE, await_end
 from tests.e2e.traffic import Load, call, send
 
 GIVEN_TO_INSTANCES = {"PATH", "LANG", "HOME", "TMPDIR", "PORT", "USERFUNCVOL"}
@@ -30,7 +30,11 @@ def processes_of_every_sort(server):
         server.deploy(kind, kind=kind)
         facts = call(server, kind, child=1)
         pids |= {facts["pid"], facts["child"]}
-    return pids | server.await_pool("python", 2)
+    server.add_environment("node", "--poolsize", "1", image="nodejs")
+    server.deploy("node", env="node", code=EXAMPLES / "nodejs/hello.js")
+    return (
+        pids | server.pids("node") | server.await_pool("node", 1) | server.await_pool("python", 2)
+    )
 
 
 def test_after_a_kill_no_process_is_left_and_all_data_is_there(start):
@@ -54,22 +58,36 @@ def test_after_a_kill_no_process_is_left_and_all_data_is_there(start):
     assert int(later["resourceVersion"]) > int(last["resourceVersion"])
 
 
+def assert_drains(router, name, gate):
+    """After SIGTERM it stops listening, answers the call in flight, and ends with status 0."""
+
+    def has_stopped_listening():
+        try:
+            router.get("/readyz", timeout=5)
+        except OSError:
+            return True
+        return False
+
+    gate.send([router], name, method="POST")
+    gate.await_inside(1)
+    router.process.terminate()
+    wait_until(has_stopped_listening, "the listener to close")
+    assert gate.open()[0].status == 200
+    assert router.process.wait(60) == 0
+
+
 def test_sigterm_lets_a_call_finish_and_leaves_no_process(start, gate):
     server = start()
     pids = processes_of_every_sort(server)
-    gate.send([server], "poolmgr", method="POST")
-    gate.await_inside(1)
-    server.process.terminate()
-
-    def has_stopped_listening():
-        with contextlib.suppress(OSError):
-            return not server.get("/readyz")
-        return True
-
-    wait_until(has_stopped_listening, "the listener to close")
-    assert gate.open()[0].status == 200
-    assert server.process.wait(60) == 0
+    assert_drains(server, "poolmgr", gate)
     await_end(*pids)
+
+
+def test_a_router_that_stops_gracefully_hands_back_its_slot(start, gate):
+    server = start(routers=2)
+    server.deploy("hello", "--concurrency", "1")
+    assert_drains(server.routers[1], "hello", gate)
+    assert call(server, "hello")["pid"] in gate.inside()
 
 
 def test_instances_get_none_of_the_servers_variables_but_path(start):

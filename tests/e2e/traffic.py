@@ -34,7 +34,7 @@ class Answer:
 
 
 def connect(router):
-    return http.client.HTTPConnection(urlsplit(router.url).netloc, timeout=90)
+    return http.client.HTTPConnection(urlsplit(router.url).netloc, timeout=45)
 
 
 def exchange(connection, name, method="GET", **query):
