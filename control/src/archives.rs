@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use fissile_fetcher::{Chunks, Storage};
+use fissile_fetcher::{Archives, Chunks, Storage};
 use futures_util::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, File};
@@ -37,13 +37,16 @@ impl DiskArchives {
 }
 
 #[async_trait]
+impl Archives for DiskArchives {
+    async fn read(&self, id: &str) -> io::Result<Chunks> {
+        Ok(ReaderStream::with_capacity(File::open(self.path(id)?).await?, READ_SIZE).boxed())
+    }
+}
+
+#[async_trait]
 impl Storage for DiskArchives {
     async fn size(&self, id: &str) -> io::Result<u64> {
         Ok(fs::metadata(self.path(id)?).await?.len())
-    }
-
-    async fn read(&self, id: &str) -> io::Result<Chunks> {
-        Ok(ReaderStream::with_capacity(File::open(self.path(id)?).await?, READ_SIZE).boxed())
     }
 
     async fn write(&self, mut content: Chunks) -> io::Result<String> {

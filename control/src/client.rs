@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fissile_fetcher::{http_client, root_cause};
+use fissile_fetcher::{Archives, Chunks, http_client, root_cause};
 use fissile_model::report::{InstanceInfo, LogLine, Progress, ServerInfo};
 use fissile_model::{Archive, Function, HttpTrigger, Kind, ObjectMeta, ObjectName, Resource};
 use fissile_store::{Event, EventKind, Events, Listing, Record, Source, Version};
@@ -248,10 +248,6 @@ impl Client {
         self.parse(self.send(self.request(Method::POST, ARCHIVES, &[]).body(file)).await?).await
     }
 
-    pub async fn download(&self, id: &str) -> Result<Response, Error> {
-        self.send(self.request(Method::GET, ARCHIVES, &[id])).await
-    }
-
     pub async fn delete_archive(&self, id: &str) -> Result<(), Error> {
         self.send(self.request(Method::DELETE, ARCHIVES, &[id]).timeout(PATIENCE)).await.map(drop)
     }
@@ -295,6 +291,17 @@ impl Client {
         let kind =
             [Function::KIND, HttpTrigger::KIND].into_iter().find(|kind| kind.plural == plural);
         Ok(self.request(Method::GET, kind.ok_or(fissile_store::Error::NotFound)?.route, &[]))
+    }
+}
+
+#[async_trait]
+impl Archives for Client {
+    async fn read(&self, id: &str) -> io::Result<Chunks> {
+        let response = self
+            .send(self.request(Method::GET, ARCHIVES, &[id]))
+            .await
+            .map_err(io::Error::other)?;
+        Ok(response.bytes_stream().map_err(io::Error::other).boxed())
     }
 }
 

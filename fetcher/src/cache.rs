@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use crate::{Error, Storage, download, unzip};
+use crate::{Archives, Error, download, unzip};
 
 /// Past this many bytes, the least recently used entries go.
 const CAPACITY: u64 = 2 << 30;
@@ -26,7 +26,7 @@ type Cell = Arc<OnceCell<Entry>>;
 
 pub struct Cache {
     folder: PathBuf,
-    storage: Arc<dyn Storage>,
+    storage: Arc<dyn Archives>,
     entries: Mutex<HashMap<Key, (Cell, Instant)>>,
 }
 
@@ -37,7 +37,7 @@ struct Entry {
 
 impl Cache {
     /// `folder` must exist, and is the cache's alone.
-    pub fn new(folder: PathBuf, storage: Arc<dyn Storage>) -> Self {
+    pub fn new(folder: PathBuf, storage: Arc<dyn Archives>) -> Self {
         Self { folder, storage, entries: Mutex::default() }
     }
 

@@ -19,12 +19,16 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub type Chunks = BoxStream<'static, io::Result<Bytes>>;
 
-/// The install's own archive storage, where an id is the content's SHA-256.
+/// Reads the install's own archives, where an id is the content's SHA-256.
 #[async_trait]
-pub trait Storage: Send + Sync + 'static {
-    async fn size(&self, id: &str) -> io::Result<u64>;
-
+pub trait Archives: Send + Sync + 'static {
     async fn read(&self, id: &str) -> io::Result<Chunks>;
+}
+
+/// Where those archives are kept.
+#[async_trait]
+pub trait Storage: Archives {
+    async fn size(&self, id: &str) -> io::Result<u64>;
 
     /// The archive is durable when this returns its id.
     async fn write(&self, content: Chunks) -> io::Result<String>;
@@ -45,7 +49,8 @@ pub async fn digest_of(url: &str) -> Result<String, Error> {
     pour(&printable(url), get(url).await, &mut tokio::io::sink()).await
 }
 
-pub(crate) async fn save(archive: &Archive, storage: &dyn Storage, to: &Path) -> Result<(), Error> {
+/// Fails if what arrived is not what the archive's checksum says.
+pub async fn save(archive: &Archive, storage: &dyn Archives, to: &Path) -> Result<(), Error> {
     let (from, chunks) = match (&archive.literal.0, archive.storage_id()) {
         (_, Some(id)) => (format!("stored archive {id}"), storage.read(id).await),
         (literal, None) if literal.is_empty() => (printable(&archive.url), get(&archive.url).await),

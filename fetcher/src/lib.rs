@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use cache::Cache;
-pub use download::{Chunks, Storage, digest_of, http_client};
+pub use download::{Archives, Chunks, Storage, digest_of, http_client, save};
 use fissile_model::File;
 pub use specialize::{Load, RuntimeClient};
 

@@ -66,6 +66,10 @@ impl Resource for Secret {
     fn metadata(&self) -> &ObjectMeta {
         &self.metadata
     }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
 }
 
 impl Resource for ConfigMap {
@@ -79,5 +83,9 @@ impl Resource for ConfigMap {
 
     fn metadata(&self) -> &ObjectMeta {
         &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
     }
 }

@@ -29,6 +29,8 @@ pub trait Resource:
 
     fn metadata(&self) -> &ObjectMeta;
 
+    fn metadata_mut(&mut self) -> &mut ObjectMeta;
+
     /// Reads an object without validating it. `null` means unset, wherever it stands.
     fn from_value(mut value: Value) -> Result<Self, Invalid> {
         drop_nulls(&mut value);
@@ -109,6 +111,10 @@ macro_rules! custom_resource {
 
             fn metadata(&self) -> &$crate::ObjectMeta {
                 &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut $crate::ObjectMeta {
+                &mut self.metadata
             }
         }
     };

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use fissile_model::{Base64, ConfigMap, ObjectMeta, Resource, Secret};
+use fissile_model::{Base64, ConfigMap, Resource, Secret};
 
 use super::Session;
 use super::flags::{Deletion, Shown};
@@ -78,7 +78,6 @@ pub trait Configuration: Resource + Default {
 
     fn entries(&self) -> Values;
     fn set_entries(&mut self, values: Values);
-    fn named(metadata: ObjectMeta) -> Self;
 }
 
 impl Configuration for Secret {
@@ -92,10 +91,6 @@ impl Configuration for Secret {
     fn set_entries(&mut self, values: Values) {
         self.data = values.into_iter().map(|(key, value)| (key, Base64(value))).collect();
         self.string_data.clear();
-    }
-
-    fn named(metadata: ObjectMeta) -> Self {
-        Self { metadata, ..Self::default() }
     }
 }
 
@@ -116,17 +111,14 @@ impl Configuration for ConfigMap {
             }
         }
     }
-
-    fn named(metadata: ObjectMeta) -> Self {
-        Self { metadata, ..Self::default() }
-    }
 }
 
 impl Command {
     pub async fn run<R: Configuration>(self, session: &Session) -> Result<()> {
         match self {
             Self::Create(entries) => {
-                let mut object = R::named(session.metadata(&entries.name));
+                let mut object = R::default();
+                *object.metadata_mut() = session.metadata(&entries.name);
                 object.set_entries(entries.read()?);
                 session.create(&object).await?;
                 say(format_args!("{} '{}' created", R::COMMAND, entries.name));

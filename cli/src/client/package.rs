@@ -1,6 +1,7 @@
 //! `fissile package`.
 
-use std::io::Write as _;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -236,29 +237,20 @@ fn generated_name(path: &str) -> String {
     format!("{stem}-{}", &uuid::Uuid::new_v4().to_string()[..4])
 }
 
+/// Nothing is given out until all of it has been checked.
 pub async fn print_code(session: &Session, package: &Package, to: Option<&Path>) -> Result<()> {
-    let archive = &package.spec.deployment;
-    let mut download = match archive.storage_id() {
-        Some(id) => Some(session.client.download(id).await?),
-        None if archive.url.is_empty() => None,
-        None => bail!("the code of package '{}' is at {}", package.metadata.name, archive.url),
-    };
-    let create = |path| {
-        std::fs::File::create(path).with_context(|| format!("cannot write {}", Path::display(path)))
-    };
-    let mut file = to.map(create).transpose()?;
-    let mut write = |bytes: &[u8]| match &mut file {
-        Some(file) => file.write_all(bytes),
-        None => {
-            output::write(bytes);
-            Ok(())
-        }
-    };
-    write(&archive.literal.0)?;
-    while let Some(response) = &mut download
-        && let Some(chunk) = response.chunk().await?
-    {
-        write(&chunk)?;
+    let (archive, scratch) = (&package.spec.deployment, tempfile::NamedTempFile::new()?);
+    ensure!(!archive.is_empty(), "package '{}' has no code", package.metadata.name);
+    fissile_fetcher::save(archive, &session.client, scratch.path()).await?;
+    let mut code = BufReader::new(scratch);
+    if let Some(path) = to {
+        let written = File::create(path).and_then(|mut file| io::copy(&mut code, &mut file));
+        return written.map(drop).with_context(|| format!("cannot write {}", path.display()));
+    }
+    while let part @ [_, ..] = code.fill_buf()? {
+        output::write(part);
+        let count = part.len();
+        code.consume(count);
     }
     Ok(())
 }

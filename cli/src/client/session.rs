@@ -70,9 +70,11 @@ impl Session {
         Ok(self.client.list(Some(&self.namespace)).await?)
     }
 
-    /// Fails as the write would, and changes nothing.
+    /// Fails as the write would, but for a conflict, and changes nothing.
     pub async fn check<R: Resource>(&self, write: Write, object: &R) -> Result<()> {
-        Ok(self.client.write(write, object, true).await.map(drop)?)
+        let mut object = object.clone();
+        object.metadata_mut().resource_version.clear();
+        Ok(self.client.write(write, &object, true).await.map(drop)?)
     }
 
     pub async fn create<R: Resource>(&self, object: &R) -> Result<ObjectMeta> {

@@ -60,7 +60,7 @@ struct ReadOptions {
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 struct WriteOptions {
-    /// `true`, `1` or `All` checks the object and stores nothing.
+    /// `true`, `1` or `All` does every check, and changes nothing.
     dry_run: Option<String>,
 }
 
@@ -107,6 +107,7 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
     routes
         .describe(Method::DELETE, &one, &format!("Delete one {noun}"))
         .query::<Scope>()
+        .query::<WriteOptions>()
         .gives_nothing(200)
         .handle(delete::<R>);
 }
@@ -174,8 +175,12 @@ async fn delete<R: Admit>(
     State(api): State<Api>,
     Name(name): Name,
     Params(scope): Params<Scope>,
+    Params(options): Params<WriteOptions>,
 ) -> Result<(), ApiError> {
     let name = scope.of(&name);
+    if is_on(&options.dry_run) {
+        return api.record::<R>(&name).await.map(drop);
+    }
     let record = api
         .store
         .delete(R::KIND.plural, &name.namespace, &name.name)
@@ -205,6 +210,9 @@ async fn write<R: Admit>(
         )));
     }
     let old = match (api.record::<R>(&name).await, &existing) {
+        (Ok(record), Some(_)) if is_stale(typed.metadata(), &record) => {
+            return Err(about::<R>(&name)(Error::Conflict));
+        }
         (Ok(record), Some(_)) => R::from_json(&record.json).ok(),
         (Ok(_), None) => return Err(about::<R>(&name)(Error::AlreadyExists)),
         (Err(error), None) if error.code == 404 => None,
@@ -229,6 +237,11 @@ async fn write<R: Admit>(
         .filter_map(warning)
         .map(|value| (header::WARNING, value));
     Ok((status, AppendHeaders(warnings), axum::Json(object["metadata"].take())).into_response())
+}
+
+/// The store checks this too, but not in a dry run.
+fn is_stale(given: &ObjectMeta, stored: &Record) -> bool {
+    !given.resource_version.is_empty() && given.resource_version != stored.version.to_string()
 }
 
 async fn read_json(body: Body) -> Result<Value, ApiError> {

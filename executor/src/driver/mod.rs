@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fissile_fetcher::Storage;
 use fissile_model::link::{Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
 use fissile_model::report::{InstanceInfo, InstanceState};
-use fissile_model::{ObjectName, Revision};
+use fissile_model::{ObjectName, Revision, annotation};
 use fissile_store::{Change, Store, follow};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -256,11 +256,11 @@ impl Driver {
         };
         let (backend, events, limit) =
             (self.backend.clone(), self.events.clone(), function.specialization_timeout());
+        let own = function.metadata.annotation(annotation::LOAD_TIMEOUT);
+        let setting = own.map_or("SpecializationTimeout", |_| annotation::LOAD_TIMEOUT);
         self.metrics.cold_starts.add(&name);
         let task = tokio::spawn(async move {
-            let late = |_| {
-                Failure::new(format!("it did not load within {limit:?} (SpecializationTimeout)"))
-            };
+            let late = |_| Failure::new(format!("it did not load within {limit:?} ({setting})"));
             let outcome =
                 tokio::time::timeout(limit, backend.start(launch)).await.map_err(late).flatten();
             // In a task of its own, so that a cancellation cannot lose an instance that runs.

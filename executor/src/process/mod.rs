@@ -15,7 +15,7 @@ use std::{fs, io};
 use async_trait::async_trait;
 use child::{Host, Process, Role, furnish};
 use fissile_environments::{Installer, Language};
-use fissile_fetcher::{self as fetcher, Cache, Load, RuntimeClient, Storage};
+use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
 use fissile_model::link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
 use fissile_model::validate::{Invalid, Problem};
@@ -53,7 +53,7 @@ struct Loaded {
 impl ProcessBackend {
     /// `scratch` is emptied, and holds what instances need while they run. `runtimes` is where
     /// the built-in runtimes are installed.
-    pub fn new(scratch: &Path, runtimes: PathBuf, storage: Arc<dyn Storage>) -> io::Result<Self> {
+    pub fn new(scratch: &Path, runtimes: PathBuf, storage: Arc<dyn Archives>) -> io::Result<Self> {
         if scratch.exists() {
             fs::remove_dir_all(scratch)?;
         }

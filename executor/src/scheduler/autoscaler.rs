@@ -15,6 +15,8 @@ const WINDOW: Duration = Duration::from_millis(250);
 const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
 /// Instances that are in use must be needless for this long before they go.
 const SURPLUS_PERIOD: Duration = Duration::from_secs(5);
+/// How long the turn-around is measured with fewer instances.
+const PROBE: Duration = Duration::from_secs(1);
 /// A function that cannot grow queues what it clears in this many seconds.
 const BACKLOG_SECONDS: f64 = 2.0;
 
@@ -40,7 +42,11 @@ pub struct Autoscaler {
     unloaded: Option<(f64, f64)>,
     /// When a call last ended, or nothing was in flight.
     progressed: Instant,
-    grew: Option<Instant>,
+    /// When the current growth interval began, and the instances that were ready then.
+    base: (Instant, u32),
+    /// The unloaded turn-around before the last probe.
+    probed: f64,
+    probe_ends: Instant,
     /// Since when there have been too many instances, and the most that were needed since.
     surplus: Option<(Instant, u32)>,
 }
@@ -56,7 +62,9 @@ impl Autoscaler {
             recent: None,
             unloaded: None,
             progressed: now,
-            grew: None,
+            base: (now, 0),
+            probed: f64::INFINITY,
+            probe_ends: now,
             surplus: None,
         }
     }
@@ -71,7 +79,10 @@ impl Autoscaler {
     }
 
     /// Moves the clock on. Call it before asking anything.
-    pub fn observe(&mut self, demand: Demand, now: Instant) {
+    pub fn observe(&mut self, demand: Demand, ready: u32, now: Instant) {
+        if self.base.1 == 0 || now - self.base.0 >= GROWTH_INTERVAL {
+            self.base = (now, ready);
+        }
         self.crowded |= demand.waiting > 0;
         if demand.in_flight == 0 {
             self.progressed = now;
@@ -85,7 +96,7 @@ impl Autoscaler {
         if let Some(mean) = self.window_mean() {
             let parallel = self.busy.div_duration_f64(length).max(1.0);
             self.recent = Some(mean);
-            self.unloaded = Some(match self.unloaded {
+            self.unloaded = Some(match self.unloaded.filter(|_| now >= self.probe_ends) {
                 Some((best, then)) if mean > best && self.crowded && parallel > then => {
                     (best, then)
                 }
@@ -119,26 +130,26 @@ impl Autoscaler {
             share => f64::from(demand.overdue) * share,
         };
         let occupied = if backlog >= 1.0 { f64::from(demand.in_flight) } else { 0.0 };
-        let slots = (self.steady_slots().max(occupied) + backlog).ceil() as u32;
+        let steady = if now < self.probe_ends { 0.0 } else { self.steady_slots() };
+        let slots = (steady.max(occupied) + backlog).ceil() as u32;
         slots.max(1).min(demand.in_flight.saturating_add(demand.waiting))
     }
 
     /// How many of the instances that are lacking may start now.
-    pub fn allowance(&self, ready: u32, starting: u32, now: Instant) -> u32 {
-        let rested = ready == 0 || self.grew.is_none_or(|then| now - then >= GROWTH_INTERVAL);
-        if rested { ready.max(1).saturating_sub(starting) } else { 0 }
-    }
-
-    pub fn note_growth(&mut self, now: Instant) {
-        self.grew = Some(now);
+    pub fn allowance(&self, ready: u32, starting: u32) -> u32 {
+        (2 * self.base.1.min(ready)).max(1).saturating_sub(ready + starting)
     }
 
     /// How many of the instances in use should go. Idle ones are not its business: a busy
     /// function keeps every instance that it has from ever becoming idle.
     pub fn surplus(&mut self, in_use: u32, slots_each: u32, demand: Demand, now: Instant) -> u32 {
         let needed = (self.steady_slots() / f64::from(slots_each)).ceil() as u32;
-        let keep = needed.saturating_add(needed / 2 + 1);
-        if in_use <= keep || demand.overdue > 0 || self.turn_around(now) >= PATIENCE {
+        let probing = self.should_probe(in_use);
+        let keep = if probing { in_use / 4 } else { needed.saturating_add(needed / 2 + 1) };
+        if in_use <= keep
+            || demand.overdue > 0
+            || self.recent.is_none_or(|seconds| seconds >= PATIENCE)
+        {
             self.surplus = None;
             return 0;
         }
@@ -147,7 +158,20 @@ impl Autoscaler {
         if now - *since < SURPLUS_PERIOD {
             return 0;
         }
+        if let Some((seconds, _)) = self.unloaded.filter(|_| probing) {
+            (self.probed, self.probe_ends) = (seconds, now + PROBE);
+        }
         self.surplus.take().map_or(0, |(_, most)| in_use.saturating_sub(most))
+    }
+
+    /// A turn-around that was only ever measured with every instance busy may not be the unloaded
+    /// one. For a fast function it costs little to find out: keep a quarter, and measure. If calls
+    /// get no faster, the instances come back, and that is not tried again.
+    fn should_probe(&self, in_use: u32) -> bool {
+        self.unloaded.is_some_and(|(seconds, parallel)| {
+            let saturated = in_use > 4 && parallel > 0.6 * f64::from(in_use);
+            saturated && seconds < PATIENCE / 4.0 && seconds < 0.8 * self.probed
+        })
     }
 
     /// The longest queue worth keeping in front of `slots` that cannot become more.

@@ -137,7 +137,7 @@ impl Fleet {
 
     /// Does all that is due but for starting instances, which the scheduler rations.
     pub fn step(&mut self, sequence: &mut u64, actions: &mut Vec<Action>, now: Instant) {
-        self.autoscaler.observe(self.demand(), now);
+        self.autoscaler.observe(self.demand(), self.usable(), now);
         self.retire_outdated(actions, now);
         self.answer_tickets(actions);
         self.retire_needless(now);
@@ -311,7 +311,7 @@ impl Fleet {
             _ => {
                 let needed =
                     self.autoscaler.slots_needed(demand, now).div_ceil(nominal_slots(good));
-                let allowance = self.autoscaler.allowance(usable, starting, now);
+                let allowance = self.autoscaler.allowance(usable, starting);
                 needed.saturating_sub(usable + starting).min(allowance)
             }
         };

@@ -35,7 +35,6 @@ impl Scheduler {
             let Some(fleet) = self.fleets.get_mut(&function) else { break };
             self.sequence += 1;
             fleet.rollout.starting(revision.id, now);
-            fleet.autoscaler.note_growth(now);
             fleet.starts.push(Start { id: self.sequence, revision: revision.clone(), began: now });
             self.actions.push(Action::Start { id: self.sequence, function, revision });
             (brisk, total) = (brisk + 1, total + 1);

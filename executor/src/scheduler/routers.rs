@@ -51,6 +51,10 @@ impl Scheduler {
         self.routers.entry(router.clone()).and_modify(|state| *state = Presence::Away(now));
         self.each_awake(|fleet| {
             fleet.claims.remove(router);
+            // What it holds stays held, but its last report must not pass for calls that hang.
+            let shares =
+                fleet.instances.iter_mut().filter_map(|instance| instance.shares.get_mut(router));
+            shares.for_each(|share| share.in_flight = 0);
         });
     }
 

@@ -22,6 +22,8 @@ pub struct Broker {
     accounts: BTreeMap<ObjectName, Account>,
     /// When the executor was last heard, while there is no stream to it.
     away_since: Option<Instant>,
+    /// The last assignment on this stream. A new account has seen all up to it.
+    sequence: u64,
 }
 
 struct Account {
@@ -38,11 +40,12 @@ struct Account {
 
 impl Broker {
     pub fn new(router: RouterId, targets: Arc<Targets>, now: Instant) -> Self {
-        Self { router, targets, accounts: BTreeMap::new(), away_since: Some(now) }
+        Self { router, targets, accounts: BTreeMap::new(), away_since: Some(now), sequence: 0 }
     }
 
     /// The first message of a new stream.
     pub fn hello(&mut self, now: Instant) -> ToExecutor {
+        self.sequence = 0;
         self.take_alerts(now);
         let restate = |account: &mut Account| {
             (account.sequence, account.asked, account.due, account.told) = (0, false, now, None);
@@ -63,6 +66,7 @@ impl Broker {
         match message {
             ToRouter::Synced => {}
             ToRouter::Assign(assignment) => {
+                self.sequence = assignment.sequence;
                 self.account(&assignment.function, now).assign(&assignment)
             }
             ToRouter::Refuse { function, failure } => {
@@ -78,7 +82,7 @@ impl Broker {
         let account = self.accounts.entry(function.clone()).or_insert_with(|| Account {
             target: self.targets.get(function),
             instances: Vec::new(),
-            sequence: 0,
+            sequence: self.sequence,
             asked: false,
             due: now,
             crowded: None,
@@ -126,7 +130,8 @@ impl Broker {
             if starved && report.waiting > 0 && !account.asked {
                 account.asked = true;
                 messages.push(ToExecutor::NeedCapacity(report.clone()));
-            } else if report.holdings.iter().any(|holding| holding.used)
+            } else if report.waiting > 0
+                || report.holdings.iter().any(|holding| holding.used)
                 || account.told.as_ref() != Some(&report)
             {
                 tap.push(report.clone());

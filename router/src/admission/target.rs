@@ -22,6 +22,9 @@ const OVERDUE: Duration = Duration::from_millis(100);
 /// A queue that has not emptied for this long is overload, not a burst.
 const STANDING: Duration = Duration::from_secs(2);
 
+/// Unless it has had no slot for this long: then it waits for a start, or for the executor.
+const STARVED: Duration = Duration::from_secs(1);
+
 /// Why a request got no slot.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Denial {
@@ -55,6 +58,7 @@ struct Queue {
     places: VecDeque<Place>,
     last_number: u64,
     formed: Option<Instant>,
+    had_slots: Option<Instant>,
     backlog_limit: Option<usize>,
 }
 
@@ -180,7 +184,12 @@ impl Target {
         if self.waiting.load(SeqCst) == 0 {
             return (0, 0);
         }
-        let places = &self.queue.lock().places;
+        let Queue { places, formed, had_slots, .. } = &mut *self.queue.lock();
+        if self.has_open_instance() {
+            *had_slots = Some(now);
+        } else if had_slots.is_none_or(|then| now.saturating_duration_since(then) >= STARVED) {
+            *formed = formed.map(|_| now);
+        }
         let overdue =
             places.partition_point(|place| now.saturating_duration_since(place.since) >= OVERDUE);
         (places.len() as u32, overdue as u32)

@@ -68,6 +68,11 @@ pub(crate) enum Stall {
     Function,
 }
 
+/// Whether a request that may have arrived, and got no response, may be sent again.
+pub fn may_resend(method: Method, slot: &Slot, resent_before: bool) -> bool {
+    method.is_idempotent() && !slot.is_once() && !resent_before
+}
+
 impl Attempt {
     fn new(slot: Slot, began: Instant) -> Self {
         Self { calls_before: slot.calls(), slot, began }
@@ -226,8 +231,7 @@ impl Call {
                 )
             }
             Mishap::Broken { replayable } => {
-                let again =
-                    replayable && self.method.is_idempotent() && !slot.is_once() && !self.resent;
+                let again = replayable && may_resend(self.method, slot, self.resent);
                 self.resent |= again;
                 core.metrics.resends.inc_by(again.into());
                 // A process that is dying still accepts connections for a moment. Holding the slot

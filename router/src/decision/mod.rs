@@ -19,8 +19,8 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use auth::Authenticator;
-pub use call::Call;
 pub(crate) use call::{Attempt, Mishap, REPLAY_LIMIT, Stall};
+pub use call::{Call, may_resend};
 pub(crate) use cors::Cors;
 use fissile_model::Method;
 pub use path::{decode, is_control_path};

@@ -45,11 +45,11 @@ pub enum Body {
 
 pub struct Request<'a> {
     pub method: Method,
-    pub(super) method_name: &'a str,
+    pub method_name: &'a str,
     /// The path and the query.
-    pub(super) target: &'a str,
+    pub target: &'a str,
     path_len: usize,
-    pub(super) headers: &'a [Header<'a>],
+    pub headers: &'a [Header<'a>],
     pub(super) peer: &'a Peer,
     pub(crate) facts: Facts<'a>,
     /// The whole body, once [`super::Decision::NeedsBody`] has been obeyed.

@@ -94,11 +94,9 @@ pub(crate) async fn serve(
                 input.clear();
                 return Box::pin(worker.general(peer.door).serve_http2(client, preface)).await;
             }
-            Next::HandOver(extent) => {
-                let (general, read) = (
-                    connection.worker.general(connection.peer.door).clone(),
-                    connection.input[..].into(),
-                );
+            Next::HandOver(mut extent) => {
+                let general = connection.worker.general(connection.peer.door).clone();
+                let read = head::for_pingora(&connection.input, &mut extent);
                 connection.input.clear();
                 let handled = Box::pin(general.serve_http1(connection.client, read, extent)).await;
                 let Some((client, unread)) = handled else { return };

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 
+use bytes::BytesMut;
 use httparse::{Header, Status};
 
 use crate::Limits;
@@ -73,6 +74,26 @@ pub fn read<'a>(
     request.fast = !request.http_1_0 && target.starts_with('/') && !upgrade;
     let extent = Extent { head: length, body, upgrade, ordinary: request.fast };
     Ok(Head::Whole(request, extent))
+}
+
+/// A request as Pingora can read it. Its parser refuses four characters in a target that careless
+/// clients send and other servers take, so those are percent-encoded, as a browser would.
+pub fn for_pingora(input: &[u8], extent: &mut Extent) -> BytesMut {
+    let start = memchr::memchr(b' ', input).unwrap_or(0);
+    let end = start + input[start..].iter().skip(1).take_while(|&&byte| byte != b' ').count() + 1;
+    let mut escaped = BytesMut::from(&input[..start]);
+    for &byte in &input[start..end] {
+        match byte {
+            b'"' => escaped.extend_from_slice(b"%22"),
+            b'<' => escaped.extend_from_slice(b"%3C"),
+            b'>' => escaped.extend_from_slice(b"%3E"),
+            b'`' => escaped.extend_from_slice(b"%60"),
+            _ => escaped.extend_from_slice(&[byte]),
+        }
+    }
+    extent.head += escaped.len() - end;
+    escaped.extend_from_slice(&input[end..]);
+    escaped
 }
 
 /// Whether `input`, of which the first `seen` bytes held no whole head, can hold one now. This

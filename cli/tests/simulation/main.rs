@@ -1,0 +1,8 @@
+//! The executor's scheduler and the routers' admission, the real ones, on a simulated clock and
+//! network. It lives here because this is the one crate that knows both.
+
+mod cluster;
+mod faults;
+mod router;
+mod traffic;
+mod world;

@@ -1,0 +1,113 @@
+//! Slots and the queue, under real threads.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Instant;
+
+use fissile_model::ObjectName;
+use fissile_model::link::{Assignment, Grant, ToExecutor, ToRouter};
+use fissile_router::admission::{Broker, Denial, Target, Targets};
+use futures_util::FutureExt;
+
+pub fn assignment(function: &ObjectName, address: SocketAddr, slots: u32) -> ToRouter {
+    let grants = (slots > 0).then(|| Grant { instance: "i".into(), address, slots, once: false });
+    ToRouter::Assign(Assignment {
+        function: function.clone(),
+        sequence: 1,
+        grants: grants.into_iter().collect(),
+        backlog_limit: None,
+    })
+}
+
+fn assign(broker: &mut Broker, target: &Target, slots: u32) {
+    broker.receive(assignment(&target.name, ([127, 0, 0, 1], 1).into(), slots), Instant::now());
+}
+
+fn function_with(slots: u32) -> (Broker, Arc<Target>) {
+    let targets = Arc::<Targets>::default();
+    let (mut broker, target) = (
+        Broker::new("r".into(), targets.clone(), Instant::now()),
+        targets.get(&ObjectName::new("default", "f")),
+    );
+    assign(&mut broker, &target, slots);
+    (broker, target)
+}
+
+#[test]
+fn however_many_wait_the_executor_is_called_once() {
+    let ((mut broker, target), mut calls) = (function_with(0), 0);
+    let mut waiters = Vec::new();
+    for _ in 0..200 {
+        waiters.push(target.enqueue(200, Instant::now()).unwrap());
+        calls += broker
+            .poll(Instant::now())
+            .iter()
+            .filter(|message| matches!(message, ToExecutor::NeedCapacity(_)))
+            .count();
+    }
+    assert!(matches!(target.enqueue(200, Instant::now()), Err(Denial::QueueFull)));
+    assign(&mut broker, &target, 200);
+    let slots: Vec<_> =
+        waiters.into_iter().filter_map(|waiter| waiter.now_or_never()?.ok()).collect();
+    assert_eq!((calls, slots.len()), (1, 200));
+}
+
+#[test]
+fn a_freed_slot_goes_to_the_oldest_waiter_that_is_still_there() {
+    let (_broker, target) = function_with(1);
+    let held = target.try_acquire().unwrap();
+    let [gone, mut second, mut third] =
+        [(); 3].map(|()| target.enqueue(9, Instant::now()).unwrap());
+    drop((gone, held));
+    assert!(target.try_acquire().is_none() && (&mut third).now_or_never().is_none());
+    assert!((&mut second).now_or_never().unwrap().is_ok());
+    // It was handed the slot, and leaves without looking.
+    drop(third);
+    assert!(target.try_acquire().is_some());
+}
+
+#[test]
+fn a_recalled_slot_is_reported_in_use_until_its_request_ends() {
+    let (mut broker, target) = function_with(2);
+    let held = target.try_acquire().unwrap();
+    assign(&mut broker, &target, 0);
+    let mut reported = || match &broker.poll(Instant::now())[..] {
+        [ToExecutor::Tap(reports)] => {
+            (reports[0].holdings[0].slots, reports[0].holdings[0].in_flight)
+        }
+        other => panic!("{other:?}"),
+    };
+    assert!(target.try_acquire().is_none());
+    assert_eq!(reported(), (0, 1));
+    drop(held);
+    assert_eq!(reported(), (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn threads_neither_exceed_the_slots_nor_lose_a_wakeup() {
+    let ((_broker, target), inside) = (function_with(3), Arc::new(AtomicU32::new(0)));
+    let client = async |target: Arc<Target>, inside: Arc<AtomicU32>| {
+        for round in 0..2000 {
+            let slot = match target.try_acquire() {
+                Some(slot) => Some(slot),
+                // Some give up at once, racing with the hand-over.
+                None if round % 7 == 0 => {
+                    target.enqueue(99, Instant::now()).unwrap().now_or_never().map(Result::unwrap)
+                }
+                None => Some(target.enqueue(99, Instant::now()).unwrap().await.unwrap()),
+            };
+            if slot.is_some() {
+                assert!(inside.fetch_add(1, SeqCst) < 3);
+                tokio::task::yield_now().await;
+                inside.fetch_sub(1, SeqCst);
+            }
+        }
+    };
+    let clients = futures_util::future::try_join_all(
+        (0..16).map(|_| tokio::spawn(client(target.clone(), inside.clone()))),
+    );
+    tokio::time::timeout(std::time::Duration::from_secs(120), clients).await.unwrap().unwrap();
+    let slots: Vec<_> = std::iter::from_fn(|| target.try_acquire()).collect();
+    assert_eq!(slots.len(), 3);
+}

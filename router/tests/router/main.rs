@@ -1,0 +1,5 @@
+//! The router's tests that need its insides. What a client can see is tested in `tests/protocol`.
+
+mod admission;
+mod allocation;
+mod parsers;
