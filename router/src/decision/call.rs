@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use fissile_model::Method;
 use fissile_model::link::Closed;
-use tokio::time::{sleep, timeout};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::reply::RequestId;
 use super::{Core, Refusal, Reply, Request};
@@ -58,7 +60,6 @@ pub(crate) enum Mishap {
         limit: Refusal,
         delivered: bool,
     },
-    Refused(Refusal),
 }
 
 /// What an exchange is waiting for.
@@ -80,9 +81,20 @@ impl Attempt {
 
     /// The function has had the whole request, and did not answer in time. That call still
     /// occupies its slot; where there are no slots, only silence towards all requests condemns.
-    pub fn timed_out(self) {
+    fn timed_out(self) {
         if !self.slot.is_unlimited() || self.slot.calls() == self.calls_before {
             self.slot.close(Closed::Stuck);
+        }
+    }
+
+    /// Holds the slot after the client has gone, because the function is still at work, until it
+    /// answers or its time is up. Unless the request was `delivered`, it is told that no more comes.
+    pub async fn outlast(self, mut upstream: TcpStream, delivered: bool, deadline: Instant) {
+        if !delivered {
+            let _ = upstream.shutdown().await;
+        }
+        if timeout_at(deadline.into(), upstream.peek(&mut [0])).await.is_err() && delivered {
+            self.timed_out();
         }
     }
 
@@ -209,7 +221,6 @@ impl Call {
         let slot = &attempt.slot;
         self.attempts += 1;
         let (retry, refusal) = match mishap {
-            Mishap::Refused(refusal) => (false, refusal),
             Mishap::Unsent => (true, Refusal::Broken),
             Mishap::Connect(error) => {
                 use io::ErrorKind::{

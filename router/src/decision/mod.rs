@@ -27,6 +27,7 @@ pub use path::{decode, is_control_path};
 pub use refusal::Refusal;
 pub use reply::Reply;
 use reply::RequestId;
+pub(crate) use request::absolute_authority;
 pub use request::{Body, Door, Peer, Request};
 pub use response::ResponseBody;
 use signature::Verifier;

@@ -211,6 +211,13 @@ impl<'a> Request<'a> {
             _ if self.facts.flaw.is_some() => return self.facts.flaw.clone(),
             None if !self.http_1_0 => "Host is missing",
             Some(host) if !host.iter().all(is_host_character) => "Host is not a host name",
+            Some(host)
+                if !self.target.starts_with('/')
+                    && absolute_authority(self.target.as_bytes())
+                        .is_some_and(|named| named != host) =>
+            {
+                "Host differs from the target's host"
+            }
             _ if self.http_1_0 && self.facts.body == Body::Chunked => {
                 "HTTP/1.0 has no Transfer-Encoding"
             }
@@ -312,6 +319,13 @@ impl<'a> Facts<'a> {
             (_, Err(flaw)) => self.flaw = Some(flaw),
         }
     }
+}
+
+/// The host and port of a target that is a whole URL.
+pub(crate) fn absolute_authority(target: &[u8]) -> Option<&[u8]> {
+    let (scheme, rest) = target.split_at(memchr::memmem::find(target, b"://")?);
+    let is_http = scheme.eq_ignore_ascii_case(b"http") || scheme.eq_ignore_ascii_case(b"https");
+    rest[3..].split(|byte| matches!(byte, b'/' | b'?')).next().filter(|_| is_http)
 }
 
 fn transfer_coding(value: &[u8]) -> Result<Body, Refusal> {

@@ -7,9 +7,14 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use bytes::BufMut;
 use tokio::io::AsyncRead;
 
-pub(super) const CAPACITY: usize = 64 * 1024;
+/// The most that one read takes. A head's is smaller, to leave a large body to `splice`.
+pub(super) const HEAD_READ: usize = 16 * 1024;
+pub(super) const BODY_READ: usize = 64 * 1024;
+/// Room for a read, and for a rewritten head before it.
+const CAPACITY: usize = BODY_READ + HEAD_READ;
 const MOST_SPARE: usize = 256;
 
 thread_local! {
@@ -35,7 +40,7 @@ impl Buffer {
             return;
         }
         let mut memory = std::mem::take(&mut self.0);
-        if (CAPACITY..=2 * CAPACITY).contains(&memory.capacity()) {
+        if memory.capacity() == CAPACITY {
             memory.clear();
             // It fails while the thread is ending.
             let _ = SPARE.try_with(|spare| {
@@ -93,13 +98,14 @@ impl Input {
         &mut self,
         cx: &mut Context<'_>,
         from: &mut (impl AsyncRead + Unpin),
+        most: usize,
     ) -> Poll<io::Result<()>> {
         let memory = self.buffer.open();
         if memory.len() == memory.capacity() {
             memory.drain(..std::mem::take(&mut self.used));
             memory.reserve(1);
         }
-        let outcome = tokio_util::io::poll_read_buf(Pin::new(from), cx, memory);
+        let outcome = tokio_util::io::poll_read_buf(Pin::new(from), cx, &mut memory.limit(most));
         if memory.is_empty() {
             self.buffer.close();
         }

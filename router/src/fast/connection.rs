@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use fissile_model::Method;
 
-use super::buffer::Input;
+use super::buffer::{HEAD_READ, Input};
 use super::exchange::Exchange;
 use super::head::{self, Extent, Head};
 use super::relay::Relay;
@@ -111,7 +111,7 @@ pub(crate) async fn serve(
 impl Connection {
     /// `None` if the deadline passed first.
     fn read(&mut self, deadline: Instant) -> impl Future<Output = Option<std::io::Result<()>>> {
-        poll_fn(move |cx| match self.input.poll_fill(cx, &mut self.client) {
+        poll_fn(move |cx| match self.input.poll_fill(cx, &mut self.client, HEAD_READ) {
             Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
             Poll::Pending => self.timer.poll(cx, deadline).map(|()| None),
         })
@@ -120,7 +120,7 @@ impl Connection {
     /// Whether the client has closed. It cannot tell once the client has sent more.
     pub fn poll_left(&mut self, cx: &mut Context<'_>) -> bool {
         self.input.is_empty()
-            && matches!(self.input.poll_fill(cx, &mut self.client), Poll::Ready(Err(_)))
+            && matches!(self.input.poll_fill(cx, &mut self.client, HEAD_READ), Poll::Ready(Err(_)))
     }
 
     async fn request(&mut self, began: Instant) -> Next {

@@ -2,15 +2,13 @@
 //! because a function may answer before it has read the request, or while it does.
 
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use httparse::Status;
-use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 
-use super::buffer::{CAPACITY, Input};
+use super::buffer::{HEAD_READ, Input};
 use super::connection::{Connection, Next};
 use super::relay::{Fault, Relay};
 use super::{head, pool};
@@ -18,6 +16,8 @@ use crate::decision::{Attempt, Call, Mishap, Refusal, ResponseBody, Stall};
 
 /// After a wait this long it is worth a system call to learn whether the client is still there.
 pub(crate) const LONG_WAIT: Duration = Duration::from_millis(50);
+
+const MAX_RESPONSE_HEAD: usize = 64 * 1024;
 
 pub(super) struct Exchange {
     call: Call,
@@ -42,8 +42,6 @@ enum Upload {
     Done,
     /// The instance stopped reading. It may have answered all the same.
     Rejected,
-    /// The client did not finish the request.
-    Abandoned(Fault),
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +57,8 @@ struct Answer {
 enum Failure {
     BeforeHead(Mishap),
     AfterHead,
+    /// The client did not finish the request.
+    Abandoned(Fault),
 }
 
 impl Exchange {
@@ -111,6 +111,11 @@ impl Exchange {
                         }
                         Err(Failure::AfterHead) => return Next::Abort,
                         Err(Failure::BeforeHead(mishap)) => mishap,
+                        Err(Failure::Abandoned(fault)) => {
+                            let deadline = attempt.began + self.call.total_limit().0;
+                            tokio::spawn(attempt.outlast(upstream, false, deadline));
+                            break refusal_for(fault);
+                        }
                     }
                 }
             };
@@ -169,12 +174,9 @@ impl Exchange {
             }
         }
         self.poll_deadline(cx, connection, began).map(|limit| {
-            Err(match (self.answer, self.upload) {
-                (Some(_), _) => Failure::AfterHead,
-                (None, Upload::Abandoned(fault)) => {
-                    Failure::BeforeHead(Mishap::Refused(refusal_for(fault)))
-                }
-                (None, _) => Failure::BeforeHead(Mishap::Late {
+            Err(match self.answer {
+                Some(_) => Failure::AfterHead,
+                None => Failure::BeforeHead(Mishap::Late {
                     limit,
                     delivered: self.stall() == Stall::Function,
                 }),
@@ -205,11 +207,7 @@ impl Exchange {
             }
             Poll::Ready(Err(Fault::Sink)) => Upload::Rejected,
             Poll::Ready(Err(_)) if self.answer.is_some() => return Err(Failure::AfterHead),
-            Poll::Ready(Err(fault)) => {
-                // The function may be at work already. It keeps its slot until it has noticed.
-                let _ = Pin::new(upstream).poll_shutdown(cx);
-                Upload::Abandoned(fault)
-            }
+            Poll::Ready(Err(fault)) => return Err(Failure::Abandoned(fault)),
         };
         Ok(())
     }
@@ -223,7 +221,7 @@ impl Exchange {
         loop {
             // Interim responses. If the client has left, the exchange goes on without it.
             if self.response.has_unsent()
-                && std::task::ready!(self.response.poll_send(cx, &mut connection.client)).is_err()
+                && ready!(self.response.poll_send(cx, &mut connection.client)).is_err()
             {
                 self.response = Relay::new();
             }
@@ -234,10 +232,7 @@ impl Exchange {
                     Status::Partial => {}
                 }
             }
-            let read = std::task::ready!(self.input.poll_fill(cx, upstream));
-            if let Upload::Abandoned(fault) = self.upload {
-                return Poll::Ready(Err(Mishap::Refused(refusal_for(fault))));
-            }
+            let read = ready!(self.input.poll_fill(cx, upstream, HEAD_READ));
             read.map_err(|_| Mishap::Broken {
                 replayable: !self.heard && self.request.is_replayable(),
             })?;
@@ -256,7 +251,9 @@ impl Exchange {
         );
         let length = match parsed {
             Ok(Status::Complete(length)) => length,
-            Ok(Status::Partial) if self.input.len() < CAPACITY => return Ok(Status::Partial),
+            Ok(Status::Partial) if self.input.len() < MAX_RESPONSE_HEAD => {
+                return Ok(Status::Partial);
+            }
             _ => return Err(INVALID),
         };
         let (status, reason) = (head.code.unwrap_or(0), head.reason.unwrap_or(""));

@@ -115,5 +115,7 @@ fn has_bare_line_feed(head: &[u8]) -> bool {
 
 fn names_other_version(head: &[u8]) -> bool {
     let line = head.trim_ascii_start().split(|&byte| byte == b'\r').next().unwrap_or_default();
-    matches!(line, [.., b' ', b'H', b'T', b'T', b'P', b'/', b'0'..=b'9', b'.', b'0'..=b'9'])
+    let version =
+        line.split(|&byte| byte == b' ').nth(2).and_then(|word| word.strip_prefix(b"HTTP/"));
+    matches!(version, Some([b'0' | b'2'..=b'9', b'.', b'0'..=b'9'] | [b'1', b'.', b'2'..=b'9']))
 }

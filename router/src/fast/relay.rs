@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::buffer::{Buffer, Input};
+use super::buffer::{BODY_READ, Buffer, Input};
 use super::chunked::{self, Decoder, Piece};
 use super::splice::Pipe;
 use crate::decision::{Body, REPLAY_LIMIT, ResponseBody};
@@ -227,7 +227,7 @@ impl Relay {
                     *left -= ready!(self.pipe.poll_fill(cx, socket, *left))
                         .map_err(|_| Fault::Source)? as u64;
                 }
-                _ => match ready!(input.poll_fill(cx, from)) {
+                _ => match ready!(input.poll_fill(cx, from, BODY_READ)) {
                     Ok(()) => self.absorb(input)?,
                     Err(error)
                         if self.rest == Rest::UntilClose

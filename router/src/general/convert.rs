@@ -6,6 +6,8 @@ use httparse::Header;
 use pingora_core::{ErrorType, OrErr, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 
+use crate::decision::absolute_authority;
+
 const INVALID: ErrorType = ErrorType::InvalidHTTPHeader;
 
 /// Header names keep their spelling, where the protocol has one.
@@ -78,12 +80,6 @@ pub(super) fn target(request: &RequestHeader) -> &str {
         .path_and_query()
         .filter(|_| usable && request.raw_path_is_utf8())
         .map_or("", |target| target.as_str())
-}
-
-fn absolute_authority(target: &[u8]) -> Option<&[u8]> {
-    let (scheme, rest) = target.split_at(memchr::memmem::find(target, b"://")?);
-    let is_http = scheme.eq_ignore_ascii_case(b"http") || scheme.eq_ignore_ascii_case(b"https");
-    rest[3..].split(|byte| matches!(byte, b'/' | b'?')).next().filter(|_| is_http)
 }
 
 /// The lines of a head that the core wrote: the three words of the first, and then the headers.

@@ -3,6 +3,7 @@
 
 mod convert;
 mod guest;
+mod passage;
 mod proxy;
 mod tether;
 

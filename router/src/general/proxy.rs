@@ -1,6 +1,5 @@
 //! Pingora's hooks. Each asks the decision core, and does what it says.
 
-use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -12,18 +11,21 @@ use http::Version;
 use pingora_core::modules::http::HttpModules;
 use pingora_core::protocols::{ALPN, Digest};
 use pingora_core::upstreams::peer::{HttpPeer, HttpUpstreamRequestPolicy};
-use pingora_core::{Error, ErrorSource, ErrorType, Result};
+use pingora_core::{Error, ErrorSource, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 
 use super::convert;
 use super::guest::Guest;
+use super::passage::{Passage, client_fault, connect_fault};
 use super::tether::Tether;
 use crate::decision::{
-    Attempt, Call, Core, Decision, Door, Mishap, Peer, REPLAY_LIMIT, Refusal, Reply, Request,
+    Attempt, Body, Core, Decision, Door, Mishap, Peer, REPLAY_LIMIT, Refusal, Reply, Request,
     ResponseBody, Stall,
 };
 use crate::fast::{CONNECT_TIMEOUT, LONG_WAIT, SAFE_IDLE};
+use crate::server::Client;
+use tokio::time::timeout;
 
 const H2_UPSTREAM_STREAMS: usize = 100;
 
@@ -32,50 +34,13 @@ pub(super) struct Proxy {
     pub door: Door,
 }
 
-#[derive(Default)]
-pub(super) struct Passage {
-    call: Option<Call>,
-    /// The head for the function.
-    head: Bytes,
-    owes_continue: bool,
-    attempt: Option<Attempt>,
-    tether: Option<Tether>,
-    /// How the last attempt failed, until the retry rule has been asked.
-    mishap: Option<Mishap>,
-    refusal: Option<Refusal>,
-    /// Body bytes sent in this attempt, and whether that is all.
-    sent: u64,
-    delivered: bool,
-    /// Whether an interim response has come.
-    heard: bool,
-    status: Option<u16>,
-    /// When the exchange must have ended.
-    deadline: Option<Instant>,
-}
-
-impl Passage {
-    /// Stops Pingora, which then calls `fail_to_proxy`.
-    fn refuse(&mut self, refusal: Refusal) -> Box<Error> {
-        self.refusal = Some(refusal);
-        Error::new_str("refused")
-    }
-
-    fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-    }
-
-    fn finish(&mut self) {
-        self.tether = None;
-        // How long a socket stayed open says nothing about how fast the function is.
-        if let (Some(attempt), Some(status @ 200..)) = (self.attempt.take(), self.status) {
-            attempt.finish(status, Instant::now());
-        }
-    }
+/// The client, unless it speaks HTTP/2.
+fn client(session: &Session) -> Option<&Client> {
+    Some(&session.stream()?.as_any().downcast_ref::<Guest>()?.client)
 }
 
 fn has_hung_up(session: &Session) -> bool {
-    let guest = session.stream().and_then(|stream| stream.as_any().downcast_ref::<Guest>());
-    guest.is_some_and(|guest| guest.client.has_hung_up())
+    client(session).is_some_and(Client::has_hung_up)
 }
 
 impl Proxy {
@@ -111,37 +76,48 @@ impl Proxy {
         passage.head = written.into();
         passage.owes_continue =
             request.facts.expects_continue && !request.http_1_0 && has_body && content.is_none();
+        passage.stated_length =
+            if let Body::Length(length) = request.facts.body { Some(length) } else { None };
+        passage.asks_upgrade = request.facts.upgrade.is_some() && !request.http_1_0;
         if request.facts.upgrade.is_some() {
             session.set_keepalive(None);
         }
         decision
     }
 
-    /// Pingora keeps what is read here, and sends it to the function.
+    /// Pingora sends a body that has been read already only if its retry buffer has some of it.
+    /// So that buffer gets the end, and `request_body_filter` puts the whole in its place. Without
+    /// a stated length the end cannot be told, and all has to fit.
     async fn hold_body(
         &self,
         session: &mut Session,
         most: u64,
-        passage: &Passage,
-    ) -> Result<Vec<u8>, Refusal> {
-        session.enable_retry_buffering();
-        let mut body = Vec::new();
+        passage: &mut Passage,
+    ) -> Result<Bytes, Refusal> {
+        let (stated, mut body) = (passage.stated_length, Vec::new());
+        let most = if stated.is_some() { most } else { most.min(REPLAY_LIMIT) };
         let read = async {
-            if passage.owes_continue {
-                session.write_continue_response().await.map_err(|error| client_fault(&error))?;
-            }
-            while let Some(part) =
-                session.read_request_body().await.map_err(|error| client_fault(&error))?
-            {
-                body.extend_from_slice(&part);
-                if body.len() as u64 > most.min(REPLAY_LIMIT) {
-                    return Err(Refusal::HeldBodyTooLarge);
+            while stated.unwrap_or(body.len() as u64) <= most {
+                if std::mem::take(&mut passage.owes_continue) {
+                    session
+                        .write_continue_response()
+                        .await
+                        .map_err(|error| client_fault(&error))?;
+                }
+                if stated.is_none_or(|length| length <= body.len() as u64 + REPLAY_LIMIT) {
+                    session.enable_retry_buffering();
+                }
+                match session.read_request_body().await.map_err(|error| client_fault(&error))? {
+                    Some(part) => body.extend_from_slice(&part),
+                    None => return Ok(()),
                 }
             }
-            Ok(())
+            Err(Refusal::HeldBodyTooLarge)
         };
-        let limit = self.core.config.limits.client_timeout;
-        tokio::time::timeout(limit, read).await.map_err(|_| Refusal::ClientTimeout)?.map(|()| body)
+        timeout(self.core.config.limits.client_timeout, read)
+            .await
+            .map_err(|_| Refusal::ClientTimeout)??;
+        Ok(passage.held_body.insert(body.into()).clone())
     }
 
     async fn reply(&self, session: &mut Session, reply: Box<Reply>) -> Result<()> {
@@ -152,11 +128,13 @@ impl Proxy {
         reply.write_head(&mut head);
         let bodiless = reply.body.is_empty() || session.req_header().method == http::Method::HEAD;
         session.write_response_header(Box::new(convert::response(head)?), bodiless).await?;
-        if bodiless {
-            Ok(())
-        } else {
-            session.write_response_body(Some(reply.body.into()), true).await
+        if !bodiless {
+            session.write_response_body(Some(reply.body.into()), true).await?;
         }
+        if session.get_keepalive().is_none() {
+            client(session).inspect(|client| client.linger());
+        }
+        Ok(())
     }
 
     async fn admit(
@@ -180,64 +158,9 @@ impl Proxy {
         }
     }
 
-    fn mishap(&self, session: &Session, error: &Error, passage: &Passage) -> Option<Mishap> {
-        let (call, attempt) = passage.call.as_ref().zip(passage.attempt.as_ref())?;
-        let silent = matches!(error.etype(), ErrorType::ReadTimedout | ErrorType::WriteTimedout);
-        if passage.is_late() || silent {
-            let limit = if call.idle_limit().is_some()
-                && attempt.began + call.total_limit().0 > Instant::now()
-            {
-                Refusal::StreamIdle
-            } else {
-                call.total_limit().1
-            };
-            return Some(Mishap::Late { limit, delivered: passage.delivered });
-        }
-        // Only its error text tells whether Pingora had read part of a head.
-        let untouched = match error.etype() {
-            ErrorType::ConnectionClosed | ErrorType::ReadError => {
-                error.to_string().contains("already read: 0")
-            }
-            other => *other == ErrorType::WriteError || call.http2,
-        };
-        let declared = session.get_header_bytes(http::header::CONTENT_LENGTH);
-        let small = str::from_utf8(declared)
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .is_none_or(|size: u64| size <= REPLAY_LIMIT);
-        Some(Mishap::Broken {
-            replayable: untouched && small && !passage.heard && !session.retry_buffer_truncated(),
-        })
-    }
-
-    /// The function is still busy, so its slot stays taken until it answers or its time is up.
-    fn stay_with_function(&self, passage: &mut Passage) {
-        let (Some(attempt), Some(tether), Some(deadline)) =
-            (passage.attempt.take(), passage.tether.take(), passage.deadline)
-        else {
-            return;
-        };
-        let delivered = passage.delivered;
-        tokio::spawn(async move {
-            if !tether.outlast(delivered, deadline).await && delivered {
-                attempt.timed_out();
-            }
-        });
-    }
-}
-
-fn client_fault(error: &Error) -> Refusal {
-    let malformed = error
-        .root_cause()
-        .downcast_ref::<io::Error>()
-        .is_some_and(|e| e.kind() == io::ErrorKind::InvalidData);
-    match error.etype() {
-        ErrorType::ReadTimedout => Refusal::ClientTimeout,
-        ErrorType::InvalidHTTPHeader => Refusal::Malformed("a header is malformed"),
-        other if malformed || *other == ErrorType::Custom("InvalidChunk") => {
-            Refusal::Framing("the chunked body is malformed")
-        }
-        _ => Refusal::ClientLeft,
+    /// How long an HTTP/2 client may pause in its body.
+    fn patience(&self, session: &Session) -> Option<Duration> {
+        session.is_http2().then_some(self.core.config.limits.client_timeout)
     }
 }
 
@@ -258,8 +181,6 @@ impl ProxyHttp for Proxy {
         session.set_read_timeout(patience);
         session.set_write_timeout(patience);
         session.set_abort_on_close(false);
-        let old = session.req_header().version == Version::HTTP_10;
-        session.set_ignore_info_resp(old);
         let mut decision = self.decide(session, None, passage);
         if let Decision::NeedsBody(most) = decision {
             decision = match self.hold_body(session, most, passage).await {
@@ -298,7 +219,7 @@ impl ProxyHttp for Proxy {
         // Pingora's pool cannot tell methods apart, so all get the stricter bound.
         options.idle_timeout = Some(SAFE_IDLE);
         let mut deadline = attempt.began + call.total_limit().0;
-        if session.is_upgrade_req() {
+        if passage.asks_upgrade {
             // A read timeout would go on to cut the open socket.
             deadline = call.deadline(&self.core, attempt.began, attempt.began, Stall::Function).0;
         } else if call.http2 {
@@ -322,16 +243,19 @@ impl ProxyHttp for Proxy {
         _: Option<&Digest>,
         passage: &mut Passage,
     ) -> Result<()> {
-        if let Some(deadline) = passage.deadline.filter(|_| peer.options.alpn != ALPN::H2) {
+        if peer.options.alpn != ALPN::H2 {
             let tether = Tether::new(connection).map_err(|error| {
                 passage.mishap = Some(Mishap::Connect(error));
                 Error::new_str("no descriptor to spare")
             })?;
-            passage.tether.insert(tether).cut_at(deadline);
+            passage.tether = Some(tether);
+            passage.set_alarm(self.patience(session));
         }
         if std::mem::take(&mut passage.owes_continue) {
             session.write_continue_response().await.map_err(Error::into_down)?;
         }
+        // The router answers it, and Pingora is not to pass a function's answer on as well.
+        session.req_header_mut().remove_header(&http::header::EXPECT);
         Ok(())
     }
 
@@ -352,20 +276,24 @@ impl ProxyHttp for Proxy {
 
     async fn request_body_filter(
         &self,
-        _: &mut Session,
+        session: &mut Session,
         part: &mut Option<Bytes>,
         end: bool,
         passage: &mut Passage,
     ) -> Result<()> {
-        passage.sent += part.as_ref().map_or(0, |part| part.len() as u64);
-        passage.delivered |= end;
-        let upgraded = passage.status == Some(101);
-        match self.core.config.limits.body_size {
-            Some(most) if passage.sent > most && !upgraded => {
-                Err(passage.refuse(Refusal::BodyTooLarge))
-            }
-            _ => Ok(()),
+        if let Some(whole) = passage.held_body.as_ref().filter(|_| part.is_some()) {
+            *part = Some(whole.clone());
         }
+        passage.sent += part.as_ref().map_or(0, |part| part.len() as u64);
+        let too_large = self.core.config.limits.body_size.is_some_and(|most| passage.sent > most);
+        if too_large && passage.status != Some(101) {
+            return Err(passage.refuse(Refusal::BodyTooLarge));
+        }
+        passage.delivered |= end;
+        if passage.body_due.is_some() {
+            passage.set_alarm(self.patience(session));
+        }
+        Ok(())
     }
 
     async fn response_filter(
@@ -380,7 +308,9 @@ impl ProxyHttp for Proxy {
         let written = passage.call.as_ref().and_then(|call| {
             Some((call, call.write_response(status, reason, &headers, &mut head)?.0))
         });
-        let Some((call, body)) = written else { return Err(passage.refuse(Refusal::Broken)) };
+        let Some((call, body)) = written.filter(|_| status != 101 || passage.asks_upgrade) else {
+            return Err(passage.refuse(Refusal::Broken));
+        };
         if !matches!(body, ResponseBody::Length(_))
             && session.req_header().version == Version::HTTP_11
         {
@@ -389,6 +319,8 @@ impl ProxyHttp for Proxy {
         *response = convert::response(head)?;
         passage.heard = true;
         if status < 200 && status != 101 {
+            let unwanted = status == 100 || session.req_header().version == Version::HTTP_10;
+            session.set_ignore_info_resp(unwanted);
             return Ok(());
         }
         let (now, half_closed) = (Instant::now(), has_hung_up(session));
@@ -407,6 +339,8 @@ impl ProxyHttp for Proxy {
             session.set_read_timeout(None);
         } else if body == ResponseBody::Length(0) && !call.http2 {
             passage.finish();
+        } else if passage.body_due.is_some() {
+            passage.set_alarm(None);
         }
         Ok(())
     }
@@ -435,13 +369,7 @@ impl ProxyHttp for Proxy {
         passage: &mut Passage,
         mut error: Box<Error>,
     ) -> Box<Error> {
-        passage.mishap = Some(Mishap::Connect(
-            match (error.etype(), error.root_cause().downcast_ref::<io::Error>()) {
-                (ErrorType::ConnectTimedout, _) => io::ErrorKind::TimedOut.into(),
-                (_, Some(cause)) => cause.kind().into(),
-                (_, None) => io::Error::other(error.to_string()),
-            },
-        ));
+        passage.mishap = Some(Mishap::Connect(connect_fault(&error)));
         error.set_retry(true);
         error
     }
@@ -450,7 +378,7 @@ impl ProxyHttp for Proxy {
     fn error_while_proxy(
         &self,
         _: &HttpPeer,
-        session: &mut Session,
+        _: &mut Session,
         mut error: Box<Error>,
         passage: &mut Passage,
         _: bool,
@@ -459,7 +387,7 @@ impl ProxyHttp for Proxy {
             && passage.refusal.is_none()
             && *error.esource() != ErrorSource::Downstream;
         if functions && passage.mishap.is_none() {
-            passage.mishap = self.mishap(session, &error, passage);
+            passage.mishap = passage.diagnose(&error);
             passage.tether = None;
         }
         error.set_retry(functions);
@@ -477,7 +405,7 @@ impl ProxyHttp for Proxy {
             return outcome;
         }
         let refusal = passage.refusal.take().unwrap_or_else(|| client_fault(error));
-        self.stay_with_function(passage);
+        passage.stay_with_function();
         let Some(reply) = passage.call.as_ref().map(|call| call.fail(&self.core, &refusal)) else {
             return outcome;
         };

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use pingora_core::protocols::l4::ext::get_tcp_info;
 use tokio::task::AbortHandle;
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::sleep_until;
 
 use crate::server::duplicate;
 
@@ -37,26 +37,11 @@ impl Tether {
         self.alarm.replace(alarm.abort_handle()).inspect(AbortHandle::abort);
     }
 
-    /// Whether the instance has sent anything in this exchange, or closed.
-    pub fn has_heard(&self) -> bool {
-        get_tcp_info(self.socket.as_raw_fd())
-            .map_or(true, |info| info.tcpi_bytes_received > self.received)
-    }
-
-    /// After Pingora has let go: waits until the function answers, and says whether it did in time.
-    /// `complete`: it has had the whole request; else it is told that no more will come.
-    pub async fn outlast(self, complete: bool, deadline: Instant) -> bool {
-        if self.has_heard() {
-            return true;
-        }
-        if !complete {
-            let _ = self.socket.shutdown(Shutdown::Write);
-        }
-        let Ok(socket) = self.socket.try_clone().and_then(tokio::net::TcpStream::from_std) else {
-            return true;
-        };
-        drop(self);
-        timeout_at(deadline.into(), socket.readable()).await.is_ok()
+    /// After Pingora has let go: the connection, if the instance has not answered on it yet.
+    pub fn into_unanswered(self) -> Option<tokio::net::TcpStream> {
+        let silent =
+            get_tcp_info(self.socket.as_raw_fd()).ok()?.tcpi_bytes_received == self.received;
+        silent.then(|| self.socket.try_clone().and_then(tokio::net::TcpStream::from_std).ok())?
     }
 }
 

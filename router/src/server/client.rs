@@ -1,6 +1,7 @@
 //! A client's connection, with or without TLS.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -49,6 +50,17 @@ impl Client {
             tokio::io::copy(self, &mut tokio::io::sink()).await
         };
         let _ = tokio::time::timeout(LINGER, drain).await;
+    }
+
+    /// Lingers in the background, for a connection that someone else is about to close.
+    pub fn linger(&self) {
+        let socket = self.socket().as_fd().try_clone_to_owned().map(std::net::TcpStream::from);
+        if let Ok(mut socket) = socket.and_then(TcpStream::from_std) {
+            tokio::spawn(async move {
+                tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink()))
+                    .await
+            });
+        }
     }
 
     /// Closes an idle connection. With TLS the client is told, if that takes no waiting.
