@@ -59,6 +59,15 @@ def test_a_router_that_has_fallen_silent_gets_the_slot_back(site, name):
     assert len(pids) == 1
 
 
+def test_a_request_does_not_wait_behind_another_routers_call(site, name, gate):
+    site.deploy(name)
+    gate.send(site.routers[:1], name)
+    (busy,) = gate.await_inside(1)
+    time.sleep(0.3)  # Longer than a router's turn with a slot that others want.
+    assert call(site.routers[-1], name)["pid"] != busy
+    assert gate.open()[0].status == 200
+
+
 def test_once_only_gives_each_request_a_process_that_then_ends(site, name):
     site.deploy(name, "--onceonly")
     pids = [call(router, name)["pid"] for router in site.routers * 2]

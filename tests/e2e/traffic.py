@@ -34,7 +34,7 @@ class Answer:
 
 
 def connect(router):
-    return http.client.HTTPConnection(urlsplit(router.url).netloc, timeout=45)
+    return http.client.HTTPConnection(urlsplit(router.url).netloc, timeout=40)
 
 
 def exchange(connection, name, method="GET", **query):
@@ -88,7 +88,7 @@ class Gate:
         return Counter(int(path.stem) for path in self.folder.glob("*.*"))
 
     def await_inside(self, count):
-        wait_until(lambda: self.inside().total() >= count, f"{count} calls at the gate", 60)
+        wait_until(lambda: self.inside().total() >= count, f"{count} calls at the gate")
         return self.inside()
 
     def answered(self):
