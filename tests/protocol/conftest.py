@@ -1,4 +1,8 @@
-"""Every test runs twice: on a site with the fast path, and on one without."""
+"""The router's protocol suite. Every test runs on a site with the fast path, and on one without.
+
+Rules that one exchange shows are rows of a table (`table.py`). Where the order of events matters,
+the test drives both ends itself: a client (`wire.py`, `http2.py`) and the function (`origin.py`).
+"""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

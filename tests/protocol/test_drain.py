@@ -1,6 +1,5 @@
 """SIGTERM: fail readiness, keep accepting briefly, drain, and exit as soon as drained."""
 
-import socket
 import time
 
 import pytest
@@ -13,6 +12,7 @@ from tests.protocol.wire import (
     CutShortError,
     chunk,
     chunks,
+    refuses,
     request,
     response,
 )
@@ -22,12 +22,8 @@ LONG = ("--drain-timeout", "10m")
 
 
 def stop_accepting(site):
-    def refuses():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", site.server.port())) != 0
-
     site.server.process.terminate()
-    wait_until(refuses, "the listener to close")
+    wait_until(lambda: refuses(site.server.port()), "the listener to close")
 
 
 def test_readiness_fails_first_while_new_connections_are_still_served(launch):

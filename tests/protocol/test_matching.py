@@ -166,3 +166,14 @@ def test_a_deleted_route_ends_on_open_connections_but_its_request_in_flight_fini
     call.answer()
     assert client.response().body == b"ok"
     assert client.ask(request("GET /brief")).status == 404
+
+
+def test_a_route_that_misses_one_of_its_functions_is_left_out(routed):
+    routed.function("brief-lived")
+    routed.route({"a": 100, "brief-lived": 0}, relativeurl="/orphan")
+    client = routed.connect()
+    assert client.ask(request("POST /orphan")).status == 405
+    routed.server.cli("fn", "delete", "--name", "brief-lived")
+    wait_until(lambda: client.ask(request("POST /orphan")).status == 404, "the route to go")
+    run(routed, own("", "GET /orphan"))
+    run(routed, hit("", "GET /exact", "a"))

@@ -2,14 +2,13 @@
 
 import os
 import signal
-import socket
 import time
 
 import pytest
 
 from harness.servers import wait_until
-from tests.protocol.table import BROKEN, check_nothing_else_arrived, check_response
-from tests.protocol.wire import CHUNKED, chunks, request, response
+from tests.protocol.table import BROKEN, Got, check_nothing_else_arrived, check_response
+from tests.protocol.wire import CHUNKED, chunks, refuses, request, response
 
 KIB_64 = bytes(range(256)) * 256
 RESENDS = "fissile_router_resends_total"
@@ -124,14 +123,9 @@ def test_a_request_that_could_not_connect_goes_to_another_instance_whatever_it_i
     first.answer(response("200 OK", "Connection: close", body=b""))
     client.response()
     os.kill(first.wire.pid, signal.SIGUSR1)
-
-    def refuses():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", first.wire.port)) != 0
-
-    wait_until(refuses, "the instance to close its port")
+    wait_until(lambda: refuses(first.wire.port), "the instance to close its port")
     with site.origin.serving() as seen:
-        assert client.ask(request("POST /refusing", body=KIB_64 * 4)).status == 200
+        check_response(client.ask(request("POST /refusing", body=KIB_64 * 4)), Got(200, b"ok"))
     assert [message.body for message in seen] == [KIB_64 * 4]
 
 

@@ -1,6 +1,7 @@
 """Upgrades, on raw sockets and between a real WebSocket client and server."""
 
 import random
+import ssl
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -22,13 +23,8 @@ def sockets(site):
 
 @pytest.mark.parametrize("tls", [False, True], ids=["ws", "wss"])
 def test_a_real_client_and_server_talk(sockets, tls):
-    link = sockets.dial_tls("http/1.1") if tls else sockets.dial()
-    if tls:
-        # The client wraps a socket itself, and is given the settings that made this one.
-        with link:
-            options = {"ssl": link.context, "sock": sockets.dial("tls")}
-    else:
-        options = {"sock": link}
+    trust = ssl.create_default_context(cafile=sockets.certificate.chain)
+    options = {"sock": sockets.dial("tls"), "ssl": trust} if tls else {"sock": sockets.dial()}
     url = f"{'wss' if tls else 'ws'}://{HOST}/sockets/room?a=1"
     with connect(url, subprotocols=["other", "echo"], max_size=None, **options) as client:
         assert client.subprotocol == "echo"

@@ -181,6 +181,11 @@ class Wire:
         return self.response(data.split(b" ", 1)[0].decode("latin-1"))
 
 
+def refuses(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
 def take(pieces: Iterator[bytes], count: int) -> bytes:
     """The next `count` bytes of a body that has not ended, however they are cut."""
     data = b""
