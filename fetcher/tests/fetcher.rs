@@ -1,4 +1,5 @@
 //! Unpacking, the cache, and the calls to a runtime.
+#![allow(clippy::unwrap_used)]
 
 use std::collections::BTreeMap;
 use std::fs;

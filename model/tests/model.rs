@@ -1,4 +1,5 @@
 //! The resources' JSON, the validator, and revisions.
+#![allow(clippy::unwrap_used)]
 
 use fissile_model::{
     Archive, Blueprint, ConfigMap, Environment, Function, HttpTrigger, LITERAL_LIMIT, Lookup,

@@ -1,4 +1,5 @@
 //! What every store must do, and what SQLite's does across restarts.
+#![allow(clippy::unwrap_used)]
 
 use std::sync::Arc;
 

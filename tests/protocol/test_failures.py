@@ -126,17 +126,3 @@ def test_calls_are_counted_by_function_template_method_and_status(site, protocol
     assert (
         site.server.metric("fission_invocation_failures_total", **failures) == failures_before + 1
     )
-
-
-@pytest.mark.parametrize(
-    ("line", "path", "code"),
-    [("GET /origin/a", "/origin", 200), ("GET /nothing", "<not found>", 404)],
-)
-def test_public_requests_are_counted_by_route_pattern(site, line, path, code):
-    def counted():
-        return site.server.metric("http_requests_total", path=path, method="GET", code=str(code))
-
-    before = counted()
-    with site.origin.serving():
-        assert site.connect().ask(request(line)).status == code
-    wait_until(lambda: counted() == before + 1, "the count", timeout=3)

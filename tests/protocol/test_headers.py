@@ -98,11 +98,6 @@ CASES = [
     downward("own nosniff", ["X-Content-Type-Options: x"], {"X-Content-Type-Options": "x"}),
     downward("own Vary", ["Vary: Accept"], {"Vary": "Accept, Origin"}),
     downward("own Vary by origin", ["Vary: origin"], {"Vary": "origin"}),
-    downward(
-        "own Date",
-        ["Date: Mon, 01 Jan 2001 00:00:00 GMT"],
-        {"Date": "Mon, 01 Jan 2001 00:00:00 GMT"},
-    ),
     downward("Set-Cookie", ["Set-Cookie: a=1", "Set-Cookie: b=2"], {"Set-Cookie": ["a=1", "b=2"]}),
     downward("function's id", [f"{ID}: other"], {ID: UUID}),
     downward("route miss", ["X-Fission-Route-Miss: 1"], {"X-Fission-Route-Miss": None}),

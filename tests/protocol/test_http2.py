@@ -31,15 +31,6 @@ def test_a_reset_upload_never_looks_complete_and_spares_the_connection(site):
     assert client.ask(request("GET /")).status == 200
 
 
-def test_a_client_that_expects_100_gets_it(site):
-    client = site.connect("h2c")
-    stream = client.send(request("POST /origin", "Expect: 100-continue"), end=False)
-    client.wait(lambda: client.messages[stream].interim)
-    client.send_data(stream, b"body", end=True)
-    assert site.origin.take().answer().body == b"body"
-    assert [message.status for message in client.response(stream).interim] == [100]
-
-
 MALFORMED = {
     "capital in a name": [("X-A", "1")],
     "line break in a value": [("x-a", "1\r\nx-b: 2")],

@@ -106,7 +106,12 @@ def test_a_signed_call_passes_without_its_signature(internal, protocol, framing,
     if framing == "chunked":
         sent = request(LINE, *headers, CHUNKED) + chunks(*filter(None, [body]))
     seen = Seen("POST /a?b=%20", NO_CREDENTIAL, body)
-    run(internal, Case("", sent, seen), protocol, listener="internal")
+    case = Case("", sent, seen)
+    if framing == "chunked" and len(body) > 64 * 1024:
+        case = Case(
+            "", sent, got=failure(413, "router", "body_too_large", "authenticated-body-size")
+        )
+    run(internal, case, protocol, listener="internal")
 
 
 WRONG = {

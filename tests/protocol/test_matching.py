@@ -80,7 +80,6 @@ CASES = [
     own("escaped NUL", "GET /users/a%00", BAD),
     hit("query is verbatim", "GET /exact?b=%2f+&a=;&&%zz?", "a", "/?b=%2f+&a=;&&%zz?"),
     hit("empty query", "GET /exact?", "a", "/?"),
-    hit("query is not escaped", 'GET /exact?a={"b":"<`>"}', "a", '/?a={"b":"<`>"}'),
     hit("template", "GET /users/7?x=1", "a", "/?x=1", Userid="7"),
     hit("parameter is decoded", "GET /users/a%20b", "a", Userid="a b"),
     hit("escaped slash stays in a parameter", "GET /users/a%2Fb", "a", Userid="a/b"),

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.protocol.table import BROKEN, HTTP1, Case, Got, Seen, each, run
+from tests.protocol.table import BROKEN, HTTP1, Case, Got, Seen, each, failure, run
 from tests.protocol.wire import CHUNKED, HOST, OK, chunks, head, request, response
 
 GET = request("GET /origin")
@@ -157,9 +157,9 @@ UNUSUAL = [
         over=HTTP1,
     ),
     Case(
-        "absolute form overrides Host",
+        "absolute form that contradicts Host",
         request("GET http://target.test/origin/a?b"),
-        Seen("GET /a?b", {"Host": "target.test", "X-Fission-Full-Url": "/origin/a?b"}),
+        got=failure(400, "router", "bad_request"),
         over=HTTP1,
     ),
     Case(
@@ -209,7 +209,7 @@ def test_ordinary_message(site, case, protocol):
     before = site.server.metric("fissile_router_general_requests_total")
     run(site, case, protocol)
     general = site.server.metric("fissile_router_general_requests_total") - before
-    assert (general == 0) == (site.fast and protocol in HTTP1)
+    assert (general == 0) == site.fast
 
 
 @each(UNUSUAL)

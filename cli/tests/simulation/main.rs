@@ -1,5 +1,6 @@
 //! The executor's scheduler and the routers' admission, the real ones, on a simulated clock and
 //! network. It lives here because this is the one crate that knows both.
+#![allow(clippy::unwrap_used)]
 
 mod cluster;
 mod faults;

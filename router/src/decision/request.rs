@@ -57,6 +57,7 @@ pub struct Request<'a> {
     /// It is on the fast path.
     pub(crate) fast: bool,
     pub(crate) http_1_0: bool,
+    pub(crate) http_2: bool,
 }
 
 #[derive(Default)]
@@ -186,7 +187,12 @@ impl<'a> Request<'a> {
             content: None,
             fast: false,
             http_1_0: false,
+            http_2: false,
         }
+    }
+
+    pub(crate) fn with_content(self, content: Option<&'a [u8]>) -> Self {
+        Self { content, ..self }
     }
 
     pub(super) fn path(&self) -> &'a str {
@@ -229,9 +235,17 @@ impl<'a> Request<'a> {
         Some(Refusal::Malformed(malformed))
     }
 
+    fn size(&self) -> usize {
+        self.headers.iter().fold(self.target.len(), |size, header| {
+            size + header.name.len() + header.value.len() + 4
+        })
+    }
+
     pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
         match (self.flaw(), self.facts.body) {
             _ if self.headers.len() > limits.headers => Err(Refusal::TooManyHeaders),
+            // An HTTP/1 head has been measured as it came.
+            _ if self.http_2 && self.size() > limits.head_size => Err(Refusal::HeadTooLarge),
             (Some(flaw), _) => Err(flaw),
             _ if self.method == Method::Connect => {
                 Err(Refusal::NotImplemented("the router opens no tunnels"))

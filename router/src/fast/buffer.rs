@@ -23,7 +23,7 @@ thread_local! {
 
 /// Has no memory until [`Buffer::open`] is called.
 #[derive(Default)]
-pub(super) struct Buffer(Vec<u8>);
+pub(crate) struct Buffer(Vec<u8>);
 
 impl Buffer {
     pub fn open(&mut self) -> &mut Vec<u8> {

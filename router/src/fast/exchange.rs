@@ -8,20 +8,20 @@ use std::time::{Duration, Instant};
 use httparse::Status;
 use tokio::net::TcpStream;
 
-use super::buffer::{HEAD_READ, Input};
-use super::connection::{Connection, Next};
+use super::buffer::{Buffer, HEAD_READ, Input};
+use super::caller::{Caller, Downstream, Next};
 use super::relay::{Fault, Relay};
 use super::{head, pool};
-use crate::decision::{Attempt, Call, Mishap, Refusal, ResponseBody, Stall};
+use crate::decision::{Attempt, Body, Call, Core, Mishap, Refusal, ResponseBody, Stall};
 
 /// After a wait this long it is worth a system call to learn whether the client is still there.
 pub(crate) const LONG_WAIT: Duration = Duration::from_millis(50);
 
 const MAX_RESPONSE_HEAD: usize = 64 * 1024;
 
-pub(super) struct Exchange {
+pub(crate) struct Exchange {
     call: Call,
-    pub request: Relay,
+    request: Relay,
     response: Relay,
     /// What has been read from the instance.
     input: Input,
@@ -62,7 +62,9 @@ enum Failure {
 }
 
 impl Exchange {
-    pub fn new(call: Call, request: Relay) -> Self {
+    /// `head` is what the decision core wrote for the function.
+    pub fn new(call: Call, head: Buffer, body: Body, core: &Core) -> Self {
+        let request = Relay::for_request(head, body, core.config.limits.body_size);
         Self {
             moved: (call.arrived, 0),
             call,
@@ -77,14 +79,14 @@ impl Exchange {
         }
     }
 
-    pub async fn run(&mut self, connection: &mut Connection) -> Next {
+    pub async fn run(&mut self, caller: &mut Caller<impl Downstream>) -> Next {
         let refusal = loop {
-            if let Err(fault) = self.request.absorb(&mut connection.input) {
+            if let Err(fault) = self.request.absorb(&mut caller.input) {
                 break refusal_for(fault);
             }
             let attempt = match self.call.try_admit() {
                 Some(attempt) => attempt,
-                None => match Box::pin(self.call.admit(|| connection.client.has_hung_up())).await {
+                None => match Box::pin(caller.client.admit(&self.call)).await {
                     Ok(attempt) => attempt,
                     Err(refusal) => break refusal,
                 },
@@ -101,13 +103,11 @@ impl Exchange {
                 Err(error) => Mishap::Connect(error),
                 Ok(mut upstream) => {
                     self.begin(attempt.began);
-                    match poll_fn(|cx| self.poll(cx, connection, &mut upstream, attempt.began))
-                        .await
-                    {
+                    match poll_fn(|cx| self.poll(cx, caller, &mut upstream, attempt.began)).await {
                         Ok(answer) => {
                             let began = attempt.began;
-                            self.release(upstream, attempt, answer, connection);
-                            return poll_fn(|cx| self.poll_finish(cx, connection, began)).await;
+                            self.release(upstream, attempt, answer, caller);
+                            return poll_fn(|cx| self.poll_finish(cx, caller, began)).await;
                         }
                         Err(Failure::AfterHead) => return Next::Abort,
                         Err(Failure::BeforeHead(mishap)) => mishap,
@@ -119,18 +119,16 @@ impl Exchange {
                     }
                 }
             };
-            if let Err(refusal) =
-                Box::pin(self.call.recover(&connection.worker.core, attempt, mishap)).await
-            {
+            if let Err(refusal) = Box::pin(self.call.recover(&caller.core, attempt, mishap)).await {
                 break refusal;
             }
             self.request.rewind();
         };
-        let mut reply = self.call.fail(&connection.worker.core, &refusal);
+        let mut reply = self.call.fail(&caller.core, &refusal);
         reply.close |= self.close || !self.request.has_read_all();
         match self.response.has_unsent() {
             true => Next::Abort,
-            false => Box::pin(connection.reply(reply, self.call.method)).await,
+            false => Box::pin(caller.reply(reply, self.call.method)).await,
         }
     }
 
@@ -145,35 +143,34 @@ impl Exchange {
     fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        connection: &mut Connection,
+        caller: &mut Caller<impl Downstream>,
         upstream: &mut TcpStream,
         began: Instant,
     ) -> Poll<Result<Answer, Failure>> {
         if self.upload == Upload::Going {
-            self.poll_upload(cx, connection, upstream)?;
+            self.poll_upload(cx, caller, upstream)?;
         }
         if self.answer.is_none()
-            && let Poll::Ready(answer) = self.poll_head(cx, connection, upstream)
+            && let Poll::Ready(answer) = self.poll_head(cx, caller, upstream)
         {
             self.answer = Some(answer.map_err(Failure::BeforeHead)?);
         }
         if let Some(answer) = self.answer {
-            match self.response.poll_read_all(cx, upstream, &mut self.input, &mut connection.client)
-            {
+            match self.response.poll_read_all(cx, upstream, &mut self.input, &mut caller.client) {
                 Poll::Ready(outcome) => {
                     return Poll::Ready(outcome.map(|()| answer).map_err(|_| Failure::AfterHead));
                 }
                 Poll::Pending
                     if self.upload != Upload::Going
                         && !answer.half_closed
-                        && connection.poll_left(cx) =>
+                        && caller.poll_left(cx) =>
                 {
                     return Poll::Ready(Err(Failure::AfterHead));
                 }
                 Poll::Pending => {}
             }
         }
-        self.poll_deadline(cx, connection, began).map(|limit| {
+        self.poll_deadline(cx, caller, began).map(|limit| {
             Err(match self.answer {
                 Some(_) => Failure::AfterHead,
                 None => Failure::BeforeHead(Mishap::Late {
@@ -187,18 +184,16 @@ impl Exchange {
     fn poll_upload(
         &mut self,
         cx: &mut Context<'_>,
-        connection: &mut Connection,
+        caller: &mut Caller<impl Downstream>,
         upstream: &mut TcpStream,
     ) -> Result<(), Failure> {
-        let sent = match self.request.poll_read_all(
-            cx,
-            &mut connection.client,
-            &mut connection.input,
-            upstream,
-        ) {
-            Poll::Ready(Ok(())) => self.request.poll_send(cx, upstream).map_err(|_| Fault::Sink),
-            other => other,
-        };
+        let sent =
+            match self.request.poll_read_all(cx, &mut caller.client, &mut caller.input, upstream) {
+                Poll::Ready(Ok(())) => {
+                    self.request.poll_send(cx, upstream).map_err(|_| Fault::Sink)
+                }
+                other => other,
+            };
         self.upload = match sent {
             Poll::Pending => Upload::Going,
             Poll::Ready(Ok(())) => Upload::Done,
@@ -215,18 +210,18 @@ impl Exchange {
     fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        connection: &mut Connection,
+        caller: &mut Caller<impl Downstream>,
         upstream: &mut TcpStream,
     ) -> Poll<Result<Answer, Mishap>> {
         loop {
             // Interim responses. If the client has left, the exchange goes on without it.
             if self.response.has_unsent()
-                && ready!(self.response.poll_send(cx, &mut connection.client)).is_err()
+                && ready!(self.response.poll_send(cx, &mut caller.client)).is_err()
             {
                 self.response = Relay::new();
             }
             if !self.input.is_empty() {
-                match self.take_head(connection)? {
+                match self.take_head(caller)? {
                     Status::Complete(Some(answer)) => return Poll::Ready(Ok(answer)),
                     Status::Complete(None) => continue,
                     Status::Partial => {}
@@ -241,7 +236,10 @@ impl Exchange {
     }
 
     /// Turns a head in `input` into one for the client. An interim response gives no answer.
-    fn take_head(&mut self, connection: &Connection) -> Result<Status<Option<Answer>>, Mishap> {
+    fn take_head(
+        &mut self,
+        caller: &mut Caller<impl Downstream>,
+    ) -> Result<Status<Option<Answer>>, Mishap> {
         const INVALID: Mishap = Mishap::Broken { replayable: false };
         let (mut space, mut head) = (head::header_space(), httparse::Response::new(&mut []));
         let parsed = httparse::ParserConfig::default().parse_response_with_uninit_headers(
@@ -274,7 +272,7 @@ impl Exchange {
             }
             return Ok(Status::Complete(None));
         }
-        self.close |= !self.request.has_read_all() || connection.worker.core.is_draining();
+        self.close |= !self.request.has_read_all() || caller.core.is_draining();
         if !matches!(body, ResponseBody::Length(_)) {
             out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
         }
@@ -289,7 +287,7 @@ impl Exchange {
         let slow = at >= self.call.arrived + LONG_WAIT;
         let streams = !matches!(body, ResponseBody::Length(..65_536));
         let half_closed =
-            (slow || (streams && !self.response.has_read_all())) && connection.client.has_hung_up();
+            (slow || (streams && !self.response.has_read_all())) && caller.client.has_hung_up();
         self.call.record(if slow && half_closed { 499 } else { status }, at);
         self.moved = (at, self.steps());
         Ok(Status::Complete(Some(Answer {
@@ -307,26 +305,26 @@ impl Exchange {
         upstream: TcpStream,
         attempt: Attempt,
         answer: Answer,
-        connection: &mut Connection,
+        caller: &mut Caller<impl Downstream>,
     ) {
         let now = if self.moved == (answer.at, self.steps()) { answer.at } else { Instant::now() };
         if answer.reusable && self.upload == Upload::Done && self.input.is_empty() {
             pool::put(attempt.slot.key(), upstream, now);
         }
         attempt.finish(answer.status, now);
-        connection.now = now;
+        caller.now = now;
     }
 
     fn poll_finish(
         &mut self,
         cx: &mut Context<'_>,
-        connection: &mut Connection,
+        caller: &mut Caller<impl Downstream>,
         began: Instant,
     ) -> Poll<Next> {
-        match self.response.poll_send(cx, &mut connection.client) {
+        match self.response.poll_send(cx, &mut caller.client) {
             Poll::Ready(Err(_)) => Poll::Ready(Next::Abort),
             Poll::Ready(Ok(())) => Poll::Ready(if self.close { Next::Close } else { Next::Read }),
-            Poll::Pending => self.poll_deadline(cx, connection, began).map(|_| Next::Abort),
+            Poll::Pending => self.poll_deadline(cx, caller, began).map(|_| Next::Abort),
         }
     }
 
@@ -343,16 +341,15 @@ impl Exchange {
     fn poll_deadline(
         &mut self,
         cx: &mut Context<'_>,
-        connection: &mut Connection,
+        caller: &mut Caller<impl Downstream>,
         began: Instant,
     ) -> Poll<Refusal> {
         if self.moved.1 != self.steps() {
             self.moved = (Instant::now(), self.steps());
-            connection.now = self.moved.0;
+            caller.now = self.moved.0;
         }
-        let (deadline, limit) =
-            self.call.deadline(&connection.worker.core, began, self.moved.0, self.stall());
-        connection.timer.poll(cx, deadline).map(|()| limit)
+        let (deadline, limit) = self.call.deadline(&caller.core, began, self.moved.0, self.stall());
+        caller.timer.poll(cx, deadline).map(|()| limit)
     }
 }
 

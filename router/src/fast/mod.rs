@@ -4,6 +4,7 @@
 //! same on both transports. What is unusual is handed to `general` untouched.
 
 mod buffer;
+mod caller;
 pub mod chunked;
 mod connection;
 mod exchange;
@@ -13,6 +14,9 @@ mod relay;
 mod splice;
 mod timer;
 
+pub(crate) use buffer::Buffer;
+pub(crate) use caller::{Caller, Downstream};
 pub(crate) use connection::serve;
-pub(crate) use exchange::LONG_WAIT;
+pub(crate) use exchange::{Exchange, LONG_WAIT};
 pub(crate) use pool::{CONNECT_TIMEOUT, SAFE_IDLE, sweep_idle_connections};
+pub(crate) use relay::Wire;

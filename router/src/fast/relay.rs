@@ -17,7 +17,7 @@ use crate::server::Client;
 /// Below this, two more system calls cost more than a copy.
 const SPLICE_FROM: u64 = 32 * 1024;
 
-pub(super) trait Wire: AsyncRead + AsyncWrite + Unpin {
+pub(crate) trait Wire: AsyncRead + AsyncWrite + Unpin {
     /// The socket, if the bytes on it are the message's own.
     fn plain(&self) -> Option<&TcpStream>;
 }
@@ -90,13 +90,20 @@ impl Relay {
 
     /// A request's trailers are dropped: servers that merge them would let a client set headers
     /// that only the router may.
-    pub fn expect_request(&mut self, body: Body, most: Option<u64>) {
-        self.rest = match body {
+    pub fn for_request(head: Buffer, body: Body, most: Option<u64>) -> Self {
+        let rest = match body {
             Body::None => Rest::Bytes(0),
             Body::Length(length) => Rest::Bytes(length),
             Body::Chunked => Rest::Chunks(Decoder::default()),
         };
-        (self.most, self.whole, self.keeps_trailers) = (most.unwrap_or(u64::MAX), true, false);
+        Self {
+            out: head,
+            rest,
+            most: most.unwrap_or(u64::MAX),
+            whole: true,
+            keeps_trailers: false,
+            ..Self::new()
+        }
     }
 
     pub fn expect_response(&mut self, body: ResponseBody) {

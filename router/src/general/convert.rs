@@ -6,7 +6,7 @@ use httparse::Header;
 use pingora_core::{ErrorType, OrErr, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 
-use crate::decision::absolute_authority;
+use crate::decision::{Peer, Request, absolute_authority};
 
 const INVALID: ErrorType = ErrorType::InvalidHTTPHeader;
 
@@ -33,15 +33,30 @@ pub(super) fn response_headers(response: &ResponseHeader) -> Vec<Header<'_>> {
     )
 }
 
+/// Gives `use_it` the request as the decision core reads it.
+pub(super) fn with_request<T>(
+    head: &RequestHeader,
+    has_body: bool,
+    peer: &Peer,
+    use_it: impl FnOnce(Request<'_>) -> T,
+) -> T {
+    let cookies = joined_cookies(head);
+    let headers = request_headers(head, cookies.as_deref(), has_body);
+    let mut request = Request::new(head.method.as_str(), target(head), &headers, peer);
+    (request.http_1_0, request.http_2) =
+        (head.version == Version::HTTP_10, head.version == Version::HTTP_2);
+    use_it(request)
+}
+
 /// HTTP/2 may split cookies over several headers, which HTTP/1 servers do not expect.
-pub(super) fn joined_cookies(request: &RequestHeader) -> Option<Vec<u8>> {
+fn joined_cookies(request: &RequestHeader) -> Option<Vec<u8>> {
     let cookies = request.headers.get_all(http::header::COOKIE);
     let split = request.version == Version::HTTP_2 && cookies.iter().nth(1).is_some();
     split.then(|| cookies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]))
 }
 
 /// The headers as an HTTP/1.1 request would have them.
-pub(super) fn request_headers<'a>(
+fn request_headers<'a>(
     request: &'a RequestHeader,
     cookies: Option<&'a [u8]>,
     has_body: bool,
@@ -72,7 +87,7 @@ pub(super) fn request_headers<'a>(
 }
 
 /// Empty if the target is neither a path nor an absolute URL.
-pub(super) fn target(request: &RequestHeader) -> &str {
+fn target(request: &RequestHeader) -> &str {
     let raw = request.raw_path();
     let usable = raw.starts_with(b"/") || raw == b"*" || absolute_authority(raw).is_some();
     request
@@ -104,13 +119,27 @@ pub(super) fn request(head: &Bytes) -> Result<RequestHeader> {
     Ok(request)
 }
 
-pub(super) fn response(head: Vec<u8>) -> Result<ResponseHeader> {
+/// `spelled`: names keep their case, and the status its reason, which only HTTP/1 has use for.
+pub(super) fn response(head: Vec<u8>, spelled: bool) -> Result<ResponseHeader> {
     let head = Bytes::from(head);
     let ([_, status, reason], mut headers) = lines(&head);
-    let mut response = ResponseHeader::build(status, Some(12))?;
-    response.set_reason_phrase(str::from_utf8(reason).ok())?;
+    let build = if spelled { ResponseHeader::build } else { ResponseHeader::build_no_case };
+    let mut response = build(status, Some(12))?;
+    response.set_reason_phrase(str::from_utf8(reason).ok().filter(|_| spelled))?;
     headers.try_for_each(|header| {
         header.and_then(|(name, value)| response.append_header(name, value).map(drop))
     })?;
     Ok(response)
+}
+
+/// Those that HTTP/2 can carry.
+pub(super) fn trailers(section: &[u8]) -> HeaderMap {
+    let field = |line: &[u8]| {
+        let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
+        Some((
+            HeaderName::from_bytes(name).ok()?,
+            HeaderValue::from_bytes(rest[1..].trim_ascii()).ok()?,
+        ))
+    };
+    section.split(|&byte| byte == b'\n').filter_map(field).collect()
 }

@@ -49,10 +49,10 @@ impl Passage {
 
     /// Sets the tether's alarm. With `patience`, the client has that long for more of its body.
     pub fn set_alarm(&mut self, patience: Option<Duration>) {
-        let awaited = patience.filter(|_| !self.delivered && self.status.is_none());
-        self.body_due = awaited.map(|patience| Instant::now() + patience);
+        let uploading = !self.delivered && self.status.is_none();
+        self.body_due = patience.filter(|_| uploading).map(|patience| Instant::now() + patience);
         if let Some((tether, deadline)) = self.tether.as_mut().zip(self.deadline) {
-            tether.cut_at(self.body_due.map_or(deadline, |due| due.min(deadline)));
+            tether.cut_at(self.body_due.map_or(deadline, |due| due.min(deadline)), uploading);
         }
     }
 

@@ -1,6 +1,5 @@
 //! Pingora's hooks. Each asks the decision core, and does what it says.
 
-use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,8 +19,7 @@ use super::guest::Guest;
 use super::passage::{Passage, client_fault, connect_fault};
 use super::tether::Tether;
 use crate::decision::{
-    Attempt, Body, Core, Decision, Door, Mishap, Peer, REPLAY_LIMIT, Refusal, Reply, Request,
-    ResponseBody, Stall,
+    Attempt, Body, Core, Decision, Door, Mishap, REPLAY_LIMIT, Refusal, Reply, ResponseBody, Stall,
 };
 use crate::fast::{CONNECT_TIMEOUT, LONG_WAIT, SAFE_IDLE};
 use crate::server::Client;
@@ -50,36 +48,25 @@ impl Proxy {
         content: Option<&[u8]>,
         passage: &mut Passage,
     ) -> Decision {
-        let address = session.client_addr().and_then(|address| address.as_inet());
-        let peer = Peer::new(
-            address.map_or(Ipv4Addr::UNSPECIFIED.into(), |a| a.ip()),
-            self.door,
-            &self.core.config,
-        );
-        let has_body = !session.is_body_empty();
-        let head = session.req_header();
-        let cookies = convert::joined_cookies(head);
-        let (headers, target) =
-            (convert::request_headers(head, cookies.as_deref(), has_body), convert::target(head));
-        let size = target.len()
-            + headers
-                .iter()
-                .map(|header| header.name.len() + header.value.len() + 4)
-                .sum::<usize>();
-        if session.is_http2() && size > self.core.config.limits.head_size {
-            return Decision::Reply(self.core.reject(&Refusal::HeadTooLarge));
-        }
-        let mut request = Request::new(head.method.as_str(), target, &headers, &peer);
-        (request.content, request.http_1_0) = (content, head.version == Version::HTTP_10);
-        let mut written = Vec::with_capacity(size + 512);
-        let decision = self.core.decide(&request, &mut written, Instant::now());
+        let (peer, has_body) =
+            (super::peer(session.client_addr(), self.door, &self.core), !session.is_body_empty());
+        let mut written = Vec::with_capacity(1024);
+        let (decision, upgrade) =
+            convert::with_request(session.req_header(), has_body, &peer, |request| {
+                let (facts, modern) = (&request.facts, !request.http_1_0);
+                passage.owes_continue =
+                    facts.expects_continue && modern && has_body && content.is_none();
+                passage.stated_length =
+                    if let Body::Length(length) = facts.body { Some(length) } else { None };
+                passage.asks_upgrade = facts.upgrade.is_some() && modern;
+                let upgrade = facts.upgrade.is_some();
+                (
+                    self.core.decide(&request.with_content(content), &mut written, Instant::now()),
+                    upgrade,
+                )
+            });
         passage.head = written.into();
-        passage.owes_continue =
-            request.facts.expects_continue && !request.http_1_0 && has_body && content.is_none();
-        passage.stated_length =
-            if let Body::Length(length) = request.facts.body { Some(length) } else { None };
-        passage.asks_upgrade = request.facts.upgrade.is_some() && !request.http_1_0;
-        if request.facts.upgrade.is_some() {
+        if upgrade {
             session.set_keepalive(None);
         }
         decision
@@ -127,7 +114,7 @@ impl Proxy {
         let mut head = Vec::new();
         reply.write_head(&mut head);
         let bodiless = reply.body.is_empty() || session.req_header().method == http::Method::HEAD;
-        session.write_response_header(Box::new(convert::response(head)?), bodiless).await?;
+        session.write_response_header(Box::new(convert::response(head, true)?), bodiless).await?;
         if !bodiless {
             session.write_response_body(Some(reply.body.into()), true).await?;
         }
@@ -150,10 +137,7 @@ impl Proxy {
             return Ok(attempt);
         }
         match session.watch_h2_stream_close() {
-            Some(reset) => tokio::select! {
-                admitted = call.admit(|| false) => admitted,
-                _ = reset => Err(Refusal::ClientLeft),
-            },
+            Some(reset) => super::admit_unless(call, reset).await,
             None => call.admit(|| has_hung_up(session)).await,
         }
     }
@@ -316,7 +300,7 @@ impl ProxyHttp for Proxy {
         {
             head.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
         }
-        *response = convert::response(head)?;
+        *response = convert::response(head, true)?;
         passage.heard = true;
         if status < 200 && status != 101 {
             let unwanted = status == 100 || session.req_header().version == Version::HTTP_10;
@@ -339,7 +323,7 @@ impl ProxyHttp for Proxy {
             session.set_read_timeout(None);
         } else if body == ResponseBody::Length(0) && !call.http2 {
             passage.finish();
-        } else if passage.body_due.is_some() {
+        } else if passage.sent > 0 || !passage.delivered {
             passage.set_alarm(None);
         }
         Ok(())

@@ -1,17 +1,19 @@
-//! A second handle on an HTTP/1 upstream connection, for two things that `ProxyHttp` lacks: a
-//! limit on a whole exchange, and staying with a function whose client has left.
+//! A second handle on an HTTP/1 upstream connection, for what `ProxyHttp` lacks: a limit on a
+//! whole exchange, noticing a refused upload, and staying with a function whose client has left.
 
 use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pingora_core::protocols::l4::ext::get_tcp_info;
 use tokio::task::AbortHandle;
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 
 use crate::server::duplicate;
+
+const LOOKOUT: Duration = Duration::from_millis(100);
 
 /// Drop it before the connection goes back to its pool.
 pub(super) struct Tether {
@@ -28,9 +30,20 @@ impl Tether {
     }
 
     /// Breaks the connection at `deadline`, which Pingora then reports. It replaces an earlier one.
-    pub fn cut_at(&mut self, deadline: Instant) {
+    ///
+    /// Pingora does not read while a write is blocked, so it would miss the answer of a function
+    /// that refuses an upload and stops reading. While `uploading`, this looks out for one, and
+    /// then ends the upload, as RFC 9112 section 9.5 asks.
+    pub fn cut_at(&mut self, deadline: Instant, uploading: bool) {
         let socket = self.socket.clone();
         let alarm = tokio::spawn(async move {
+            let mut noticed = false;
+            while uploading && Instant::now() + LOOKOUT < deadline {
+                sleep(LOOKOUT).await;
+                if std::mem::replace(&mut noticed, has_unread_refusal(&socket)) && noticed {
+                    let _ = socket.shutdown(Shutdown::Write);
+                }
+            }
             sleep_until(deadline.into()).await;
             let _ = socket.shutdown(Shutdown::Both);
         });
@@ -43,6 +56,13 @@ impl Tether {
             get_tcp_info(self.socket.as_raw_fd()).ok()?.tcpi_bytes_received == self.received;
         silent.then(|| self.socket.try_clone().and_then(tokio::net::TcpStream::from_std).ok())?
     }
+}
+
+fn has_unread_refusal(socket: &TcpStream) -> bool {
+    let mut start = [0; 10];
+    socket.peek(&mut start).is_ok()
+        && start.starts_with(b"HTTP/1.")
+        && matches!(start[9], b'4' | b'5')
 }
 
 impl Drop for Tether {

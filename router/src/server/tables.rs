@@ -1,6 +1,7 @@
 //! Follows the store, and builds route tables off the request threads.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use fissile_model::{Function, HttpTrigger, Resource};
 use fissile_store::{Source, Version, follow};
@@ -12,6 +13,8 @@ use crate::table::Catalog;
 
 /// However many changes have come meanwhile, up to this, make one table.
 const BATCH: usize = 4096;
+const NOTICEABLE: Duration = Duration::from_millis(2);
+const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// How far a router has caught up with the store.
 #[derive(Clone)]
@@ -51,7 +54,7 @@ pub(super) async fn build_forever(
     let (mut batches, mut applied) =
         (stream::select(functions, triggers).ready_chunks(BATCH), Applied::default());
     while let Some(batch) = batches.next().await {
-        let core = core.clone();
+        let (core, began) = (core.clone(), Instant::now());
         let build = move || {
             for (is_function, change) in batch {
                 let version = Some(change.version());
@@ -73,5 +76,9 @@ pub(super) async fn build_forever(
         let Ok(built) = tokio::task::spawn_blocking(build).await else { return };
         (catalog, applied) = built;
         progress.send_replace(applied);
+        // However fast changes come, building takes at most half a core.
+        if began.elapsed() >= NOTICEABLE {
+            tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
+        }
     }
 }
