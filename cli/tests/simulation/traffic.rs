@@ -189,3 +189,20 @@ fn at_the_machines_limit_idle_instances_go_first_and_then_busy_functions_share()
     });
     assert_eq!(counts(&world), [0, 3, 3]);
 }
+
+#[test]
+fn no_request_waits_behind_another_routers_long_call_while_there_is_room() {
+    for (seed, slots) in (0..30).map(|seed| (seed, 1 + seed as u32 % 3)) {
+        let mut world = World::new(seed, 3, ROOMY);
+        let function =
+            world.deploy("f", Slots::Limited(slots), Policy { max: 12 / slots, ..DEFAULTS });
+        (world.delay, world.start_time) = (ms(10), ms(world.random.u64(10..400)));
+        for _ in 0..12 {
+            let (router, pause) = (world.random.usize(..3), ms(world.random.u64(..300)));
+            world.call(router, &function, Method::Get, secs(50));
+            world.run(pause, |_| {});
+        }
+        world.run(secs(3), |_| {});
+        assert!(world.routers.iter().all(|router| router.waiting.is_empty()), "seed {seed}");
+    }
+}

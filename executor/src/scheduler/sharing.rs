@@ -45,7 +45,8 @@ struct Standing<'a> {
     router: &'a RouterId,
     claim: &'a Claim,
     owned: u32,
-    in_flight: u32,
+    /// Those of its slots that it uses, or that another router's call still occupies.
+    occupied: u32,
     /// Whether its numbers take account of every slot that it was promised.
     settled: bool,
 }
@@ -53,7 +54,7 @@ struct Standing<'a> {
 impl Standing<'_> {
     /// Requests for which it has no slot; negative if it has slots to spare.
     fn shortfall(&self) -> i64 {
-        i64::from(self.in_flight) + i64::from(self.claim.waiting) - i64::from(self.owned)
+        i64::from(self.occupied) + i64::from(self.claim.waiting) - i64::from(self.owned)
     }
 }
 
@@ -88,11 +89,15 @@ fn standing<'a>(
     (router, claim): (&'a RouterId, &'a Claim),
 ) -> Standing<'a> {
     let mut standing =
-        Standing { router, claim, owned: 0, in_flight: 0, settled: claim.seen >= claim.sent };
-    for share in open.iter().filter_map(|instance| instance.shares.get(router)) {
+        Standing { router, claim, owned: 0, occupied: 0, settled: claim.seen >= claim.sent };
+    for instance in open {
+        let Some(share) = instance.shares.get(router) else { continue };
+        let promised = share.target.saturating_sub(share.issued);
+        let blocked =
+            promised.min(instance.total(|other| other.in_flight.saturating_sub(other.target)));
         standing.owned = standing.owned.saturating_add(share.target);
-        standing.in_flight += share.in_flight;
-        standing.settled &= share.issued == share.target;
+        standing.occupied += share.in_flight.min(share.target) + blocked;
+        standing.settled &= share.issued + blocked == share.target;
     }
     standing
 }

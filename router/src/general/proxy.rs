@@ -402,8 +402,11 @@ impl ProxyHttp for Proxy {
         outcome
     }
 
-    async fn logging(&self, _: &mut Session, error: Option<&Error>, passage: &mut Passage) {
+    async fn logging(&self, session: &mut Session, error: Option<&Error>, passage: &mut Passage) {
         if error.is_none() {
+            if passage.status.is_some() && !session.is_body_done() {
+                client(session).inspect(|client| client.linger());
+            }
             passage.finish();
         }
     }
