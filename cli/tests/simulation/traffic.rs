@@ -206,3 +206,27 @@ fn no_request_waits_behind_another_routers_long_call_while_there_is_room() {
         assert!(world.routers.iter().all(|router| router.waiting.is_empty()), "seed {seed}");
     }
 }
+
+#[test]
+fn a_hiccup_in_a_fast_function_starts_no_storm() {
+    let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+    world.step = Duration::from_micros(250);
+    let work = Duration::from_micros(750);
+    for _ in 0..4 {
+        for (cores, length) in [(2, secs(2)), (0, ms(300))] {
+            world.cores = Some(cores);
+            world.run(length, |world| burst(world, &function, 64 - world.outstanding(), work));
+        }
+    }
+    assert!(world.cluster.started <= 8, "{}", world.cluster.started);
+}
+
+#[test]
+fn open_sockets_that_fill_most_slots_do_not_starve_quick_calls() {
+    let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+    burst(&mut world, &function, 20, secs(50));
+    world.run(secs(10), |world| arrivals(world, &function, 300.0, ms(10)));
+    world.tally.waits.clear();
+    world.run(secs(5), |world| arrivals(world, &function, 300.0, ms(10)));
+    assert!(world.tally.waits.len() > 1400 && wait_at(&mut world, 0.9) <= ms(100));
+}

@@ -180,7 +180,7 @@ impl World {
             let running =
                 self.routers.iter().map(|router| router.flights.len() as u32).sum::<u32>();
             let progress =
-                self.cores.map_or(self.step, |cores| self.step * cores / running.max(cores));
+                self.cores.map_or(self.step, |cores| self.step * cores / running.max(cores).max(1));
             (0..self.routers.len()).for_each(|router| self.step_router(router, progress));
             self.step_executor();
             for (_, address) in self.orphans.extract_if(.., |(end, _)| *end <= self.now) {

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 const UTILIZATION: f64 = 0.7;
 /// A request that has waited this long is overdue.
 const PATIENCE: f64 = 0.1;
+/// A pause this short, in seconds, may be a garbage collection or a busy machine.
+const HICCUP: f64 = 0.5;
 const WINDOW: Duration = Duration::from_millis(250);
 /// A function at most doubles in this time, so that a hiccup does not start a storm.
 const GROWTH_INTERVAL: Duration = Duration::from_millis(50);
@@ -33,8 +35,9 @@ pub struct Autoscaler {
     opened: Instant,
     calls: u64,
     busy: Duration,
-    /// Whether a request waited in this window.
+    /// Whether a request waited in this window, and the most that were in flight.
     crowded: bool,
+    peak: u32,
     rate: f64,
     /// The mean turn-around of the last window with calls, in seconds.
     recent: Option<f64>,
@@ -42,6 +45,8 @@ pub struct Autoscaler {
     unloaded: Option<(f64, f64)>,
     /// When a call last ended, or nothing was in flight.
     progressed: Instant,
+    /// When no request was last overdue.
+    on_time: Instant,
     /// When the current growth interval began, and the instances that were ready then.
     base: (Instant, u32),
     /// The unloaded turn-around before the last probe.
@@ -58,10 +63,12 @@ impl Autoscaler {
             calls: 0,
             busy: Duration::ZERO,
             crowded: false,
+            peak: 0,
             rate: 0.0,
             recent: None,
             unloaded: None,
             progressed: now,
+            on_time: now,
             base: (now, 0),
             probed: f64::INFINITY,
             probe_ends: now,
@@ -87,6 +94,10 @@ impl Autoscaler {
         if demand.in_flight == 0 {
             self.progressed = now;
         }
+        if demand.overdue == 0 {
+            self.on_time = now;
+        }
+        self.peak = self.peak.max(demand.in_flight);
         let length = now - self.opened;
         if length < WINDOW {
             return;
@@ -94,7 +105,7 @@ impl Autoscaler {
         let weight = 1.0 - 0.5_f64.powf(length.div_duration_f64(WINDOW));
         self.rate += (self.calls as f64 / length.as_secs_f64() - self.rate) * weight;
         if let Some(mean) = self.window_mean() {
-            let parallel = self.busy.div_duration_f64(length).max(1.0);
+            let parallel = f64::from(self.peak.max(1));
             self.recent = Some(mean);
             self.unloaded = Some(match self.unloaded.filter(|_| now >= self.probe_ends) {
                 Some((best, then)) if mean > best && self.crowded && parallel > then => {
@@ -104,17 +115,22 @@ impl Autoscaler {
                 _ => (mean, parallel),
             });
         }
-        (self.opened, self.calls, self.busy, self.crowded) = (now, 0, Duration::ZERO, false);
+        (self.opened, self.calls, self.busy) = (now, 0, Duration::ZERO);
+        (self.crowded, self.peak) = (false, 0);
     }
 
     fn window_mean(&self) -> Option<f64> {
         (self.calls > 0).then(|| self.busy.as_secs_f64() / self.calls as f64)
     }
 
-    /// How long a call takes now. One that has not ended yet takes at least as long as it has run.
+    /// How long a call takes now. One that has not ended yet takes at least as long as it has run,
+    /// but a function that is known to be fast is not thought slow for one hiccup.
     fn turn_around(&self, now: Instant) -> f64 {
-        let measured = self.window_mean().or(self.recent).unwrap_or(0.0);
-        measured.max((now - self.progressed).as_secs_f64())
+        let stalled = (now - self.progressed).as_secs_f64();
+        match self.window_mean().into_iter().chain(self.recent).reduce(f64::min) {
+            Some(measured) if stalled < HICCUP => measured,
+            measured => measured.unwrap_or(0.0).max(stalled),
+        }
     }
 
     fn steady_slots(&self) -> f64 {
@@ -129,7 +145,10 @@ impl Autoscaler {
             1.0.. => f64::from(demand.waiting),
             share => f64::from(demand.overdue) * share,
         };
-        let occupied = if backlog >= 1.0 { f64::from(demand.in_flight) } else { 0.0 };
+        // Slow calls and open sockets hold slots that the rate knows nothing of.
+        let lasting = demand.overdue > 0 && (now - self.on_time).as_secs_f64() >= HICCUP;
+        let occupied =
+            if lasting || turn_around >= PATIENCE { f64::from(demand.in_flight) } else { 0.0 };
         let steady = if now < self.probe_ends { 0.0 } else { self.steady_slots() };
         let slots = (steady.max(occupied) + backlog).ceil() as u32;
         slots.max(1).min(demand.in_flight.saturating_add(demand.waiting))
