@@ -1,0 +1,45 @@
+export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+
+.PHONY: run build test lint loadtest bench fuzz
+
+# Builds, serves and deploys an example. ARGS go to `fissile serve`.
+run: build
+	@scripts/run $(ARGS)
+
+build:
+	@scripts/setup build
+	cargo build --release --locked
+
+# Every check. The last line drives the real binary.
+test: lint
+	cargo test --workspace --locked
+	npm test
+	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest
+
+lint:
+	@scripts/setup test
+	cargo fmt --all --check
+	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	npx eslint .
+	npx tsc
+	test -z "$$(gofmt -l loadtest)"
+	go vet $$(find loadtest -name '*.go')
+
+# The whole system beside its peers. ARGS choose workloads; see ARGS=--help.
+loadtest: build
+	@scripts/setup loadtest
+	FISSILE_BIN=$(TARGET)/release/fissile .venv/bin/python -m loadtest $(ARGS)
+
+bench:
+	@scripts/setup build
+	cargo bench -p fissile-bench
+
+# ARGS are the seconds for each target.
+fuzz:
+	@scripts/setup build
+	scripts/fuzz $(ARGS)
