@@ -111,6 +111,19 @@ def test_a_stream_past_the_limit_is_refused_and_the_others_go_on(small):
     assert [client.response(stream).status for stream in streams] == [200] * 3
 
 
+def test_resetting_streams_does_not_get_round_their_limit(small):
+    client, calls = small.connect("h2c"), []
+    for _ in range(6):
+        stream = client.send(request("GET /origin"))
+        calls.append(small.origin.take())
+        client.cancel(stream)
+    refused = client.ask(request("GET /origin"))
+    check_response(refused, failure(429, "router", "too_many_streams", "max-h2-streams"))
+    for call in calls:
+        call.answer()
+    wait_until(lambda: client.ask(request("GET /")).status == 200, "the calls to end")
+
+
 def test_a_connection_past_the_limit_is_refused_until_another_closes(launch):
     site = launch("--max-connections", "3")
 

@@ -22,6 +22,7 @@ pub enum Refusal {
     HeadTimeout,
     ClientTimeout,
     TooManyConnections,
+    TooManyStreams,
     /// The routes may not have been loaded yet, so a miss proves nothing.
     NotReady,
     ClientLeft,
@@ -65,6 +66,7 @@ impl Refusal {
             Self::HeadTimeout                    => (408, "router",   "head_timeout", "head-timeout"),
             Self::ClientTimeout                  => (408, "router",   "client_timeout", "client-timeout"),
             Self::TooManyConnections             => (503, "router",   "too_many_connections", "max-connections"),
+            Self::TooManyStreams                 => (429, "router",   "too_many_streams", "max-h2-streams"),
             Self::NotReady                       => (503, "router",   "not_ready", ""),
             Self::ClientLeft                     => (499, "router",   "client_disconnect", ""),
             Self::Denied(Denial::Deleted)        => (404, "router",   "function_deleted", ""),

@@ -59,7 +59,8 @@ pub(crate) async fn serve(
             Next::Http2 => {
                 let read = caller.input[..].into();
                 drop((busy, caller.input, caller.timer));
-                return Box::pin(worker.general(peer.door).serve_http2(caller.client, read)).await;
+                return Box::pin(worker.general(peer.door).serve_http2(caller.client, read, peer))
+                    .await;
             }
             Next::HandOver(mut extent) => {
                 let read = head::for_pingora(&caller.input, &mut extent);

@@ -113,7 +113,11 @@ impl Exchange {
                         Err(Failure::BeforeHead(mishap)) => mishap,
                         Err(Failure::Abandoned(fault)) => {
                             let deadline = attempt.began + self.call.total_limit().0;
-                            tokio::spawn(attempt.outlast(upstream, false, deadline));
+                            let staying = tokio::spawn(attempt.outlast(upstream, false, deadline));
+                            // Until then it counts against the limits on connections and streams.
+                            if fault == Fault::Source {
+                                let _ = staying.await;
+                            }
                             break refusal_for(fault);
                         }
                     }

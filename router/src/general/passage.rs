@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use pingora_core::{Error, ErrorType};
+use tokio::task::JoinHandle;
 
 use super::tether::Tether;
 use crate::decision::{Attempt, Call, Mishap, REPLAY_LIMIT, Refusal};
@@ -93,13 +94,9 @@ impl Passage {
     }
 
     /// The client has gone. A function that is still at work keeps its slot.
-    pub fn stay_with_function(&mut self) {
+    pub fn stay_with_function(&mut self) -> Option<JoinHandle<()>> {
         let upstream = self.tether.take().and_then(Tether::into_unanswered);
-        if let (Some(attempt), Some(upstream), Some(deadline)) =
-            (self.attempt.take(), upstream, self.deadline)
-        {
-            tokio::spawn(attempt.outlast(upstream, self.delivered, deadline));
-        }
+        Some(tokio::spawn(self.attempt.take()?.outlast(upstream?, self.delivered, self.deadline?)))
     }
 }
 

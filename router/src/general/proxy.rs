@@ -1,5 +1,6 @@
 //! Pingora's hooks. Each asks the decision core, and does what it says.
 
+use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +20,8 @@ use super::guest::Guest;
 use super::passage::{Passage, client_fault, connect_fault};
 use super::tether::Tether;
 use crate::decision::{
-    Attempt, Body, Core, Decision, Door, Mishap, REPLAY_LIMIT, Refusal, Reply, ResponseBody, Stall,
+    Attempt, Body, Core, Decision, Door, Mishap, Peer, REPLAY_LIMIT, Refusal, Reply, ResponseBody,
+    Stall,
 };
 use crate::fast::{CONNECT_TIMEOUT, LONG_WAIT, SAFE_IDLE};
 use crate::server::Client;
@@ -48,8 +50,10 @@ impl Proxy {
         content: Option<&[u8]>,
         passage: &mut Passage,
     ) -> Decision {
+        let address = session.client_addr().and_then(|address| Some(address.as_inet()?.ip()));
+        let address = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
         let (peer, has_body) =
-            (super::peer(session.client_addr(), self.door, &self.core), !session.is_body_empty());
+            (Peer::new(address, self.door, &self.core.config), !session.is_body_empty());
         let mut written = Vec::with_capacity(1024);
         let (decision, upgrade) =
             convert::with_request(session.req_header(), has_body, &peer, |request| {
@@ -389,7 +393,7 @@ impl ProxyHttp for Proxy {
             return outcome;
         }
         let refusal = passage.refusal.take().unwrap_or_else(|| client_fault(error));
-        passage.stay_with_function();
+        let staying = passage.stay_with_function();
         let Some(reply) = passage.call.as_ref().map(|call| call.fail(&self.core, &refusal)) else {
             return outcome;
         };
@@ -398,6 +402,10 @@ impl ProxyHttp for Proxy {
         if !reply.is_for_nobody() && self.reply(session, reply).await.is_ok() && !session.is_http2()
         {
             session.shutdown().await;
+        }
+        // Until then the request counts against the limits on connections and streams.
+        if let Some(staying) = staying.filter(|_| refusal == Refusal::ClientLeft) {
+            let _ = staying.await;
         }
         outcome
     }

@@ -22,7 +22,7 @@ pub use tls::Tls;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-pub(crate) use worker::{Load, Worker};
+pub(crate) use worker::{Gauge, Load, Worker};
 
 use crate::Config;
 use crate::admission::link::Link;
