@@ -187,14 +187,14 @@ def test_of_writers_that_read_the_same_version_exactly_one_wins(server, name):
     version = server.create("configmaps", config_map(name))["resourceVersion"]
 
     def write(index):
-        change = config_map(name, str(index), resourceVersion=version)
+        change = config_map(name, f"by {index}", resourceVersion=version)
         return server.api("PUT", f"/v2/configmaps/{name}", change)
 
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(write, range(8)))
     (winner,) = (index for index, (status, _) in enumerate(answers) if status == 200)
     assert [error["reason"] for status, error in answers if status == 409] == ["Conflict"] * 7
-    assert server.read(f"configmaps/{name}")["data"] == {"key": str(winner)}
+    assert server.read(f"configmaps/{name}")["data"] == {"key": f"by {winner}"}
 
 
 def test_a_watch_adds_what_exists_and_follows_changes_in_its_namespace(server, name):
