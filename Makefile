@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 
-.PHONY: run build test lint loadtest bench fuzz
+.PHONY: run build test lint loadtest bench fuzz images cluster-up cluster-down
 
 # Builds, serves and deploys an example. ARGS go to `fissile serve`.
 run: build
@@ -22,6 +22,7 @@ lint:
 	cargo fmt --all --check
 	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	shellcheck scripts/* .ci/run
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
@@ -43,3 +44,16 @@ bench:
 fuzz:
 	@scripts/setup build
 	scripts/fuzz $(ARGS)
+
+# Builds every image and pushes it: make images REGISTRY=registry.example.com/fissile [TAG=...]
+images:
+	@scripts/publish-images
+
+# The test cluster, with the images built and the chart installed. ARGS go to Helm.
+cluster-up:
+	@scripts/cluster-up $(ARGS)
+	@echo 'Run commands in it, as in: scripts/cluster exec kubectl get pods --all-namespaces'
+	@echo 'Stop it with: make cluster-down'
+
+cluster-down:
+	@scripts/cluster down

@@ -1,0 +1,61 @@
+{{- $executor := .Values.executor }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: executor
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "fissile.labels" (list . "executor") | nindent 4 }}
+spec:
+  replicas: {{ $executor.replicas }}
+  # The new pod stands by, and takes the Lease when the old one gives it up.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "fissile.selector" (list . "executor") | nindent 6 }}
+  template:
+    metadata: {{- include "fissile.podMetadata" (list . "executor") | nindent 6 }}
+    spec:
+      {{- include "fissile.podSettings" (list . "executor") | nindent 6 }}
+      containers:
+        - name: executor
+          {{- include "fissile.containerSettings" (list . $executor) | nindent 10 }}
+          args:
+            - executor
+            - --addr=0.0.0.0:8888
+            - --control-url=http://storagesvc.{{ .Release.Namespace }}.svc
+            - --router-url=http://router.{{ .Release.Namespace }}.svc
+            - --fetcher-image={{ include "fissile.image" (list . "fetcher") }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- with .Values.image.pullSecret }}
+            - --image-pull-secret={{ . }}
+            {{- end }}
+            {{- include "fissile.lastArgs" (list . $executor) | nindent 12 }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            {{- with $executor.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8888}
+            - {name: metrics, containerPort: 8080}
+          # Only the leader listens on the other port.
+          readinessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 5
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: executor
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fissile.labels" (list . "executor") | nindent 4 }}
+    {{- include "fissile.fissionLabels" "executor" | nindent 4 }}
+spec:
+  selector: {{- include "fissile.selector" (list . "executor") | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: 8888}

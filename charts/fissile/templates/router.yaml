@@ -1,0 +1,141 @@
+{{- $router := .Values.router }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: router
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "fissile.labels" (list . "router") | nindent 4 }}
+spec:
+  {{- if not $router.autoscaling.enabled }}
+  replicas: {{ $router.replicas }}
+  {{- end }}
+  # An old router stops only when a new one has its routes and has had time to enter the Service.
+  minReadySeconds: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  selector:
+    matchLabels: {{- include "fissile.selector" (list . "router") | nindent 6 }}
+  template:
+    metadata: {{- include "fissile.podMetadata" (list . "router") | nindent 6 }}
+    spec:
+      {{- include "fissile.podSettings" (list . "router") | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add $router.drainDelaySeconds $router.drainTimeoutSeconds 5 }}
+      containers:
+        - name: router
+          {{- include "fissile.containerSettings" (list . $router) | nindent 10 }}
+          args:
+            - router
+            - --kubernetes
+            - --executor-url=http://executor.{{ .Release.Namespace }}.svc
+            - --router-addr=0.0.0.0:8888
+            - --internal-addr=0.0.0.0:8889
+            - --drain-delay={{ $router.drainDelaySeconds }}s
+            - --drain-timeout={{ $router.drainTimeoutSeconds }}s
+            {{- with $router.threads }}
+            - --router-threads={{ . }}
+            {{- end }}
+            {{- if $router.tlsSecrets }}
+            - --tls-addr=0.0.0.0:8443
+            {{- end }}
+            {{- range $router.tlsSecrets }}
+            - --tls-cert=/tls/{{ . }}/tls.crt
+            - --tls-key=/tls/{{ . }}/tls.key
+            {{- end }}
+            {{- if $router.auth.enabled }}
+            - --auth
+            {{- end }}
+            {{- if .Values.fissionCli.publicFunctionPaths }}
+            - --public-function-paths
+            {{- end }}
+            {{- include "fissile.lastArgs" (list . $router) | nindent 12 }}
+          env:
+            {{- include "fissile.credential" (list "FISSILE_TOKEN" "secret") | nindent 12 }}
+            {{- if $router.auth.enabled }}
+            - {name: AUTH_USERNAME, value: {{ quote $router.auth.username }}}
+            {{- include "fissile.credential" (list "AUTH_PASSWORD" "password") | nindent 12 }}
+            {{- include "fissile.credential" (list "JWT_SIGNING_KEY" "jwtSigningKey") | nindent 12 }}
+            {{- end }}
+            {{- with $router.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8888}
+            - {name: internal, containerPort: 8889}
+            - {name: metrics, containerPort: 8080}
+            {{- if $router.tlsSecrets }}
+            - {name: https, containerPort: 8443}
+            {{- end }}
+          # Slow to fail: dropping a busy router would only load the others.
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 5
+      {{- with $router.tlsSecrets }}
+          volumeMounts:
+            {{- range $index, $name := . }}
+            - {name: tls-{{ $index }}, mountPath: /tls/{{ $name }}, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $index, $name := . }}
+        - {name: tls-{{ $index }}, secret: {secretName: {{ quote $name }}}}
+        {{- end }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: router
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "fissile.labels" (list . "router") | nindent 4 }}
+    {{- include "fissile.fissionLabels" "router" | nindent 4 }}
+  {{- with $router.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ $router.service.type }}
+  {{- if ne $router.service.type "ClusterIP" }}
+  externalTrafficPolicy: {{ $router.service.externalTrafficPolicy }}
+  {{- end }}
+  selector: {{- include "fissile.selector" (list . "router") | nindent 4 }}
+  # Fission's CLI forwards to the last port's target, which must be a number.
+  ports:
+    {{- if $router.tlsSecrets }}
+    - {name: https, port: 443, targetPort: 8443}
+    {{- end }}
+    - {name: http, port: 80, targetPort: 8888}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: router-internal
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "fissile.labels" (list . "router") | nindent 4 }}
+spec:
+  selector: {{- include "fissile.selector" (list . "router") | nindent 4 }}
+  ports:
+    - {name: http, port: 8889, targetPort: 8889}
+{{- with $router.autoscaling }}
+{{- if .enabled }}
+{{- if gt (int .minReplicas) (int .maxReplicas) }}
+{{- fail "router.autoscaling.minReplicas is above maxReplicas" }}
+{{- end }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: router
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "fissile.labels" (list $ "router") | nindent 4 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: router}
+  minReplicas: {{ .minReplicas }}
+  maxReplicas: {{ .maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ .targetCPUPercent }}}
+{{- end }}
+{{- end }}
