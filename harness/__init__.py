@@ -1,5 +1,1 @@
-"""Starts the real binary and drives it as a user would, for the tests and the load tests."""
-
-from harness.servers import ROOT, Router, Server, binary, fetch, wait_until
-
-__all__ = ["ROOT", "Router", "Server", "binary", "fetch", "wait_until"]
+"""Drives the real binary as a user would, on this machine or in a cluster."""

@@ -1,27 +1,66 @@
-"""A running `fissile serve`, and the things that tests do to it again and again."""
+"""An install on either target, and the things that tests do to it again and again."""
 
+import contextlib
+import hashlib
+import os
 import random
 import re
-import shlex
-import sys
+import signal
 import uuid
 import zipfile
+from abc import ABC, abstractmethod
 from pathlib import Path
 
-from harness.servers import ROOT, Server, wait_until
+from harness.clients import ROOT, wait_until
 
 EXAMPLES = ROOT / "examples"
 PROBE = Path(__file__).with_name("probe.py")
 EXECUTOR_TYPES = ["poolmgr", "newdeploy", "container"]
 COLLECTIONS = ["environments", "packages", "functions", "triggers/http", "secrets", "configmaps"]
 INLINE_LIMIT = 256 * 1024
+CLUSTERS_OWN = "kube-root-ca.crt"  # A config map that Kubernetes puts in every namespace.
 BROKEN = "raise RuntimeError('no database')"
 
 
-class Install(Server):
-    def __init__(self, *args, **options):
-        super().__init__(*args, **options)
-        self.routers = [self]
+class Install(ABC):
+    """Mixed into a `harness.clients.Client`. The abstract methods are where the targets differ."""
+
+    @abstractmethod
+    def use_routers(self, count):
+        """Makes `routers` this many. The install's own `get` goes to the first."""
+
+    @abstractmethod
+    def image(self, runtime):
+        """The image of `python` or `nodejs`."""
+
+    @abstractmethod
+    def container_flags(self, code):
+        """What makes a container function of a Python program."""
+
+    @abstractmethod
+    def soon(self, condition, what):
+        """`serve` acts on a write before it answers it, and a cluster's components just after."""
+
+    @abstractmethod
+    def identify(self, listed):
+        """What the probe calls the instance that the API lists like this."""
+
+    @abstractmethod
+    def is_running(self, instance): ...
+
+    @abstractmethod
+    def kill_instance(self, instance): ...
+
+    @abstractmethod
+    def executor_paused(self):
+        """A context in which the executor does not answer."""
+
+    @abstractmethod
+    def archive_file(self, digest): ...
+
+    @abstractmethod
+    def archives(self):
+        """The digests of what is in archive storage."""
 
     def write(self, name, content):
         """A file with this name, in a folder of its own."""
@@ -47,11 +86,14 @@ class Install(Server):
         return self.zip({"main.py": source, "ballast": random.randbytes(2 * INLINE_LIMIT)})
 
     def add_environment(self, name, *flags, image="python"):
-        self.cli("env", "create", "--name", name, "--image", image, *flags)
+        self.cli("env", "create", "--name", name, "--image", self.image(image), *flags)
+
+    def code_flags(self, kind, code):
+        return self.container_flags(code) if kind == "container" else ["--code", code]
 
     def deploy(self, name, *flags, kind="poolmgr", env="python", code=None):
         """A function, by default the probe, which every router serves at `/<name>`."""
-        source = code_flags(kind, code or self.probe())
+        source = self.code_flags(kind, code or self.probe())
         if kind == "container":
             self.cli("fn", "run-container", "--name", name, *source, *flags)
         else:
@@ -72,9 +114,13 @@ class Install(Server):
             f"the route {path}",
         )
 
+    def expect(self, status, path, **options):
+        """The first router has taken up a change that gives a request this status."""
+        self.soon(lambda: self.get(path, **options)[0] == status, f"{status} from {path}")
+
     def try_update(self, name, *flags, kind="poolmgr", code=None):
         verb = "update-container" if kind == "container" else "update"
-        source = code_flags(kind, code) if code else []
+        source = self.code_flags(kind, code) if code else []
         return self.run("fn", verb, "--name", name, *source, *flags)
 
     def update(self, name, *flags, **options):
@@ -112,17 +158,23 @@ class Install(Server):
         conditions = self.read(path).get("status", {}).get("conditions", [])
         return next((found for found in conditions if found["type"] == kind), {})
 
-    def pids(self, function):
-        """Of the function's instances, the draining ones too."""
-        return {pod["pid"] for pod in self.read(f"functions/{function}/pods")}
+    def instances(self, function):
+        """The draining ones too."""
+        return set(map(self.identify, self.read(f"functions/{function}/pods")))
 
-    def await_instances(self, function, count, timeout=30):
-        wait_until(lambda: len(self.pids(function)) == count, f"{count} instances", timeout)
-        return self.pids(function)
+    def await_instances(self, function, count, timeout=60):
+        def counted():
+            found = self.instances(function)
+            return [found] if len(found) == count else None
+
+        return wait_until(counted, f"{count} instances", timeout)[0]
+
+    def await_end(self, *instances):
+        wait_until(lambda: not any(map(self.is_running, instances)), f"the end of {instances}", 60)
 
     def warm(self, environment):
         pods = self.read(f"environments/{environment}/pods")
-        return {pod["pid"] for pod in pods if pod["state"] == "Warm"}
+        return {self.identify(pod) for pod in pods if pod["state"] == "Warm"}
 
     def await_pool(self, environment, size):
         wait_until(lambda: len(self.warm(environment)) == size, f"a pool of {size}", 60)
@@ -130,9 +182,6 @@ class Install(Server):
 
     def cold_starts(self, function):
         return self.metric("fission_function_cold_starts_total", function_name=function)
-
-    def archives(self):
-        return {path.name for path in (self.data / "archives").rglob("*") if path.is_file()}
 
     def contents(self):
         """All that users have stored, without the status that the server adds."""
@@ -143,26 +192,23 @@ class Install(Server):
             )
             for collection in COLLECTIONS
             for found in self.read(collection)
+            if found["metadata"]["name"] != CLUSTERS_OWN
         }
         return resources, self.archives()
 
 
-def code_flags(kind, code):
-    if kind == "container":
-        return ["--command", shlex.join([sys.executable, str(code)])]
-    return ["--code", code]
-
-
-def is_running(pid):
-    """A zombie does not count: who reaps an orphan, and when, is up to the machine."""
+@contextlib.contextmanager
+def stopped(process):
+    os.kill(process, signal.SIGSTOP)
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process, signal.SIGCONT)
 
 
-def await_end(*pids):
-    wait_until(lambda: not any(map(is_running, pids)), f"the end of processes {pids}")
+def digest(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def assert_refused(done, *fragments):
@@ -180,7 +226,8 @@ def table(text):
     head, *lines = text.splitlines()
     starts = [heading.start() for heading in re.finditer(r"\S+", head)]
     spans = list(zip(head.split(), starts, [*starts[1:], None], strict=True))
-    return [{name: line[start:end].strip() for name, start, end in spans} for line in lines]
+    rows = [{name: line[start:end].strip() for name, start, end in spans} for line in lines]
+    return [cells for cells in rows if cells.get("NAME") != CLUSTERS_OWN]
 
 
 def row(text, name):

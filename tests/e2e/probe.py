@@ -2,17 +2,21 @@
 
 The same file is a Python function and, run as a program, a container function. Its query:
 
-    gate=FOLDER   signs in there, and waits until the folder has a file `open`
+    arrivals=NOTE names its instance in that note of the witness
+    gate=NOTE     waits until that note exists
     sleep=SECONDS works for that long
-    ledger=FILE   appends `entry` to the file
+    ledger=NOTE   appends `entry` to that note
     say=TEXT      prints the text
     exit=STATUS   ends the process
     child=1       starts a process, and gives its id
     inspect=1     gives the variables, secrets and config maps
 """
 
+import http.client
 import json
 import os
+import signal
+import socket
 import subprocess
 import threading
 import time
@@ -20,28 +24,43 @@ import uuid
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-VERSION = "v1"
+IN_POD = "KUBERNETES_SERVICE_HOST" in os.environ
+INSTANCE = socket.gethostname() if IN_POD else str(os.getpid())
 
 calls = set()
 lock = threading.Lock()
 
 
+def witness(note, line=None):
+    """Appends a line to a note, or else reads it. A note that does not exist is an error."""
+    _, _, host, path = note.split("/", 3)
+    connection = http.client.HTTPConnection(host)
+    connection.request("POST" if line else "GET", f"/{path}", line and f"{line}\n".encode())
+    status = connection.getresponse().status
+    connection.close()
+    if status != 200:
+        raise LookupError(note)
+
+
+VERSION = "v1"
+
+
 def files(variable):
+    """Kubernetes keeps a volume's own bookkeeping under names that start with two dots."""
     root = Path(os.environ[variable])
-    return {str(p.relative_to(root)): p.read_text() for p in root.rglob("*") if p.is_file()}
+    found = (path for path in root.rglob("*") if path.is_file() and "/.." not in str(path))
+    return {str(path.relative_to(root)): path.read_text() for path in found}
 
 
-def act(query, call):
+def act(query):
+    if "arrivals" in query:
+        witness(query["arrivals"], INSTANCE)
     if "gate" in query:
-        gate = Path(query["gate"])
-        (gate / f"{os.getpid()}.{call}").touch()
-        while not (gate / "open").exists():
-            time.sleep(0.01)
+        witness(f"{query['gate']}?wait")
     if "sleep" in query:
         time.sleep(float(query["sleep"]))
     if "ledger" in query:
-        with open(query["ledger"], "a") as ledger:
-            ledger.write(query["entry"] + "\n")
+        witness(query["ledger"], query["entry"])
     if "say" in query:
         print(query["say"], flush=True)
     if "exit" in query:
@@ -52,9 +71,9 @@ def answer(query, peer_port):
     call = uuid.uuid4().hex
     with lock:
         calls.add(call)
-        facts = {"version": VERSION, "pid": os.getpid(), "calls": len(calls), "peer": peer_port}
+        facts = {"version": VERSION, "instance": INSTANCE, "calls": len(calls), "peer": peer_port}
     try:
-        act(query, call)
+        act(query)
     finally:
         with lock:
             calls.remove(call)
@@ -75,6 +94,11 @@ def main():
 
 def other():
     return {**main(), "version": "other"}
+
+
+def echo(ws, clients):
+    while (message := ws.receive()) is not None:
+        ws.send(f"{INSTANCE} {message}")
 
 
 def serve():
@@ -101,7 +125,9 @@ def serve():
     class Server(ThreadingHTTPServer):
         request_queue_size = 256
 
-    Server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+    # As a container's first process it would ignore SIGTERM, and be waited for.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    Server(("" if IN_POD else "127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 
 
 if __name__ == "__main__":

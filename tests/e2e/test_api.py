@@ -5,11 +5,12 @@ import http.client
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 
-from harness.servers import fetch, wait_until
-from tests.e2e.install import COLLECTIONS
+from harness.clients import fetch, wait_until
+from tests.e2e.install import CLUSTERS_OWN, COLLECTIONS
 from tests.e2e.traffic import call
 
 
@@ -18,7 +19,9 @@ def authorization(server):
 
 
 def raw(server, method, path, body=None):
-    return fetch(server.addresses["control"], path, method, body, authorization(server))
+    return fetch(
+        server.addresses["control"], server.scoped(path), method, body, authorization(server)
+    )
 
 
 def config_map(name, value="1", **metadata):
@@ -38,13 +41,17 @@ def trigger(name, target, url):
 @contextlib.contextmanager
 def watch(server, query):
     """Gives a function that reads the next change of a config map."""
-    connection = http.client.HTTPConnection("127.0.0.1", server.port("control"), timeout=30)
+    connection = http.client.HTTPConnection(
+        urlsplit(server.addresses["control"]).netloc, timeout=30
+    )
+    path = server.scoped(f"/v2/configmaps?watch=1&{query}")
     with contextlib.closing(connection):
-        connection.request("GET", f"/v2/configmaps?watch=1&{query}", None, authorization(server))
+        connection.request("GET", path, None, authorization(server))
         response = connection.getresponse()
         assert response.status == 200
         events = (json.loads(line) for line in response if line.strip())
-        yield lambda: next((event["type"], event["object"]) for event in events)
+        changes = ((event["type"], event["object"]) for event in events)
+        yield lambda: next(each for each in changes if each[1]["metadata"]["name"] != CLUSTERS_OWN)
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}], ids=["none", "wrong"])
@@ -62,6 +69,7 @@ def test_every_route_but_the_health_check_wants_the_token(server, headers):
     assert fetch(control, "/healthz", headers=headers)[0] == 200
 
 
+@pytest.mark.one_machine("the token is a file of the data folder")
 def test_the_token_is_private_to_its_owner_or_comes_from_the_variable(server, start):
     assert (server.data / "token").stat().st_mode & 0o077 == 0
     other = start(python=False, env={"FISSILE_TOKEN": "chosen"})
@@ -72,7 +80,7 @@ def test_the_token_is_private_to_its_owner_or_comes_from_the_variable(server, st
 def test_create_read_replace_and_delete(server, name):
     path = f"/v2/configmaps/{name}"
     created = server.create("configmaps", config_map(name))
-    assert (created["name"], created["namespace"]) == (name, "default")
+    assert (created["name"], created["namespace"]) == (name, server.namespace)
     assert server.api("GET", path)[1]["metadata"] == created
     status, error = server.api("POST", "/v2/configmaps", config_map(name))
     assert (status, error["reason"]) == (409, "AlreadyExists")
@@ -198,9 +206,10 @@ def test_of_writers_that_read_the_same_version_exactly_one_wins(server, name):
 
 
 def test_a_watch_adds_what_exists_and_follows_changes_in_its_namespace(server, name):
-    path = f"/v2/configmaps/{name}?namespace={name}"
-    server.create("configmaps", config_map(name, namespace=name))
-    with watch(server, f"namespace={name}") as change:
+    namespace = server.add_namespace(name)
+    path = f"/v2/configmaps/{name}?namespace={namespace}"
+    server.create(f"configmaps?namespace={namespace}", config_map(name, namespace=namespace))
+    with watch(server, f"namespace={namespace}") as change:
         server.create("configmaps", config_map(name, "elsewhere"))
         server.api("PUT", path, config_map(name, "2"))
         server.api("DELETE", path)
@@ -220,6 +229,7 @@ def test_a_watch_resumes_from_a_list_or_from_an_event(server, name):
         version = found["metadata"]["resourceVersion"]
 
 
+@pytest.mark.one_machine("only the history in SQLite is bounded by its bytes")
 def test_a_watch_from_a_forgotten_version_gets_410(server, name):
     version = server.create("configmaps", config_map(name))["resourceVersion"]
     for digit in "0123456789":
@@ -236,7 +246,8 @@ def test_a_setting_that_is_not_honoured_comes_back_as_a_warning(server, name):
     status, headers, _ = raw(server, "POST", "/v2/functions", json.dumps(written).encode())
     assert status == 201
     fields = sorted(warning.split(":")[0] for warning in headers.get_all("Warning"))
-    assert fields == ['299 - "spec.future', '299 - "spec.resources']
+    ignored = ["spec.future"] if server.on_cluster else ["spec.future", "spec.resources"]
+    assert fields == [f'299 - "{field}' for field in ignored]
 
 
 def test_a_dry_run_checks_and_stores_nothing(server, name):
@@ -284,11 +295,12 @@ def test_a_triggers_conditions_say_why_it_does_not_serve(server, name):
     await_condition(first, "True", "RouteAdmitted")
     server.create("triggers/http", trigger(second, second, f"/{name}"))
     await_condition(second, "False", "RouteConflict")
+    server.await_route(f"/{name}")
     assert call(server, name)["version"] == first
 
     server.api("DELETE", f"/v2/triggers/http/{first}")
     await_condition(second, "True", "RouteAdmitted")
-    assert call(server, name)["version"] == second
+    server.soon(lambda: call(server, name)["version"] == second, "the second function to answer")
 
 
 def test_a_new_trigger_cannot_take_the_requests_of_an_older_one(server, name):
@@ -298,4 +310,8 @@ def test_a_new_trigger_cannot_take_the_requests_of_an_older_one(server, name):
     server.create("triggers/http", trigger(older, older, f"/{name}"))
     time.sleep(1.1)  # Age is counted in whole seconds; within one, the name decides.
     server.create("triggers/http", trigger(newer, newer, f"/{name}"))
+    server.create("triggers/http", trigger(name, newer, f"/{newer}"))
+    server.await_route(
+        f"/{newer}"
+    )  # Routers take changes in order, so they then have the rival too.
     assert call(server, name)["version"] == older

@@ -1,19 +1,11 @@
 """Where code is kept: inline, in archive storage or at a URL; and that it is verified on use."""
 
 import base64
-import functools
-import hashlib
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.e2e.install import INLINE_LIMIT, PROBE, assert_refused
+from tests.e2e.install import INLINE_LIMIT, PROBE, assert_refused, digest
 from tests.e2e.traffic import call, send
-
-
-def digest(path):
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def deployment(server, package):
@@ -25,13 +17,11 @@ def padded_probe(server, size):
 
 
 @pytest.fixture
-def url_of(server):
-    """Gives the URL of a file that `server.write` made."""
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=server.folder / "files")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
-        threading.Thread(target=web.serve_forever, args=(0.02,)).start()
-        yield lambda path: f"http://127.0.0.1:{web.server_port}/{path.parent.name}/{path.name}"
-        web.shutdown()
+def published(server, new_note):
+    """A large zip of the probe, and the note that serves it."""
+    code, note = server.large_zip(PROBE.read_text()), new_note("code.zip")
+    note.write(code.read_bytes())
+    return code, note
 
 
 def test_256_kib_are_inline(server, name):
@@ -83,7 +73,7 @@ def corrupted(server, name):
     code = server.large_zip(PROBE.read_text())
     server.cli("pkg", "create", "--name", name, "--env", "python", "--deploy", code)
     other = server.large_zip(server.probe("not what was uploaded").read_text())
-    (server.data / "archives" / digest(code)).write_bytes(other.read_bytes())
+    server.archive_file(digest(code)).write_bytes(other.read_bytes())
     return code
 
 
@@ -91,6 +81,7 @@ def test_a_corrupted_archive_does_not_run_until_it_is_uploaded_again(server, nam
     create = ["fn", "create", "--name", name, "--pkg", name]
     assert_refused(server.run(*create), "SHA-256", digest(corrupted))
     server.cli(*create, "--no-wait", "--url", f"/{name}")
+    server.await_route(f"/{name}")
     assert send(server, name).refusal == (503, "specialization_failed")
     server.update(name, code=corrupted)
     assert call(server, name)["version"] == "v1"
@@ -102,25 +93,28 @@ def test_a_corrupted_archive_is_not_handed_out_as_the_code(server, name, corrupt
 
 
 @pytest.mark.parametrize("checksum", ["given", "computed"])
-def test_a_package_by_url_runs_when_its_checksum_is_right(server, name, url_of, checksum):
-    code = server.large_zip(PROBE.read_text())
+def test_a_package_by_url_runs_when_its_checksum_is_right(server, name, published, checksum):
+    code, note = published
+    if checksum == "computed" and server.on_cluster:
+        server.release.need_network()  # The CLI downloads it too.
     flags = ["--deploychecksum", digest(code)] if checksum == "given" else []
-    server.deploy(name, *flags, code=url_of(code))
+    server.deploy(name, *flags, code=note.url)
     archive = deployment(server, server.package_of(name))
-    assert (archive["url"], archive["checksum"]["sum"]) == (url_of(code), digest(code))
+    assert (archive["url"], archive["checksum"]["sum"]) == (note.url, digest(code))
     assert call(server, name)["version"] == "v1"
 
 
-def test_a_wrong_checksum_or_a_dead_url_leaves_nothing(server, name, url_of):
-    code, before = server.large_zip(PROBE.read_text()), server.contents()
+def test_a_wrong_checksum_or_a_dead_url_leaves_nothing(server, name, published):
+    (code, note), before = published, server.contents()
     create = ["fn", "create", "--name", name, "--env", "python", "--deploychecksum", "a" * 64]
-    assert_refused(server.run(*create, "--deploy", url_of(code)), digest(code), "a" * 64)
-    assert_refused(server.run(*create, "--deploy", url_of(code) + ".gone"), "code.zip.gone", "404")
+    assert_refused(server.run(*create, "--deploy", note.url), digest(code), "a" * 64)
+    assert_refused(server.run(*create, "--deploy", note.url + ".gone"), "code.zip.gone", "404")
     assert server.contents() == before
 
 
-def test_a_verified_download_is_cached_by_its_digest(server, name, url_of):
-    code = server.large_zip(PROBE.read_text())
-    server.deploy(name, "--onceonly", code=url_of(code))
-    code.unlink()
-    assert len({call(server, name)["pid"] for _ in range(3)}) == 3
+@pytest.mark.one_machine("pods share no cache")
+def test_a_verified_download_is_cached_by_its_digest(server, name, published):
+    _, note = published
+    server.deploy(name, "--onceonly", code=note.url)
+    note.delete()
+    assert len({call(server, name)["instance"] for _ in range(3)}) == 3

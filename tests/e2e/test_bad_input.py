@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness.servers import binary
+from harness.clients import binary
 from tests.e2e.install import BROKEN, EXAMPLES, assert_refused
 
 HELLO = EXAMPLES / "python/hello.py"
@@ -87,11 +87,6 @@ def test_code_that_does_not_load_is_refused_with_the_cause(server, refuses, sour
         (["fn", "update", "--name", "absent", "--code", HELLO], ["'absent' not found"]),
         (["fn", "update", "--name", "taken", "--env", "ruby"], ["'ruby' not found"]),
         (["fn", "test", "--name", "absent"], ["'absent' not found"]),
-        (["fn", "run-container", "--name", "new", "--image", "nginx"], ["--command"]),
-        (["fn", "run-container", "--name", "new", "--command", "./absent"], ["absent"]),
-        (["fn", "run-container", "--name", "new", "--command", "false"], ["status 1", "PORT"]),
-        (["env", "create", "--name", "new", "--image", "cobol-env"], ["cobol", "python", "node"]),
-        (["env", "update", "--name", "python", "--image", "cobol-env"], ["cobol-env"]),
         (["pkg", "create", "--env", "ruby", "--code", HELLO], ["'ruby' not found"]),
         (["route", "create", "--function", "taken", "--url", "/{open"], ["spec.relativeurl"]),
         (["secret", "create", "--name", "new", "--from-file", "absent.txt"], ["absent.txt"]),
@@ -100,6 +95,26 @@ def test_code_that_does_not_load_is_refused_with_the_cause(server, refuses, sour
 )
 def test_a_wrong_command_says_what_is_wrong(refuses, words, fragments):
     refuses(words, *fragments)
+
+
+@pytest.mark.one_machine("a cluster runs any image")
+@pytest.mark.parametrize(
+    ("words", "fragments"),
+    [
+        (["fn", "run-container", "--name", "new", "--image", "nginx"], ["--command"]),
+        (["fn", "run-container", "--name", "new", "--command", "./absent"], ["absent"]),
+        (["env", "create", "--name", "new", "--image", "cobol-env"], ["cobol", "python", "node"]),
+        (["env", "update", "--name", "python", "--image", "cobol-env"], ["cobol-env"]),
+    ],
+    ids=lambda words: " ".join(words),
+)
+def test_what_cannot_run_without_images_is_refused(refuses, words, fragments):
+    refuses(words, *fragments)
+
+
+def test_a_container_that_ends_without_listening_is_refused(server, refuses):
+    flags = server.container_flags(server.write("quit.py", "raise SystemExit(1)"))
+    refuses(["fn", "run-container", "--name", "new", *flags], "status 1", "PORT")
 
 
 def test_an_empty_file_is_refused(server, refuses):
@@ -131,6 +146,7 @@ def test_a_router_with_a_wrong_token_ends(refuses):
     refuses(words, "token", FISSILE_TOKEN="wrong")
 
 
+@pytest.mark.one_machine("it stops `serve`")
 def test_a_stopped_server_is_named_with_the_way_to_start_it(start):
     server = start(python=False)
     server.stop()
@@ -138,6 +154,7 @@ def test_a_stopped_server_is_named_with_the_way_to_start_it(start):
     assert_refused(done, server.addresses["control"], "fissile serve")
 
 
+@pytest.mark.one_machine("it is about the ports of `serve`")
 @pytest.mark.parametrize("flag", LISTENERS)
 def test_a_taken_port_is_named_with_its_flag_and_no_folder_is_made(tmp_path, flag):
     with socket.create_server(("127.0.0.1", 0)) as holder:
@@ -146,6 +163,7 @@ def test_a_taken_port_is_named_with_its_flag_and_no_folder_is_made(tmp_path, fla
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.one_machine("images bring their interpreters")
 @pytest.mark.parametrize(
     ("image", "variable"), [("python", "FISSILE_PYTHON"), ("nodejs", "FISSILE_NODE")]
 )
@@ -156,14 +174,16 @@ def test_a_missing_interpreter_is_named(start, tmp_path, image, variable):
     assert server.read("environments") == []
 
 
+@pytest.mark.one_machine("it is about the data folder")
 def test_a_second_serve_on_a_folder_is_refused_and_harms_nothing(server, refuses):
-    note, pids = (server.data / "addresses.json").read_text(), server.pids("taken")
+    note, instances = (server.data / "addresses.json").read_text(), server.instances("taken")
     assert_refused(serve(server.data), server.data, "already using", "--data-dir")
     assert (server.data / "addresses.json").read_text() == note
     assert server.get("/taken?inspect=1")[0] == 200
-    assert server.pids("taken") == pids
+    assert server.instances("taken") == instances
 
 
+@pytest.mark.one_machine("it is about the data folder")
 def test_a_newer_schema_is_refused_by_name_and_left_alone(start):
     server = start(python=False)
     server.stop()

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from harness.servers import binary, wait_until
-from tests.e2e.install import EXAMPLES, assert_refused, await_end, row, table
+from harness.clients import binary, wait_until
+from tests.e2e.install import CLUSTERS_OWN, EXAMPLES, assert_refused, row, table
 from tests.e2e.traffic import call
 
 HELLO = EXAMPLES / "python/hello.py"
@@ -33,14 +33,19 @@ KINDS = {
 
 
 @pytest.fixture(scope="module")
-def shop(server):
-    """Runs a command in the namespace `shop`, which has one resource `item` of each kind."""
+def namespace(server):
+    return server.add_namespace("shop")
+
+
+@pytest.fixture(scope="module")
+def shop(server, namespace):
+    """Runs a command in a second namespace, which has one resource `item` of each kind."""
 
     def run(*words):
-        return server.cli(*words, "--namespace", "shop")
+        return server.cli(*words, "--namespace", namespace)
 
     for command, *flags in (
-        ["env", "--image", "python", "--poolsize", "0"],
+        ["env", "--image", server.image("python"), "--poolsize", "0"],
         ["pkg", "--env", "item", "--code", HELLO],
         ["fn", "--pkg", "item"],
         ["route", "--function", "item", "--url", "/shop"],
@@ -48,24 +53,26 @@ def shop(server):
         ["configmap", "--from-literal", "answer=no", "--from-literal", "mode=0755"],
     ):
         run(command, "create", "--name", "item", *flags)
+    server.await_route("/shop")
     return run
 
 
 @pytest.mark.parametrize("command", COLUMNS)
-def test_a_list_has_its_columns_and_wide_adds_the_age(shop, command):
+def test_a_list_has_its_columns_and_wide_adds_the_age(shop, namespace, command):
     (cells,) = table(shop(command, "list"))
     assert list(cells) == COLUMNS[command].split()
-    assert (cells["NAME"], cells["NAMESPACE"]) == ("item", "shop")
+    assert (cells["NAME"], cells["NAMESPACE"]) == ("item", namespace)
     assert re.fullmatch(r"\d+[sm]", row(shop(command, "list", "-o", "wide"), "item")["AGE"])
 
 
 @pytest.mark.parametrize("command", KINDS)
 @pytest.mark.parametrize(("form", "parse"), [("json", json.loads), ("yaml", yaml.safe_load)])
-def test_json_and_yaml_give_the_stored_resource(server, shop, command, form, parse):
+def test_json_and_yaml_give_the_stored_resource(server, shop, namespace, command, form, parse):
     collection = "triggers/http" if command == "route" else f"{KINDS[command].lower()}s"
-    stored = server.read(f"{collection}/item?namespace=shop")
+    stored = server.read(f"{collection}/item?namespace={namespace}")
     assert stored["kind"] == KINDS[command]
-    (listed,) = parse(shop(command, "list", "-o", form))
+    everything = parse(shop(command, "list", "-o", form))
+    (listed,) = (found for found in everything if found["metadata"]["name"] != CLUSTERS_OWN)
     for shown in (listed, parse(shop(command, "get", "--name", "item", "-o", form))):
         for member in ("apiVersion", "kind", "spec", "data"):
             assert shown.get(member) == stored.get(member)
@@ -75,13 +82,14 @@ def test_json_and_yaml_give_the_stored_resource(server, shop, command, form, par
 
 
 @pytest.mark.parametrize("command", KINDS)
-def test_a_resource_is_seen_only_in_its_namespace(server, shop, command):
+def test_a_resource_is_seen_only_in_its_namespace(server, shop, namespace, command):
     assert_refused(server.run(command, "get", "--name", "item"), "'item'", "not found")
     assert_refused(server.run(command, "delete", "--name", "item"), "'item'", "not found")
     assert server.cli(command, "delete", "--name", "item", "--ignorenotfound") == ""
     assert "item" not in [cells["NAME"] for cells in table(server.cli(command, "list"))]
-    assert row(server.cli(command, "list", "-A"), "item")["NAMESPACE"] == "shop"
-    assert row(server.run(command, "list", FISSION_DEFAULT_NAMESPACE="shop").stdout, "item")
+    everywhere = table(server.cli(command, "list", "-A"))
+    assert ("item", namespace) in [(cells["NAME"], cells["NAMESPACE"]) for cells in everywhere]
+    assert row(server.run(command, "list", FISSION_DEFAULT_NAMESPACE=namespace).stdout, "item")
 
 
 def test_functions_of_one_name_in_two_namespaces_are_two_functions(server, shop, name):
@@ -97,12 +105,13 @@ def test_the_life_of_an_environment(server, name):
     def env(verb, *flags):
         return server.cli("env", verb, "--name", name, *flags)
 
-    assert env("create", "--image", "python") == f"environment '{name}' created\n"
-    assert table(env("get")) == [{"NAME": name, "IMAGE": "python"}]
+    image = server.image("python")
+    assert env("create", "--image", image) == f"environment '{name}' created\n"
+    assert table(env("get")) == [{"NAME": name, "IMAGE": image}]
     assert row(server.cli("env", "list"), name)["POOLSIZE"] == "auto"
     assert env("update", "--poolsize", "1", "--period", "7") == f"environment '{name}' updated\n"
     cells = row(server.cli("env", "list"), name)
-    assert (cells["IMAGE"], cells["POOLSIZE"], cells["GRACETIME"]) == ("python", "1", "7")
+    assert (cells["IMAGE"], cells["POOLSIZE"], cells["GRACETIME"]) == (image, "1", "7")
     server.await_pool(name, 1)
     assert [cells["MANAGED"] for cells in table(env("pods"))] == ["true"]
 
@@ -156,10 +165,10 @@ def test_the_life_of_a_function(server, name):
     assert server.read(f"functions/{name}")["spec"] == {**before, "functionTimeout": 9}
     assert "team=a" in fn("getmeta")
 
-    pids = server.pids(name)
+    instances = server.instances(name)
     assert fn("delete") == f"function '{name}' deleted\n"
-    assert server.get(f"/{name}")[0] == 404
-    await_end(*pids)
+    server.expect(404, f"/{name}")
+    server.await_end(*instances)
     assert len(table(server.cli("route", "list", "--function", name))) == 1
     assert f"Package '{package}' deleted\n" in server.cli("pkg", "delete", "--orphan")
 
@@ -170,20 +179,20 @@ def test_the_life_of_a_route(server, name):
 
     server.cli("fn", "create", "--name", name, "--env", "python", "--code", HELLO)
     assert route("create", "--function", name, "--url", name) == f"trigger '{name}' created\n"
-    assert server.get(f"/{name}")[0] == 200
+    server.expect(200, f"/{name}")
     cells = row(route("get"), name)
     assert (cells["METHOD"], cells["URL"], cells["FUNCTION(s)"]) == ("[GET]", f"/{name}", name)
 
     change = ["--prefix", f"/{name}-new/", "--method", "post", "--host", "shop.example"]
     assert route("update", *change) == f"trigger '{name}' updated\n"
     path, host = f"/{name}-new/deep", {"Host": "shop.example"}
-    assert server.get(f"/{name}")[0] == 404
-    assert server.get(path, method="POST")[0] == 404
-    assert server.get(path, headers=host)[0] == 405
-    assert server.get(path, method="POST", headers=host)[0] == 200
+    server.expect(404, f"/{name}")
+    server.expect(404, path, method="POST")
+    server.expect(405, path, headers=host)
+    server.expect(200, path, method="POST", headers=host)
 
     assert route("delete") == f"trigger '{name}' deleted\n"
-    assert server.get(path, method="POST", headers=host)[0] == 404
+    server.expect(404, path, method="POST", headers=host)
 
 
 def test_a_route_to_a_missing_function_only_warns(server, name):
@@ -213,6 +222,7 @@ def test_without_scale_flags_newdeploy_has_0_to_10_instances(server, name):
     assert (cells["EXECUTORTYPE"], cells["MINSCALE"], cells["MAXSCALE"]) == ("newdeploy", "0", "10")
 
 
+@pytest.mark.one_machine("a cluster honours resources")
 def test_a_setting_without_effect_is_reported(server, name):
     flags = ["--env", "python", "--code", HELLO, "--maxmemory", "64", "--no-wait"]
     assert "Warning: spec.resources" in server.cli("fn", "create", "--name", name, *flags)
@@ -241,11 +251,11 @@ def test_fn_test_shows_the_traceback_of_a_call_that_fails(server, name):
 def test_pods_and_describe_name_the_instance_that_answers(server, name):
     server.deploy(name)
     (pod,) = json.loads(server.cli("fn", "pods", "--name", name, "-o", "json"))
-    assert (pod["pid"], pod["state"]) == (call(server, name)["pid"], "Running")
+    assert (server.identify(pod), pod["state"]) == (call(server, name)["instance"], "Running")
     assert table(server.cli("fn", "pods", "--name", name)) == [
         {
             "NAME": pod["name"],
-            "NAMESPACE": "default",
+            "NAMESPACE": server.namespace,
             "READY": "1/1",
             "STATUS": "Running",
             "IP": pod["address"],
@@ -268,7 +278,7 @@ def test_the_log_has_what_instances_printed_even_after_they_end(server, name):
     for word in ("one", "two", "three"):
         call(server, name, say=word)
     server.update(name, code=server.probe("v2"))
-    await_end(pod["pid"])
+    server.await_end(server.identify(pod))
     assert log() == ["one", "two", "three"]
     assert log("--reverse", "--recordcount", "2") == ["three", "two"]
     assert log("--detail")[0].split()[1:] == [pod["name"], "one"]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness.servers import binary
+from harness.clients import binary
 from tests.e2e.install import EXAMPLES
 
 HELLO = b"Hello, world!\n"
@@ -20,6 +20,7 @@ def body_of(server, path, **options):
     return body
 
 
+@pytest.mark.one_machine("the CLI finds `serve` through its data folder")
 def test_the_quick_start_needs_no_url_and_no_token(start):
     server = start(python=False)
     env = {k: v for k, v in os.environ.items() if k not in ("FISSILE_URL", "FISSILE_TOKEN")}
@@ -54,6 +55,7 @@ def test_the_greeter_runs_however_its_files_are_given(server, name, language, fo
     server.add_environment(name, "--poolsize", "0", image=language)
     code = ["--deploy", given, "--entrypoint", ENTRY_POINTS[language]]
     server.cli("fn", "create", "--name", name, "--env", name, *code, "--url", f"/{name}")
+    server.await_route(f"/{name}")
     answer = body_of(server, f"/{name}?name=Zo%C3%AB&language=fr")
     assert json.loads(answer) == {"greeting": "Bonjour, Zoë!"}
     assert server.get(f"/{name}?language=xx")[0] == 400
@@ -68,6 +70,7 @@ def test_an_entry_point_may_lie_deep_in_a_zip(server, name):
     assert body_of(server, f"/{name}") == b"42"
 
 
+@pytest.mark.one_machine("the command is a file of this machine")
 def test_the_container_example_runs_from_a_relative_path(server, name, monkeypatch):
     monkeypatch.chdir(EXAMPLES / "container")
     server.cli("fn", "run-container", "--name", name, "--command", "./server.py", "--minscale", "1")
@@ -75,6 +78,7 @@ def test_the_container_example_runs_from_a_relative_path(server, name, monkeypat
     assert body_of(server, f"/{name}") == HELLO
 
 
+@pytest.mark.one_machine("a cluster runs the image itself")
 @pytest.mark.parametrize(
     ("image", "language"),
     [
@@ -101,5 +105,6 @@ def test_flask_sees_the_request_and_fissions_headers(server, name):
     )
     route = ["--url", f"/{name}/{{item}}", "--method", "PUT"]
     server.cli("fn", "create", "--name", name, "--env", "python", "--code", code, *route)
+    server.await_route(f"/{name}/tea")
     request = {"method": "PUT", "body": b"[1]", "headers": {"Content-Type": "application/json"}}
     assert json.loads(body_of(server, f"/{name}/tea", **request)) == ["corner", [1], "tea", name]

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from harness.servers import wait_until
+from harness.clients import wait_until
 from tests.e2e.install import BROKEN, EXECUTOR_TYPES, assert_refused
 from tests.e2e.traffic import Load, call
 
@@ -94,6 +94,7 @@ def test_an_update_that_hangs_as_it_loads_holds_up_no_request(site, name):
     assert versions(site, name) == {"v2"}
 
 
+@pytest.mark.alone
 def test_the_last_good_revision_and_the_cause_outlive_a_kill(start):
     server = start()
     server.cli("secret", "create", "--name", "key", "--from-literal", "value=hunter2")
@@ -107,5 +108,7 @@ def test_the_last_good_revision_and_the_cause_outlive_a_kill(start):
     for name in ("by-cli", "by-api"):
         await_cause(server, name, "no database")
         assert versions(server, name) == {"v1"}
-    assert call(server, "by-cli", inspect=1)["secrets"] == {"default/key/value": "hunter2"}
+    assert call(server, "by-cli", inspect=1)["secrets"] == {
+        f"{server.namespace}/key/value": "hunter2"
+    }
     assert "hunter2" not in str(server.read("functions"))

@@ -1,14 +1,12 @@
 """Crashes, hangs, code that does not load, clients that leave, and too many requests."""
 
-import os
-import signal
 import time
 from urllib.parse import urlencode
 
 import pytest
 
-from harness.servers import wait_until
-from tests.e2e.install import BROKEN, assert_refused, await_end
+from harness.clients import wait_until
+from tests.e2e.install import BROKEN, assert_refused
 from tests.e2e.traffic import Load, burst, call, connect, send
 
 
@@ -18,14 +16,14 @@ def await_fault(site, name, cause):
 
 
 @pytest.mark.parametrize("kind", ["poolmgr", "container"])
-def test_a_crash_is_reported_frees_its_slot_and_repeats_no_post(site, name, kind, tmp_path):
+def test_a_crash_is_reported_frees_its_slot_and_repeats_no_post(site, name, kind, note):
     site.deploy(name, *(["--concurrency", "1"] if kind == "poolmgr" else []), kind=kind)
-    ledger, before = tmp_path / "ledger", site.pids(name)
-    answer = send(site.routers[-1], name, "POST", exit=3, ledger=ledger, entry="once")
+    before = site.instances(name)
+    answer = send(site.routers[-1], name, "POST", exit=3, ledger=note.url, entry="once")
     assert answer.refusal == (502, "function_error")
     await_fault(site, name, "exited with status 3")
-    assert before.isdisjoint(call(router, name)["pid"] for router in site.routers)
-    assert ledger.read_text() == "once\n"
+    assert before.isdisjoint(call(router, name)["instance"] for router in site.routers)
+    assert note.read() == "once\n"
     assert "exited with status 3" in site.cli("fn", "log", "--name", name)
 
 
@@ -34,33 +32,33 @@ def test_a_killed_instance_fails_only_the_call_that_was_in_it(site, name, gate):
     gate.send(site.routers[-1:], name, method="POST")
     (victim,) = gate.await_inside(1)
     gate.send(site.routers, name, 4, method="POST")
-    os.kill(victim, signal.SIGKILL)
+    site.kill_instance(victim)
     await_fault(site, name, "SIGKILL, as happens when memory runs out")
     assert [answer.status for answer in gate.open()] == [502, 200, 200, 200, 200]
 
 
 def test_at_the_time_limit_the_client_gets_504_and_the_instance_is_retired(site, name):
     site.deploy(name, "--fntimeout", "2", "--concurrency", "1")
-    (stuck,) = site.pids(name)
+    (stuck,) = site.instances(name)
     answer = send(site.routers[-1], name, sleep=600)
     assert answer.refusal == (504, "function_timeout")
     assert answer.json["limit"] == "functionTimeout"
     await_fault(site, name, "time limit")
-    assert call(site, name)["pid"] != stuck
-    await_end(stuck)
+    assert call(site, name)["instance"] != stuck
+    site.await_end(stuck)
 
 
 def test_a_client_that_leaves_neither_frees_the_slot_nor_retires_the_instance(site, name, gate):
     site.deploy(name, "--concurrency", "1")
     leaver = connect(site.routers[-1])
-    leaver.request("GET", f"/{name}?{urlencode({'gate': gate.folder})}")
-    (pid,) = gate.await_inside(1)
+    leaver.request("GET", f"/{name}?{urlencode(gate.query)}")
+    (instance,) = gate.await_inside(1)
     leaver.close()
     gate.send(site.routers, name, 2)
     time.sleep(1)  # Time for a router to hand out the slot, were it going to.
-    assert gate.inside() == {pid: 1}
+    assert gate.inside() == {instance: 1}
     facts = [answer.facts for answer in gate.open()]
-    assert [(fact["pid"], fact["calls"]) for fact in facts] == [(pid, 1), (pid, 1)]
+    assert [(fact["instance"], fact["calls"]) for fact in facts] == [(instance, 1), (instance, 1)]
 
 
 def test_code_that_does_not_load_fails_its_waiters_and_spares_the_pool(site, name):
@@ -79,19 +77,17 @@ def test_code_that_does_not_load_fails_its_waiters_and_spares_the_pool(site, nam
     site.await_pool(name, 3)
 
 
-def test_a_function_recovers_unaided_once_it_can_load(site, name, tmp_path):
-    needed = tmp_path / "needed"
-    site.deploy(name, "--no-wait", code=site.probe(on_load=f"open({str(needed)!r}).close()"))
+def test_a_function_recovers_unaided_once_it_can_load(site, name, note):
+    site.deploy(name, "--no-wait", code=site.probe(on_load=f"witness({note.url!r})"))
     assert send(site.routers[-1], name).refusal == (503, "specialization_failed")
     site.await_phase(name, "Failed")
-    needed.touch()
+    note.write()
     wait_until(lambda: send(site.routers[-1], name).status == 200, "an answer")
     site.await_phase(name, "Available")
 
 
-def test_loading_that_hangs_is_ended_at_its_time_limit(site, name, tmp_path):
-    note = tmp_path / "pid"
-    code = site.probe(on_load=f"Path({str(note)!r}).write_text(str(os.getpid())); time.sleep(600)")
+def test_loading_that_hangs_is_ended_at_its_time_limit(site, name, note):
+    code = site.probe(on_load=f"witness({note.url!r}, INSTANCE); time.sleep(600)")
     site.await_pool("python", 2)
     site.deploy(name, "--no-wait", "--annotation", "fissile/load-timeout=2", code=code)
     answers = burst(site.routers, name, 4)
@@ -100,7 +96,7 @@ def test_loading_that_hangs_is_ended_at_its_time_limit(site, name, tmp_path):
     cause = site.condition(f"functions/{name}", "RevisionLoaded")["message"]
     assert "within 2s" in cause
     assert "fissile/load-timeout" in cause
-    await_end(int(note.read_text()))
+    site.await_end(note.read().split()[0])
 
 
 def test_requests_past_the_queue_length_get_429_and_the_queued_are_served(site, name, gate):

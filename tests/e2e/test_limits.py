@@ -4,17 +4,9 @@ import time
 
 from websockets.sync.client import connect as open_websocket
 
-from harness.servers import wait_until
-from tests.e2e.install import EXAMPLES, await_end, is_running
+from harness.clients import wait_until
+from tests.e2e.install import EXAMPLES
 from tests.e2e.traffic import Load, burst, call, connect, exchange
-
-ECHO = """
-import os
-
-def main(ws, clients):
-    while (message := ws.receive()) is not None:
-        ws.send(f"{os.getpid()} {message}")
-"""
 
 
 def test_100_calls_share_10_instances_one_at_a_time(site, name, gate):
@@ -23,7 +15,7 @@ def test_100_calls_share_10_instances_one_at_a_time(site, name, gate):
     assert list(gate.await_inside(10).values()) == [1] * 10
     facts = [answer.facts for answer in gate.open()]
     assert {fact["calls"] for fact in facts} == {1}
-    assert len({fact["pid"] for fact in facts}) == 10
+    assert len({fact["instance"] for fact in facts}) == 10
     assert site.cold_starts(name) == 10
 
 
@@ -52,11 +44,11 @@ def test_a_single_slot_serves_every_router_in_turn(site, name):
 
 def test_a_router_that_has_fallen_silent_gets_the_slot_back(site, name):
     site.deploy(name, "--concurrency", "1")
-    pids = set()
+    instances = set()
     for router in site.routers * 2:
-        pids.add(call(router, name)["pid"])
+        instances.add(call(router, name)["instance"])
         time.sleep(0.3)  # Long enough for the other router to stop reporting on the function.
-    assert len(pids) == 1
+    assert len(instances) == 1
 
 
 def test_a_request_does_not_wait_behind_another_routers_call(site, name, gate):
@@ -64,24 +56,24 @@ def test_a_request_does_not_wait_behind_another_routers_call(site, name, gate):
     gate.send(site.routers[:1], name)
     (busy,) = gate.await_inside(1)
     time.sleep(0.3)  # Longer than a router's turn with a slot that others want.
-    assert call(site.routers[-1], name)["pid"] != busy
+    assert call(site.routers[-1], name)["instance"] != busy
     assert gate.open()[0].status == 200
 
 
-def test_once_only_gives_each_request_a_process_that_then_ends(site, name):
+def test_once_only_gives_each_request_an_instance_that_then_ends(site, name):
     site.deploy(name, "--onceonly")
-    pids = [call(router, name)["pid"] for router in site.routers * 2]
-    pids += [answer.facts["pid"] for answer in burst(site.routers, name, 6)]
-    assert len(set(pids)) == len(pids)
-    await_end(*pids)
+    instances = [call(router, name)["instance"] for router in site.routers * 2]
+    instances += [answer.facts["instance"] for answer in burst(site.routers, name, 6)]
+    assert len(set(instances)) == len(instances)
+    site.await_end(*instances)
 
 
 def test_an_idle_instance_ends_and_the_next_request_starts_another(site, name):
     site.deploy(name, "--idletimeout", "1")
-    before = {call(router, name)["pid"] for router in site.routers}
+    before = {call(router, name)["instance"] for router in site.routers}
     site.await_instances(name, 0)
-    await_end(*before)
-    assert before.isdisjoint(call(router, name)["pid"] for router in site.routers)
+    site.await_end(*before)
+    assert before.isdisjoint(call(router, name)["instance"] for router in site.routers)
 
 
 def test_retained_instances_outlast_the_idle_timeout(site, name, gate):
@@ -91,8 +83,8 @@ def test_retained_instances_outlast_the_idle_timeout(site, name, gate):
     gate.open()
     retained = site.await_instances(name, 2)
     time.sleep(2)
-    assert site.pids(name) == retained < started
-    assert call(site.routers[-1], name)["pid"] in retained
+    assert site.instances(name) == retained < started
+    assert call(site.routers[-1], name)["instance"] in retained
 
 
 def test_retain_pods_starts_no_instance(site, name):
@@ -105,24 +97,24 @@ def test_retain_pods_starts_no_instance(site, name):
 def test_a_call_longer_than_the_idle_timeout_keeps_its_instance(site, name, gate):
     site.deploy(name, "--idletimeout", "1", "--no-wait")
     gate.send(site.routers[-1:], name)
-    (pid,) = gate.await_inside(1)
+    (instance,) = gate.await_inside(1)
     time.sleep(2.5)
     pods = site.read(f"functions/{name}/pods")
-    assert [(pod["pid"], pod["state"]) for pod in pods] == [(pid, "Running")]
-    assert gate.open()[0].facts["pid"] == pid
+    assert [(site.identify(pod), pod["state"]) for pod in pods] == [(instance, "Running")]
+    assert gate.open()[0].facts["instance"] == instance
 
 
 def test_a_silent_websocket_keeps_its_instance_until_it_closes(site, name):
-    site.deploy(name, "--idletimeout", "1", "--fntimeout", "2", code=site.write("echo.py", ECHO))
+    site.deploy(name, "--idletimeout", "1", "--fntimeout", "2", "--entrypoint", "echo")
     url = site.routers[-1].url.replace("http://", "ws://")
     with open_websocket(f"{url}/{name}", proxy=None, ping_interval=None) as socket:
         socket.send("first")
-        pid = int(socket.recv(30).split()[0])
+        instance = socket.recv(30).split()[0]
         time.sleep(3)
         socket.send("second")
-        assert socket.recv(30) == f"{pid} second"
-        assert is_running(pid)
-    await_end(pid)
+        assert socket.recv(30) == f"{instance} second"
+        assert site.is_running(instance)
+    site.await_end(instance)
 
 
 def test_functions_of_an_infinite_environment_share_one_process(site, name):
@@ -133,13 +125,13 @@ def test_functions_of_an_infinite_environment_share_one_process(site, name):
         site.deploy(function, env=name, code=site.probe(function))
     facts = [call(router, function) for router in site.routers for function in (first, second)]
     assert [fact["version"] for fact in facts] == [first, second] * len(site.routers)
-    (pid,) = {fact["pid"] for fact in facts}
+    (instance,) = {fact["instance"] for fact in facts}
 
     site.update(first, code=site.probe("v2"))
     assert call(site.routers[-1], first)["version"] == "v2"
     site.cli("fn", "delete", "--name", first)
     survivors = [answer.facts for answer in burst(site.routers, second, 8)]
-    assert {(fact["pid"], fact["version"]) for fact in survivors} == {(pid, second)}
+    assert {(fact["instance"], fact["version"]) for fact in survivors} == {(instance, second)}
 
 
 def test_1000_calls_in_a_row_use_one_instance_and_one_upstream_connection(site, name):
@@ -147,7 +139,7 @@ def test_1000_calls_in_a_row_use_one_instance_and_one_upstream_connection(site, 
     connection = connect(site.routers[-1])
     facts = [exchange(connection, name).facts for _ in range(1000)]
     connection.close()
-    assert len({(fact["pid"], fact["peer"]) for fact in facts}) == 1
+    assert len({(fact["instance"], fact["peer"]) for fact in facts}) == 1
     assert site.cold_starts(name) == 1
 
 
@@ -160,7 +152,7 @@ def test_64_clients_of_a_quick_function_settle_at_8_instances_or_fewer(site, nam
             counts = []
             for _ in range(10):
                 load.await_more(300)
-                counts.append(len(site.pids(name)))
+                counts.append(len(site.instances(name)))
             return max(counts) <= 8
 
         wait_until(settled, "3,000 calls in a row on at most 8 instances", 60)

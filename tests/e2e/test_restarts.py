@@ -1,51 +1,44 @@
 """What survives the end of `serve` or of a router, and what must not."""
 
-import contextlib
-import os
-import signal
-
 import pytest
 
-from harness.servers import wait_until
-from tests.e2e.install import EXAMPLES, EXECUTOR_TYPES, PROBE, await_end
+from harness.clients import wait_until
+from tests.e2e.install import EXAMPLES, EXECUTOR_TYPES, PROBE
 from tests.e2e.traffic import Load, call, send
+
+pytestmark = pytest.mark.alone
 
 GIVEN_TO_INSTANCES = {"PATH", "LANG", "HOME", "TMPDIR", "PORT", "USERFUNCVOL"}
 GIVEN_TO_INSTANCES |= {"FISSILE_SECRETS_DIR", "FISSILE_CONFIGS_DIR"}
 
 
-@contextlib.contextmanager
-def paused(server):
-    os.kill(server.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(server.pid, signal.SIGCONT)
-
-
 def processes_of_every_sort(server):
     """Warm and loaded instances, and processes that those have started."""
-    pids = set()
+    instances = set()
     for kind in EXECUTOR_TYPES:
         server.deploy(kind, kind=kind)
         facts = call(server, kind, child=1)
-        pids |= {facts["pid"], facts["child"]}
+        instances |= {facts["instance"], facts["child"]}
     server.add_environment("node", "--poolsize", "1", image="nodejs")
     server.deploy("node", env="node", code=EXAMPLES / "nodejs/hello.js")
     return (
-        pids | server.pids("node") | server.await_pool("node", 1) | server.await_pool("python", 2)
+        instances
+        | server.instances("node")
+        | server.await_pool("node", 1)
+        | server.await_pool("python", 2)
     )
 
 
+@pytest.mark.one_machine("instances end with `serve`, whereas pods outlive an executor")
 def test_after_a_kill_no_process_is_left_and_all_data_is_there(start):
     server = start()
-    pids = processes_of_every_sort(server)
+    instances = processes_of_every_sort(server)
     server.cli("secret", "create", "--name", "key", "--from-literal", "a=1")
     server.deploy("large", "--secret", "key", code=server.large_zip(PROBE.read_text()))
     contents, token = server.contents(), server.token
     last = server.create("configmaps", {"metadata": {"name": "last"}, "data": {"b": "2"}})
     server.kill()
-    await_end(*pids)
+    server.await_end(*instances)
 
     server.start()
     assert server.token == token
@@ -70,26 +63,28 @@ def assert_drains(router, name, gate):
 
     gate.send([router], name, method="POST")
     gate.await_inside(1)
-    router.process.terminate()
+    router.terminate()
     wait_until(has_stopped_listening, "the listener to close")
     assert gate.open()[0].status == 200
-    assert router.process.wait(60) == 0
+    assert router.wait(60) == 0
 
 
+@pytest.mark.one_machine("instances end with `serve`, whereas pods outlive an executor")
 def test_sigterm_lets_a_call_finish_and_leaves_no_process(start, gate):
     server = start()
-    pids = processes_of_every_sort(server)
+    instances = processes_of_every_sort(server)
     assert_drains(server, "poolmgr", gate)
-    await_end(*pids)
+    server.await_end(*instances)
 
 
 def test_a_router_that_stops_gracefully_hands_back_its_slot(start, gate):
     server = start(routers=2)
     server.deploy("hello", "--concurrency", "1")
     assert_drains(server.routers[1], "hello", gate)
-    assert call(server, "hello")["pid"] in gate.inside()
+    assert call(server, "hello")["instance"] in gate.inside()
 
 
+@pytest.mark.one_machine("a pod inherits no variables")
 def test_instances_get_none_of_the_servers_variables_but_path(start):
     server = start(env={"FISSILE_TOKEN": "the-platform-token", "CLOUD_KEY": "private"})
     for kind in EXECUTOR_TYPES:
@@ -106,7 +101,7 @@ def test_without_the_executor_warm_functions_serve_and_cold_ones_get_503(start):
     server.deploy("cold", "--no-wait")
     with Load([router], "warm", clients=2, pause=0.01) as load:
         load.await_more(10)
-        with paused(server):
+        with server.executor_paused():
             refused = send(router, "cold")
             load.await_more(20)
             assert router.get("/readyz")[0] == 200
@@ -124,25 +119,26 @@ def test_a_cold_request_waits_out_a_short_absence_of_the_executor(start, gate):
     server.deploy("warm")
     server.deploy("cold", "--no-wait")
     call(server.routers[1], "warm")
-    with paused(server):
+    with server.executor_paused():
         gate.send(server.routers[1:], "cold", method="POST")
         with pytest.raises(TimeoutError):
             wait_until(gate.answered, "an early answer", 1)
     assert gate.open()[0].status == 200
 
 
+@pytest.mark.one_machine("instances end with `serve`, whereas pods outlive an executor")
 def test_a_router_finds_its_way_back_to_a_server_that_was_killed(start):
     server = start(routers=2)
     router = server.routers[1]
     server.deploy("hello")
-    old = call(router, "hello")["pid"]
+    old = call(router, "hello")["instance"]
     server.command[server.command.index("--control-addr") + 1] = (
         f"127.0.0.1:{server.port('control')}"
     )
     server.kill()
-    await_end(old)
+    server.await_end(old)
     server.start()
-    assert call(router, "hello")["pid"] != old
+    assert call(router, "hello")["instance"] != old
     server.deploy("later")
     assert call(router, "later")["version"] == "v1"
 
@@ -155,5 +151,5 @@ def test_a_slot_that_a_killed_router_held_is_not_given_to_another(start, gate):
     server.routers[1].kill()
     facts = call(server, "hello")
     assert facts["calls"] == 1
-    assert facts["pid"] != abandoned
-    await_end(abandoned)
+    assert facts["instance"] != abandoned
+    server.await_end(abandoned)

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from harness.servers import wait_until
-from tests.e2e.install import BROKEN, EXAMPLES, EXECUTOR_TYPES, await_end, row
+from harness.clients import wait_until
+from tests.e2e.install import BROKEN, EXAMPLES, EXECUTOR_TYPES, row
 from tests.e2e.traffic import call
 
 
@@ -17,11 +17,11 @@ def await_roll(site, name, old, shows):
     """Every router comes to give an answer that `shows` the change, and the old instances end."""
     for router in site.routers:
         wait_until(lambda router=router: shows(inspect(router, name)), "the change")
-    await_end(*old)
+    site.await_end(*old)
 
 
 def in_use(site, name):
-    return {call(router, name)["pid"] for router in site.routers}
+    return {call(router, name)["instance"] for router in site.routers}
 
 
 @pytest.mark.parametrize("kind", EXECUTOR_TYPES)
@@ -35,7 +35,7 @@ def test_new_code_and_variables_answer_as_soon_as_the_update_returns(site, name,
     for router in site.routers:
         variables = inspect(router, name)["variables"]
         assert (variables["COLOUR"], variables.get("SIZE")) == ("blue", None)
-    await_end(*old)
+    site.await_end(*old)
 
 
 def test_a_new_entry_point_rolls_the_instances(site, name):
@@ -43,7 +43,7 @@ def test_a_new_entry_point_rolls_the_instances(site, name):
     old = in_use(site, name)
     site.update(name, "--entrypoint", "other")
     assert {call(router, name)["version"] for router in site.routers} == {"other"}
-    await_end(*old)
+    site.await_end(*old)
 
 
 def test_another_environment_or_a_change_to_it_rolls_the_instances(site, name):
@@ -64,7 +64,7 @@ def test_a_function_can_change_its_language_and_its_executor_type(site, name):
     flags = ["--env", name, "--executortype", "newdeploy"]
     site.update(name, *flags, code=EXAMPLES / "nodejs/hello.js")
     assert {router.get(f"/{name}")[2] for router in site.routers} == {b"Hello, world!\n"}
-    await_end(*old)
+    site.await_end(*old)
 
 
 @pytest.mark.parametrize("kind", ["poolmgr", "newdeploy"])
@@ -73,7 +73,7 @@ def test_an_environments_container_and_podspec_give_variables(site, name, kind):
         return {"name": name, "env": [{"name": k, "value": v} for k, v in variables.items()]}
 
     runtime = {
-        "image": "python",
+        "image": site.image("python"),
         "container": container(A="container", C="container"),
         "podspec": {"containers": [container(B="podspec")]},
     }
@@ -89,10 +89,12 @@ def test_an_environments_container_and_podspec_give_variables(site, name, kind):
 def test_a_changed_secret_or_config_map_rolls_its_users(site, name, kind, command, folder):
     site.cli(command, "create", "--name", name, "--from-literal", "key=old")
     site.deploy(name, f"--{command}", name, kind=kind)
-    assert inspect(site, name)[folder] == {f"default/{name}/key": "old"}
+    assert inspect(site, name)[folder] == {f"{site.namespace}/{name}/key": "old"}
     old = in_use(site, name)
     site.cli(command, "update", "--name", name, "--from-literal", "key=new")
-    await_roll(site, name, old, lambda facts: facts[folder] == {f"default/{name}/key": "new"})
+    await_roll(
+        site, name, old, lambda facts: facts[folder] == {f"{site.namespace}/{name}/key": "new"}
+    )
 
 
 def test_variables_from_secrets_and_config_maps_follow_them(site, name):
@@ -122,10 +124,10 @@ def test_a_call_in_flight_finishes_on_the_old_code(site, name, gate):
     (old,) = gate.await_inside(1)
     site.update(name, code=site.probe("v2"))
     assert {call(router, name)["version"] for router in site.routers} == {"v2"}
-    states = {pod["pid"]: pod["state"] for pod in site.read(f"functions/{name}/pods")}
+    states = {site.identify(pod): pod["state"] for pod in site.read(f"functions/{name}/pods")}
     assert states[old] == "Draining"
     assert gate.open()[0].facts["version"] == "v1"
-    await_end(old)
+    site.await_end(old)
 
 
 def test_a_function_made_again_under_its_name_has_only_the_new_code(site, name):
@@ -135,7 +137,7 @@ def test_a_function_made_again_under_its_name_has_only_the_new_code(site, name):
     site.cli("fn", "create", "--name", name, "--env", "python", "--code", site.probe("v2"))
     site.await_route(f"/{name}")
     assert {call(router, name)["version"] for router in site.routers} == {"v2"}
-    await_end(*old)
+    site.await_end(*old)
 
 
 def assert_shown(server, name, phase, ready):

@@ -1,33 +1,28 @@
 """Under steady load, no change to a function, a route or a router fails or repeats a request."""
 
 import time
-from collections import Counter
 
 import pytest
 
-from harness.servers import wait_until
+from harness.clients import wait_until
 from tests.e2e.traffic import Load
 
 METHODS = ("GET", "POST")
 
 
-def assert_flawless(load, ledger):
-    assert load.failures() == []
-    runs = Counter(ledger.read_text().split())
-    assert {runs[sent.entry] for sent in load.sent if sent.method == "POST"} == {1}
-
-
-def test_50_updates_with_route_edits_and_a_router_restart(site, name, tmp_path):
+@pytest.mark.alone
+def test_many_updates_with_route_edits_and_a_router_restart(site, name, note):
     site.deploy(name, "--concurrency", "4", code=site.probe(0))
-    ledger, returned = tmp_path / "ledger", {}
-    with Load(site.routers, name, 4, METHODS, pause=0.005, ledger=ledger) as load:
-        for version in range(1, 51):
+    # On a cluster every update starts up to four pods.
+    updates, returned = 10 if site.on_cluster else 50, {}
+    with Load(site.routers, name, 4, METHODS, pause=0.005, ledger=note.url) as load:
+        for version in range(1, updates + 1):
             site.update(name, code=site.probe(version))
             returned[version] = time.monotonic()
             if version % 5 == 0:
                 methods = [*METHODS, "PUT" if version % 2 else "PATCH"]
                 site.edit(f"triggers/http/{name}", methods=methods)
-            if version == 25:
+            if version == updates // 2:
                 for router in site.routers[1:]:
                     assert router.stop() == 0
                     router.start()
@@ -39,7 +34,7 @@ def test_50_updates_with_route_edits_and_a_router_restart(site, name, tmp_path):
             ),
             "calls through each router",
         )
-    assert_flawless(load, ledger)
+    load.assert_flawless(note)
     for sent in load.sent:
         newest = max((v for v, when in returned.items() if when < sent.began), default=0)
         assert sent.answer.facts["version"] >= newest
@@ -47,24 +42,22 @@ def test_50_updates_with_route_edits_and_a_router_restart(site, name, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["newdeploy", "container"])
-def test_scaling_up_down_to_zero_and_up_again(site, name, kind, tmp_path):
+def test_scaling_up_down_to_zero_and_up_again(site, name, kind, note):
     site.deploy(name, "--idletimeout", "1", kind=kind)
-    ledger = tmp_path / "ledger"
     for _ in range(2):
-        with Load(site.routers, name, 4, METHODS, ledger=ledger, sleep=0.01) as load:
+        with Load(site.routers, name, 4, METHODS, ledger=note.url, sleep=0.01) as load:
             for least, most in ((3, 3), (0, 1)):
                 site.update(name, "--minscale", str(least), "--maxscale", str(most), kind=kind)
                 site.await_instances(name, most)
                 load.await_more(40)
-        assert_flawless(load, ledger)
+        load.assert_flawless(note)
         site.await_instances(name, 0)
 
 
-def test_requests_that_meet_an_instance_as_it_goes_idle_all_succeed(site, name, tmp_path):
+def test_requests_that_meet_an_instance_as_it_goes_idle_all_succeed(site, name, note):
     """With no idle time at all, an instance is reaped about 0.3 s after its last request."""
     site.deploy(name, "--idletimeout", "0")
-    ledger = tmp_path / "ledger"
     for pause in (0.25, 0.3, 0.35, 0.4):
-        with Load(site.routers[-1:], name, 1, ["POST"], pause, ledger=ledger) as load:
+        with Load(site.routers[-1:], name, 1, ["POST"], pause, ledger=note.url) as load:
             load.await_more(4)
-        assert_flawless(load, ledger)
+        load.assert_flawless(note)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
-from harness.servers import wait_until
+from harness.clients import wait_until
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Answer:
 
 
 def connect(router):
-    return http.client.HTTPConnection(urlsplit(router.url).netloc, timeout=40)
+    return http.client.HTTPConnection(urlsplit(router.url).netloc, timeout=90)
 
 
 def exchange(connection, name, method="GET", **query):
@@ -72,35 +72,42 @@ def burst(routers, name, count, **query):
 class Gate:
     """Keeps calls inside the probe until the test lets them go."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, arrivals, opening):
+        self.arrivals, self.opening = arrivals, opening
+        self.query = {"arrivals": arrivals.url, "gate": opening.url}
         self.pool = ThreadPoolExecutor(128)
         self.calls = []
-        folder.mkdir()
 
     def send(self, routers, name, count=1, **query):
         for index in range(count):
             router = routers[index % len(routers)]
-            self.calls.append(self.pool.submit(send, router, name, gate=self.folder, **query))
+            self.calls.append(self.pool.submit(send, router, name, **self.query, **query))
 
     def inside(self):
-        """How many calls each process has taken."""
-        return Counter(int(path.stem) for path in self.folder.glob("*.*"))
+        """How many calls each instance has taken."""
+        return Counter(self.arrivals.read().split())
 
     def await_inside(self, count):
-        wait_until(lambda: self.inside().total() >= count, f"{count} calls at the gate")
+        wait_until(lambda: self.inside().total() >= count, f"{count} calls at the gate", 60)
         return self.inside()
 
     def answered(self):
         return [call.result() for call in self.calls if call.done()]
 
     def open(self):
-        (self.folder / "open").touch()
+        self.opening.write()
         return [call.result() for call in self.calls]
 
     def close(self):
-        (self.folder / "open").touch()
+        self.opening.write()
         self.pool.shutdown()
+
+
+@dataclass
+class Service:
+    """All of a cluster's routers, behind one address."""
+
+    url: str
 
 
 @dataclass
@@ -115,7 +122,8 @@ class Load:
     """Clients that each send one request after another, on a connection that they keep.
 
     Like a load balancer, a client opens a connection only to a router that says it is ready.
-    It never sends a request twice, so each failure shows.
+    A Service is such a balancer itself, and is not asked.
+    A client never sends a request twice, so each failure shows.
     """
 
     def __init__(self, routers, name, clients, methods=("GET",), pause=0.0, **query):
@@ -140,6 +148,8 @@ class Load:
             thread.join()
 
     def _ready_connection(self, first):
+        if isinstance(self.routers[0], Service):
+            return connect(self.routers[0])
         for offset in range(len(self.routers)):
             connection = connect(self.routers[(first + offset) % len(self.routers)])
             try:
@@ -174,3 +184,9 @@ class Load:
     def failures(self):
         answers = (sent.answer for sent in self.sent)
         return [(answer.status, answer.body) for answer in answers if answer.status != 200]
+
+    def assert_flawless(self, ledger):
+        """No request failed, and the note that was the `ledger` has each POST once."""
+        assert self.failures() == []
+        runs = Counter(ledger.read().split())
+        assert {runs[sent.entry] for sent in self.sent if sent.method == "POST"} == {1}
