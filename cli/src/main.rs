@@ -17,15 +17,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "fissile", version)]
 struct Cli {
-    /// The namespace of the resources
-    #[arg(
-        short,
-        long,
-        global = true,
-        env = "FISSION_DEFAULT_NAMESPACE",
-        default_value = "default"
-    )]
-    namespace: String,
+    #[command(flatten)]
+    place: client::Place,
     #[command(subcommand)]
     command: Command,
 }
@@ -34,8 +27,12 @@ struct Cli {
 enum Command {
     /// Run the whole platform on this machine
     Serve(server::Serve),
-    /// Run one more router for a `fissile serve`, found by FISSILE_URL and FISSILE_TOKEN
+    /// Run a router for a cluster, or for the `fissile serve` at FISSILE_URL
     Router(server::Standalone),
+    /// Run a cluster's executor
+    Executor(server::ClusterExecutor),
+    /// Run a cluster's control service
+    Control(server::ClusterControl),
     #[command(flatten)]
     Client(client::Command),
 }
@@ -44,7 +41,9 @@ fn main() -> ExitCode {
     let outcome = match Cli::try_parse() {
         Ok(Cli { command: Command::Serve(serve), .. }) => server::run(serve.run()),
         Ok(Cli { command: Command::Router(router), .. }) => server::run(router.run()),
-        Ok(Cli { command: Command::Client(command), namespace }) => client::run(command, namespace),
+        Ok(Cli { command: Command::Executor(executor), .. }) => server::run(executor.run()),
+        Ok(Cli { command: Command::Control(control), .. }) => server::run(control.run()),
+        Ok(Cli { command: Command::Client(command), place }) => client::run(command, place),
         Err(error) => match error.render().to_string().strip_prefix("error: ") {
             Some(message) => Err(anyhow::anyhow!("{}", message.trim_end())),
             None => return ExitCode::from(u8::from(error.print().is_err() || error.use_stderr())),

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use fissile_fetcher::{Archives, Chunks, Storage};
+use fissile_fetcher::{Archives, Chunks, Storage, Uploads};
 use futures_util::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, File};
@@ -49,6 +49,22 @@ impl Storage for DiskArchives {
         Ok(fs::metadata(self.path(id)?).await?.len())
     }
 
+    async fn ids(&self) -> io::Result<Vec<String>> {
+        let (mut entries, mut ids) = (fs::read_dir(&self.folder).await?, Vec::new());
+        while let Some(entry) = entries.next_entry().await? {
+            ids.extend(entry.file_name().into_string().ok().filter(|id| self.path(id).is_ok()));
+        }
+        ids.sort();
+        Ok(ids)
+    }
+
+    async fn delete(&self, id: &str) -> io::Result<()> {
+        fs::remove_file(self.path(id)?).await
+    }
+}
+
+#[async_trait]
+impl Uploads for DiskArchives {
     async fn write(&self, mut content: Chunks) -> io::Result<String> {
         let (file, draft) =
             tempfile::NamedTempFile::new_in(self.folder.join(INCOMING))?.into_parts();
@@ -70,10 +86,6 @@ impl Storage for DiskArchives {
         draft.persist(self.path(&id)?)?;
         sync_folder(&self.folder).await?;
         Ok(id)
-    }
-
-    async fn delete(&self, id: &str) -> io::Result<()> {
-        fs::remove_file(self.path(id)?).await
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fissile_fetcher::{Archives, Chunks, http_client, root_cause};
+use fissile_fetcher::{Archives, Chunks, Uploads, http_client, root_cause};
 use fissile_model::report::{InstanceInfo, LogLine, Progress, ServerInfo};
 use fissile_model::{Archive, Function, HttpTrigger, Kind, ObjectMeta, ObjectName, Resource};
 use fissile_store::{Event, EventKind, Events, Listing, Record, Source, Version};
@@ -244,8 +244,8 @@ impl Client {
             .map(drop)
     }
 
-    pub async fn upload(&self, file: tokio::fs::File) -> Result<Archive, Error> {
-        self.parse(self.send(self.request(Method::POST, ARCHIVES, &[]).body(file)).await?).await
+    pub async fn upload(&self, content: impl Into<reqwest::Body>) -> Result<Archive, Error> {
+        self.parse(self.send(self.request(Method::POST, ARCHIVES, &[]).body(content)).await?).await
     }
 
     pub async fn delete_archive(&self, id: &str) -> Result<(), Error> {
@@ -302,6 +302,16 @@ impl Archives for Client {
             .await
             .map_err(io::Error::other)?;
         Ok(response.bytes_stream().map_err(io::Error::other).boxed())
+    }
+}
+
+#[async_trait]
+impl Uploads for Client {
+    async fn write(&self, content: Chunks) -> io::Result<String> {
+        let uploading =
+            tokio::time::timeout(PATIENCE, self.upload(reqwest::Body::wrap_stream(content)));
+        let archive = uploading.await?.map_err(io::Error::other)?;
+        archive.digest().ok_or_else(|| io::Error::other(self.unexpected("an archive has no id")))
     }
 }
 

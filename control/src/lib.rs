@@ -6,6 +6,7 @@ mod archives;
 pub mod client;
 mod platform;
 pub mod status;
+pub mod validity;
 
 pub use archives::DiskArchives;
 pub use platform::Platform;

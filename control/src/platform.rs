@@ -25,12 +25,18 @@ pub trait Platform: Send + Sync + 'static {
     ) -> Result<(), Failure>;
 
     /// Loads a function as it is stored now. After success no new request sees older code.
-    async fn load(&self, function: ObjectName) -> Result<(), Failure>;
+    /// The outer error, as in the next two calls, is that the executor is out of reach.
+    async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure>;
 
-    async fn instances(&self) -> Vec<InstanceInfo>;
+    async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure>;
 
     /// Up to `count` of a function's newest lines after sequence number `after`, oldest first.
-    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine>;
+    async fn logs(
+        &self,
+        function: &ObjectName,
+        after: u64,
+        count: usize,
+    ) -> Result<Vec<LogLine>, Failure>;
 
     /// Resolves when requests are routed according to a write.
     async fn routed(&self, collection: &str, version: Version);

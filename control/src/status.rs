@@ -9,7 +9,7 @@ use fissile_model::validate::Validate;
 use fissile_model::{
     Condition, Function, HttpTrigger, Methods, ObjectName, Package, Resource, Shape,
 };
-use fissile_store::{Change, Error, Record, Store, follow};
+use fissile_store::{Change, Error, Record, Store, batches, follow};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
@@ -140,7 +140,7 @@ async fn triggers(store: &Arc<dyn Store>) {
     // No trigger is judged before the functions are known.
     let first = stream::iter(of_functions.next().await);
     let of_triggers = follow(store.clone(), HttpTrigger::KIND.plural).map(|change| (false, change));
-    let mut batches = first.chain(stream::select(of_functions, of_triggers)).ready_chunks(BATCH);
+    let mut batches = batches(first.chain(stream::select(of_functions, of_triggers)), BATCH);
     while let Some(batch) = batches.next().await {
         let mut changed = false;
         for (is_function, change) in batch {

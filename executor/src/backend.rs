@@ -9,27 +9,33 @@ use fissile_model::link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, LogLine};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
-    Environment, Function, ObjectMeta, ObjectName, Revision, RevisionId, RuntimeShape, Slots,
+    Environment, ExecutionStrategy, Function, ObjectMeta, ObjectName, Revision, RevisionId,
+    RuntimeShape, Slots,
 };
 use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
 
+/// What can run in a place. These checks come on top of the validator's.
 #[async_trait]
-pub trait Backend: Send + Sync + 'static {
+pub trait Checks: Send + Sync + 'static {
     /// Refuses an environment that cannot run here, and warns of settings without effect here.
     async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid>;
 
     /// The same for a function.
     fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid>;
+}
 
-    /// Does ahead of time whatever an image needs before its first instance can start.
-    async fn install(
-        &self,
-        image: &str,
-        progress: &(dyn for<'a> Fn(&'a str) + Sync),
-    ) -> Result<(), Failure>;
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Whether instances are pods. Pod settings are then part of a revision, and newdeploy and
+    /// container functions are Deployments.
+    fn has_pods(&self) -> bool;
 
     /// Keeps an environment's warm pool at a size and shape; `None` removes it.
     fn set_pool(&self, environment: &ObjectName, pool: Option<Pool>);
+
+    /// Keeps whatever a function has even without an instance; `None` if it has no revision.
+    fn keep(&self, _function: &ObjectName, _standing: Option<Standing>) {}
 
     /// The instances that wait in pools.
     fn warm(&self) -> Vec<InstanceInfo>;
@@ -37,10 +43,15 @@ pub trait Backend: Send + Sync + 'static {
     /// The instances that an earlier executor left running.
     async fn adopt(&self) -> Vec<Adopted>;
 
+    /// The instances that come without a start, because an autoscaler has added them.
+    fn arrivals(&self) -> BoxStream<'static, Adopted> {
+        Box::pin(stream::empty())
+    }
+
     /// Returns once the instance serves the revision. Dropping the future undoes the start.
     async fn start(&self, launch: Launch) -> Result<Running, Failure>;
 
-    /// Returns once the instance is gone.
+    /// Ends an instance that routers no longer use.
     async fn stop(&self, instance: &InstanceId);
 
     /// Up to `count` of a function's newest lines after sequence number `after`, oldest first.
@@ -61,6 +72,16 @@ pub struct Launch {
     pub revision: Arc<Revision>,
     /// How long the instance may take to end once it is told to.
     pub grace: Duration,
+    /// How long the start may take. It is dropped then, unless it has failed with a better cause.
+    pub patience: Duration,
+    pub strategy: ExecutionStrategy,
+}
+
+/// The revision that a function's next instance would load.
+pub struct Standing {
+    pub launch: Launch,
+    /// It has loaded before.
+    pub good: bool,
 }
 
 pub struct Running {
@@ -69,6 +90,8 @@ pub struct Running {
     pub pid: Option<u32>,
     /// Resolves to the cause when the instance ends, for whatever reason.
     pub exit: BoxFuture<'static, String>,
+    /// Resolves if someone else has begun to end it, and it should be drained.
+    pub leaving: BoxFuture<'static, ()>,
 }
 
 pub struct Adopted {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_model::link::Failure;
+use fissile_model::validate::Validate;
 use fissile_model::{
     Blueprint, ConfigMap, Environment, ExecutorType, Function, Lookup, ObjectName, Package, Phase,
-    Resource, Revision, Secret,
+    Resource, Revision, RuntimeShape, Secret,
 };
 use fissile_store::{Change, Record, Version};
 
@@ -66,8 +67,8 @@ impl<R: Resource> Shelf<R> {
             let (old, new) = (old.metadata(), object.metadata());
             // Kubernetes counts no generations for secrets and config maps.
             new.generation > 0
-                && (&old.uid, old.generation, &old.annotations)
-                    == (&new.uid, new.generation, &new.annotations)
+                && (&old.uid, old.generation, &old.annotations, &old.labels)
+                    == (&new.uid, new.generation, &new.annotations, &new.labels)
         });
         self.0.insert(name.clone(), (record.version, object));
         (!unchanged).then_some(name)
@@ -76,6 +77,8 @@ impl<R: Resource> Shelf<R> {
 
 #[derive(Default)]
 pub(crate) struct Catalog {
+    /// Whether instances are pods.
+    pub pods: bool,
     pub functions: Shelf<Function>,
     pub packages: Shelf<Package>,
     pub environments: Shelf<Environment>,
@@ -156,7 +159,20 @@ impl Catalog {
         self.environments.get(&function.metadata.sibling(&function.spec.environment.name))
     }
 
+    pub fn shape(&self, environment: &Environment) -> RuntimeShape {
+        if self.pods { RuntimeShape::of_pods(environment) } else { RuntimeShape::of(environment) }
+    }
+
     pub fn blueprint(&self, function: &Function) -> Result<Blueprint, String> {
+        let blueprint = self.portable_blueprint(valid(function)?)?;
+        Ok(if self.pods {
+            blueprint.in_pods(function, self.environment(function))
+        } else {
+            blueprint
+        })
+    }
+
+    fn portable_blueprint(&self, function: &Function) -> Result<Blueprint, String> {
         if function.executor_type() == ExecutorType::Container {
             return Ok(Blueprint::for_container(function));
         }
@@ -169,7 +185,7 @@ impl Catalog {
                 Err(format!("package '{package}' has no deployment archive"))
             }
             (Some(environment), Some(package)) => {
-                Ok(Blueprint::for_code(function, environment, package))
+                Ok(Blueprint::for_code(function, valid(environment)?, valid(package)?))
             }
         }
     }
@@ -198,7 +214,11 @@ impl Catalog {
         let (metadata, status) = (&function.metadata, &function.status);
         let resolve =
             |blueprint: Blueprint| blueprint.resolve(&metadata.namespace, self).map(Arc::new);
-        let recorded = || resolve(*status.last_good.clone()?).ok();
+        let recorded = || {
+            let blueprint =
+                status.last_good.as_deref().filter(|kept| kept.validate(None).is_ok())?;
+            resolve(blueprint.clone()).ok()
+        };
         let has_environment = |good: &Arc<Revision>| {
             let runtime = good.blueprint.runtime();
             runtime.is_none_or(|runtime| {
@@ -215,7 +235,7 @@ impl Catalog {
         });
         Plan {
             policy: Policy {
-                min: function.min_instances(),
+                min: function.min_instances().min(function.max_instances()),
                 max: function.max_instances(),
                 retained: function.retained_instances(),
                 idle: function.idle_timeout(),
@@ -230,4 +250,13 @@ impl Catalog {
                 .map(|c| Failure::new(&c.message)),
         }
     }
+}
+
+/// What was written with `kubectl` has passed no validator.
+fn valid<R: Resource>(object: &R) -> Result<&R, String> {
+    let name = &object.metadata().name;
+    object
+        .validate(None)
+        .map(|_| object)
+        .map_err(|invalid| format!("{} '{name}' is invalid: {invalid}", R::KIND.noun))
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use axum::extract::WebSocketUpgrade;
 use axum::routing::get;
-use fissile_fetcher::Storage;
+use fissile_fetcher::Uploads;
 use fissile_model::ObjectName;
 use fissile_model::link::{self, Failure};
-use fissile_model::report::InstanceInfo;
+use fissile_model::report::{InstanceInfo, LogLine};
 use fissile_store::Store;
 use tokio::sync::oneshot;
 
@@ -19,35 +19,43 @@ use crate::scheduler::Limits;
 #[derive(Clone)]
 pub struct Executor {
     events: Events,
+    backend: Arc<dyn Backend>,
 }
 
 impl Executor {
     /// Returns once it has read the store and adopted what runs.
     pub async fn start(
         store: Arc<dyn Store>,
-        storage: Arc<dyn Storage>,
+        storage: Arc<dyn Uploads>,
         backend: Arc<dyn Backend>,
         limits: Limits,
         registry: &prometheus::Registry,
     ) -> prometheus::Result<Self> {
         let metrics = Metrics::register(registry)?;
-        Ok(Self { events: Driver::spawn(store, storage, backend, limits, metrics).await })
+        let events = Driver::spawn(store, storage, backend.clone(), limits, metrics).await;
+        Ok(Self { events, backend })
     }
 
-    /// Where routers connect. The caller puts authentication in front.
+    /// Where routers and a [`Remote`](crate::Remote) connect. The caller puts authentication in front.
     pub fn routes(&self) -> axum::Router {
         let events = self.events.clone();
         let accept = async move |upgrade: WebSocketUpgrade| {
             upgrade.read_buffer_size(8192).on_upgrade(|socket| crate::link::serve(socket, events))
         };
-        axum::Router::new().route(link::PATH, get(accept))
+        axum::Router::new()
+            .route(link::PATH, get(accept))
+            .merge(crate::remote::routes(self.clone()))
     }
 
     /// Loads a function as the store has it now. After success no new request sees older code;
     /// either way the function's status tells the outcome by the time this returns.
     pub async fn load(&self, function: ObjectName) -> Result<(), Failure> {
         let outcome = self.ask(|reply| Event::Load(function, reply)).await;
-        outcome.unwrap_or_else(|| Err(Failure::new("the server is stopping")))
+        outcome.unwrap_or_else(|| Err(Self::stopping()))
+    }
+
+    pub(crate) fn stopping() -> Failure {
+        Failure::new("the server is stopping")
     }
 
     /// All instances, those in pools too.
@@ -55,7 +63,12 @@ impl Executor {
         self.ask(Event::List).await.unwrap_or_default()
     }
 
-    /// Stops every instance, and then the executor.
+    /// Up to `count` of a function's newest lines after sequence number `after`, oldest first.
+    pub async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine> {
+        self.backend.logs(function, after, count).await
+    }
+
+    /// Stops the executor, and the instances that cannot outlive it.
     pub async fn shut_down(&self) {
         self.ask(Event::ShutDown).await;
     }

@@ -5,12 +5,15 @@ mod backend;
 mod catalog;
 mod driver;
 mod handle;
+pub mod kubernetes;
 mod link;
 mod metrics;
 mod pool_size;
 pub mod process;
+mod remote;
 pub mod scheduler;
 mod status;
 
-pub use backend::{Adopted, Backend, Launch, Pool, Running};
+pub use backend::{Adopted, Backend, Checks, Launch, Pool, Running, Standing};
 pub use handle::Executor;
+pub use remote::Remote;

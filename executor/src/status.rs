@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_fetcher::Storage;
+use fissile_fetcher::Uploads;
 use fissile_model::{
     Archive, Blueprint, Condition, Function, FunctionStatus, ObjectName, Phase, Resource, Revision,
     Workload,
@@ -32,7 +32,7 @@ pub(crate) struct Update {
 
 pub(crate) type Updates = mpsc::UnboundedSender<(ObjectName, Update)>;
 
-pub(crate) fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Storage>) -> Updates {
+pub(crate) fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Uploads>) -> Updates {
     let (updates, inbox) = mpsc::unbounded_channel();
     tokio::spawn(Writer { store, storage }.run(inbox));
     updates
@@ -40,7 +40,7 @@ pub(crate) fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Storage>) -> Updates
 
 struct Writer {
     store: Arc<dyn Store>,
-    storage: Arc<dyn Storage>,
+    storage: Arc<dyn Uploads>,
 }
 
 impl Writer {

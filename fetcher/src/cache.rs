@@ -48,13 +48,14 @@ impl Cache {
         keep_packed: bool,
         target: &Path,
     ) -> Result<(), Error> {
-        let literal = &archive.literal.0;
-        if !literal.is_empty() && (keep_packed || !unzip::is_zip(literal)) {
-            return Ok(fs::write(target, literal)?);
+        if let Some(content) = single_file(archive, keep_packed) {
+            return Ok(fs::write(target, content)?);
         }
         // Without a checksum a URL may give something else each time.
         let cell = archive.digest().map_or_else(Arc::default, |sum| self.cell((sum, keep_packed)));
-        let entry = cell.get_or_try_init(|| self.fill(archive, keep_packed)).await?;
+        let entry = cell
+            .get_or_try_init(|| fill(&self.folder, &*self.storage, archive, keep_packed))
+            .await?;
         let (from, to) = (entry.folder.path().join(CONTENT), target.to_owned());
         blocking(move || Ok(copy(&from, &to)?)).await?;
         self.evict();
@@ -66,24 +67,6 @@ impl Cache {
         let (cell, used) = entries.entry(key).or_insert_with(|| (Arc::default(), Instant::now()));
         *used = Instant::now();
         cell.clone()
-    }
-
-    async fn fill(&self, archive: &Archive, keep_packed: bool) -> Result<Entry, Error> {
-        let folder = tempfile::tempdir_in(&self.folder)?;
-        let (packed, content) = (folder.path().join("packed"), folder.path().join(CONTENT));
-        download::save(archive, &*self.storage, &packed).await?;
-        blocking(move || {
-            let (file, mut start) = (fs::File::open(&packed)?, Vec::new());
-            (&file).take(4).read_to_end(&mut start)?;
-            if keep_packed || !unzip::is_zip(&start) {
-                fs::rename(&packed, &content)?;
-                return Ok(Entry { folder, size: file.metadata()?.len() });
-            }
-            let size = unzip::unpack(file, &content)?;
-            fs::remove_file(packed)?;
-            Ok(Entry { folder, size })
-        })
-        .await
     }
 
     fn evict(&self) {
@@ -101,6 +84,50 @@ impl Cache {
             tokio::task::spawn_blocking(|| drop(evicted));
         }
     }
+}
+
+/// Does what [`Cache::place`] does, and keeps no copy. `scratch` is on the target's file system.
+pub(crate) async fn place_once(
+    scratch: &Path,
+    storage: &dyn Archives,
+    archive: &Archive,
+    keep_packed: bool,
+    target: &Path,
+) -> Result<(), Error> {
+    if let Some(content) = single_file(archive, keep_packed) {
+        return Ok(fs::write(target, content)?);
+    }
+    let entry = fill(scratch, storage, archive, keep_packed).await?;
+    Ok(fs::rename(entry.folder.path().join(CONTENT), target)?)
+}
+
+/// Inline content that needs no unpacking.
+fn single_file(archive: &Archive, keep_packed: bool) -> Option<&[u8]> {
+    let literal = &*archive.literal.0;
+    (!literal.is_empty() && (keep_packed || !unzip::is_zip(literal))).then_some(literal)
+}
+
+async fn fill(
+    parent: &Path,
+    storage: &dyn Archives,
+    archive: &Archive,
+    keep_packed: bool,
+) -> Result<Entry, Error> {
+    let folder = tempfile::tempdir_in(parent)?;
+    let (packed, content) = (folder.path().join("packed"), folder.path().join(CONTENT));
+    download::save(archive, storage, &packed).await?;
+    blocking(move || {
+        let (file, mut start) = (fs::File::open(&packed)?, Vec::new());
+        (&file).take(4).read_to_end(&mut start)?;
+        if keep_packed || !unzip::is_zip(&start) {
+            fs::rename(&packed, &content)?;
+            return Ok(Entry { folder, size: file.metadata()?.len() });
+        }
+        let size = unzip::unpack(file, &content)?;
+        fs::remove_file(packed)?;
+        Ok(Entry { folder, size })
+    })
+    .await
 }
 
 async fn blocking<T: Send + 'static>(

@@ -25,13 +25,19 @@ pub trait Archives: Send + Sync + 'static {
     async fn read(&self, id: &str) -> io::Result<Chunks>;
 }
 
-/// Where those archives are kept.
+/// Adds to them.
 #[async_trait]
-pub trait Storage: Archives {
-    async fn size(&self, id: &str) -> io::Result<u64>;
-
+pub trait Uploads: Send + Sync + 'static {
     /// The archive is durable when this returns its id.
     async fn write(&self, content: Chunks) -> io::Result<String>;
+}
+
+/// Where they are kept.
+#[async_trait]
+pub trait Storage: Archives + Uploads {
+    async fn size(&self, id: &str) -> io::Result<u64>;
+
+    async fn ids(&self) -> io::Result<Vec<String>>;
 
     async fn delete(&self, id: &str) -> io::Result<()>;
 }
@@ -42,6 +48,11 @@ pub fn http_client() -> reqwest::ClientBuilder {
     #[allow(deprecated, reason = "ring is the provider that Pingora links")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder().connect_timeout(PATIENCE)
+}
+
+/// A client for the install's own parts: no TLS, no proxy, and no connection left open.
+pub fn plain_client() -> reqwest::ClientBuilder {
+    http_client().tls_certs_only([]).no_proxy().pool_max_idle_per_host(0)
 }
 
 /// The SHA-256 of what a URL gives now.
@@ -85,9 +96,16 @@ async fn pour(
 }
 
 async fn get(url: &str) -> io::Result<Chunks> {
-    let client = http_client().read_timeout(PATIENCE).build().map_err(io::Error::other)?;
-    let response =
-        client.get(url).send().await.map_err(|error| io::Error::other(error.without_url()))?;
+    get_with(http_client(), url).await
+}
+
+pub(crate) async fn get_with(client: reqwest::ClientBuilder, url: &str) -> io::Result<Chunks> {
+    let client = client.read_timeout(PATIENCE).build().map_err(io::Error::other)?;
+    let response = client.get(url).send().await.map_err(|error| {
+        let kind =
+            if error.is_connect() { io::ErrorKind::NotConnected } else { io::ErrorKind::Other };
+        io::Error::new(kind, error.without_url())
+    })?;
     if !response.status().is_success() {
         return Err(io::Error::other(format!("the server answered {}", response.status())));
     }

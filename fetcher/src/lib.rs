@@ -3,6 +3,7 @@
 
 mod cache;
 mod download;
+pub mod pod;
 mod specialize;
 pub mod unzip;
 
@@ -10,9 +11,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use cache::Cache;
-pub use download::{Archives, Chunks, Storage, digest_of, http_client, save};
+pub use download::{
+    Archives, Chunks, Storage, Uploads, digest_of, http_client, plain_client, save,
+};
 use fissile_model::File;
-pub use specialize::{Load, RuntimeClient};
+pub use specialize::{Load, Loaded, RuntimeClient};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,7 +39,7 @@ pub fn write_files(root: &Path, files: &[File]) -> io::Result<()> {
     for file in files {
         let path = inside(root, &file.path).ok_or(io::ErrorKind::InvalidFilename)?;
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-        std::fs::write(path, &file.content)?;
+        std::fs::write(path, &file.content.0)?;
     }
     Ok(())
 }
@@ -45,6 +48,21 @@ pub fn write_files(root: &Path, files: &[File]) -> io::Result<()> {
 fn inside(root: &Path, relative: &str) -> Option<PathBuf> {
     let escapes = relative.starts_with('/') || relative.split('/').any(|part| part == "..");
     (!escapes).then(|| root.join(relative))
+}
+
+/// The start of a response's text, or else its status.
+async fn words(mut response: reqwest::Response) -> String {
+    const MOST: usize = 16 * 1024;
+    let mut text = Vec::new();
+    while text.len() < MOST
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        text.extend(chunk.iter().take(MOST - text.len()));
+    }
+    match String::from_utf8_lossy(&text).trim_end() {
+        "" => format!("the runtime answered {}", response.status()),
+        words => words.to_owned(),
+    }
 }
 
 /// The innermost cause, which is the one that tells a user something.

@@ -9,9 +9,10 @@ use fissile_model::ObjectMeta;
 use reqwest::header::CONTENT_TYPE;
 use serde::Serialize;
 
-use crate::{Error, http_client, root_cause};
+use crate::{Error, plain_client, root_cause};
 
-const MAX_MESSAGE_LEN: usize = 16 * 1024;
+/// On the answer of a runtime that reads `env`.
+const VARIABLES_HEADER: &str = "x-fissile-variables";
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -37,6 +38,17 @@ impl Load<'_> {
     pub fn target_name(env_version: i64) -> &'static str {
         if env_version == 1 { "user" } else { "deployarchive" }
     }
+
+    /// The version of the call. Version 1 has one place for code, which functions cannot share.
+    pub fn protocol(env_version: i64, shared: bool) -> i64 {
+        if shared { env_version.max(2) } else { env_version }
+    }
+}
+
+/// What a runtime says once it has loaded a function.
+#[derive(Debug)]
+pub struct Loaded {
+    pub set_variables: bool,
 }
 
 /// None of its calls has a time limit: the caller sets one.
@@ -45,8 +57,7 @@ pub struct RuntimeClient(reqwest::Client);
 
 impl RuntimeClient {
     pub fn new() -> Result<Self, Error> {
-        let builder = http_client().tls_certs_only([]).no_proxy().pool_max_idle_per_host(0);
-        builder.build().map(Self).map_err(unreachable)
+        plain_client().build().map(Self).map_err(unreachable)
     }
 
     /// Waits until a runtime that has been given a listening socket answers on it.
@@ -60,13 +71,13 @@ impl RuntimeClient {
         runtime: SocketAddr,
         key: &str,
         load: &Load<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<Loaded, Error> {
         let (path, content_type) = match load.env_version {
             1 => ("specialize", "text/plain"),
             _ => ("v2/specialize", "application/json"),
         };
         let mut pause = FIRST_PAUSE;
-        let mut response = loop {
+        let response = loop {
             let request = self.0.post(format!("http://{runtime}/{path}")).bearer_auth(key);
             match request.header(CONTENT_TYPE, content_type).json(load).send().await {
                 Err(error) if error.is_connect() => tokio::time::sleep(pause).await,
@@ -74,20 +85,10 @@ impl RuntimeClient {
             }
             pause = LONGEST_PAUSE.min(pause * 2);
         };
-        let status = response.status();
-        if status.as_u16() < 300 {
-            return Ok(());
+        if response.status().as_u16() >= 300 {
+            return Err(Error::Refused(crate::words(response).await));
         }
-        let mut message = Vec::new();
-        while message.len() < MAX_MESSAGE_LEN
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            message.extend(chunk.iter().take(MAX_MESSAGE_LEN - message.len()));
-        }
-        Err(Error::Refused(match String::from_utf8_lossy(&message).trim_end() {
-            "" => format!("the runtime answered {status}"),
-            words => words.to_owned(),
-        }))
+        Ok(Loaded { set_variables: response.headers().contains_key(VARIABLES_HEADER) })
     }
 }
 

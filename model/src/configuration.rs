@@ -35,6 +35,14 @@ pub struct ConfigMap {
 }
 
 impl Secret {
+    /// In a cluster: the install's token and the router's login, under Fission's name.
+    pub const CREDENTIALS: &str = "fission-internal-auth";
+
+    /// Whether the name is kept for Fissile's own secrets.
+    pub fn is_reserved(name: &str) -> bool {
+        name == Self::CREDENTIALS || name.starts_with("fissile-")
+    }
+
     pub fn values(&self) -> BTreeMap<String, Bytes> {
         merged(&self.data, &self.string_data)
     }

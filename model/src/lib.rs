@@ -7,6 +7,7 @@ mod configuration;
 mod environment;
 mod function;
 mod http_trigger;
+pub mod keys;
 pub mod link;
 mod meta;
 mod method;
@@ -16,6 +17,7 @@ mod pod;
 pub mod report;
 mod resource;
 mod revision;
+mod shape;
 pub mod validate;
 
 pub use condition::{Condition, Conditions};
@@ -37,4 +39,5 @@ pub use pod::{
     Container, ContainerPort, EnvFrom, EnvVar, KeyRef, NameRef, PodSpec, Resources, ValueFrom,
 };
 pub use resource::{Kind, PlainStatus, Resource};
-pub use revision::{Blueprint, File, Lookup, Revision, RevisionId, RuntimeShape, Slots, Workload};
+pub use revision::{Blueprint, File, Lookup, Revision, RevisionId, Slots, Workload};
+pub use shape::{PodSettings, RuntimeShape};

@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 
 use crate::meta::is_unset;
 use crate::resource::custom_resource;
+use crate::validate::is_label;
 use crate::{Conditions, Extra, Reference};
 
 /// The largest archive that a package may hold inline.
@@ -109,7 +110,12 @@ impl Archive {
     }
 
     pub fn storage_id(&self) -> Option<&str> {
-        self.url.strip_prefix(STORAGE_URL).filter(|_| self.literal.0.is_empty())
+        let (host, id) =
+            self.url.strip_prefix("http://storagesvc")?.split_once("/v1/archive?id=")?;
+        // Fission's CLI adds the install's namespace.
+        let host = host.trim_end_matches(".cluster.local").trim_end_matches(".svc");
+        let ours = host.is_empty() || host.strip_prefix('.').is_some_and(is_label);
+        (ours && self.literal.0.is_empty()).then_some(id)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -52,6 +52,9 @@ pub struct ServerInfo {
     pub tls: Option<String>,
     pub control: Option<String>,
     pub metrics: String,
+    /// Whether instances are pods. The URLs are then those inside the cluster.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub kubernetes: bool,
 }
 
 /// One step of installing a runtime.

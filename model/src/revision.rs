@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 
 use crate::meta::is_unset;
 use crate::{
-    Archive, ConfigMap, Container, EnvFrom, EnvVar, Environment, Function, KeyRef, NameRef,
-    ObjectName, Package, Resources, Secret, annotation,
+    Archive, Base64, ConfigMap, Container, EnvFrom, EnvVar, Environment, ExecutorType, Function,
+    KeyRef, NameRef, ObjectName, Package, PodSpec, Resources, RuntimeShape, Secret, annotation,
 };
 
 /// How many requests an instance takes.
@@ -45,6 +45,12 @@ pub struct Blueprint {
     pub secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "is_unset")]
     pub configmaps: Vec<String>,
+    /// The function's own pod settings, but for a container function's container.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub pod: PodSpec,
+    /// Its instances are a Deployment's pods, whose number above zero is not the executor's to set.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub deployed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,36 +60,6 @@ pub enum Workload {
     Code { runtime: RuntimeShape, archive: Archive, entry_point: String, file_name: String },
     /// A server of its own.
     Container(Container),
-}
-
-/// What an environment's generic instances are. Instances of one shape are interchangeable.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RuntimeShape {
-    pub environment: String,
-    pub image: String,
-    pub version: i64,
-    pub shared: bool,
-    pub keep_archive: bool,
-    /// The environment's plain variables, which an instance has from its start.
-    pub variables: BTreeMap<String, String>,
-    pub resources: Resources,
-}
-
-impl RuntimeShape {
-    pub fn of(environment: &Environment) -> Self {
-        let all = environment.runtime_containers().flat_map(|container| &container.env);
-        let plain = all.filter(|variable| is_unset(&variable.value_from));
-        Self {
-            environment: environment.metadata.name.clone(),
-            image: environment.spec.runtime.image.clone(),
-            version: environment.spec.version,
-            shared: environment.is_shared(),
-            keep_archive: environment.spec.keeparchive,
-            variables: plain.map(|var| (var.name.clone(), var.value.clone())).collect(),
-            resources: environment.spec.resources.clone(),
-        }
-    }
 }
 
 impl Blueprint {
@@ -133,7 +109,22 @@ impl Blueprint {
             env_from,
             secrets: spec.secrets.iter().map(|secret| secret.name.clone()).collect(),
             configmaps: spec.configmaps.iter().map(|map| map.name.clone()).collect(),
+            pod: PodSpec::default(),
+            deployed: false,
         }
+    }
+
+    /// Adds what matters only where instances are pods.
+    pub fn in_pods(mut self, function: &Function, environment: Option<&Environment>) -> Self {
+        self.pod = function.spec.podspec.clone().unwrap_or_default();
+        self.deployed = function.executor_type() != ExecutorType::Poolmgr;
+        match (&mut self.workload, environment) {
+            (Workload::Code { runtime, .. }, Some(found)) => {
+                *runtime = RuntimeShape::of_pods(found)
+            }
+            _ => self.pod.containers.clear(),
+        }
+        self
     }
 
     pub fn runtime(&self) -> Option<&RuntimeShape> {
@@ -206,8 +197,8 @@ impl Blueprint {
         let mut hasher = Sha256::new();
         hasher.update(serde_json::to_vec(&(canonical, variables)).unwrap_or_default());
         for file in files.into_iter().flatten() {
-            hasher.update(format!("\0{}\0{}\0", file.path, file.content.len()));
-            hasher.update(&file.content);
+            hasher.update(format!("\0{}\0{}\0", file.path, file.content.0.len()));
+            hasher.update(&file.content.0);
         }
         let mut first = [0; 8];
         first.copy_from_slice(&hasher.finalize()[..8]);
@@ -241,7 +232,10 @@ impl Reader<'_> {
         let mut files = Vec::new();
         for name in names {
             for (key, content) in self.all(name, false)? {
-                files.push(File { path: format!("{namespace}/{name}/{key}"), content });
+                files.push(File {
+                    path: format!("{namespace}/{name}/{key}"),
+                    content: Base64(content),
+                });
             }
         }
         Ok(files)
@@ -262,10 +256,10 @@ impl fmt::Display for RevisionId {
 }
 
 /// One key of a secret or config map, at its path below `/secrets` or `/configs`.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct File {
     pub path: String,
-    pub content: Bytes,
+    pub content: Base64,
 }
 
 #[derive(Clone, PartialEq)]

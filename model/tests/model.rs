@@ -337,3 +337,65 @@ fn a_missing_key_is_named() {
     let outcome = resolve(with(function(), "spec.env", from), environment(), package(), "v");
     assert_eq!(outcome.unwrap_err(), "secret 's' has no key 'nope'");
 }
+
+#[test]
+fn no_pod_setting_reaches_the_node_or_a_platform_credential() {
+    let secret = json!({ "name": "fissile-fetcher", "key": "key" });
+    let reads =
+        json!({ "name": "c", "env": [{ "name": "A", "valueFrom": { "secretKeyRef": secret } }] });
+    let volume = |source: Value| json!({ "volumes": [source] });
+    let projected = |source: Value| volume(json!({ "projected": { "sources": [source] } }));
+    let pod = "spec.podspec";
+    assert_refused::<Function>(
+        function,
+        &[
+            ("spec.secrets", json!([{ "name": "fission-internal-auth" }]), "[0].name"),
+            ("spec.envFrom", json!([{ "secretRef": secret }]), "[0].secretRef.name"),
+            (
+                pod,
+                json!({ "containers": [reads] }),
+                ".containers[0].env[0].valueFrom.secretKeyRef.name",
+            ),
+            (
+                pod,
+                json!({ "initContainers": [reads] }),
+                ".initContainers[0].env[0].valueFrom.secretKeyRef.name",
+            ),
+            (
+                pod,
+                json!({ "containers": [{ "ports": [{ "hostPort": 80 }] }] }),
+                ".containers[0].ports[0].hostPort",
+            ),
+            (
+                pod,
+                volume(json!({ "secret": { "secretName": "fissile-x" } })),
+                ".volumes[0].secret.secretName",
+            ),
+            (pod, volume(json!({ "gitRepo": {} })), ".volumes[0].gitRepo"),
+            (
+                pod,
+                projected(json!({ "secret": secret })),
+                ".volumes[0].projected.sources[0].secret.name",
+            ),
+            (
+                pod,
+                projected(json!({ "serviceAccountToken": {} })),
+                ".volumes[0].projected.sources[0].serviceAccountToken",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn the_urls_that_fissions_cli_writes_name_stored_archives_and_others_do_not() {
+    for (host, stored) in [
+        ("storagesvc", true),
+        ("storagesvc.fission", true),
+        ("storagesvc.fission.svc.cluster.local", true),
+        ("storagesvc.example.com", false),
+        ("storagesvc2", false),
+    ] {
+        let archive = Archive::remote(&format!("http://{host}/v1/archive?id=abc"), None);
+        assert_eq!(archive.storage_id(), stored.then_some("abc"), "{host}");
+    }
+}

@@ -14,6 +14,8 @@ pub struct Config {
     pub auth: Option<Auth>,
     /// What the internal listener wants from callers, and the executor from this router.
     pub token: String,
+    /// Serve `/fission-function/...` on the public listeners too, as old releases of Fission did.
+    pub public_function_paths: bool,
     /// Off, every request goes through `ProxyHttp`.
     pub fast_path: bool,
     /// Tell the cause of a failure to public clients that ask with `X-Fission-Debug: true`.
@@ -34,6 +36,7 @@ impl Default for Config {
             trusted_proxies: Vec::new(),
             auth: None,
             token: String::new(),
+            public_function_paths: false,
             fast_path: true,
             debug_errors: false,
             structured_errors: true,

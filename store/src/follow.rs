@@ -4,8 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use tokio::task::JoinSet;
 
 use crate::{Error, EventKind, Events, Listing, Record, Source, Version};
 
@@ -34,6 +35,27 @@ pub fn follow(source: Arc<dyn Source>, collection: &'static str) -> BoxStream<'s
     let follower = Follower { source, collection, state: State::Unlisted, pause: FIRST_PAUSE };
     stream::unfold(follower, |mut follower| async { Some((follower.next().await, follower)) })
         .boxed()
+}
+
+/// Gives all that has come while the caller was busy, up to `most` at once. A task of its own does
+/// the reading, because a stream from the network has only one item ready at a time.
+pub fn batches<T: Send + 'static>(
+    items: impl Stream<Item = T> + Send + 'static,
+    most: usize,
+) -> BoxStream<'static, Vec<T>> {
+    let (sender, receiver) = tokio::sync::mpsc::channel(most);
+    let mut reader = JoinSet::new();
+    reader.spawn(async move {
+        let mut items = std::pin::pin!(items);
+        while let Some(item) = items.next().await
+            && sender.send(item).await.is_ok()
+        {}
+    });
+    let next = move |(mut receiver, reader): (tokio::sync::mpsc::Receiver<T>, _)| async move {
+        let mut batch = Vec::new();
+        (receiver.recv_many(&mut batch, most).await > 0).then_some((batch, (receiver, reader)))
+    };
+    stream::unfold((receiver, reader), next).boxed()
 }
 
 enum State {
@@ -95,5 +117,23 @@ impl Follower {
                 }))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn what_trickles_in_while_the_caller_is_busy_makes_one_batch() {
+        let (all_sent, busy) = tokio::sync::oneshot::channel::<()>();
+        let trickle = stream::iter(0..100).then(|item| async move {
+            tokio::task::yield_now().await;
+            item
+        });
+        let end = stream::once(async { drop(all_sent) }).filter_map(|()| async { None });
+        let mut batches = batches(trickle.chain(end), 4096);
+        let _ = busy.await;
+        assert_eq!(batches.next().await, Some((0..100).collect()));
     }
 }

@@ -3,6 +3,7 @@
 
 mod follow;
 mod journal;
+pub mod kubernetes;
 mod schema;
 mod sqlite;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use follow::{Change, follow};
+pub use follow::{Change, batches, follow};
 use futures_util::stream::BoxStream;
 use serde_json::Value;
 pub use sqlite::SqliteStore;
@@ -64,6 +65,9 @@ pub enum Error {
     Expired,
     #[error("{0}")]
     Malformed(&'static str),
+    /// Asking again will not help until a right, a quota or the object has changed.
+    #[error("was refused: {0}")]
+    Refused(String),
     #[error(
         "{path} has schema version {found}, and this release of Fissile reads up to version \
          {supported}; run the newer release that wrote it"
@@ -132,6 +136,15 @@ impl Record {
 
     pub fn to_value(&self) -> Result<Value, Error> {
         Ok(serde_json::from_str(&self.json)?)
+    }
+}
+
+/// An object's namespace and name.
+fn identity(object: &Value) -> Result<(String, String), Error> {
+    let member = |key| object["metadata"][key].as_str().filter(|text| !text.is_empty());
+    match (member("namespace"), member("name")) {
+        (Some(namespace), Some(name)) => Ok((namespace.into(), name.into())),
+        _ => Err(Error::Malformed("an object needs metadata.name and metadata.namespace")),
     }
 }
 

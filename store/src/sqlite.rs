@@ -9,7 +9,9 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde_json::Value;
 
 use crate::journal::Journal;
-use crate::{Error, Event, EventKind, Events, Listing, Record, Source, Store, Version, schema};
+use crate::{
+    Error, Event, EventKind, Events, Listing, Record, Source, Store, Version, identity, schema,
+};
 
 /// The members of `metadata` that the store owns.
 const OWNED: [&str; 4] = ["uid", "creationTimestamp", "generation", "resourceVersion"];
@@ -191,14 +193,6 @@ fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
 
 fn clock(db: &Connection) -> Result<Version, Error> {
     Ok(db.query_row("SELECT version FROM clock", [], |row| row.get::<_, i64>(0))? as Version)
-}
-
-fn identity(object: &Value) -> Result<(String, String), Error> {
-    let member = |key| object["metadata"][key].as_str().filter(|text| !text.is_empty());
-    match (member("namespace"), member("name")) {
-        (Some(namespace), Some(name)) => Ok((namespace.into(), name.into())),
-        _ => Err(Error::Malformed("an object needs metadata.name and metadata.namespace")),
-    }
 }
 
 fn copy_status(from: &Value, to: &mut Value) {

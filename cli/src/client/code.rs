@@ -111,7 +111,7 @@ impl Code {
     pub async fn upload(self, session: &Session) -> Result<Deployment> {
         let archive = match self.content {
             Content::Ready(archive) => archive,
-            Content::Large(file) => session.client.upload(file.into()).await?,
+            Content::Large(file) => session.client.upload(tokio::fs::File::from_std(file)).await?,
         };
         Ok(Deployment { archive, file_name: self.file_name })
     }

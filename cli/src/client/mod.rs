@@ -1,5 +1,6 @@
 //! The commands that talk to a server. Their names, flags, columns and success lines are Fission's.
 
+mod cluster;
 mod code;
 mod configuration;
 mod environment;
@@ -12,9 +13,10 @@ mod session;
 mod token;
 
 use anyhow::Result;
+pub use cluster::token_in;
 use fissile_model::{ConfigMap, Secret};
 use session::Session;
-pub use session::connect;
+pub use session::{Place, connect};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,9 +43,9 @@ pub enum Command {
     Token(token::Command),
 }
 
-pub fn run(command: Command, namespace: String) -> Result<()> {
-    let session = &Session { client: connect()?, namespace };
+pub fn run(command: Command, place: Place) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let session = &Session::open(place).await?;
         match command {
             Command::Environment(command) => command.run(session).await,
             Command::Package(command) => command.run(session).await,

@@ -8,6 +8,7 @@ use fissile_model::report::ServerInfo;
 use fissile_model::{ObjectMeta, ObjectName, Resource};
 use reqwest::Url;
 
+use super::cluster::{self, Cluster};
 use super::flags::Deletion;
 use crate::folders::{self, ADDRESSES_FILE, TOKEN_FILE, variable};
 use crate::output;
@@ -41,12 +42,52 @@ fn is_loopback(url: &str) -> bool {
     })
 }
 
+/// Whether something listens where the client points.
+async fn answers(client: &Client) -> bool {
+    let addresses = client.url().parse::<Url>().ok().and_then(|url| url.socket_addrs(|| None).ok());
+    tokio::net::TcpStream::connect(&*addresses.unwrap_or_default()).await.is_ok()
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The namespace of the resources [default: that of the kubeconfig's context, or default]
+    #[arg(short, long, global = true, env = "FISSION_DEFAULT_NAMESPACE")]
+    namespace: Option<String>,
+    /// Use the cluster of this kubeconfig context
+    #[arg(long, global = true, value_name = "NAME")]
+    kube_context: Option<String>,
+}
+
+/// One of the router's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listener {
+    Public,
+    Internal,
+}
+
 pub struct Session {
     pub client: Client,
     pub namespace: String,
+    cluster: Option<Cluster>,
 }
 
 impl Session {
+    /// `--kube-context`; else `FISSILE_URL`; else this machine's server; else the kubeconfig's cluster.
+    pub async fn open(Place { namespace, kube_context }: Place) -> Result<Self> {
+        let client = connect()?;
+        let falls_back = variable("FISSILE_URL").is_none() && cluster::has_kubeconfig();
+        if kube_context.is_none() && (!falls_back || answers(&client).await) {
+            return Ok(Self {
+                client,
+                namespace: namespace.unwrap_or_else(|| "default".into()),
+                cluster: None,
+            });
+        }
+        let cluster = Cluster::find(kube_context.as_deref()).await?;
+        let namespace = namespace.unwrap_or_else(|| cluster.default_namespace().into());
+        Ok(Self { client: cluster.control().await?, namespace, cluster: Some(cluster) })
+    }
+
     pub fn name(&self, name: &str) -> ObjectName {
         ObjectName::new(&self.namespace, name)
     }
@@ -119,13 +160,23 @@ impl Session {
         }
     }
 
-    /// The URL of one of the router's listeners, unless `variable` gives it.
-    pub async fn router_url(&self, name: &str, listener: fn(ServerInfo) -> String) -> Result<Url> {
-        let url = match variable(name) {
-            Some(url) => url,
-            None if is_loopback(self.client.url()) => listener(self.client.info().await?),
-            None => {
-                anyhow::bail!("the server is on another machine: set {name} to its router's URL")
+    /// The URL of the router's public or internal listener, unless Fission's variable gives it.
+    pub async fn router_url(&self, listener: Listener) -> Result<Url> {
+        let (name, component) = match listener {
+            Listener::Internal => ("FISSION_ROUTER_INTERNAL_URL", cluster::ROUTER_INTERNAL),
+            Listener::Public => ("FISSION_ROUTER_URL", cluster::ROUTER),
+        };
+        let url = match (variable(name), &self.cluster) {
+            (Some(url), _) => url,
+            (None, Some(cluster)) => cluster.forward(component).await?,
+            (None, None) => {
+                let info = self.client.info().await?;
+                let reachable = info.kubernetes || is_loopback(self.client.url());
+                anyhow::ensure!(
+                    reachable,
+                    "the server is on another machine: set {name} to its router's URL"
+                );
+                if listener == Listener::Internal { info.internal } else { info.router }
             }
         };
         url.parse().with_context(|| format!("'{url}' is not a URL"))

@@ -42,7 +42,7 @@ impl DataFolder {
             Some(token) if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token),
             Some(_) => bail!("the token must be visible ASCII characters, without spaces"),
             None => {
-                let token = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat();
+                let token = random_token();
                 self.write(TOKEN_FILE, &token).map(|()| token)
             }
         }
@@ -64,4 +64,8 @@ impl DataFolder {
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+pub fn random_token() -> String {
+    [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat()
 }

@@ -1,11 +1,14 @@
-//! Binds the servers' sockets, and serves the two plain HTTP services.
+//! Binds the servers' sockets, and serves the plain HTTP services.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
 use axum::http::{StatusCode, header};
+use axum::routing::get;
 use axum::serve::ListenerExt;
 use prometheus::{Registry, TextEncoder};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 /// Accepts `host:port`, and `:port` for every IPv4 address.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
@@ -36,11 +39,24 @@ pub fn url(scheme: &str, listener: &TcpListener) -> Result<String> {
     Ok(format!("{scheme}://{address}"))
 }
 
-pub fn serve(listener: TcpListener, service: axum::Router) -> Result<()> {
+/// A service that goes on running if this is dropped.
+pub struct Serving(CancellationToken, JoinHandle<std::io::Result<()>>);
+
+impl Serving {
+    /// Stops accepting, and waits for the requests in flight.
+    pub async fn finish(self) {
+        self.0.cancel();
+        let _ = self.1.await;
+    }
+}
+
+pub fn serve(listener: TcpListener, service: axum::Router) -> Result<Serving> {
     let listener = tokio::net::TcpListener::from_std(listener)?
         .tap_io(|socket| drop(socket.set_nodelay(true)));
-    tokio::spawn(axum::serve(listener, service).into_future());
-    Ok(())
+    let stop = CancellationToken::new();
+    let server =
+        axum::serve(listener, service).with_graceful_shutdown(stop.clone().cancelled_owned());
+    Ok(Serving(stop, tokio::spawn(server.into_future())))
 }
 
 pub fn metrics(registry: Registry) -> axum::Router {
@@ -52,5 +68,5 @@ pub fn metrics(registry: Registry) -> axum::Router {
         let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
         text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
     };
-    axum::Router::new().route("/metrics", axum::routing::get(scrape))
+    axum::Router::new().route("/metrics", get(scrape)).route("/healthz", get(async || ()))
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fissile_control::Platform;
-use fissile_executor::{Backend, Executor};
+use fissile_executor::process::ProcessBackend;
+use fissile_executor::{Checks, Executor};
 use fissile_model::link::Failure;
 use fissile_model::report::{InstanceInfo, LogLine, ServerInfo};
 use fissile_model::validate::{Invalid, Problem};
@@ -14,7 +15,7 @@ use fissile_store::Version;
 pub struct Local {
     pub info: ServerInfo,
     pub executor: Executor,
-    pub backend: Arc<dyn Backend>,
+    pub backend: Arc<ProcessBackend>,
     pub router: fissile_router::Progress,
 }
 
@@ -40,16 +41,21 @@ impl Platform for Local {
         self.backend.install(image, progress).await
     }
 
-    async fn load(&self, function: ObjectName) -> Result<(), Failure> {
-        self.executor.load(function).await
+    async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure> {
+        Ok(self.executor.load(function).await)
     }
 
-    async fn instances(&self) -> Vec<InstanceInfo> {
-        self.executor.instances().await
+    async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure> {
+        Ok(self.executor.instances().await)
     }
 
-    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine> {
-        self.backend.logs(function, after, count).await
+    async fn logs(
+        &self,
+        function: &ObjectName,
+        after: u64,
+        count: usize,
+    ) -> Result<Vec<LogLine>, Failure> {
+        Ok(self.executor.logs(function, after, count).await)
     }
 
     async fn routed(&self, collection: &str, version: Version) {

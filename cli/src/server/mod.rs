@@ -1,6 +1,9 @@
 //! The commands that run servers.
 
+mod cluster;
+mod control;
 mod data_folder;
+mod executor;
 mod listen;
 mod local;
 mod router_options;
@@ -10,6 +13,8 @@ mod standalone;
 use std::io::IsTerminal;
 
 use anyhow::Result;
+pub use control::ClusterControl;
+pub use executor::ClusterExecutor;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use serve::Serve;
 pub use standalone::Standalone;

@@ -60,6 +60,9 @@ pub struct RouterOptions {
     /// With false, failures are plain text in place of JSON
     #[arg(long, value_name = "BOOL", env = "ROUTER_STRUCTURED_ERRORS", action = clap::ArgAction::Set, default_value_t = true)]
     structured_errors: bool,
+    /// Serve /fission-function/... to any client, as `fn test` of Fission's released CLIs needs
+    #[arg(long)]
+    public_function_paths: bool,
     /// Send every request through Pingora's general proxy
     #[arg(long)]
     no_fast_path: bool,
@@ -129,6 +132,7 @@ impl RouterOptions {
             internal: listen::url("http", &internal)?,
             tls: tls.as_ref().map(|(listener, _)| listen::url("https", listener)).transpose()?,
             control: None,
+            kubernetes: false,
             metrics: listen::url("http", &metrics)?,
         };
         Ok(Bound { listeners: Listeners { public, internal, tls }, metrics, info })
@@ -155,6 +159,7 @@ impl RouterOptions {
             trusted_proxies: self.trusted_proxy.clone(),
             auth: self.auth.then(|| self.auth()).transpose()?,
             token: String::new(),
+            public_function_paths: self.public_function_paths,
             fast_path: !self.no_fast_path,
             debug_errors: self.debug_errors,
             structured_errors: self.structured_errors,

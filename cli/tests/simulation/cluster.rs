@@ -37,6 +37,8 @@ pub fn revision(number: u64, slots: Slots) -> Arc<Revision> {
         env_from: Vec::new(),
         secrets: Vec::new(),
         configmaps: Vec::new(),
+        pod: Default::default(),
+        deployed: false,
     };
     Arc::new(Revision {
         id: RevisionId(number),

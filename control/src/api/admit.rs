@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::Api;
 
-pub(super) trait Admit: Resource + ToSchema {
+pub(crate) trait Admit: Resource + ToSchema {
     /// Writes into `object` the defaults that Fission stores too.
     fn store_defaults(&self, _object: &mut Value) {}
 

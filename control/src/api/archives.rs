@@ -44,14 +44,14 @@ async fn upload(State(api): State<Api>, body: Body) -> Result<Response, ApiError
     Ok((StatusCode::CREATED, Json(Archive::stored(&id))).into_response())
 }
 
-async fn download(State(api): State<Api>, Name(id): Name) -> Result<Response, ApiError> {
+pub(super) async fn download(State(api): State<Api>, Name(id): Name) -> Result<Response, ApiError> {
     let found = tokio::try_join!(api.storage.size(&id), api.storage.read(&id));
     let (size, chunks) = found.map_err(|error| ApiError::archive(&id, error))?;
     let kind = [(header::CONTENT_TYPE, "application/octet-stream")];
     Ok((kind, [(header::CONTENT_LENGTH, size)], Body::from_stream(chunks)).into_response())
 }
 
-async fn delete(State(api): State<Api>, Name(id): Name) -> Result<(), ApiError> {
+pub(super) async fn delete(State(api): State<Api>, Name(id): Name) -> Result<(), ApiError> {
     api.storage.size(&id).await.map_err(|error| ApiError::archive(&id, error))?;
     // A function holds one as its last good revision.
     for kind in [Package::KIND, Function::KIND] {

@@ -43,13 +43,16 @@ impl ApiError {
 
     /// `subject` is what the operation was about, such as `function 'hello'`.
     pub(super) fn store(subject: &str, error: fissile_store::Error) -> Self {
-        use fissile_store::Error::{AlreadyExists, Conflict, Expired, Malformed, NotFound};
+        use fissile_store::Error::{
+            AlreadyExists, Conflict, Expired, Malformed, NotFound, Refused,
+        };
         let about = |code, reason| Self::new(code, reason, format!("{subject} {error}"));
         match error {
             NotFound => about(404, "NotFound"),
             AlreadyExists => about(409, "AlreadyExists"),
             Conflict => about(409, "Conflict"),
             Expired => Self::new(410, "Expired", error),
+            Refused(_) => about(422, "Refused"),
             Malformed(_) => Self::bad_request(error),
             _ => Self::internal(error),
         }
@@ -66,6 +69,10 @@ impl ApiError {
             }
             _ => Self::internal(format!("archive storage failed: {error}")),
         }
+    }
+
+    pub(super) fn unavailable(cause: impl ToString) -> Self {
+        Self::new(503, "Unavailable", cause)
     }
 
     pub(super) fn internal(error: impl std::fmt::Display) -> Self {

@@ -6,13 +6,15 @@ mod document;
 mod error;
 mod resources;
 mod running;
+mod storage;
 pub(crate) mod watch;
 
 use std::sync::Arc;
 
+pub(crate) use admit::Admit;
 use axum::Json;
 use axum::extract::{Request, State};
-use axum::http::{Method, Uri, header};
+use axum::http::{HeaderMap, Method, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use document::Routes;
@@ -22,6 +24,7 @@ use fissile_model::report::ServerInfo;
 use fissile_model::{ConfigMap, Environment, Function, HttpTrigger, Package, Secret};
 use fissile_store::Store;
 use serde_json::{Value, json};
+pub use storage::StorageService;
 use subtle::ConstantTimeEq;
 
 use crate::Platform;
@@ -42,16 +45,13 @@ pub struct Api {
 impl Api {
     /// The whole service, with `others` behind the same token.
     pub fn into_router(self, token: &str, others: axum::Router) -> axum::Router {
-        let not_allowed = async |method: Method| {
-            ApiError::new(405, "MethodNotAllowed", format!("{method} is not allowed here"))
-        };
         let router = routes()
             .router
             .with_state(self)
             .merge(others)
             .fallback(no_route)
-            .method_not_allowed_fallback(not_allowed);
-        router.layer(middleware::from_fn_with_state(Arc::from(token), authenticate))
+            .method_not_allowed_fallback(async |method: Method| not_allowed(&method));
+        behind_token(router, token)
     }
 }
 
@@ -94,19 +94,31 @@ async fn no_route(uri: Uri) -> ApiError {
     }
 }
 
+fn not_allowed(method: &Method) -> ApiError {
+    ApiError::new(405, "MethodNotAllowed", format!("{method} is not allowed here"))
+}
+
+/// Lets only requests with the token through, and the health check.
+pub fn behind_token(routes: axum::Router, token: &str) -> axum::Router {
+    routes.layer(middleware::from_fn_with_state(Arc::from(token), authenticate))
+}
+
 async fn authenticate(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    let problem = match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, given)) if given.trim().as_bytes().ct_eq(token.as_bytes()).into() => {
-            return next.run(request).await;
+    match check_bearer(request.headers(), &token) {
+        Err(problem) if request.uri().path() != HEALTH => {
+            ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError::new(401, "Unauthorized", problem))
+                .into_response()
         }
-        _ if request.uri().path() == HEALTH => return next.run(request).await,
-        Some(_) => "the token is wrong",
-        None => "a bearer token is required",
-    };
-    ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError::new(401, "Unauthorized", problem))
-        .into_response()
+        _ => next.run(request).await,
+    }
+}
+
+fn check_bearer(headers: &HeaderMap, token: &str) -> Result<(), &'static str> {
+    let given =
+        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        Some((_, given)) if given.trim().as_bytes().ct_eq(token.as_bytes()).into() => Ok(()),
+        Some(_) => Err("the token is wrong"),
+        None => Err("a bearer token is required"),
+    }
 }

@@ -88,7 +88,8 @@ async fn instances<R: Resource>(
     scope: Params<Scope>,
     owner: fn(&InstanceInfo) -> &String,
 ) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
-    let (name, mut all) = (existing::<R>(&api, name, scope).await?, api.platform.instances().await);
+    let name = existing::<R>(&api, name, scope).await?;
+    let mut all = api.platform.instances().await.map_err(ApiError::unavailable)?;
     all.retain(|info| info.namespace == name.namespace && *owner(info) == name.name);
     Ok(Json(all))
 }
@@ -100,7 +101,8 @@ async fn logs(
     Params(LogOptions { after, count }): Params<LogOptions>,
 ) -> Result<Json<Vec<LogLine>>, ApiError> {
     let name = existing::<Function>(&api, name, scope).await?;
-    Ok(Json(api.platform.logs(&name, after.unwrap_or(0), count.unwrap_or(usize::MAX)).await))
+    let lines = api.platform.logs(&name, after.unwrap_or(0), count.unwrap_or(usize::MAX)).await;
+    lines.map(Json).map_err(ApiError::unavailable)
 }
 
 async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Result<(), ApiError> {
@@ -112,7 +114,7 @@ async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Resul
             format!("function '{}' does not load:\n{failure}", name.name),
         )
     };
-    api.platform.load(name.clone()).await.map_err(failed)
+    api.platform.load(name.clone()).await.map_err(ApiError::unavailable)?.map_err(failed)
 }
 
 /// The install goes on if the caller leaves.

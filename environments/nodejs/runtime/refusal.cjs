@@ -18,13 +18,15 @@ class Refusal extends Error {
  * @param {import("node:http").ServerResponse} response
  * @param {number} status
  * @param {string} text
+ * @param {Record<string, string>} [headers]
  */
-function sendText(response, status, text) {
+function sendText(response, status, text, headers = {}) {
   for (const name of response.getHeaderNames()) response.removeHeader(name);
   response.statusCode = status;
   response.statusMessage = "";
   response.setHeader("Content-Type", "text/plain; charset=utf-8");
   response.setHeader("Content-Length", Buffer.byteLength(text));
+  for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
   response.end(text);
 }
 

@@ -53,7 +53,7 @@ class Runtime {
     const version = SPECIALIZE_VERSIONS.get(path);
     if (version) {
       this.#specialize(request, version).then(
-        () => sendText(response, 200, "Loaded.\n"),
+        () => sendText(response, 200, "Loaded.\n", { "X-Fissile-Variables": "set" }),
         (error) => sendText(response, error.status ?? 500, `${error.message}\n`),
       );
       return;
@@ -78,6 +78,9 @@ class Runtime {
     const offered = digest(request.headers.authorization ?? "");
     if (this.#authorization && !timingSafeEqual(offered, this.#authorization)) {
       throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
+    }
+    if (!this.#authorization && request.socket.remoteAddress !== "127.0.0.1") {
+      throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
     }
     if (request.method !== "POST") throw new Refusal(405, "Specializing needs POST.");
     const body = await readBytes(request, SPECIALIZE_LIMIT);

@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_fetcher::Storage;
+use fissile_fetcher::Uploads;
 use fissile_model::link::{Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
 use fissile_model::report::{InstanceInfo, InstanceState};
 use fissile_model::{ObjectName, Revision, annotation};
 use fissile_store::{Change, Store, follow};
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
@@ -20,7 +20,7 @@ use crate::catalog::{Catalog, Collection};
 use crate::metrics::Metrics;
 use crate::pool_size::PoolSize;
 use crate::scheduler::{self, Action, Instance, Limits, Scheduler, StartId, State, Ticket};
-use crate::{Backend, Launch, Pool, Running, status};
+use crate::{Adopted, Backend, Pool, Running, status};
 
 const EVENT_BACKLOG: usize = 1024;
 /// How often pools are resized while nothing else happens.
@@ -44,6 +44,8 @@ pub(crate) enum Event {
     Heard(Session, ToExecutor),
     Disconnected(Session),
     Started(ObjectName, StartId, Result<Running, Failure>),
+    Arrived(Adopted),
+    Leaving(ObjectName, InstanceId),
     Ended(ObjectName, InstanceId, String),
     Load(ObjectName, LoadReply),
     List(oneshot::Sender<Vec<InstanceInfo>>),
@@ -71,7 +73,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub async fn spawn(
         store: Arc<dyn Store>,
-        storage: Arc<dyn Storage>,
+        storage: Arc<dyn Uploads>,
         backend: Arc<dyn Backend>,
         limits: Limits,
         metrics: Metrics,
@@ -81,10 +83,10 @@ impl Driver {
             statuses: status::spawn(store.clone(), storage),
             scheduler: Scheduler::new(limits, Instant::now()),
             events: events.clone(),
+            catalog: Catalog { pods: backend.has_pods(), ..Catalog::default() },
             store,
             backend,
             metrics,
-            catalog: Catalog::default(),
             planned: HashMap::new(),
             pools: HashMap::new(),
             sessions: HashMap::new(),
@@ -95,26 +97,28 @@ impl Driver {
         };
         // Functions come last, so that none is planned before what it refers to is known.
         for collection in Collection::ALL {
-            let (mut changes, events) =
-                (follow(driver.store.clone(), collection.plural()), events.clone());
+            let mut changes = follow(driver.store.clone(), collection.plural());
             if let Some(listing) = changes.next().await {
                 driver.stored(collection, listing);
             }
-            tokio::spawn(async move {
-                while let Some(change) = changes.next().await
-                    && events.send(Event::Stored(collection, change)).await.is_ok()
-                {
-                }
-            });
+            driver.forward(changes.map(move |change| Event::Stored(collection, change)));
         }
         for adopted in driver.backend.adopt().await {
-            let ((id, address), now) =
-                (driver.watch(&adopted.function, adopted.running), Instant::now());
-            let instance = Instance::new(id, address, adopted.revision, adopted.slots, now);
-            driver.scheduler.adopt(&adopted.function, instance, now);
+            let (function, instance) = driver.take_over(adopted);
+            driver.scheduler.adopt(&function, instance, Instant::now());
         }
+        driver.forward(driver.backend.arrivals().map(Event::Arrived));
         tokio::spawn(driver.run(inbox));
         events
+    }
+
+    fn forward(&self, mut source: impl Stream<Item = Event> + Send + Unpin + 'static) {
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            while let Some(event) = source.next().await
+                && events.send(event).await.is_ok()
+            {}
+        });
     }
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
@@ -166,6 +170,11 @@ impl Driver {
                 let outcome = outcome.map(|running| self.watch(&function, running));
                 self.scheduler.started(&function, id, outcome, now);
             }
+            Event::Arrived(adopted) => {
+                let (function, instance) = self.take_over(adopted);
+                self.scheduler.arrived(&function, instance, now);
+            }
+            Event::Leaving(function, instance) => self.scheduler.leaving(&function, &instance, now),
             Event::Ended(function, instance, cause) => {
                 self.pids.remove(&instance);
                 if self.scheduler.ended(&function, &instance, &cause, now) {
@@ -231,7 +240,10 @@ impl Driver {
                     self.disconnect(&router);
                 }
             }
-            Action::Changed(function) => self.write_status(function, Vec::new()),
+            Action::Changed(function) => {
+                self.keep(&function);
+                self.write_status(function, Vec::new());
+            }
             Action::Loaded { tickets, function, outcome } => {
                 let replies: Vec<_> =
                     tickets.iter().filter_map(|ticket| self.tickets.remove(ticket)).collect();
@@ -249,11 +261,7 @@ impl Driver {
         let Some(function) = self.catalog.functions.get(&name) else { return };
         let environment =
             revision.blueprint.runtime().map(|shape| function.metadata.sibling(&shape.environment));
-        let launch = Launch {
-            function: function.metadata.clone(),
-            revision,
-            grace: self.catalog.grace(function),
-        };
+        let launch = self.launch(function, revision);
         let (backend, events, limit) =
             (self.backend.clone(), self.events.clone(), function.specialization_timeout());
         let own = function.metadata.annotation(annotation::LOAD_TIMEOUT);
@@ -276,17 +284,31 @@ impl Driver {
         }
     }
 
+    fn take_over(&mut self, adopted: Adopted) -> (ObjectName, Instance) {
+        let Adopted { function, revision, slots, running } = adopted;
+        let (id, address) = self.watch(&function, running);
+        (function, Instance::new(id, address, revision, slots, Instant::now()))
+    }
+
     /// Arranges to hear of an instance's end.
     fn watch(
         &mut self,
         function: &ObjectName,
         running: Running,
     ) -> (InstanceId, std::net::SocketAddr) {
-        let Running { id, address, pid, exit } = running;
+        let Running { id, address, pid, mut exit, leaving } = running;
         self.pids.extend(pid.map(|pid| (id.clone(), pid)));
         let (events, function, instance) = (self.events.clone(), function.clone(), id.clone());
         tokio::spawn(async move {
-            events.send(Event::Ended(function, instance, exit.await)).await.is_ok()
+            let cause = tokio::select! {
+                biased;
+                cause = &mut exit => cause,
+                () = leaving => {
+                    let _ = events.send(Event::Leaving(function.clone(), instance.clone())).await;
+                    exit.await
+                }
+            };
+            events.send(Event::Ended(function, instance, cause)).await.is_ok()
         });
         (id, address)
     }
@@ -312,7 +334,11 @@ impl Driver {
         self.scheduler.instances().map(describe).chain(self.backend.warm()).collect()
     }
 
+    /// Pods go on serving, and the next executor adopts them.
     async fn shut_down(&mut self) {
+        if self.backend.has_pods() {
+            return;
+        }
         self.starts.values().for_each(AbortHandle::abort);
         self.pools.keys().for_each(|environment| self.backend.set_pool(environment, None));
         let stops = self.scheduler.instances().map(|(_, instance)| self.backend.stop(&instance.id));

@@ -2,14 +2,16 @@
 
 use std::time::Instant;
 
-use fissile_model::{ObjectName, Package, RuntimeShape};
+use fissile_model::validate::Validate;
+use fissile_model::{Function, ObjectName, Package, Revision};
 use fissile_store::{Change, Error};
+use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::Driver;
-use crate::Pool;
 use crate::catalog::Collection;
 use crate::status::Update;
+use crate::{Launch, Pool, Standing};
 
 impl Driver {
     pub(super) fn stored(&mut self, collection: Collection, change: Change) {
@@ -36,6 +38,26 @@ impl Driver {
             self.planned.insert(name.clone(), function.metadata.uid.clone()).is_none();
         let plan = self.catalog.plan(function, self.scheduler.good(name).cloned(), first_sight);
         self.scheduler.plan(name, plan, now);
+        self.keep(name);
+    }
+
+    pub(super) fn launch(&self, function: &Function, revision: Arc<Revision>) -> Launch {
+        Launch {
+            function: function.metadata.clone(),
+            revision,
+            grace: self.catalog.grace(function),
+            patience: function.specialization_timeout(),
+            strategy: function.strategy().clone(),
+        }
+    }
+
+    pub(super) fn keep(&self, name: &ObjectName) {
+        let Some(function) = self.catalog.functions.get(name) else { return };
+        let standing = self.scheduler.standing(name).map(|revision| Standing {
+            launch: self.launch(function, revision.clone()),
+            good: self.scheduler.good(name).is_some(),
+        });
+        self.backend.keep(name, standing);
     }
 
     /// Reads a function and all that it refers to, without waiting for the watches.
@@ -70,11 +92,16 @@ impl Driver {
     }
 
     pub(super) fn resize_pool(&mut self, name: &ObjectName) {
+        let environment = self.catalog.environments.get(name);
+        // The pool stays as it is until the environment is put right.
+        if environment.is_some_and(|environment| environment.validate(None).is_err()) {
+            return;
+        }
         let (automatic, current) = self.pools.entry(name.clone()).or_default();
-        let wanted = self.catalog.environments.get(name).map(|environment| {
+        let wanted = environment.map(|environment| {
             let size = environment.pool_size().unwrap_or_else(|| automatic.get(Instant::now()));
             Pool {
-                shape: RuntimeShape::of(environment),
+                shape: self.catalog.shape(environment),
                 size: if environment.is_shared() { 1 } else { size },
             }
         });

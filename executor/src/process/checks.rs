@@ -14,13 +14,22 @@ impl Ignored {
     }
 
     fn pod(&mut self, field: &str, pod: &PodSpec) {
-        for key in members_set(&pod.extra).filter(|key| *key != "terminationGracePeriodSeconds") {
+        // The validator has warned of the rest.
+        let for_pods = members_set(&pod.extra).filter(|key| PodSpec::ALLOWED.contains(key));
+        for key in for_pods.filter(|key| *key != "terminationGracePeriodSeconds") {
             self.add_if(true, format!("{field}.{key}"));
         }
     }
 
     fn container(&mut self, field: &str, container: &Container) {
-        members_set(&container.extra).for_each(|key| self.add_if(true, format!("{field}.{key}")));
+        for key in members_set(&container.extra) {
+            self.add_if(Container::ALLOWED.contains(&key), format!("{field}.{key}"));
+        }
+        for (index, variable) in container.env.iter().enumerate() {
+            for key in members_set(&variable.value_from.extra) {
+                self.add_if(true, format!("{field}.env[{index}].valueFrom.{key}"));
+            }
+        }
     }
 
     fn runtime_container(&mut self, field: &str, container: &Container) {
@@ -60,7 +69,10 @@ pub(super) fn function(function: &Function) -> Result<Vec<Problem>, Invalid> {
     for key in members_set(&strategy.extra).filter(|key| key.starts_with("hpa")) {
         ignored.add_if(true, format!("{STRATEGY}.{key}"));
     }
-    let pod = spec.podspec.as_ref().filter(|_| function.executor_type() == ExecutorType::Container);
+    let is_container = function.executor_type() == ExecutorType::Container;
+    let has_pod = spec.podspec.as_ref().is_some_and(|pod| *pod != PodSpec::default());
+    ignored.add_if(has_pod && !is_container, "spec.podspec");
+    let pod = spec.podspec.as_ref().filter(|_| is_container);
     if let Some((pod, container)) = pod.and_then(|pod| Some((pod, pod.containers.first()?))) {
         if container.command.is_empty() {
             let message = "is required on one machine, where no image is run: give --command";

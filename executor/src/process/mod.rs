@@ -27,7 +27,7 @@ use pool::{Runtimes, WarmPool};
 use tokio::process::Command;
 use tokio::sync::oneshot;
 
-use crate::{Adopted, Backend, Launch, Pool, Running};
+use crate::{Adopted, Backend, Checks, Launch, Pool, Running};
 
 /// A drained instance has nothing to finish, and counts against its function's limit until it is
 /// gone. So it gets no longer than this, whatever its grace period.
@@ -70,6 +70,16 @@ impl ProcessBackend {
         })
     }
 
+    /// Does ahead of time whatever an image needs before its first instance can start.
+    pub async fn install(
+        &self,
+        image: &str,
+        progress: &(dyn for<'a> Fn(&'a str) + Sync),
+    ) -> Result<(), Failure> {
+        let language = Language::of_image(image).map_err(Failure::new)?;
+        self.runtimes.installer.install(language, progress).await.map(drop).map_err(Failure::new)
+    }
+
     fn with_pool<T>(
         &self,
         launch: &Launch,
@@ -100,12 +110,11 @@ impl ProcessBackend {
             filepath: code,
             function_name: if runtime.version == 1 { "" } else { entry_point },
             function_metadata: &launch.function,
-            // Version 1 has one place for code, which functions cannot share.
-            env_version: if runtime.shared { runtime.version.max(2) } else { runtime.version },
+            env_version: Load::protocol(runtime.version, runtime.shared),
             env: &launch.revision.variables,
             file_name,
         };
-        self.runtimes.client.specialize(process.address, &process.key, &load).await
+        self.runtimes.client.specialize(process.address, &process.key, &load).await.map(drop)
     }
 
     async fn start_runtime(
@@ -197,7 +206,7 @@ impl ProcessBackend {
             instances.lock().remove(&key);
             cause
         });
-        Running { id, address, pid, exit }
+        Running { id, address, pid, exit, leaving: Box::pin(std::future::pending()) }
     }
 }
 
@@ -214,7 +223,7 @@ async fn unless_it_ends(
 }
 
 #[async_trait]
-impl Backend for ProcessBackend {
+impl Checks for ProcessBackend {
     async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid> {
         let invalid = |error: fissile_environments::Error| {
             Invalid::field("spec.runtime.image", error.to_string())
@@ -227,14 +236,12 @@ impl Backend for ProcessBackend {
     fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid> {
         checks::function(function)
     }
+}
 
-    async fn install(
-        &self,
-        image: &str,
-        progress: &(dyn for<'a> Fn(&'a str) + Sync),
-    ) -> Result<(), Failure> {
-        let language = Language::of_image(image).map_err(Failure::new)?;
-        self.runtimes.installer.install(language, progress).await.map(drop).map_err(Failure::new)
+#[async_trait]
+impl Backend for ProcessBackend {
+    fn has_pods(&self) -> bool {
+        false
     }
 
     fn set_pool(&self, environment: &ObjectName, wanted: Option<Pool>) {

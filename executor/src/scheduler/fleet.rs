@@ -197,6 +197,17 @@ impl Fleet {
     /// These drains have no deadline: a request that slipped in has its own.
     fn retire_needless(&mut self, now: Instant) {
         let (Some(policy), demand) = (self.policy, self.demand()) else { return };
+        let is_idle = |instance: &Instance| {
+            let watched = instance.shares.keys().all(|router| self.claims.contains_key(router));
+            let rested = now - instance.active >= policy.idle.max(LEAST_IDLE);
+            rested && watched && instance.in_flight() == 0 && demand.waiting == 0
+        };
+        if self.is_deployed() {
+            if policy.min == 0 && self.tickets.is_empty() && self.serving().all(is_idle) {
+                self.instances.iter_mut().for_each(|instance| instance.drain(None));
+            }
+            return;
+        }
         let in_use = |instance: &Instance| instance.answered.is_some_and(|at| now - at < IN_USE);
         let slots_each = self.rollout.good().map_or(1, |good| nominal_slots(good));
         let count = self.serving().filter(|instance| in_use(instance)).count() as u32;
@@ -204,9 +215,7 @@ impl Fleet {
         let mut serving = self.serving().count() as u32;
         let most = self.most(policy);
         for instance in self.instances.iter_mut().rev().filter(|instance| instance.is_serving()) {
-            let watched = instance.shares.keys().all(|router| self.claims.contains_key(router));
-            let rested = now - instance.active >= policy.idle.max(LEAST_IDLE);
-            let idle = rested && watched && instance.in_flight() == 0 && demand.waiting == 0;
+            let idle = is_idle(instance);
             let spare = surplus > 0 && in_use(instance);
             let needless = (idle || spare) && serving > policy.retained && self.tickets.is_empty();
             if needless || serving > most {
@@ -215,6 +224,11 @@ impl Fleet {
                 surplus -= u32::from(spare);
             }
         }
+    }
+
+    /// Such a function is taken only from no instance to one, and back. Its HPA does the rest.
+    pub fn is_deployed(&self) -> bool {
+        self.rollout.good().is_some_and(|good| good.blueprint.deployed)
     }
 
     fn most(&self, policy: Policy) -> u32 {
@@ -320,6 +334,9 @@ impl Fleet {
         let floor = if resting { 0 } else { policy.min }.max(asked.into());
         let lacking =
             for_traffic.max(floor.saturating_sub(self.serving().count() as u32 + starting));
+        if self.is_deployed() {
+            return u32::from(lacking > 0 && starting == 0 && self.serving().next().is_none());
+        }
         // One start at a time finds out whether a revision that failed has recovered.
         let probe =
             if self.rollout.has_failed(good.id) { 1_u32.saturating_sub(starting) } else { lacking };

@@ -168,6 +168,22 @@ impl Scheduler {
         fleet.instances.push(instance);
     }
 
+    /// Takes an instance that a Deployment has added. No router knows it yet.
+    pub fn arrived(&mut self, function: &ObjectName, instance: Instance, now: Instant) {
+        self.fleet(function, now).instances.push(instance);
+    }
+
+    /// Withdraws an instance that someone else has begun to end.
+    pub fn leaving(&mut self, function: &ObjectName, id: &InstanceId, now: Instant) {
+        let fleet = self.fleet(function, now);
+        let deadline = fleet.drain_deadline(now);
+        fleet
+            .instances
+            .iter_mut()
+            .filter(|instance| instance.id == *id)
+            .for_each(|instance| instance.drain(deadline));
+    }
+
     pub fn started(
         &mut self,
         function: &ObjectName,
@@ -268,6 +284,12 @@ impl Scheduler {
     /// The newest revision of a function that has loaded.
     pub fn good(&self, function: &ObjectName) -> Option<&Arc<Revision>> {
         self.fleets.get(function)?.rollout.good()
+    }
+
+    /// That one, or else the one that is yet to load.
+    pub fn standing(&self, function: &ObjectName) -> Option<&Arc<Revision>> {
+        let rollout = &self.fleets.get(function)?.rollout;
+        rollout.good().or(rollout.candidate())
     }
 
     pub fn instances(&self) -> impl Iterator<Item = (&ObjectName, &Instance)> {

@@ -68,7 +68,7 @@ impl Scheduler {
     fn victim(&self, wisher: &Fleet) -> Option<(ObjectName, usize)> {
         let updating = wisher.rollout.candidate().is_some();
         let mut choices = Vec::new();
-        for fleet in self.awake_fleets() {
+        for fleet in self.awake_fleets().filter(|fleet| !fleet.is_deployed()) {
             let (serving, own) = (fleet.serving().count(), fleet.name == wisher.name);
             let above_minimum = fleet.policy.is_none_or(|policy| serving as u32 > policy.min);
             if !above_minimum || (own && !updating) || !fleet.tickets.is_empty() && !own {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use super::{Findings, Validate, annotation_field, members_set};
+use super::{Findings, NO_EFFECT, Validate, annotation_field, members_set};
 use crate::{
     Archive, ConfigMap, Environment, ExecutorType, Function, LITERAL_LIMIT, Package, Reference,
     Secret, annotation,
@@ -38,6 +38,7 @@ impl Validate for Environment {
                 findings.pod(&format!("{field}.podspec"), pod);
             }
         }
+        findings.secret_name("spec.imagepullsecret", &spec.imagepullsecret);
         let builds = !spec.builder.image.is_empty();
         findings.warn_if(builds, "spec.builder", "has no effect: source packages are not built");
         findings.without_effect("spec", &spec.extra);
@@ -79,13 +80,14 @@ impl Validate for Function {
         } else {
             findings.label("spec.environment.name", &spec.environment.name);
             findings.subdomain("spec.package.packageref.name", &package.name);
-            let ignored = spec.podspec.as_ref().is_some_and(|pod| *pod != Default::default());
-            findings.warn_if(ignored, "spec.podspec", "applies only to container functions");
         }
         if let Some(pod) = &spec.podspec {
             findings.pod("spec.podspec", pod);
         }
         findings.mounts("spec.secrets", &spec.secrets, self);
+        for (index, secret) in spec.secrets.iter().enumerate() {
+            findings.secret_name(&format!("spec.secrets[{index}].name"), &secret.name);
+        }
         findings.mounts("spec.configmaps", &spec.configmaps, self);
         findings.function_variables(&spec.env, &spec.env_from);
         findings.scaling(self);
@@ -98,6 +100,7 @@ impl Validate for Function {
 
 impl Validate for Secret {
     fn check(&self, findings: &mut Findings) {
+        findings.secret_name("metadata.name", &self.metadata.name);
         findings.metadata(&self.metadata, Findings::subdomain);
         findings.values(&self.values());
     }
@@ -204,7 +207,7 @@ impl Findings {
         self.warn_if(ignored, &annotation_field(MAX_REQUESTS), "poolmgr uses requestsPerPod");
         for key in members_set(&function.strategy().extra) {
             let unknown = !key.starts_with("hpa");
-            self.warn_if(unknown, &format!("{STRATEGY}.{key}"), "is kept, but has no effect");
+            self.warn_if(unknown, &format!("{STRATEGY}.{key}"), NO_EFFECT);
         }
     }
 

@@ -12,6 +12,8 @@ use utoipa::ToSchema;
 
 use crate::{Extra, ObjectMeta};
 
+const NO_EFFECT: &str = "is kept, but has no effect";
+
 pub trait Validate {
     fn check(&self, findings: &mut Findings);
 
@@ -148,7 +150,7 @@ impl Findings {
 
     fn without_effect(&mut self, parent: &str, extra: &Extra) {
         for key in members_set(extra) {
-            self.warn_if(true, &format!("{parent}.{key}"), "is kept, but has no effect");
+            self.warn_if(true, &format!("{parent}.{key}"), NO_EFFECT);
         }
     }
 }
@@ -173,7 +175,7 @@ fn annotation_field(key: &str) -> String {
     format!("metadata.annotations.{key}")
 }
 
-fn is_label(name: &str) -> bool {
+pub(crate) fn is_label(name: &str) -> bool {
     name.len() <= 63 && has_label_characters(name)
 }
 

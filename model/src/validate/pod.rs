@@ -4,12 +4,24 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Findings, members_set};
+use super::{Findings, NO_EFFECT, Validate, members_set};
 use crate::meta::is_unset;
-use crate::{Container, EnvFrom, EnvVar, PodSpec};
+use crate::{Blueprint, Container, EnvFrom, EnvVar, PodSpec, Secret, Workload};
 
 const FORBIDDEN_IN_POD: [&str; 5] =
     ["hostNetwork", "hostPID", "hostIPC", "serviceAccountName", "serviceAccount"];
+const VOLUME_TYPES: [&str; 10] = [
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "nfs",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
 const RESERVED_PREFIXES: [&str; 2] = ["FISSION_", "FISSILE_"];
 const RESERVED_VARIABLES: [&str; 10] = [
     "RESOURCE_VERSION_COUNT",
@@ -24,18 +36,45 @@ const RESERVED_VARIABLES: [&str; 10] = [
     "PYTHONPATH",
 ];
 
+/// A blueprint is read back from a status, which users may be able to write.
+impl Validate for Blueprint {
+    fn check(&self, findings: &mut Findings) {
+        findings.pod("pod", &self.pod);
+        self.configuration().0.iter().for_each(|name| findings.secret_name("secrets", name));
+        match &self.workload {
+            Workload::Container(container) => findings.container("container", container),
+            Workload::Code { runtime, .. } => {
+                findings.pod("runtime.pod", &runtime.pod.spec);
+                findings.secret_name("runtime.pod.pullSecret", &runtime.pod.pull_secret);
+                runtime.pod.runtime.iter().for_each(|part| findings.container("runtime", part));
+            }
+        }
+    }
+}
+
 impl Findings {
     pub(super) fn pod(&mut self, field: &str, pod: &PodSpec) {
-        for key in members_set(&pod.extra).filter(|key| FORBIDDEN_IN_POD.contains(key)) {
-            self.error(&format!("{field}.{key}"), "is not allowed");
+        for key in members_set(&pod.extra).filter(|key| !PodSpec::ALLOWED.contains(key)) {
+            let field = format!("{field}.{key}");
+            match FORBIDDEN_IN_POD.contains(&key) {
+                true => self.error(&field, "is not allowed"),
+                false => self.warn_if(true, &field, NO_EFFECT),
+            }
         }
         for (index, volume) in items(pod.extra.get("volumes")) {
-            let field = format!("{field}.volumes[{index}].hostPath");
-            self.require(volume.get("hostPath").is_none(), &field, "is not allowed");
+            self.volume(&format!("{field}.volumes[{index}]"), volume);
+        }
+        for (index, secret) in items(pod.extra.get("imagePullSecrets")) {
+            let name = secret["name"].as_str().unwrap_or_default();
+            self.secret_name(&format!("{field}.imagePullSecrets[{index}].name"), name);
         }
         for list in ["initContainers", "ephemeralContainers"] {
             for (index, container) in items(pod.extra.get(list)) {
-                self.privileges(&format!("{field}.{list}[{index}]"), &container["securityContext"]);
+                let field = format!("{field}.{list}[{index}]");
+                match serde_json::from_value(container.clone()) {
+                    Ok(container) => self.container(&field, &container),
+                    Err(error) => self.error(&field, error.to_string()),
+                }
             }
         }
         for (index, container) in pod.containers.iter().enumerate() {
@@ -43,9 +82,50 @@ impl Findings {
         }
     }
 
+    fn volume(&mut self, field: &str, volume: &Value) {
+        for (kind, source) in volume.as_object().into_iter().flatten() {
+            let allowed = kind == "name" || VOLUME_TYPES.contains(&kind.as_str());
+            self.require(allowed, &format!("{field}.{kind}"), "is not allowed");
+            for place in ["/secretName", "/nodePublishSecretRef/name"] {
+                let name = source.pointer(place).and_then(Value::as_str).unwrap_or_default();
+                self.secret_name(&format!("{field}.{kind}{}", place.replace('/', ".")), name);
+            }
+        }
+        for (index, source) in items(volume.pointer("/projected/sources")) {
+            let field = format!("{field}.projected.sources[{index}]");
+            for key in ["serviceAccountToken", "podCertificate"] {
+                self.require(
+                    source.get(key).is_none(),
+                    &format!("{field}.{key}"),
+                    "is not allowed",
+                );
+            }
+            let name = source["secret"]["name"].as_str().unwrap_or_default();
+            self.secret_name(&format!("{field}.secret.name"), name);
+        }
+    }
+
     pub(super) fn container(&mut self, field: &str, container: &Container) {
         self.privileges(field, container.extra.get("securityContext").unwrap_or(&Value::Null));
         self.variables(field, &container.env, &container.env_from);
+        for key in members_set(&container.extra).filter(|key| !Container::ALLOWED.contains(key)) {
+            self.warn_if(true, &format!("{field}.{key}"), NO_EFFECT);
+        }
+        for (index, port) in container.ports.iter().enumerate() {
+            let on_the_node = members_set(&port.extra).any(|key| key == "hostPort");
+            self.require(
+                !on_the_node,
+                &format!("{field}.ports[{index}].hostPort"),
+                "is not allowed",
+            );
+        }
+    }
+
+    /// User code gets no platform credential.
+    pub(super) fn secret_name(&mut self, field: &str, name: &str) {
+        if Secret::is_reserved(name) {
+            self.error(field, format!("'{name}' is reserved for Fissile's own secrets"));
+        }
     }
 
     fn privileges(&mut self, container: &str, context: &Value) {
@@ -53,6 +133,8 @@ impl Findings {
         for key in ["privileged", "allowPrivilegeEscalation"] {
             self.require(context[key] != true, &format!("{field}.{key}"), "is not allowed");
         }
+        let masked = context["procMount"] != "Unmasked";
+        self.require(masked, &format!("{field}.procMount"), "must not be Unmasked");
         let mut added = items(context.pointer("/capabilities/add"));
         let harmless = added.all(|(_, capability)| capability == "NET_BIND_SERVICE");
         let message = "may hold only NET_BIND_SERVICE";
@@ -69,20 +151,26 @@ impl Findings {
             self.require(!value.contains('\0'), &format!("{field}.value"), "holds a NUL byte");
             let single = value.is_empty() || is_unset(value_from);
             self.require(single, &field, "must have value or valueFrom, not both");
-            self.without_effect(&format!("{field}.valueFrom"), &value_from.extra);
+            if let Some(key) = &value_from.secret_key_ref {
+                self.secret_name(&format!("{field}.valueFrom.secretKeyRef.name"), &key.name);
+            }
         }
         for (index, source) in env_from.iter().enumerate() {
             let field = format!("{parent}.envFrom[{index}]");
             let single = source.secret_ref.is_some() != source.config_map_ref.is_some();
             self.require(single, &field, "must have exactly one of secretRef and configMapRef");
             self.require(source.prefix.bytes().all(in_a_name), &format!("{field}.prefix"), rule);
+            if let Some(whole) = &source.secret_ref {
+                self.secret_name(&format!("{field}.secretRef.name"), &whole.name);
+            }
         }
     }
 
     pub(super) fn function_variables(&mut self, env: &[EnvVar], env_from: &[EnvFrom]) {
         self.variables("spec", env, env_from);
         let mut seen = BTreeSet::new();
-        for (index, EnvVar { name, .. }) in env.iter().enumerate() {
+        for (index, EnvVar { name, value_from, .. }) in env.iter().enumerate() {
+            self.without_effect(&format!("spec.env[{index}].valueFrom"), &value_from.extra);
             let field = format!("spec.env[{index}].name");
             self.require(seen.insert(name), &field, &format!("{name} is repeated"));
             let reserved = RESERVED_VARIABLES.contains(&name.as_str())

@@ -104,9 +104,11 @@ impl Core {
             preflight: request.preflight(),
         };
         let table = self.table.load();
-        let found = match request.peer.door {
-            Door::Internal => table.find_internal(query).ok_or_else(Default::default),
-            Door::Plain | Door::Secure => table.find(query),
+        let by_name = request.peer.door == Door::Internal
+            || (self.config.public_function_paths && path.starts_with(b"/fission-function/"));
+        let found = match by_name {
+            true => table.find_internal(query).ok_or_else(Default::default),
+            false => table.find(query),
         };
         let reply = match found {
             Ok(route) => match route.cors.preflight(request) {

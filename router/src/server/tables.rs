@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fissile_model::{Function, HttpTrigger, Resource};
-use fissile_store::{Source, Version, follow};
+use fissile_store::{Source, Version, batches, follow};
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
@@ -52,7 +52,7 @@ pub(super) async fn build_forever(
     let functions = follow(source.clone(), Function::KIND.plural).map(|change| (true, change));
     let triggers = follow(source, HttpTrigger::KIND.plural).map(|change| (false, change));
     let (mut batches, mut applied) =
-        (stream::select(functions, triggers).ready_chunks(BATCH), Applied::default());
+        (batches(stream::select(functions, triggers), BATCH), Applied::default());
     while let Some(batch) = batches.next().await {
         let (core, began) = (core.clone(), Instant::now());
         let build = move || {

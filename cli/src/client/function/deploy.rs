@@ -67,6 +67,9 @@ pub struct Container {
     /// The image's port; on one machine it is $PORT
     #[arg(long)]
     port: Option<u16>,
+    /// The secret with which a cluster pulls the image
+    #[arg(long, value_name = "NAME")]
+    imagepullsecret: Option<String>,
     /// Seconds that an instance may take to end
     #[arg(long, value_name = "SECONDS")]
     graceperiod: Option<u32>,
@@ -235,7 +238,7 @@ impl Update {
 }
 
 impl Container {
-    fn apply(&self, function: &mut Function) -> Result<()> {
+    fn apply(&self, function: &mut Function, in_image: bool) -> Result<()> {
         let pod = function
             .spec
             .podspec
@@ -245,11 +248,18 @@ impl Container {
             self.graceperiod
                 .map(|seconds| ("terminationGracePeriodSeconds".into(), seconds.into())),
         );
+        let pull_secrets =
+            self.imagepullsecret.as_ref().map(|name| serde_json::json!([{ "name": name }]));
+        pod.extra.0.extend(pull_secrets.map(|list| ("imagePullSecrets".into(), list)));
         let container = pod.containers.first_mut().context("the function has no container")?;
         let split = |flag, text| {
             shlex::split(text).with_context(|| format!("{flag} has an unclosed quote"))
         };
-        if let Some(command) = &self.command {
+        if let Some(command) = &self.command
+            && in_image
+        {
+            container.command = split("--command", command)?;
+        } else if let Some(command) = &self.command {
             // The server starts it elsewhere, so what is relative is made so to this folder.
             let here = std::env::current_dir()?;
             // One existing path is one word, whatever characters it holds.
@@ -283,14 +293,15 @@ impl Container {
         let mut function = blank(session, name, ExecutorType::Container);
         let container = fissile_model::Container { name: name.clone(), ..Default::default() };
         function.spec.podspec = Some(PodSpec { containers: vec![container], ..PodSpec::default() });
-        self.apply(&mut function)?;
+        self.apply(&mut function, session.client.info().await?.kubernetes)?;
         establish(session, &function, &self.settings, None).await?;
         say(format_args!("function '{name}' created"));
         Ok(())
     }
 
     pub async fn update(self, session: &Session) -> Result<()> {
-        session.update(&self.settings.name, |function| self.apply(function)).await?;
+        let in_image = session.client.info().await?.kubernetes;
+        session.update(&self.settings.name, |function| self.apply(function, in_image)).await?;
         roll_out(session, &self.settings).await
     }
 }

@@ -9,7 +9,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Method, Response};
 use serde_json::Value;
 
-use crate::client::Session;
+use crate::client::session::{Listener, Session};
 use crate::output;
 use crate::values::{duration, pair};
 
@@ -88,8 +88,7 @@ impl Test {
             .parse()
             .ok()
             .context("--method is not an HTTP method")?;
-        let mut url =
-            session.router_url("FISSION_ROUTER_INTERNAL_URL", |info| info.internal).await?;
+        let mut url = session.router_url(Listener::Internal).await?;
         let namespace = if session.namespace == "default" {
             String::new()
         } else {

@@ -34,6 +34,9 @@ pub struct Settings {
     /// newdeploy and container: the most instances [default: 10, or --minscale]
     #[arg(long, value_name = "N")]
     maxscale: Option<u32>,
+    /// newdeploy and container in a cluster: the share of the CPU request that the HPA aims at [default: 80]
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(1..=100))]
+    targetcpu: Option<u32>,
     /// A secret whose keys it gets as files; repeatable
     #[arg(long, value_name = "NAME")]
     secret: Vec<String>,
@@ -112,6 +115,7 @@ impl Settings {
         self.configure(function);
         self.meta.apply(&mut function.metadata);
         let spec = &mut function.spec;
+        set(&mut spec.invoke_strategy.execution_strategy.target_cpu_percent, &self.targetcpu);
         set(&mut spec.function_timeout, &self.fntimeout);
         set(&mut spec.idletimeout, &self.idletimeout.map(i64::from));
         set(

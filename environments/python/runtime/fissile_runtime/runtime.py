@@ -49,7 +49,7 @@ class Runtime:
                 self._specialize(environ, version)
             except Refusal as refusal:
                 return plain_text(start_response, refusal.status, str(refusal))
-            return plain_text(start_response, 200, "Loaded.")
+            return plain_text(start_response, 200, "Loaded.", ("X-Fissile-Variables", "set"))
 
         uid = environ.get("HTTP_X_FISSION_FUNCTION_UID", "") if self._shared else ""
         if loaded := self._functions.get(uid):
@@ -63,6 +63,8 @@ class Runtime:
         offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
         if self._authorization and not hmac.compare_digest(offered, self._authorization):
             raise Refusal(401, "Specializing needs the instance's key as a bearer token.")
+        if not self._authorization and environ["REMOTE_ADDR"] != "127.0.0.1":
+            raise Refusal(403, "Without a key, only the pod's own fetcher may specialize.")
         if environ["REQUEST_METHOD"] != "POST":
             raise Refusal(405, "Specializing needs POST.")
         body = environ["wsgi.input"].read(MAX_SPECIALIZE_BYTES + 1)

@@ -18,8 +18,10 @@ class Refusal(Exception):
         self.status = status
 
 
-def plain_text(start_response: StartResponse, status: int, text: str) -> list[bytes]:
+def plain_text(
+    start_response: StartResponse, status: int, text: str, *more: tuple[str, str]
+) -> list[bytes]:
     body = (text.rstrip("\n") + "\n").encode(errors="backslashreplace")
     headers = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
-    start_response(f"{status} {HTTPStatus(status).phrase}", headers)
+    start_response(f"{status} {HTTPStatus(status).phrase}", [*headers, *more])
     return [body]

@@ -1,6 +1,8 @@
 //! Unpacking, the cache, and the calls to a runtime.
 #![allow(clippy::unwrap_used)]
 
+mod pod;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Cursor, Write};

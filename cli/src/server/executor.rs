@@ -1,0 +1,149 @@
+//! `fissile executor`: the executor of a cluster. Of several, one leads and the others stand by.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use fissile_control::client::Client;
+use fissile_executor::Executor;
+use fissile_executor::kubernetes::{KubeBackend, Settings};
+use fissile_executor::scheduler::Limits;
+use fissile_model::{Resource, Secret};
+use fissile_store::Error;
+use fissile_store::kubernetes::{Api, KubeStore, Lease, OWNED};
+use prometheus::Registry;
+use serde_json::json;
+
+use super::cluster::{Watched, base_url};
+use super::{Signals, listen};
+
+const LEASE: &str = "fissile-executor";
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct ClusterExecutor {
+    /// Where routers and the control service connect, once this executor leads
+    #[arg(long, value_name = "ADDR", value_parser = listen::address, default_value = ":8888")]
+    addr: SocketAddr,
+    /// Where /metrics and /healthz are served
+    #[arg(long, value_name = "ADDR", value_parser = listen::address, default_value = ":8080")]
+    metrics_addr: SocketAddr,
+    /// The image of the fetcher in every function's pod
+    #[arg(long, value_name = "IMAGE")]
+    fetcher_image: String,
+    /// For that image
+    #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"], default_value = "IfNotPresent")]
+    image_pull_policy: String,
+    /// A pull secret for that image, in every namespace with functions; repeatable
+    #[arg(long, value_name = "NAME")]
+    image_pull_secret: Vec<String>,
+    /// The control service, from which pods download archives
+    #[arg(long, value_name = "URL", value_parser = base_url)]
+    control_url: String,
+    /// The router, for functions that call others
+    #[arg(long, value_name = "URL", value_parser = base_url)]
+    router_url: String,
+    /// Loaded instances of all functions together; past it, idle ones make room
+    #[arg(long, value_name = "N", default_value = "5000")]
+    max_instances: NonZeroU32,
+    /// Instances that start at the same time
+    #[arg(long, value_name = "N", default_value = "64")]
+    max_starts: NonZeroU32,
+    /// Its name in the lease, which no other executor may have
+    #[arg(long, value_name = "NAME", env = "POD_NAME")]
+    identity: String,
+    #[command(flatten)]
+    watched: Watched,
+}
+
+impl ClusterExecutor {
+    pub async fn run(self) -> Result<()> {
+        let (mut signals, registry) = (Signals::watch()?, Registry::new());
+        listen::serve(
+            listen::bind(self.metrics_addr, "--metrics-addr")?,
+            listen::metrics(registry.clone()),
+        )?;
+        let store = self.watched.store().await?;
+        let api = store.api().clone();
+        let elected = async {
+            let token = token(&api).await?;
+            tracing::info!("waiting for lease {LEASE}");
+            anyhow::Ok((
+                token,
+                Lease::acquire(api.clone(), api.namespace(), LEASE, &self.identity).await,
+            ))
+        };
+        let (token, mut lease) = tokio::select! {
+            elected = elected => elected?,
+            () = signals.next() => return Ok(()),
+        };
+        let lead = async {
+            let executor = tokio::select! {
+                executor = self.start(store, token, &registry) => executor?,
+                () = signals.next() => return Ok(()),
+            };
+            signals.next().await;
+            executor.shut_down().await;
+            anyhow::Ok(())
+        };
+        let outcome = tokio::select! {
+            outcome = lead => outcome,
+            () = lease.hold() => bail!("lost lease {LEASE}, so another executor may lead"),
+        };
+        lease.release().await;
+        outcome
+    }
+
+    async fn start(self, store: KubeStore, token: String, registry: &Registry) -> Result<Executor> {
+        let storage = Arc::new(Client::new(&self.control_url, &token)?);
+        let settings = Settings {
+            token: token.clone(),
+            fetcher_image: self.fetcher_image,
+            pull_policy: self.image_pull_policy,
+            pull_secrets: self.image_pull_secret,
+            control_url: self.control_url,
+            router_url: self.router_url,
+        };
+        let backend = Arc::new(KubeBackend::new(&store, settings)?);
+        let limits =
+            Limits { instances: self.max_instances.into(), starts: self.max_starts.into() };
+        let executor = Executor::start(Arc::new(store), storage, backend, limits, registry).await?;
+        let routes = fissile_control::api::behind_token(executor.routes(), &token);
+        listen::serve(listen::bind(self.addr, "--addr")?, routes)?;
+        tracing::info!("ready: this executor leads");
+        Ok(executor)
+    }
+}
+
+/// The install's token. Credentials are made here, and not by the chart, so that they survive an
+/// upgrade and a chart that is rendered without a cluster.
+async fn token(api: &Api) -> Result<String> {
+    let (secrets, namespace, name) = (Secret::KIND.plural, api.namespace(), Secret::CREDENTIALS);
+    loop {
+        let found = match api.get(secrets, namespace, name).await {
+            Err(Error::NotFound) => api.create(secrets, &new_credentials(namespace)).await,
+            found => found,
+        };
+        match found {
+            Ok(secret) => return crate::client::token_in(secret),
+            Err(error @ Error::Refused(_)) => {
+                return Err(error).with_context(|| format!("secret {namespace}/{name}"));
+            }
+            Err(Error::AlreadyExists) => continue,
+            Err(error) => tracing::warn!("cannot read secret {name}: {error}; retrying"),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+fn new_credentials(namespace: &str) -> serde_json::Value {
+    let random = super::data_folder::random_token;
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": { "namespace": namespace, "name": Secret::CREDENTIALS, "labels": { OWNED: "credentials" } },
+        "stringData": { "secret": random(), "password": random(), "jwtSigningKey": random() },
+    })
+}

@@ -1,0 +1,99 @@
+//! Judges what was written straight to a cluster, and gives the verdict as the condition `Valid`.
+//! An object with nothing to report has no such condition, and is not written to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_model::validate::{Invalid, Problem};
+use fissile_model::{Condition, Conditions, Environment, Function, HttpTrigger, Package};
+use fissile_store::{Change, Error, Record, follow};
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+
+use crate::api::{Admit, Api};
+
+const VALID: &str = "Valid";
+/// Fission puts these on functions. Nothing would take them off, and a deletion would hang.
+const FISSIONS_FINALIZERS: [&str; 2] = ["fission.io/function-cleanup", "fission.io/state-cleanup"];
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Never returns.
+pub async fn keep_current(api: Api) {
+    tokio::join!(
+        judge::<Environment>(&api),
+        judge::<Package>(&api),
+        judge::<Function>(&api),
+        judge::<HttpTrigger>(&api)
+    );
+}
+
+async fn judge<R: Admit>(api: &Api) {
+    let mut changes = follow(Arc::clone(&api.store) as _, R::KIND.plural);
+    while let Some(change) = changes.next().await {
+        let records = match change {
+            Change::Reset(listing) => listing.records,
+            Change::Put(record) => vec![record],
+            Change::Delete(_) => continue,
+        };
+        for record in records {
+            // After a conflict, the newer version brings its own event.
+            while let Err(error) = settle::<R>(api, &record).await
+                && !matches!(error, Error::Conflict | Error::NotFound)
+            {
+                tracing::warn!(
+                    "cannot write the status of {} {}: {error}",
+                    R::KIND.noun,
+                    record.name
+                );
+                if matches!(error, Error::Refused(_)) {
+                    break;
+                }
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+/// It works on the JSON, because the object may be too wrong to have a type.
+async fn settle<R: Admit>(api: &Api, record: &Record) -> Result<(), Error> {
+    let mut object = record.to_value()?;
+    let leaving = !object["metadata"]["deletionTimestamp"].is_null();
+    if let Some(finalizers) = object["metadata"].get_mut("finalizers").and_then(Value::as_array_mut)
+        && leaving
+        && finalizers
+            .extract_if(.., |name| FISSIONS_FINALIZERS.iter().any(|known| name == known))
+            .count()
+            > 0
+    {
+        return api.store.update(R::KIND.plural, object).await.map(drop);
+    }
+    let before: Conditions =
+        serde_json::from_value(object["status"]["conditions"].clone()).unwrap_or_default();
+    let verdict = match examine::<R>(api, object.clone()).await {
+        Ok(warnings) if warnings.is_empty() => None,
+        Ok(warnings) => Some((true, "SettingsIgnored", Invalid(warnings))),
+        Err(invalid) => Some((false, "Invalid", invalid)),
+    };
+    let mut conditions = before.clone();
+    match verdict {
+        Some((holds, reason, problems)) => {
+            let observed_generation = object["metadata"]["generation"].as_i64().unwrap_or(0);
+            let condition = Condition::new(VALID, Some(holds), reason, &problems.to_string());
+            conditions.set(Condition { observed_generation, ..condition }, jiff::Timestamp::now());
+        }
+        None => conditions.remove(VALID),
+    }
+    if conditions != before {
+        object["status"]["conditions"] = json!(conditions);
+        api.store.update_status(R::KIND.plural, object).await?;
+    }
+    Ok(())
+}
+
+async fn examine<R: Admit>(api: &Api, mut object: Value) -> Result<Vec<Problem>, Invalid> {
+    object["status"] = Value::Null;
+    let typed = R::from_value(object)?;
+    let mut warnings = typed.validate(None)?;
+    warnings.extend(typed.admit(api).await?);
+    Ok(warnings)
+}

@@ -1,0 +1,106 @@
+//! Takes over the pods that an earlier executor left, and from then on looks after every pod that
+//! no instance is in.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_fetcher::pod::{CallError, Holding, Holdings};
+use fissile_store::follow;
+use futures_util::{StreamExt, stream};
+
+use super::Cluster;
+use super::deployed::deployed_for;
+use super::instance::Place;
+use super::pods::Pod;
+use crate::Adopted;
+
+const PODS_AT_ONCE: usize = 64;
+const ATTEMPTS: usize = 2;
+const PAUSE: Duration = Duration::from_millis(200);
+
+impl Cluster {
+    pub(super) async fn adopt(self: &Arc<Self>) -> Vec<Adopted> {
+        let mut changes = follow(Arc::new(self.store.clone()), "pods");
+        let found =
+            changes.next().await.map(|listing| self.pods.apply(listing)).unwrap_or_default();
+        let greetings = stream::iter(found.clone()).map(|pod| self.clone().greet(pod));
+        let adopted = greetings.buffer_unordered(PODS_AT_ONCE).concat().await;
+        found.iter().for_each(|pod| self.look_after(pod));
+        let cluster = self.clone();
+        tokio::spawn(changes.for_each(move |change| {
+            cluster.pods.apply(change).iter().for_each(|pod| cluster.look_after(pod));
+            std::future::ready(())
+        }));
+        self.keeper.start().await;
+        adopted
+    }
+
+    /// Labels may lag behind a claim, so even a pod in a pool is asked what it holds.
+    async fn greet(self: Arc<Self>, pod: Arc<Pod>) -> Vec<Adopted> {
+        if deployed_for(&pod).is_some() {
+            return self.take_deployed(&pod).into_iter().collect();
+        }
+        if !pod.is_usable() {
+            return Vec::new();
+        }
+        let Holdings { mut loaded, closed } =
+            self.holdings(&pod).await.unwrap_or(Holdings { loaded: Vec::new(), closed: true });
+        loaded.retain(|holding| holding.function.namespace == pod.namespace);
+        if loaded.is_empty() && closed {
+            self.drop_pod(&pod);
+        }
+        let adopt = |holding: Holding| {
+            let is_own = *holding.instance == pod.name;
+            if is_own && self.pods.take(&pod.object_name()) && pod.label("managed") == "true" {
+                self.relabel(pod.clone(), holding.clone());
+            }
+            let Holding { instance, function, revision, slots, .. } = holding;
+            let place = if is_own { Place::Own } else { Place::Shared };
+            Adopted {
+                running: self.register(instance, &function, &pod, place),
+                function,
+                revision,
+                slots,
+            }
+        };
+        loaded.into_iter().map(adopt).collect()
+    }
+
+    async fn holdings(&self, pod: &Pod) -> Option<Holdings> {
+        let fetcher = self.fetcher(pod)?;
+        for _ in 0..ATTEMPTS {
+            match fetcher.holdings().await {
+                Err(CallError::Unreachable(_)) => tokio::time::sleep(PAUSE).await,
+                outcome => return outcome.ok(),
+            }
+        }
+        None
+    }
+
+    fn look_after(self: &Arc<Self>, pod: &Pod) {
+        if self.pods.is_taken(pod) {
+            return;
+        }
+        let name = pod.object_name();
+        if pod.deleting {
+            // A shared pod waits for its instances, each of which is released when it has drained.
+            let is_home = self.state.lock().instances.values().any(|tenant| tenant.pod == name);
+            if !is_home && self.pods.take(&name) {
+                let cluster = self.clone();
+                tokio::spawn(async move { cluster.release(&name, None).await });
+            }
+        } else if pod.label("managed") == "false" || (pod.is_spoiled() && pod.ready) {
+            // One that keeps failing is left to the kubelet, which slows its restarts down.
+            self.drop_pod(pod);
+        } else if let Some((holding, group)) = deployed_for(pod) {
+            self.announce(&holding.function, &group);
+        }
+    }
+
+    /// Deletes a pod, unless a start or an instance has it.
+    pub(super) fn drop_pod(self: &Arc<Self>, pod: &Pod) {
+        if self.pods.take(&pod.object_name()) {
+            self.discard_soon(pod.object_name(), None);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A function's log is that of its pods. A line's sequence number is its time in nanoseconds.
+//!
+//! A pod's log goes with the pod, so its end is kept in memory before the pod is deleted.
+
+use std::time::Duration;
+
+use fissile_model::ObjectName;
+use fissile_model::report::LogLine;
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+
+use super::Cluster;
+use super::pods::Pod;
+
+const LINES_PER_POD: usize = 1000;
+const BYTES_PER_POD: usize = 1 << 20;
+const PODS_AT_ONCE: usize = 8;
+/// Of the text of one function's ended pods.
+const BYTES_KEPT: usize = 64 * 1024;
+const LINE_OVERHEAD: usize = 128;
+const KEEPING: Duration = Duration::from_secs(2);
+
+impl Cluster {
+    pub(super) async fn read_logs(
+        &self,
+        function: &ObjectName,
+        after: u64,
+        count: usize,
+    ) -> Vec<LogLine> {
+        let claimed = self.state.lock().pods_of(function);
+        let mut pods = self.pods.all();
+        pods.retain(|pod| {
+            let is_labelled = pod.label("functionName") == function.name;
+            pod.namespace == function.namespace && (is_labelled || claimed.contains(&pod.name))
+        });
+        let reads =
+            stream::iter(pods).map(|pod| async move { self.read_log(&pod, after, count).await });
+        let mut lines = reads.buffer_unordered(PODS_AT_ONCE).concat().await;
+        let kept = self.state.lock().last_words.get(function).cloned().unwrap_or_default();
+        lines.extend(kept.into_iter().filter(|line| line.sequence > after));
+        lines.sort_by(|a, b| (a.sequence, &a.instance).cmp(&(b.sequence, &b.instance)));
+        lines.dedup();
+        lines.drain(..lines.len().saturating_sub(count));
+        lines
+    }
+
+    pub(super) async fn keep_log(&self, function: &ObjectName, pod: &ObjectName) {
+        let Some(pod) = self.pods.track(pod).map(|pod| pod.borrow().clone()) else { return };
+        let Ok(lines) = tokio::time::timeout(KEEPING, self.read_log(&pod, 0, LINES_PER_POD)).await
+        else {
+            return;
+        };
+        let mut state = self.state.lock();
+        if lines.is_empty() || !state.functions.contains_key(function) {
+            return;
+        }
+        let (kept, mut size) = (state.last_words.entry(function.clone()).or_default(), 0);
+        kept.extend(lines);
+        let too_old = kept.iter().rposition(|line| {
+            size += line.text.len() + LINE_OVERHEAD;
+            size > BYTES_KEPT
+        });
+        kept.drain(..too_old.map_or(0, |index| index + 1));
+    }
+
+    async fn read_log(&self, pod: &Pod, after: u64, count: usize) -> Vec<LogLine> {
+        let since = Timestamp::from_nanosecond(after.into()).unwrap_or_default();
+        let limits = format!("tailLines={}&limitBytes={BYTES_PER_POD}", count.min(LINES_PER_POD));
+        let query =
+            format!("container={}&timestamps=true&sinceTime={since:.0}&{limits}", pod.container);
+        // A pod that has not started, or has just gone, has no log.
+        let read = async |query: &str| {
+            self.store.api().log(&pod.namespace, &pod.name, query).await.unwrap_or_default()
+        };
+        let mut text = read(&query).await;
+        if pod.restarted {
+            text.insert_str(0, &read(&format!("{query}&previous=true")).await);
+        }
+        let line = |line: &str| {
+            let (time, text) = line.split_once(' ')?;
+            let time: Timestamp = time.parse().ok()?;
+            let sequence = u64::try_from(time.as_nanosecond()).ok().filter(|&at| at > after)?;
+            Some(LogLine {
+                sequence,
+                time: format!("{time:.3}"),
+                instance: pod.name.clone(),
+                text: text.into(),
+            })
+        };
+        text.lines().filter_map(line).collect()
+    }
+}

@@ -1,0 +1,99 @@
+//! The executor as a control service in another process reaches it.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::routing::post;
+use fissile_fetcher::{plain_client, root_cause};
+use fissile_model::ObjectName;
+use fissile_model::link::Failure;
+use fissile_model::report::{InstanceInfo, LogLine};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::Executor;
+
+const LOAD: &str = "/v2/executor/load";
+const INSTANCES: &str = "/v2/executor/instances";
+const LOGS: &str = "/v2/executor/logs";
+/// Long enough for another executor to take over.
+const PATIENCE: Duration = Duration::from_secs(25);
+const CONNECTING: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) fn routes(executor: Executor) -> axum::Router {
+    let load = async |State(executor): State<Executor>, Json(function)| {
+        Json(executor.load(function).await)
+    };
+    let instances = async |State(executor): State<Executor>| Json(executor.instances().await);
+    let logs = async |State(executor): State<Executor>, Json((function, after, count))| {
+        Json(executor.logs(&function, after, count).await)
+    };
+    let routes = axum::Router::new().route(LOAD, post(load)).route(INSTANCES, post(instances));
+    routes.route(LOGS, post(logs)).with_state(executor)
+}
+
+/// Each call is that of [`Executor`] with the same name, and fails if no executor answers.
+pub struct Remote {
+    http: reqwest::Client,
+    url: String,
+    token: String,
+}
+
+impl Remote {
+    pub fn new(url: String, token: String) -> reqwest::Result<Self> {
+        Ok(Self { http: plain_client().connect_timeout(CONNECTING).build()?, url, token })
+    }
+
+    pub async fn load(&self, function: &ObjectName) -> Result<Result<(), Failure>, Failure> {
+        let mut outcome: Result<(), Failure> = self.call(LOAD, function).await?;
+        // It is the next executor's to finish.
+        while outcome == Err(Executor::stopping()) {
+            tokio::time::sleep(PAUSE).await;
+            outcome = self.call(LOAD, function).await?;
+        }
+        Ok(outcome)
+    }
+
+    pub async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure> {
+        self.call(INSTANCES, &()).await
+    }
+
+    pub async fn logs(
+        &self,
+        function: &ObjectName,
+        after: u64,
+        count: usize,
+    ) -> Result<Vec<LogLine>, Failure> {
+        self.call(LOGS, &(function, after, count)).await
+    }
+
+    /// Every call may be repeated. An executor that stands by refuses connections.
+    async fn call<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Failure> {
+        let mut first_failure = None;
+        loop {
+            let request = self.http.post(format!("{}{path}", self.url)).bearer_auth(&self.token);
+            let answer =
+                async { request.json(body).send().await?.error_for_status()?.json().await };
+            let error = match answer.await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let since = *first_failure.get_or_insert_with(Instant::now);
+            if error.is_status() || since.elapsed() >= PATIENCE {
+                let cause = root_cause(&error);
+                return Err(Failure::new(format!(
+                    "cannot reach the executor at {}: {cause}",
+                    self.url
+                )));
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+}

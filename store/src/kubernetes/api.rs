@@ -1,0 +1,176 @@
+//! Calls to the API server, with JSON values in place of generated types, so that nothing in an
+//! object is lost and any version of a kind will do.
+
+use std::time::Duration;
+
+use futures_util::io::AsyncBufRead;
+use http::{Method, Request, header};
+use serde_json::{Value, json};
+
+use crate::{Error, identity};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Api(kube::Client);
+
+impl Api {
+    /// By the kubeconfig, in `context` if one is given; failing that, by the pod's service account.
+    pub async fn connect(context: Option<&str>) -> Result<Self, Error> {
+        // It fails only if a provider is installed already.
+        #[allow(deprecated, reason = "ring is the provider that Pingora links")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let config = match context.map(str::to_owned) {
+            None => kube::Config::infer().await.map_err(|error| Error::Backend(error.into()))?,
+            context => {
+                let options = kube::config::KubeConfigOptions { context, ..Default::default() };
+                let config = kube::Config::from_kubeconfig(&options).await;
+                config.map_err(|error| Error::Backend(error.into()))?
+            }
+        };
+        Ok(Self(config.try_into()?))
+    }
+
+    pub fn client(&self) -> &kube::Client {
+        &self.0
+    }
+
+    /// The pod's own, or that of the kubeconfig's context.
+    pub fn namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
+    pub async fn get(&self, plural: &str, namespace: &str, name: &str) -> Result<Value, Error> {
+        Ok(serde_json::from_str(&self.read(&object(plural, namespace, name)?).await?)?)
+    }
+
+    pub async fn create(&self, plural: &str, new: &Value) -> Result<Value, Error> {
+        let (namespace, _) = identity(new)?;
+        match self.write(Method::POST, &collection(plural, Some(&namespace))?, new).await {
+            Err(Error::NotFound) => Err(Error::Refused(format!(
+                "namespace '{namespace}' does not exist, or the cluster does not know {plural}"
+            ))),
+            outcome => outcome,
+        }
+    }
+
+    pub async fn replace(&self, plural: &str, new: &Value) -> Result<Value, Error> {
+        let (namespace, name) = identity(new)?;
+        self.write(Method::PUT, &object(plural, &namespace, &name)?, new).await
+    }
+
+    /// Applies a JSON merge patch, whose metadata names the object.
+    pub async fn merge(&self, plural: &str, patch: &Value) -> Result<Value, Error> {
+        let (namespace, name) = identity(patch)?;
+        self.write(Method::PATCH, &object(plural, &namespace, &name)?, patch).await
+    }
+
+    pub async fn delete(
+        &self,
+        plural: &str,
+        namespace: &str,
+        name: &str,
+        grace: Option<Duration>,
+    ) -> Result<(), Error> {
+        let options = json!({ "gracePeriodSeconds": grace.map(|grace| grace.as_secs()) });
+        self.write(Method::DELETE, &object(plural, namespace, name)?, &options).await.map(drop)
+    }
+
+    /// `query` is sent as it is.
+    pub async fn log(&self, namespace: &str, pod: &str, query: &str) -> Result<String, Error> {
+        let request = get(&format!("{}/log?{query}", object("pods", namespace, pod)?))?;
+        let reading = async {
+            let mut bytes = Vec::new();
+            let mut stream = std::pin::pin!(self.0.request_stream(request).await?);
+            let read = futures_util::AsyncReadExt::read_to_end(&mut stream, &mut bytes).await;
+            read.map_err(|error| Error::Backend(error.into()))?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        in_time(reading).await
+    }
+
+    pub(super) async fn read(&self, url: &str) -> Result<String, Error> {
+        in_time(async { Ok(self.0.request_text(get(url)?).await?) }).await
+    }
+
+    pub(super) async fn stream(&self, url: &str) -> Result<impl AsyncBufRead + use<>, Error> {
+        in_time(async { Ok(self.0.request_stream(get(url)?).await?) }).await
+    }
+
+    pub(super) async fn write(
+        &self,
+        method: Method,
+        url: &str,
+        body: &Value,
+    ) -> Result<Value, Error> {
+        let media_type = match (method == Method::PATCH, body.is_array()) {
+            (true, true) => "application/json-patch+json",
+            (true, false) => "application/merge-patch+json",
+            (false, _) => "application/json",
+        };
+        let request = Request::builder().method(method).uri(url);
+        let request =
+            request.header(header::CONTENT_TYPE, media_type).body(body.to_string().into());
+        let request = request.map_err(|error| Error::Backend(error.into()))?;
+        let text = in_time(async { Ok(self.0.request_text(request).await?) }).await?;
+        Ok(serde_json::from_str(&text)?)
+    }
+}
+
+fn get(url: &str) -> Result<Request<Vec<u8>>, Error> {
+    Request::get(url).body(Vec::new()).map_err(|error| Error::Backend(error.into()))
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = |_| Error::Backend("the API server did not answer in time".into());
+    tokio::time::timeout(PATIENCE, call).await.map_err(late)?
+}
+
+pub(super) fn collection(plural: &str, namespace: Option<&str>) -> Result<String, Error> {
+    let group = match plural {
+        "configmaps" | "pods" | "secrets" | "services" => "api/v1",
+        "deployments" => "apis/apps/v1",
+        "horizontalpodautoscalers" => "apis/autoscaling/v2",
+        "leases" => "apis/coordination.k8s.io/v1",
+        _ => "apis/fission.io/v1",
+    };
+    Ok(match namespace {
+        Some(namespace) => format!("/{group}/namespaces/{}/{plural}", segment(namespace)?),
+        None => format!("/{group}/{plural}"),
+    })
+}
+
+pub(super) fn object(plural: &str, namespace: &str, name: &str) -> Result<String, Error> {
+    Ok(format!("{}/{}", collection(plural, Some(namespace))?, segment(name)?))
+}
+
+/// Text that would not stay one segment of a path is the name of nothing.
+fn segment(name: &str) -> Result<&str, Error> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    let valid = name.bytes().all(plain) && name.starts_with(|first: char| first != '.');
+    if valid { Ok(name) } else { Err(Error::NotFound) }
+}
+
+pub(super) fn from_status(code: u64, reason: &str, message: &str) -> Error {
+    match code {
+        404 => Error::NotFound,
+        409 if reason == "AlreadyExists" => Error::AlreadyExists,
+        409 => Error::Conflict,
+        410 => Error::Expired,
+        // What a server says of a version that it has not reached, as after a restore.
+        504 if message.contains("Too large resource version") => Error::Expired,
+        400 | 401 | 403 | 413 | 422 => Error::Refused(message.into()),
+        _ => Error::Backend(format!("the API server answered {code}: {message}").into()),
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                from_status(status.code.into(), &status.reason, &status.message)
+            }
+            other => Self::Backend(other.into()),
+        }
+    }
+}
