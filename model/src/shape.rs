@@ -20,7 +20,7 @@ pub struct RuntimeShape {
     pub resources: Resources,
     /// Unset where instances are not pods.
     #[serde(default, skip_serializing_if = "is_unset")]
-    pub pod: PodSettings,
+    pub pod: Box<PodSettings>,
 }
 
 /// What an environment says about its pods.
@@ -50,7 +50,7 @@ impl RuntimeShape {
             keep_archive: environment.spec.keeparchive,
             variables: plain.map(|var| (var.name.clone(), var.value.clone())).collect(),
             resources: environment.spec.resources.clone(),
-            pod: PodSettings::default(),
+            pod: Box::default(),
         }
     }
 
@@ -72,6 +72,6 @@ impl RuntimeShape {
             labels: metadata.labels.clone(),
             annotations,
         };
-        Self { pod, ..Self::of(environment) }
+        Self { pod: pod.into(), ..Self::of(environment) }
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod deployed;
 mod faults;
 mod router;
 mod traffic;

@@ -40,7 +40,7 @@ impl Cluster {
         if deployed_for(&pod).is_some() {
             return self.take_deployed(&pod).into_iter().collect();
         }
-        if !pod.is_usable() {
+        if !pod.can_serve() {
             return Vec::new();
         }
         let Holdings { mut loaded, closed } =
@@ -85,9 +85,9 @@ impl Cluster {
         if pod.deleting {
             // A shared pod waits for its instances, each of which is released when it has drained.
             let is_home = self.state.lock().instances.values().any(|tenant| tenant.pod == name);
-            if !is_home && self.pods.take(&name) {
-                let cluster = self.clone();
-                tokio::spawn(async move { cluster.release(&name, None).await });
+            // Any other gets a short grace period: a runtime that is still starting ignores SIGTERM.
+            if !is_home {
+                self.drop_pod(pod);
             }
         } else if pod.label("managed") == "false" || (pod.is_spoiled() && pod.ready) {
             // One that keeps failing is left to the kubelet, which slows its restarts down.

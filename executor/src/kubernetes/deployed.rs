@@ -78,7 +78,7 @@ impl Cluster {
 
     pub(super) fn take_deployed(self: &Arc<Self>, pod: &Pod) -> Option<Adopted> {
         let (Holding { function, revision, slots, .. }, group) = deployed_for(pod)?;
-        if !pod.is_usable() || !self.pods.take(&pod.object_name()) {
+        if !pod.can_serve() || !self.pods.take(&pod.object_name()) {
             return None;
         }
         let running =

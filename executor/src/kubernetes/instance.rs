@@ -89,7 +89,7 @@ impl Cluster {
     }
 
     /// Lets the pod's `preStop` hook return. If its fetcher is out of reach, the grace period ends it.
-    pub(super) async fn release(&self, pod: &ObjectName, instance: Option<&InstanceId>) {
+    async fn release(&self, pod: &ObjectName, instance: Option<&InstanceId>) {
         let fetcher = self.pods.track(pod).and_then(|pod| self.fetcher(&pod.borrow()));
         if let Some(fetcher) = fetcher {
             let _ = fetcher.release(instance).await;

@@ -120,8 +120,13 @@ impl Pod {
         self.has_fetcher && self.endings > 0
     }
 
+    /// Routers may have requests in it.
+    pub fn can_serve(&self) -> bool {
+        self.ready && self.ip.is_some() && !self.is_spoiled()
+    }
+
     pub fn is_usable(&self) -> bool {
-        self.ready && self.ip.is_some() && !self.deleting && !self.is_spoiled()
+        self.can_serve() && !self.deleting
     }
 
     /// Why a start should not wait for it.
