@@ -12,6 +12,7 @@ import sys
 from typing import NoReturn
 
 from .main_thread import MainThread
+from .parent import fork_instances
 from .runtime import Runtime
 from .server import Server
 
@@ -26,6 +27,13 @@ def run() -> NoReturn:
     sys.dont_write_bytecode = True
     _raise_open_file_limit()
 
+    warmed = Runtime.warm_up()
+    # Spares a cold start the pause of a full collection over everything imported so far, and
+    # keeps a forked instance from copying the pages of those objects.
+    gc.freeze()
+    if descriptor := os.environ.pop("FISSILE_FORK_FD", ""):
+        fork_instances(socket.socket(fileno=int(descriptor)))
+
     main_thread = MainThread()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: main_thread.stop())
@@ -33,14 +41,11 @@ def run() -> NoReturn:
     listener = _listen()
     runtime = Runtime(
         main_thread,
+        warmed,
         code_folder=os.environ.get("USERFUNCVOL") or "/userfunc",
         key=os.environ.pop("FISSILE_SPECIALIZE_KEY", ""),
         shared=os.environ.get("FISSILE_SHARED") == "1",
     )
-    runtime.warm_up()
-    # Spares a cold start the pause of a full collection over everything imported so far.
-    gc.freeze()
-
     server = Server(listener, runtime)
     server.start()
     main_thread.work_until_stopped()

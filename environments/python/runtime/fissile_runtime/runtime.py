@@ -27,20 +27,29 @@ class _Loaded:
 
 
 class Runtime:
-    def __init__(self, main_thread: MainThread, *, code_folder: str, key: str, shared: bool):
+    def __init__(
+        self,
+        main_thread: MainThread,
+        warmed: FunctionApp,
+        *,
+        code_folder: str,
+        key: str,
+        shared: bool,
+    ):
         self._main_thread = main_thread
         self._code_folder = code_folder
         self._authorization = os.fsencode(f"Bearer {key}") if key else None
         self._shared = shared
         #: By UID when shared. Otherwise the only function is under "".
         self._functions: dict[str, _Loaded] = {}
-        self._spare_app: FunctionApp | None = None
+        self._spare_app: FunctionApp | None = warmed
 
-    def warm_up(self) -> None:
+    @staticmethod
+    def warm_up() -> FunctionApp:
         """Does all that a cold start needs and that does not depend on the function."""
         rehearse()
-        Specialization.parse(b"{}", 1, self._code_folder)
-        self._spare_app = FunctionApp()
+        Specialization.parse(b"{}", 1, "/")
+        return FunctionApp()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]

@@ -1,0 +1,67 @@
+"""The system calls that give a forked instance its own processes and folders.
+
+The executor has confined the parent, but left it the right to make namespaces and the view of all
+instances' folders. A child uses both once, and gives them up before it runs any function.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWIPC = 0x8000000
+_CLONE_NEWPID = 0x20000000
+_MS_NOSUID_NODEV_NOEXEC = 0xE
+_MS_BIND = 0x1000
+_MNT_DETACH = 2
+_PR_SET_PDEATHSIG = 1
+_CAPABILITY_VERSION = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+# Looked up in the parent, so that each child does not pay for it.
+_unshare, _setns, _mount, _umount = _libc.unshare, _libc.setns, _libc.mount, _libc.umount2
+_prctl, _capset = _libc.prctl, _libc.capset
+_HEADER = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+_NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
+
+
+def _check(result: int, step: str) -> None:
+    if result != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"cannot {step}: {os.strerror(number)}")
+
+
+def fork() -> int:
+    """As `os.fork`, but the child is the first process of a namespace of its own."""
+    own = os.open("/proc/self/ns/pid", os.O_RDONLY)
+    pid = -1
+    try:
+        _check(_unshare(_CLONE_NEWPID), "make a process namespace")
+        pid = os.fork()
+    finally:
+        if pid != 0:
+            _check(_setns(own, _CLONE_NEWPID), "return to the parent's process namespace")
+        os.close(own)
+    return pid
+
+
+def enter(mounts: list[tuple[str, str]], hidden: str) -> None:
+    """Mounts each source at its target, and then takes `hidden` and every privilege away."""
+    _check(_unshare(_CLONE_NEWNS | _CLONE_NEWIPC), "make a mount namespace")
+    for source, target in mounts:
+        bind = ctypes.c_ulong(_MS_BIND)
+        _check(_mount(os.fsencode(source), os.fsencode(target), None, bind, None), "mount")
+    _check(_umount(os.fsencode(hidden), _MNT_DETACH), "hide the other instances")
+    flags = ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC)
+    _check(_mount(b"proc", b"/proc", b"proc", flags, None), "mount /proc")
+    _check(_capset(_HEADER, _NO_CAPABILITIES), "drop privileges")
+
+
+def end_with_parent() -> None:
+    _check(_prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)), "follow the parent")
+
+
+def kill(handle: int) -> None:
+    with contextlib.suppress(OSError):
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
