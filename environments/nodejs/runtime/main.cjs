@@ -41,6 +41,7 @@ async function main() {
   }
 
   await warmUp();
+  if (process.argv.includes("--prepare")) process.exit(0);
   const port = Number(process.env.RUNTIME_PORT || 8888);
   const address = descriptor ? { fd: Number(descriptor) } : { host: "0.0.0.0", port };
   await server.listen(address, BACKLOG);
