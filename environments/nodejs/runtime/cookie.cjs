@@ -10,6 +10,7 @@
  * @property {number} [maxAge] In milliseconds.
  * @property {boolean} [partitioned]
  * @property {string} [path]
+ * @property {string} [priority]
  * @property {boolean | string} [sameSite]
  * @property {boolean} [secure]
  * @property {boolean} [signed]
@@ -22,7 +23,6 @@
  */
 function formatCookie(name, value, options) {
   const { domain, encode = encodeURIComponent, maxAge, path = "/", sameSite } = options;
-  if (options.signed) throw new TypeError("Signed cookies are not supported.");
   if (!/^[!-:<>-~]+$/.test(name)) throw new TypeError(`"${name}" is not a valid cookie name.`);
   const text = typeof value === "object" ? `j:${JSON.stringify(value)}` : String(value);
   const expires = maxAge == null ? options.expires : new Date(Date.now() + Number(maxAge));
@@ -36,10 +36,16 @@ function formatCookie(name, value, options) {
     options.httpOnly && "HttpOnly",
     options.secure && "Secure",
     options.partitioned && "Partitioned",
-    site && `SameSite=${site[0].toUpperCase()}${site.slice(1).toLowerCase()}`,
+    options.priority && `Priority=${capitalize(options.priority)}`,
+    site && `SameSite=${capitalize(site)}`,
   ].filter(Boolean);
   if (parts.join("").includes(";")) throw new TypeError(`The cookie "${name}" holds a semicolon.`);
   return parts.join("; ");
+}
+
+/** @param {string} word */
+function capitalize(word) {
+  return word[0].toUpperCase() + word.slice(1).toLowerCase();
 }
 
 module.exports = { formatCookie };

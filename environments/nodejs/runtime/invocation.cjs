@@ -3,16 +3,20 @@
 "use strict";
 
 const { pipeline } = require("node:stream");
+const { setTimeout } = require("node:timers/promises");
 const { describe } = require("./error-report.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
 const { parserFor, readBody } = require("./request-body.cjs");
+const { Response } = require("./response.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
-/** @typedef {import("./response.cjs").Response} Response */
 /** @typedef {{handler: Function, limit: import("./request-body.cjs").Limit}} Loaded */
 
 const FAILED = "Internal server error";
 const NO_STATUS = "The function gave no status. Return { status, body, headers }.";
+/** How long a function that returned no status has to reach for `context.response`. */
+const PATIENCE_MILLISECONDS = 3000;
+const MENTIONS_RESPONSE = /\.res(ponse)?\b/;
 
 /**
  * @param {Loaded} loaded
@@ -27,7 +31,8 @@ function invoke({ handler, limit }, request, response) {
   }
   readBody(request, parser, limit).then(
     (body) => {
-      request.body = body;
+      // The mark stops the parsers of Express 4 from reading the spent stream.
+      Object.assign(request, { body, _body: true });
       call(handler, request, response);
     },
     (error) => {
@@ -43,18 +48,33 @@ function invoke({ handler, limit }, request, response) {
  * @param {Response} response
  */
 async function call(handler, request, response) {
-  const context = { request, response };
+  let taken = false;
+  /** @type {unknown} */
+  let offered = response;
+  const context = {
+    request,
+    get response() {
+      taken = true;
+      return offered;
+    },
+    set response(value) {
+      offered = value;
+    },
+  };
   try {
-    if (handler.length < 2) {
-      settle(response, await (handler.length === 0 ? handler() : handler(context)));
+    if (handler.length >= 2) {
+      await handler(context, callbackFor(response));
       return;
     }
-    /** @type {(status?: number, body?: unknown, headers?: object) => void} */
-    const callback = (status, body, headers) => {
-      if (status) send(response, { status, body, headers });
-      else if (body !== undefined) settle(response, { body });
-    };
-    await handler(context, callback);
+    const result = await (handler.length === 0 ? handler() : handler(context));
+    if (result === response || isPiped(response)) return;
+    if (result?.status) send(response, result);
+    else if (isAnswering(response)) return;
+    else if (handler.length === 0 || result == null || isContent(result)) lackStatus(response);
+    else if (!taken && !MENTIONS_RESPONSE.test(String(handler))) {
+      await setTimeout(PATIENCE_MILLISECONDS);
+      if (!taken && !isAnswering(response)) lackStatus(response);
+    }
   } catch (error) {
     fail(response, error);
   }
@@ -62,25 +82,48 @@ async function call(handler, request, response) {
 
 /**
  * @param {Response} response
- * @param {any} result
+ * @returns {(status?: number, body?: unknown, headers?: object) => void}
  */
-function settle(response, result) {
-  // `pipe` adds this listener, and writes only later.
-  if (response.headersSent || response.listenerCount("unpipe") > 0 || result === response) return;
-  if (result == null) fail(response, `It returned ${result}. Return { status, body, headers }.`);
-  else if (result.status) send(response, result);
-  else if (isContent(result)) fail(response, NO_STATUS, NO_STATUS);
+function callbackFor(response) {
+  return (status, body, headers) => {
+    if (status) send(response, { status, body, headers });
+    else if (body !== undefined && !isAnswering(response)) lackStatus(response);
+  };
+}
+
+/**
+ * `pipe` adds this listener, and writes only later.
+ * @param {Response} response
+ */
+function isPiped(response) {
+  return response.listenerCount("unpipe") > 0;
+}
+
+/**
+ * Whether an answer has begun, or is on its way. Express gives a response that it takes its own
+ * prototype. `sendFile` and other frameworks listen for the end, beside Node itself.
+ * @param {Response} response
+ */
+function isAnswering(response) {
+  if (response.headersSent || isPiped(response) || response.listenerCount("finish") > 1)
+    return true;
+  return Object.getPrototypeOf(response) !== Response.prototype;
 }
 
 /**
  * Whether a result without a status looks meant for the client. Anything else, such as `{}` or
- * a timer, comes from a function that will answer through `context.response`.
+ * a timer, may come from a function that will answer through `context.response`.
  * @param {unknown} result
  */
 function isContent(result) {
   if (typeof result !== "object" || Array.isArray(result) || ArrayBuffer.isView(result))
     return true;
   return Object.getPrototypeOf(result) === Object.prototype && Object.keys(result ?? {}).length > 0;
+}
+
+/** @param {Response} response */
+function lackStatus(response) {
+  fail(response, NO_STATUS, NO_STATUS);
 }
 
 /**

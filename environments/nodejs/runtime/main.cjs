@@ -35,7 +35,7 @@ async function main() {
     key: takeVariable("FISSILE_SPECIALIZE_KEY"),
     shared: process.env.FISSILE_SHARED === "1",
   });
-  const server = new Server((request, response) => runtime.handle(request, response));
+  const server = new Server(runtime);
   for (const signal of ["SIGTERM", "SIGINT"]) {
     process.on(signal, () => server.drain().then(() => process.exit(0)));
   }

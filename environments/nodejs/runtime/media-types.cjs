@@ -1,6 +1,9 @@
 // Media types: short names for the usual ones, matching, and choosing by an Accept header.
 "use strict";
 
+const { library } = require("./libraries.cjs");
+
+/** These spare most functions the loading of the whole list. */
 const BY_NAME = new Map(
   Object.entries({
     css: "text/css",
@@ -38,8 +41,11 @@ const BY_NAME = new Map(
  */
 function mediaType(name) {
   if (name.includes("/")) return name;
+  if (name.startsWith("+")) return `*/*${name}`;
   const extension = name.slice(name.lastIndexOf(".") + 1).toLowerCase();
-  return BY_NAME.get(extension) ?? "application/octet-stream";
+  return (
+    BY_NAME.get(extension) || library("mime-types").lookup(extension) || "application/octet-stream"
+  );
 }
 
 /**
@@ -51,12 +57,14 @@ function essence(contentType) {
 }
 
 /**
- * @param {string} pattern A type, in which either half may be `*`.
+ * @param {string} pattern A type, in which either half may be `*`, and the second `*+suffix`.
  * @param {string} type
  */
 function matches(pattern, type) {
   const actual = type.split("/");
-  return pattern.split("/").every((half, index) => half === "*" || half === actual[index]);
+  return pattern.split("/").every((half, index) => {
+    return half.startsWith("*") ? actual[index]?.endsWith(half.slice(1)) : half === actual[index];
+  });
 }
 
 /**

@@ -3,6 +3,7 @@
 
 const { IncomingMessage } = require("node:http");
 const querystring = require("node:querystring");
+const { borrow, giveUp } = require("./express-members.cjs");
 const { essence, matches, mediaType, negotiate, parseAccept } = require("./media-types.cjs");
 
 class Request extends IncomingMessage {
@@ -52,6 +53,11 @@ class Request extends IncomingMessage {
     return String(this.headers["x-requested-with"]).toLowerCase() === "xmlhttprequest";
   }
 
+  /** @returns {(error?: unknown) => void} */
+  get next() {
+    return (error) => this.res && giveUp(this.res, error);
+  }
+
   get hasBody() {
     return "content-length" in this.headers || "transfer-encoding" in this.headers;
   }
@@ -93,7 +99,7 @@ class Request extends IncomingMessage {
     const actual = essence(this.headers["content-type"] ?? "");
     if (!actual || types.length === 0) return actual || false;
     const found = types.flat().find((type) => matches(mediaType(type), actual));
-    return found?.includes("*") ? actual : (found ?? false);
+    return found && /\*|^\+/.test(found) ? actual : (found ?? false);
   }
 
   /**
@@ -116,5 +122,15 @@ for (const [name, member] of Object.entries(Object.getOwnPropertyDescriptors(Req
     },
   });
 }
+
+borrow(Request.prototype, "request", [
+  "acceptsCharsets",
+  "acceptsEncodings",
+  "acceptsLanguages",
+  "app",
+  "ips",
+  "range",
+  "subdomains",
+]);
 
 exports.Request = Request;

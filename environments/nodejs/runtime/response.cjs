@@ -4,6 +4,7 @@
 const { createHash } = require("node:crypto");
 const { ServerResponse, STATUS_CODES } = require("node:http");
 const { formatCookie } = require("./cookie.cjs");
+const { application, borrow } = require("./express-members.cjs");
 const { mediaType } = require("./media-types.cjs");
 
 /** @typedef {import("./cookie.cjs").CookieOptions} CookieOptions */
@@ -114,8 +115,10 @@ class Response extends ServerResponse {
    * @param {string} name
    * @param {unknown} value
    * @param {CookieOptions} [options]
+   * @returns {this}
    */
   cookie(name, value, options = {}) {
+    if (options.signed) return application().response.cookie.call(this, name, value, options);
     return this.append("Set-Cookie", formatCookie(name, value, options));
   }
 
@@ -188,5 +191,15 @@ function finish(response, content) {
   }
   return response.setHeader("Content-Length", length).end(content);
 }
+
+borrow(Response.prototype, "response", [
+  "app",
+  "download",
+  "format",
+  "jsonp",
+  "links",
+  "render",
+  "sendFile",
+]);
 
 exports.Response = Response;

@@ -8,6 +8,7 @@ const { load } = require("./loader.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
 const { bodyLimit, readBytes } = require("./request-body.cjs");
 const { parseSpecialization } = require("./specialization.cjs");
+const { WebSockets } = require("./websockets.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
 /** @typedef {import("./response.cjs").Response} Response */
@@ -28,7 +29,7 @@ class Runtime {
   #shared;
   /**
    * By UID when shared. Otherwise the only function is under "".
-   * @type {Map<string, import("./invocation.cjs").Loaded>}
+   * @type {Map<string, import("./invocation.cjs").Loaded & {webSockets: WebSockets}>}
    */
   #functions = new Map();
   /**
@@ -58,7 +59,7 @@ class Runtime {
       );
       return;
     }
-    const uid = this.#shared ? String(request.headers["x-fission-function-uid"] ?? "") : "";
+    const uid = this.#uidOf(request);
     const loaded = this.#functions.get(uid);
     if (loaded) {
       invoke(loaded, request, response);
@@ -68,6 +69,20 @@ class Runtime {
       const which = this.#shared ? ` with the UID "${uid}" (X-Fission-Function-Uid)` : "";
       sendText(response, 503, `No function${which} is loaded.\n`);
     }
+  }
+
+  /**
+   * Who takes this request's WebSocket, if anyone.
+   * @param {Request} request
+   */
+  webSocketsFor(request) {
+    if (SPECIALIZE_VERSIONS.has(request.path)) return undefined;
+    return this.#functions.get(this.#uidOf(request))?.webSockets;
+  }
+
+  /** @param {Request} request */
+  #uidOf(request) {
+    return this.#shared ? String(request.headers["x-fission-function-uid"] ?? "") : "";
   }
 
   /**
@@ -102,7 +117,8 @@ class Runtime {
     try {
       const limit = bodyLimit(process.env.BODY_PARSER_LIMIT);
       const handler = await load(specialization);
-      this.#functions.set(this.#shared ? specialization.uid : "", { handler, limit });
+      const webSockets = new WebSockets(handler);
+      this.#functions.set(this.#shared ? specialization.uid : "", { handler, limit, webSockets });
     } catch (error) {
       restoreVariables();
       const report = error instanceof LoadError ? error.message : describe(error);
@@ -127,4 +143,4 @@ function setVariables(variables) {
   };
 }
 
-module.exports = { Runtime };
+exports.Runtime = Runtime;

@@ -1,4 +1,4 @@
-// The HTTP server: its limits, and finishing the requests in flight at the end.
+// The HTTP server: its limits, upgrades, and finishing the requests in flight at the end.
 "use strict";
 
 const { once } = require("node:events");
@@ -6,18 +6,20 @@ const http = require("node:http");
 const { setImmediate } = require("node:timers/promises");
 const { Request } = require("./request.cjs");
 const { Response } = require("./response.cjs");
+const { closeWebSockets } = require("./websockets.cjs");
 
 /** 64 KiB from the client, and room for what the router adds. */
 const MAX_HEAD_BYTES = 80 * 1024;
 const IDLE_MILLISECONDS = 300_000;
+const STOPPING = "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
 
 class Server {
   #draining = false;
   /** @type {Set<Response>} */
   #inFlight = new Set();
 
-  /** @param {(request: Request, response: Response) => void} handle */
-  constructor(handle) {
+  /** @param {import("./runtime.cjs").Runtime} runtime */
+  constructor(runtime) {
     const inFlight = this.#inFlight;
     /** @this {Response} */
     function forget() {
@@ -41,9 +43,34 @@ class Server {
       if (this.#draining) response.shouldKeepAlive = false;
       inFlight.add(response);
       response.on("close", forget);
-      handle(request, response);
+      runtime.handle(request, response);
     });
     this.http.maxHeadersCount = 0;
+    this.http.on("upgrade", (incoming, socket, head) => {
+      const request = /** @type {Request} */ (incoming);
+      const wanted = request.headers.upgrade?.toLowerCase() === "websocket";
+      const webSockets = wanted ? runtime.webSocketsFor(request) : undefined;
+      if (!webSockets) this.#decline(request, socket, head);
+      else if (this.#draining) socket.on("error", () => {}).end(STOPPING);
+      else webSockets.accept(request, socket, head);
+    });
+  }
+
+  /**
+   * Serves an upgrade as an ordinary request. Node has let go of the connection by now, so it is
+   * given to it anew, with the same request less the offer.
+   * @param {Request} request
+   * @param {import("node:stream").Duplex} socket
+   * @param {Buffer} rest
+   */
+  #decline({ method, url, httpVersion, rawHeaders }, socket, rest) {
+    let head = `${method} ${url} HTTP/${httpVersion}\r\n`;
+    for (let index = 0; index < rawHeaders.length; index += 2) {
+      if (rawHeaders[index].toLowerCase() === "upgrade") continue;
+      head += `${rawHeaders[index]}: ${rawHeaders[index + 1]}\r\n`;
+    }
+    socket.unshift(Buffer.concat([Buffer.from(`${head}\r\n`, "latin1"), rest]));
+    this.http.emit("connection", socket);
   }
 
   /**
@@ -54,7 +81,7 @@ class Server {
     await once(this.http.listen(address, backlog), "listening");
   }
 
-  /** Stops accepting, and resolves when no request is in flight. */
+  /** Stops accepting, and resolves when no request is in flight and no WebSocket is open. */
   async drain() {
     this.#draining = true;
     for (const response of this.#inFlight) response.shouldKeepAlive = false;
@@ -62,10 +89,12 @@ class Server {
     await setImmediate();
     await setImmediate();
     this.http.close();
+    const farewells = closeWebSockets();
     // A response queued behind another on a connection that broke never closes.
     while ([...this.#inFlight].some((response) => !response.req.socket.destroyed)) {
       await new Promise((resolve) => setTimeout(resolve, 5));
     }
+    await farewells;
   }
 }
 

@@ -7,6 +7,7 @@ const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const vm = require("node:vm");
 const { LoadError, showAs } = require("./error-report.cjs");
+const libraries = require("./libraries.cjs");
 const { readSource } = require("./source-text.cjs");
 const { lacksPosition, locateInText } = require("./syntax-error.cjs");
 
@@ -23,6 +24,7 @@ const MAYBE_MODULE_SYNTAX = /await is only valid|Identifier '\w+' has already be
 async function loadSingleFile(file, name) {
   showAs(file, name);
   const { text, wide } = readSource(file, name);
+  libraries.offerImportsTo(text);
   const named = `${text}\n//# sourceURL=${name.replace(/[\s"']/g, "_")}`;
   if (!isModule(text, name)) return { default: runCommonJs(file, named) };
   try {
@@ -62,6 +64,7 @@ function runCommonJs(file, text) {
   const loaded = /** @type {any} */ (new Module(file));
   loaded.filename = file;
   loaded.paths = /** @type {any} */ (Module)._nodeModulePaths(path.dirname(file));
+  loaded.paths.push(libraries.FOLDER);
   loaded._compile(text, file, "commonjs");
   loaded.loaded = true;
   return loaded.exports;

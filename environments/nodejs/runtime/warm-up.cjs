@@ -36,7 +36,7 @@ async function warmUp() {
   delete process.env.BODY_PARSER_LIMIT;
 
   const runtime = new Runtime({ codeFolder: __dirname, key: undefined, shared: false });
-  const server = new Server((request, response) => runtime.handle(request, response));
+  const server = new Server(runtime);
   await exchange(server, "POST /v2/specialize", JSON.stringify({ filepath: `${name}.cjs` }));
   await exchange(server, "GET /");
   await load({ location: __dirname, entryPoint: name, fileName: "" });

@@ -37,7 +37,6 @@ test("results", async (t) => {
     ['setTimeout(() => response.send("late"), 1), {}', 200, html, "late"],
     ["response.sendStatus(404)", 404, plain, "Not Found"],
     ['response.redirect("/é x")', 302, plain, "Found. Redirecting to /%C3%A9%20x"],
-    ["undefined", 500, plain, "Internal server error"],
     ["Promise.reject(null)", 500, plain, "Internal server error"],
     ['({ status: "ok" })', 500, plain, "Internal server error"],
     ["({ status: 200, body: 1n })", 500, plain, "Internal server error"],
@@ -45,7 +44,7 @@ test("results", async (t) => {
     const { status, headers, text } = await evaluate(code);
     assert.deepEqual([status, headers["content-type"], text], expected, code);
   }
-  for (const code of ['"text"', '({ body: "text" })']) {
+  for (const code of ["undefined", '"text"', '({ body: "text" })']) {
     assert.match((await evaluate(code)).text, /gave no status/);
   }
   const cookie = await evaluate('response.cookie("a", "b c", { httpOnly: true }).end()');
@@ -57,6 +56,28 @@ test("results", async (t) => {
   assert.equal(
     (await evaluate(cached, { headers: { "If-None-Match": headers.etag } })).status,
     304,
+  );
+});
+
+test("no status is an error, unless the function reaches for the response", async (t) => {
+  const instance = await Instance.start(t, { FISSILE_SHARED: "1" });
+  const later = `const later = (context, wait) => setTimeout(() => context.response.end("late"), wait);
+    const hold = ({ response }) => later({ response }, 3500);`;
+  const cases = [
+    ["() => ({})", /gave no status/],
+    ["(context) => ({})", /gave no status/],
+    ["(context) => new Map()", /gave no status/],
+    ['(context, callback) => callback(undefined, "body")', /gave no status/],
+    ["(context) => later(context, 1)", /^late$/],
+    ["(context) => hold(context)", /^late$/],
+    ['(context) => setTimeout(() => context.response.end("late"), 3500)', /^late$/],
+  ];
+  await Promise.all(
+    cases.map(async ([uid, expected]) => {
+      await instance.load(`${later} module.exports = ${uid}`, { uid });
+      const { text } = await instance.request("/", { headers: { "X-Fission-Function-Uid": uid } });
+      assert.match(text, expected, uid);
+    }),
   );
 });
 
