@@ -4,7 +4,6 @@ image:
   registry: ""
   # Empty means the chart's appVersion.
   tag: ""
-  # Of these two images, and of function pods.
   pullPolicy: IfNotPresent
   # The name of a Secret, which must be in the release's namespace and in each one with functions.
   pullSecret: ""
@@ -106,7 +105,7 @@ networkPolicy:
 # For Fission's Go CLI. Each opens something to callers with no credential.
 fissionCli:
   # Accept unsigned calls to /v1/archive: whoever reaches storagesvc, function code included, can
-  # read and delete every archive.
+  # list, read and delete every archive.
   unsignedStorage: false
   # Serve /fission-function/... on the public port: any client can call any function, with or
   # without a route.
