@@ -68,6 +68,11 @@ fn definition<R: Resource + ToSchema>(short: &[&str], columns: &[(&str, &str)]) 
     columns
         .push(json!({ "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" }));
     let kind = R::KIND;
+    let mut names = json!({ "kind": kind.name, "listKind": format!("{}List", kind.name), "plural": kind.plural, "singular": kind.name.to_lowercase() });
+    // An empty list is stored as none, and a second server-side apply would conflict with that.
+    if !short.is_empty() {
+        names["shortNames"] = json!(short);
+    }
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -75,13 +80,7 @@ fn definition<R: Resource + ToSchema>(short: &[&str], columns: &[(&str, &str)]) 
         "spec": {
             "group": "fission.io",
             "scope": "Namespaced",
-            "names": {
-                "kind": kind.name,
-                "listKind": format!("{}List", kind.name),
-                "plural": kind.plural,
-                "singular": kind.name.to_lowercase(),
-                "shortNames": short,
-            },
+            "names": names,
             "versions": [{
                 "name": "v1",
                 "served": true,

@@ -9,7 +9,6 @@ spec:
     kind: Environment
     listKind: EnvironmentList
     plural: environments
-    shortNames: []
     singular: environment
   scope: Namespaced
   versions:

@@ -9,7 +9,6 @@ spec:
     kind: HTTPTrigger
     listKind: HTTPTriggerList
     plural: httptriggers
-    shortNames: []
     singular: httptrigger
   scope: Namespaced
   versions:

@@ -63,7 +63,15 @@ impl Cluster {
                 None => Ok(Waiting::For(free.iter().find_map(|pod| pod.unscheduled.clone()))),
             }
         };
-        let pod = self.wait(deadline, look).await?;
+        let pod = match self.wait(deadline, look).await {
+            Ok(pod) => pod,
+            Err(failure) => {
+                return Err(match self.pods.free(&group).iter().find(|pod| pod.is_spoiled()) {
+                    Some(pod) => self.explain(pod, failure).await,
+                    None => failure,
+                });
+            }
+        };
         Ok(self.register(pod.name.as_str().into(), &function, &pod, Place::Deployed(group.clone())))
     }
 

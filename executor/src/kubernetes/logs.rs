@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use fissile_model::ObjectName;
+use fissile_model::link::Failure;
 use fissile_model::report::LogLine;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -18,6 +19,9 @@ const PODS_AT_ONCE: usize = 8;
 /// Of the text of one function's ended pods.
 const BYTES_KEPT: usize = 64 * 1024;
 const LINE_OVERHEAD: usize = 128;
+const TAIL_LINES: usize = 20;
+/// What is printed takes a moment to reach the log.
+const LOG_DELAY: Duration = Duration::from_millis(100);
 const KEEPING: Duration = Duration::from_secs(2);
 
 impl Cluster {
@@ -42,6 +46,20 @@ impl Cluster {
         lines.dedup();
         lines.drain(..lines.len().saturating_sub(count));
         lines
+    }
+
+    /// Adds what the pod printed last, because Fission's runtimes tell the cause only there.
+    pub(super) async fn explain(&self, pod: &Pod, cause: impl ToString) -> Failure {
+        let mut text = cause.to_string();
+        tokio::time::sleep(LOG_DELAY).await;
+        let lines = tokio::time::timeout(KEEPING, self.read_log(pod, 0, TAIL_LINES)).await;
+        let mut lines = lines.unwrap_or_default();
+        lines.retain(|line| !text.contains(line.text.trim()));
+        if !lines.is_empty() {
+            text.push_str("\nIts log ends with:");
+        }
+        text.extend(lines.iter().flat_map(|line| ["\n  ", &line.text]));
+        Failure::new(text)
     }
 
     pub(super) async fn keep_log(&self, function: &ObjectName, pod: &ObjectName) {

@@ -181,7 +181,7 @@ impl Cluster {
                     sleep(DEATH_NOTICE).await;
                     Err(Failure::new(error))
                 }
-                Err(error) => Err(Failure::new(error)),
+                Err(error) => Err(self.explain(pod, error).await),
             }
         };
         tokio::select! {

@@ -8,7 +8,9 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use fissile_fetcher::pod as fetcher;
-use fissile_model::{Base64, Container, File, ObjectMeta, ObjectName, Resources, Workload};
+use fissile_model::{
+    Base64, Container, Environment, File, ObjectMeta, ObjectName, Resources, Workload,
+};
 use fissile_store::kubernetes::OWNED;
 use serde_json::{Value, json};
 
@@ -145,7 +147,11 @@ fn container_template(
         "volumes": volumes,
     });
     merge::pod(&mut spec, &revision.blueprint.pod, &[]);
-    spec["terminationGracePeriodSeconds"] = (launch.grace.as_secs() + WITHDRAWAL_SECONDS).into();
+    // Fission's CLI writes 0 when it is given none.
+    let grace = Some(launch.grace.as_secs())
+        .filter(|&seconds| seconds > 0)
+        .unwrap_or(Environment::GRACE_PERIOD as u64);
+    spec["terminationGracePeriodSeconds"] = (grace + WITHDRAWAL_SECONDS).into();
     json!({ "metadata": metadata, "spec": spec })
 }
 
