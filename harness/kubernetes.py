@@ -82,8 +82,13 @@ class Kubernetes:
         """Starts a `kubectl` that stays, and waits until it has printed `count` matches."""
         log = self._folder / f"{len(self._children)}.log"
         with log.open("w") as output:
+            # In a session of its own, so that it is still there to clean up after Ctrl-C.
             child = subprocess.Popen(
-                ["kubectl", *words], stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                ["kubectl", *words],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         self._children.append(child)
 

@@ -72,10 +72,14 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if mark := item.get_closest_marker("one_machine"):
             item.add_marker(pytest.mark.skip(f"left out on a cluster: {mark.args[0]}"))
-    # Files that need the cluster to themselves come last, when they hold up no others.
-    items.sort(
-        key=lambda item: item.getparent(pytest.Module).get_closest_marker("alone") is not None
-    )
+    items.sort(key=turn)
+
+
+def turn(item):
+    """The longest waits come first, and last the files that would hold up every other."""
+    if item.getparent(pytest.Module).get_closest_marker("alone"):
+        return 2
+    return 0 if item.path.is_relative_to(CLUSTER_TESTS) else 1
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,24 @@
+"""A function that tells what its pod can see. `read` takes a file; `get` and `post` take a URL."""
+
+import os
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from flask import request
+
+
+def main():
+    query = request.args
+    if "read" in query:
+        file = Path(query["read"])
+        return {"text": file.read_text() if file.exists() else None}
+    if url := query.get("get") or query.get("post"):
+        body = b"{}" if "post" in query else None
+        headers = {"Content-Type": "application/json"}
+        try:
+            with urlopen(Request(url, body, headers), timeout=5) as answer:
+                return {"status": answer.status}
+        except HTTPError as error:
+            return {"status": error.code}
+    return {"variables": dict(os.environ), "user": os.getuid()}

@@ -1,0 +1,215 @@
+"""Under load no request fails while the platform's own parts are replaced, killed or upgraded."""
+
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness.clients import ROOT, fetch, wait_until
+from harness.kubernetes import OutOfReach, command, name_of
+from harness.release import CREDENTIALS
+from tests.cluster.owned import OWNED, restarts
+from tests.e2e.install import EXECUTOR_TYPES
+from tests.e2e.traffic import Load, Service, call
+
+pytestmark = pytest.mark.alone
+
+
+@pytest.fixture(scope="module")
+def functions(site):
+    """By executor type, a function with exactly one pod."""
+    names = {kind: f"{site.namespace}-{kind}" for kind in EXECUTOR_TYPES}
+    for kind, name in names.items():
+        one = ["--concurrency", "1", "--rpp", "4"] if kind == "poolmgr" else ["--minscale", "1"]
+        site.deploy(name, *one, "--idletimeout", "3600", kind=kind)
+    return names
+
+
+@pytest.fixture
+def steady_load(site, functions, note):
+    """A context through which every function is called, and no call may fail or be repeated."""
+
+    @contextlib.contextmanager
+    def under_load():
+        release = site.release
+        routers = [Service(release.service_url("router"))] if release.direct else site.routers
+        with contextlib.ExitStack() as stack:
+            loads = [
+                stack.enter_context(Load(routers, name, 2, ("GET", "POST"), 0.02, ledger=note.url))
+                for name in functions.values()
+            ]
+            for load in loads:
+                load.await_more(10)
+            yield loads
+            for load in loads:
+                load.await_more(10)
+        for load in loads:
+            load.assert_flawless(note)
+
+    return under_load
+
+
+@contextlib.contextmanager
+def keeping_pods(site, functions):
+    """The loaded pods and those of the pool are the same afterwards, and are known as such."""
+
+    def known():
+        return [site.warm("python"), *map(site.instances, functions.values())]
+
+    site.await_pool("python", 2)
+    for name in functions.values():
+        site.await_instances(name, 1)
+    before, pods = known(), restarts(site.objects.select("pods", **OWNED))
+    yield
+    await_executor(site)
+    wait_until(lambda: known() == before, "the pods to be adopted")
+    assert pods.items() <= restarts(site.objects.select("pods", **OWNED)).items()
+    assert cold_start(site) in before[0]
+    assert [{call(site, name)["instance"]} for name in functions.values()] == before[1:]
+    for name in functions.values():
+        assert site.cold_starts(name) == 0
+
+
+def await_executor(site):
+    wait_until(lambda: site.api("GET", "/v2/environments/python/pods")[0] == 200, "an executor", 60)
+
+
+def cold_start(site):
+    """Deploys and calls a new function, and gives the pod that answered."""
+    name = f"t{uuid.uuid4().hex[:8]}"
+    site.deploy(name, "--no-wait")
+    return call(site.routers[-1], name)["instance"]
+
+
+def listens(release, pod):
+    try:
+        fetch(release.reach(pod, 8888)[0], "/", timeout=5)
+    except OSError:
+        return False
+    return True
+
+
+def test_through_an_update_of_each_function(site, functions, steady_load):
+    with steady_load() as loads:
+        for kind, name in functions.items():
+            (old,) = site.await_instances(name, 1)
+            site.update(name, kind=kind, code=site.probe("v2"))
+            site.await_end(old)
+    for load in loads:
+        versions = [sent.answer.facts["version"] for sent in load.sent]
+        assert (versions[0], versions[-1]) == ("v1", "v2")
+
+
+def test_through_a_rollout_of_the_routers_which_are_ready_only_with_their_routes(
+    site, functions, steady_load
+):
+    release = site.release
+    release.need_network()
+    old = set(map(name_of, release.pods["router"]))
+    first_answers = {}
+
+    def each_new_router_has_turned_ready():
+        for pod in release.objects.select("pods", application="fission-router"):
+            if name_of(pod) not in old | first_answers.keys() and pod["status"].get("podIP"):
+                (url,) = release.reach(pod, 8888)
+                with contextlib.suppress(OSError):
+                    if fetch(url, "/readyz", timeout=1)[0] == 200:
+                        first_answers[name_of(pod)] = fetch(url, f"/{functions['poolmgr']}")[0]
+        return len(first_answers) == len(old)
+
+    with steady_load():
+        command("kubectl", "rollout", "restart", "deployment/router", "-n", release.namespace)
+        wait_until(each_new_router_has_turned_ready, "the new routers", 120)
+        release.settle()
+    assert set(first_answers.values()) == {200}
+    assert set(map(name_of, release.pods["router"])) == first_answers.keys()
+
+
+def test_through_a_kill_of_the_executor_whose_successor_adopts_the_pods(
+    site, functions, steady_load
+):
+    release = site.release
+    with steady_load(), keeping_pods(site, functions):
+        for pod in release.pods["executor"]:
+            release.kill(pod)
+        release.settle()
+
+
+def test_of_two_executors_one_leads_and_the_other_takes_over(site, functions, steady_load):
+    release = site.release
+    replicas = len(release.pods["executor"])
+    release.scale("executor", 2)
+    try:
+        leader = release.leader()
+        (standby,) = (pod for pod in release.pods["executor"] if name_of(pod) != name_of(leader))
+        assert (listens(release, leader), listens(release, standby)) == (True, False)
+        with steady_load(), keeping_pods(site, functions):
+            # Scaling down removes the pod that is said to cost least.
+            cost = {"controller.kubernetes.io/pod-deletion-cost": "-1"}
+            release.objects.patch("pods", name_of(leader), {"metadata": {"annotations": cost}})
+            release.scale("executor", 1)
+            wait_until(lambda: name_of(release.leader()) == name_of(standby), "the takeover")
+    finally:
+        release.scale("executor", replicas)
+
+
+def test_through_a_helm_upgrade_that_keeps_the_pods_and_the_credentials(
+    site, functions, steady_load
+):
+    release = site.release
+    release.need_network()
+    credentials = release.objects.get("secrets", CREDENTIALS)
+    old = {name_of(pod) for pods in release.pods.values() for pod in pods}
+    with steady_load(), keeping_pods(site, functions):
+        release.upgrade(f'podAnnotations={{"upgrade":"{uuid.uuid4().hex}"}}')
+    assert old.isdisjoint(name_of(pod) for pods in release.pods.values() for pod in pods)
+    assert credentials["data"].keys() == {"secret", "password", "jwtSigningKey"}
+    assert release.objects.get("secrets", CREDENTIALS)["data"] == credentials["data"]
+
+
+def test_through_a_restart_of_the_api_server_after_which_changes_are_seen(
+    site, functions, steady_load
+):
+    if not (Path(os.environ.get("KUBECONFIG", "")).parent / "node.pid").exists():
+        raise OutOfReach("only the API server of scripts/cluster can be restarted")
+    release, name = site.release, functions["poolmgr"]
+    routers = restarts(release.pods["router"])
+    with steady_load():
+        command(ROOT / "scripts/cluster", "restart-apiserver")
+        release.settle()
+        await_executor(site)
+        cold_start(site)
+        site.update(name, code=site.probe("v3"))
+        assert {call(router, name)["version"] for router in site.routers} == {"v3"}
+    release.settle()
+    assert restarts(release.pods["router"]) == routers
+
+
+def test_with_a_list_of_namespaces_only_those_are_served_or_may_be_read(site, functions, start):
+    release, other = site.release, start(python=False)
+    account = release.pods["executor"][0]["spec"]["serviceAccountName"]
+
+    def may_read_secrets(namespace):
+        attributes = {"namespace": namespace, "verb": "get", "resource": "secrets"}
+        user = f"system:serviceaccount:{release.namespace}:{account}"
+        review = {"spec": {"user": user, "resourceAttributes": attributes}}
+        return release.kubernetes.objects().create("subjectaccessreviews", review)["status"][
+            "allowed"
+        ]
+
+    other.add_environment("python", "--poolsize", "0")
+    other.deploy(other.namespace, "--no-wait")
+    release.upgrade(f'watchNamespaces=["{site.namespace}"]')
+    try:
+        await_executor(site)
+        cold_start(site)
+        assert {call(site, name)["calls"] for name in functions.values()} == {1}
+        assert site.get(f"/{other.namespace}")[0] == 404
+        assert (may_read_secrets(site.namespace), may_read_secrets(other.namespace)) == (
+            True,
+            False,
+        )
+    finally:
+        release.upgrade("watchNamespaces=[]")
