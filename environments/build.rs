@@ -23,7 +23,7 @@ fn list(folder: &Path, prefix: &str, entries: &mut Vec<String>) -> io::Result<()
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-        if name.starts_with('.') || name == "__pycache__" {
+        if name.starts_with('.') || name == "__pycache__" || name == "node_modules" {
             continue;
         }
         let name = format!("{prefix}{name}");

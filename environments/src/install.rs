@@ -13,7 +13,8 @@ use tokio::sync::OnceCell;
 
 use crate::{Error, Language};
 
-const REQUIREMENTS: &str = include_str!("../python/requirements.txt");
+const FLASK: &str = include_str!("../python/requirements.txt");
+const FASTAPI: &str = include_str!("../python/requirements-fastapi.txt");
 const STEP_LIMIT: Duration = Duration::from_secs(600);
 
 type Progress<'a> = &'a (dyn Fn(&str) + Sync);
@@ -32,7 +33,8 @@ pub struct Installer {
 
 impl Installer {
     pub fn new(cache: PathBuf) -> Self {
-        let installed = [Language::Python, Language::Nodejs].map(|key| (key, OnceCell::new()));
+        let installed = [Language::Python, Language::FastApi, Language::Nodejs]
+            .map(|key| (key, OnceCell::new()));
         Self { cache, installed: installed.into() }
     }
 
@@ -51,9 +53,14 @@ impl Installer {
     ) -> Result<Command, Error> {
         let install = || async {
             let interpreter = Interpreter::find(language).await?;
-            let sources = self.write_sources(language)?;
+            let sources = self.write_sources(language, &interpreter, progress).await?;
             let (program, script) = match language {
-                Language::Python => (self.virtual_env(&interpreter, progress).await?, "main.py"),
+                Language::Python => {
+                    (self.virtual_env(&interpreter, FLASK, progress).await?, "main.py")
+                }
+                Language::FastApi => {
+                    (self.virtual_env(&interpreter, FASTAPI, progress).await?, "fastapi_main.py")
+                }
                 Language::Nodejs => (interpreter.path, "main.cjs"),
             };
             Ok(Command { program, script: sources.join(script) })
@@ -61,9 +68,16 @@ impl Installer {
         self.installed[&language].get_or_try_init(install).await.cloned()
     }
 
-    fn write_sources(&self, language: Language) -> Result<PathBuf, Error> {
+    async fn write_sources(
+        &self,
+        language: Language,
+        interpreter: &Interpreter,
+        progress: Progress<'_>,
+    ) -> Result<PathBuf, Error> {
         let files = language.files();
         let parts = files.iter().flat_map(|(name, content)| [name.as_bytes(), content]);
+        // What is compiled here is for one version.
+        let parts = parts.chain([interpreter.version.as_bytes()]);
         let target = self.cache.join(format!("{}-{}", language.name(), digest(parts)));
         if !target.exists() {
             let draft = self.draft()?;
@@ -72,6 +86,7 @@ impl Installer {
                 let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
                 parent.and_then(|()| fs::write(&path, content)).map_err(writing(&path))?;
             }
+            prepare(language, &interpreter.path, draft.path(), progress).await?;
             publish(draft, &target)?;
         }
         Ok(target)
@@ -80,10 +95,11 @@ impl Installer {
     async fn virtual_env(
         &self,
         python: &Interpreter,
+        libraries: &str,
         progress: Progress<'_>,
     ) -> Result<PathBuf, Error> {
         let made_from = [python.path.as_os_str().as_encoded_bytes(), python.version.as_bytes()];
-        let name = digest(made_from.into_iter().chain([REQUIREMENTS.as_bytes()]));
+        let name = digest(made_from.into_iter().chain([libraries.as_bytes()]));
         let target = self.cache.join(format!("python-venv-{name}"));
         if !target.exists() {
             progress("Creating a private virtual environment for Python (once)");
@@ -93,11 +109,11 @@ impl Installer {
             run("creating a virtual environment (Debian needs python3-venv)", venv, progress)
                 .await?;
             let requirements = draft.path().join("requirements.txt");
-            fs::write(&requirements, REQUIREMENTS).map_err(writing(&requirements))?;
+            fs::write(&requirements, libraries).map_err(writing(&requirements))?;
             let mut pip = tokio::process::Command::new(draft.path().join("bin/python"));
             pip.args(["-m", "pip", "install", "--no-input", "--disable-pip-version-check", "-r"]);
             pip.arg(requirements).env_remove("PYTHONPATH");
-            run("installing Flask with pip", pip, progress).await?;
+            run("installing the runtime's libraries with pip", pip, progress).await?;
             publish(draft, &target)?;
         }
         Ok(target.join("bin/python"))
@@ -110,6 +126,32 @@ impl Installer {
     }
 }
 
+/// Does what an instance cannot, to which the runtime's folder is read-only.
+async fn prepare(
+    language: Language,
+    interpreter: &Path,
+    folder: &Path,
+    progress: Progress<'_>,
+) -> Result<(), Error> {
+    let mut compile = tokio::process::Command::new(interpreter);
+    if language == Language::Nodejs {
+        progress("Installing the Node.js runtime's libraries (once)");
+        // Node's own npm, if it has one beside it, and that must find the same Node.
+        let mut path = Vec::from_iter(interpreter.parent().map(Path::to_owned));
+        path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+        let mut npm = tokio::process::Command::new("npm");
+        npm.args(["ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"])
+            .current_dir(folder);
+        npm.env("PATH", env::join_paths(path).unwrap_or_default());
+        run("installing the runtime's libraries with npm", npm, progress).await?;
+        compile.args(["main.cjs", "--prepare"]);
+    } else {
+        compile.args(["-m", "compileall", "-q", "."]);
+    }
+    compile.current_dir(folder);
+    run("compiling the runtime", compile, progress).await
+}
+
 struct Interpreter {
     /// The real binary, not a version manager's shim, which a clean environment would break.
     path: PathBuf,
@@ -119,7 +161,7 @@ struct Interpreter {
 impl Interpreter {
     async fn find(language: Language) -> Result<Self, Error> {
         let (default, variable, needed, least, probe) = match language {
-            Language::Python => (
+            Language::Python | Language::FastApi => (
                 "python3",
                 "FISSILE_PYTHON",
                 "Python 3.10 or newer",

@@ -12,6 +12,7 @@ type Files = &'static [(&'static str, &'static [u8])];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     Python,
+    FastApi,
     Nodejs,
 }
 
@@ -19,7 +20,7 @@ pub enum Language {
 pub enum Error {
     #[error(
         "unknown image '{0}': on one machine an image names a built-in runtime, one of python \
-         (or python-env) and nodejs (or node-env)"
+         (or python-env), fastapi (or python-fastapi-env) and nodejs (or node-env)"
     )]
     UnknownImage(String),
     #[error(
@@ -41,21 +42,27 @@ impl Language {
         let (stem, suffix) = name.split_once("-env").unwrap_or((name, ""));
         match (stem, suffix.is_empty() || suffix.starts_with('-')) {
             ("python" | "python3", true) => Ok(Self::Python),
+            ("fastapi" | "python-fastapi", true) => Ok(Self::FastApi),
             ("node" | "nodejs", true) => Ok(Self::Nodejs),
             _ => Err(Error::UnknownImage(image.to_owned())),
         }
     }
 
+    /// Whether its instances can be forked from a warmed parent.
+    pub fn forks(self) -> bool {
+        self != Self::Nodejs
+    }
+
     fn name(self) -> &'static str {
         match self {
-            Self::Python => "python",
+            Self::Python | Self::FastApi => "python",
             Self::Nodejs => "nodejs",
         }
     }
 
     fn files(self) -> Files {
         match self {
-            Self::Python => include!(concat!(env!("OUT_DIR"), "/python.rs")),
+            Self::Python | Self::FastApi => include!(concat!(env!("OUT_DIR"), "/python.rs")),
             Self::Nodejs => include!(concat!(env!("OUT_DIR"), "/nodejs.rs")),
         }
     }
@@ -73,7 +80,7 @@ mod tests {
             ("localhost:5000/fission/python-env-3.13:1.2", Some(Language::Python)),
             ("fission/node-env-22@sha256:00", Some(Language::Nodejs)),
             ("nodejs", Some(Language::Nodejs)),
-            ("ghcr.io/fission/python-fastapi-env", None),
+            ("ghcr.io/fission/python-fastapi-env", Some(Language::FastApi)),
             ("python-envy", None),
             ("python/go-env", None),
             ("", None),

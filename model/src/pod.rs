@@ -158,3 +158,22 @@ pub struct Resources {
     #[serde(flatten)]
     pub extra: Extra,
 }
+
+impl Resources {
+    /// In bytes. Zero, and what is no quantity, is none.
+    pub fn memory_limit(&self) -> Option<u64> {
+        let quantity = self.limits.get("memory")?;
+        let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
+        let units = ["K", "M", "G", "T", "P"].into_iter().zip(1..).flat_map(|(unit, power)| {
+            [
+                (format!("{unit}i"), 1024_f64.powi(power)),
+                (unit.replace('K', "k"), 1000_f64.powi(power)),
+            ]
+        });
+        let mut units = units.chain([(String::new(), 1.0)]);
+        let bytes = units.find_map(|(unit, factor)| {
+            Some(text.strip_suffix(&unit)?.parse::<f64>().ok()? * factor)
+        })?;
+        (bytes >= 1.0 && bytes.is_finite()).then_some(bytes as u64)
+    }
+}

@@ -399,3 +399,20 @@ fn the_urls_that_fissions_cli_writes_name_stored_archives_and_others_do_not() {
         assert_eq!(archive.storage_id(), stored.then_some("abc"), "{host}");
     }
 }
+
+#[test]
+fn a_memory_limit_is_read_in_every_form_of_quantity() {
+    for (quantity, bytes) in [
+        (json!("64Mi"), Some(64 << 20)),
+        (json!("1.5Gi"), Some(3 << 29)),
+        (json!("2k"), Some(2000)),
+        (json!("12e6"), Some(12_000_000)),
+        (json!(4096), Some(4096)),
+        (json!("0"), None),
+        (json!("much"), None),
+    ] {
+        let resources: fissile_model::Resources =
+            serde_json::from_value(json!({ "limits": { "memory": quantity } })).unwrap();
+        assert_eq!(resources.memory_limit(), bytes, "{quantity}");
+    }
+}

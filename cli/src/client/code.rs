@@ -53,6 +53,17 @@ impl CodeFlags {
         self.code.iter().chain(&self.deployarchive).next().map(String::as_str)
     }
 
+    /// Takes a folder in `--code` as `--deploy` would.
+    pub fn allow_folder(&mut self) {
+        self.deployarchive.extend(self.code.take_if(|path| Path::new(path).is_dir()));
+    }
+
+    /// What the code is read from just now. It is empty if a path is missing, or for a URL.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        expand(if self.code.is_some() { self.code.as_slice() } else { &self.deployarchive })
+            .unwrap_or_default()
+    }
+
     pub async fn read(&self) -> Result<Option<Code>> {
         let Some(first) = self.first() else { return Ok(None) };
         if first.starts_with("http://") || first.starts_with("https://") {

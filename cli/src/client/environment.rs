@@ -125,7 +125,10 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Create { version, settings } => {
-                settings.image.as_ref().context("--image is required: python or nodejs")?;
+                settings
+                    .image
+                    .as_ref()
+                    .context("--image is required: python, fastapi or nodejs")?;
                 let spec = EnvironmentSpec {
                     version,
                     poolsize: FISSION_POOL_SIZE,

@@ -45,6 +45,14 @@ pub enum Command {
 
 pub fn run(command: Command, place: Place) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        // It needs no server, and must not go looking for one.
+        let command = match command {
+            Command::Function(function) => match *function {
+                function::Command::RunLocal(local) => return local.run().await,
+                other => Command::Function(other.into()),
+            },
+            other => other,
+        };
         let session = &Session::open(place).await?;
         match command {
             Command::Environment(command) => command.run(session).await,

@@ -72,6 +72,10 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn of(client: Client) -> Self {
+        Self { client, namespace: "default".into(), cluster: None }
+    }
+
     /// `--kube-context`; else `FISSILE_URL`; else this machine's server; else the kubeconfig's cluster.
     pub async fn open(Place { namespace, kube_context }: Place) -> Result<Self> {
         let client = connect()?;

@@ -9,6 +9,7 @@ mod local;
 mod router_options;
 mod serve;
 mod standalone;
+mod throwaway;
 
 use std::io::IsTerminal;
 
@@ -18,6 +19,7 @@ pub use executor::ClusterExecutor;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use serve::Serve;
 pub use standalone::Standalone;
+pub use throwaway::Throwaway;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use fissile_control::DiskArchives;
 use fissile_control::api::Api;
 use fissile_executor::Executor;
-use fissile_executor::process::ProcessBackend;
+use fissile_executor::process::{Machine, ProcessBackend};
 use fissile_executor::scheduler::Limits;
 use fissile_router::{Config, Router};
 use fissile_store::SqliteStore;
@@ -36,13 +36,34 @@ pub struct Serve {
     /// Instances that start at the same time [default: four for each core]
     #[arg(long, value_name = "N")]
     max_starts: Option<NonZeroU32>,
+    /// Let functions see the data folder and other processes, even where the system could confine them
+    #[arg(long)]
+    no_confinement: bool,
     #[command(flatten)]
     router: RouterOptions,
 }
 
+/// A platform that runs.
+pub(super) struct Started {
+    pub router: Router,
+    pub executor: Executor,
+    pub control_url: String,
+    pub token: String,
+    ready: String,
+    _folder: DataFolder,
+}
+
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let (mut signals, config) = (Signals::watch()?, self.router.config()?);
+        let mut signals = Signals::watch()?;
+        let started = self.start().await?;
+        signals.serve_until_told(started.router, started.ready).await;
+        started.executor.shut_down().await;
+        Ok(())
+    }
+
+    pub(super) async fn start(self) -> Result<Started> {
+        let config = self.router.config()?;
         let path = self.data_dir.map_or_else(folders::data, Ok)?;
         // A folder in use says more than the taken ports that come with it. But a new folder is
         // made only when all else is in order.
@@ -58,10 +79,15 @@ impl Serve {
         let storage =
             Arc::new(DiskArchives::open(folder.path.join("archives")).with_context(unusable)?);
         let runtimes = folders::cache().unwrap_or_else(|_| folder.path.clone()).join("runtimes");
-        let backend = Arc::new(
-            ProcessBackend::new(&folder.path.join("scratch"), runtimes, storage.clone())
-                .with_context(unusable)?,
-        );
+        let machine = Machine {
+            scratch: folder.path.join("scratch"),
+            runtimes,
+            data: folder.path.clone(),
+            router_url: info.router.clone(),
+            confine: !self.no_confinement,
+        };
+        let backend =
+            Arc::new(ProcessBackend::new(machine, storage.clone()).with_context(unusable)?);
         let (token, registry) = (folder.token()?, prometheus::Registry::new());
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let starts = self.max_starts.map_or(cores * STARTS_PER_CORE, u32::from);
@@ -92,8 +118,6 @@ impl Serve {
         listen::serve(metrics, listen::metrics(registry))?;
         tokio::spawn(fissile_control::status::keep_current(store));
 
-        signals.serve_until_told(router, ready).await;
-        executor.shut_down().await;
-        Ok(())
+        Ok(Started { router, executor, control_url, token, ready, _folder: folder })
     }
 }

@@ -13,6 +13,17 @@ impl Ignored {
         }
     }
 
+    fn resources(&mut self, resources: &Resources, limits_memory: bool) {
+        let applied = limits_memory && resources.memory_limit().is_some();
+        resources
+            .requests
+            .keys()
+            .for_each(|key| self.add_if(true, format!("spec.resources.requests.{key}")));
+        for key in resources.limits.keys() {
+            self.add_if(key != "memory" || !applied, format!("spec.resources.limits.{key}"));
+        }
+    }
+
     fn pod(&mut self, field: &str, pod: &PodSpec) {
         // The validator has warned of the rest.
         let for_pods = members_set(&pod.extra).filter(|key| PodSpec::ALLOWED.contains(key));
@@ -40,9 +51,9 @@ impl Ignored {
     }
 }
 
-pub(super) fn environment(environment: &Environment) -> Vec<Problem> {
+pub(super) fn environment(environment: &Environment, limits_memory: bool) -> Vec<Problem> {
     let (spec, mut ignored) = (&environment.spec, Ignored::default());
-    ignored.add_if(spec.resources != Resources::default(), "spec.resources");
+    ignored.resources(&spec.resources, limits_memory);
     ignored.add_if(!spec.imagepullsecret.is_empty(), "spec.imagepullsecret");
     if let Some(container) = &spec.runtime.container {
         ignored.runtime_container("spec.runtime.container", container);
@@ -60,11 +71,11 @@ pub(super) fn environment(environment: &Environment) -> Vec<Problem> {
     ignored.0
 }
 
-pub(super) fn function(function: &Function) -> Result<Vec<Problem>, Invalid> {
+pub(super) fn function(function: &Function, limits_memory: bool) -> Result<Vec<Problem>, Invalid> {
     const STRATEGY: &str = "spec.InvokeStrategy.ExecutionStrategy";
     const CONTAINER: &str = "spec.podspec.containers[0]";
     let (spec, strategy, mut ignored) = (&function.spec, function.strategy(), Ignored::default());
-    ignored.add_if(spec.resources != Resources::default(), "spec.resources");
+    ignored.resources(&spec.resources, limits_memory);
     ignored.add_if(strategy.target_cpu_percent > 0, format!("{STRATEGY}.TargetCPUPercent"));
     for key in members_set(&strategy.extra).filter(|key| key.starts_with("hpa")) {
         ignored.add_if(true, format!("{STRATEGY}.{key}"));

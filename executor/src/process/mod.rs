@@ -2,18 +2,27 @@
 
 mod checks;
 mod child;
+mod host;
+mod life;
 mod logs;
+mod memory;
+mod parent;
 mod pool;
+mod ports;
+mod runtimes;
+mod sandbox;
+mod spawn;
 mod tether;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use child::{Host, Process, Role, furnish};
+use child::{Process, furnish};
 use fissile_environments::{Installer, Language};
 use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
 use fissile_model::link::{Failure, InstanceId};
@@ -22,9 +31,11 @@ use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
     Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape, Workload,
 };
+use host::Host;
 use parking_lot::Mutex;
-use pool::{Runtimes, WarmPool};
-use tokio::process::Command;
+use pool::WarmPool;
+use runtimes::Runtimes;
+
 use tokio::sync::oneshot;
 
 use crate::{Adopted, Backend, Checks, Launch, Pool, Running};
@@ -35,6 +46,19 @@ const LONGEST_GRACE: Duration = Duration::from_secs(5);
 const PORT_POLL: Duration = Duration::from_millis(5);
 /// How long a runtime whose connection broke is given to show that it has died.
 const DEATH_NOTICE: Duration = Duration::from_millis(500);
+
+pub struct Machine {
+    /// It is emptied, and holds what instances need while they run.
+    pub scratch: PathBuf,
+    /// Where the built-in runtimes are installed.
+    pub runtimes: PathBuf,
+    /// What a confined instance cannot see. It holds `scratch`.
+    pub data: PathBuf,
+    /// For functions that call others.
+    pub router_url: String,
+    /// Confine instances, if the system allows it.
+    pub confine: bool,
+}
 
 pub struct ProcessBackend {
     runtimes: Arc<Runtimes>,
@@ -51,19 +75,17 @@ struct Loaded {
 }
 
 impl ProcessBackend {
-    /// `scratch` is emptied, and holds what instances need while they run. `runtimes` is where
-    /// the built-in runtimes are installed.
-    pub fn new(scratch: &Path, runtimes: PathBuf, storage: Arc<dyn Archives>) -> io::Result<Self> {
+    pub fn new(machine: Machine, storage: Arc<dyn Archives>) -> io::Result<Self> {
+        let scratch = &machine.scratch;
         if scratch.exists() {
             fs::remove_dir_all(scratch)?;
         }
-        let (folder, packages) = (scratch.join("instances"), scratch.join("packages"));
-        fs::create_dir_all(&folder)?;
+        let packages = scratch.join("packages");
         fs::create_dir_all(&packages)?;
-        let host = Host { folder, logs: Arc::default(), ports: Arc::default() };
+        let (host, installer) = (Host::new(&machine)?, Installer::new(machine.runtimes));
         let client = RuntimeClient::new().map_err(io::Error::other)?;
         Ok(Self {
-            runtimes: Arc::new(Runtimes { host, installer: Installer::new(runtimes), client }),
+            runtimes: Arc::new(Runtimes { host, installer, client, parents: Mutex::default() }),
             cache: Cache::new(packages, storage),
             pools: Mutex::default(),
             instances: Arc::default(),
@@ -106,8 +128,16 @@ impl ProcessBackend {
         };
         furnish(&process.folder, &process.output, launch)?;
         self.cache.place(archive, runtime.keep_archive, code).await?;
+        let (host, own) = (&self.runtimes.host, launch.revision.blueprint.resources.memory_limit());
+        // A process that functions share has its environment's limit.
+        host.limit_memory(
+            process,
+            own.filter(|_| !runtime.shared).or(runtime.resources.memory_limit()),
+        )
+        .await?;
         let load = Load {
-            filepath: code,
+            filepath: &host
+                .seen(&process.folder, code.strip_prefix(&process.folder).unwrap_or(code)),
             function_name: if runtime.version == 1 { "" } else { entry_point },
             function_metadata: &launch.function,
             env_version: Load::protocol(runtime.version, runtime.shared),
@@ -162,12 +192,7 @@ impl ProcessBackend {
         if !container.working_dir.is_empty() {
             command.current_dir(&container.working_dir);
         }
-        let process = self.runtimes.host.spawn(
-            &launch.function.name,
-            command,
-            &launch.revision.variables,
-            Role::Server(launch),
-        );
+        let process = self.runtimes.host.start_server(launch, command);
         let process =
             process.map_err(|error| Failure::new(format!("cannot start {program}: {error}")))?;
         let listening = async {
@@ -230,11 +255,11 @@ impl Checks for ProcessBackend {
         };
         let language = Language::of_image(&environment.spec.runtime.image).map_err(invalid)?;
         self.runtimes.installer.check(language).await.map_err(invalid)?;
-        Ok(checks::environment(environment))
+        Ok(checks::environment(environment, self.runtimes.host.cgroups.is_some()))
     }
 
     fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid> {
-        checks::function(function)
+        checks::function(function, self.runtimes.host.cgroups.is_some())
     }
 }
 
@@ -253,6 +278,7 @@ impl Backend for ProcessBackend {
             ),
             (_, None) => drop(pools.remove(environment)),
         }
+        self.runtimes.keep_parents(|shape| pools.values().any(|pool| pool.shape() == shape));
     }
 
     fn warm(&self) -> Vec<InstanceInfo> {

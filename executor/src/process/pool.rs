@@ -4,46 +4,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_environments::{Installer, Language};
-use fissile_fetcher::RuntimeClient;
 use fissile_model::RuntimeShape;
 use fissile_model::link::Failure;
 use parking_lot::Mutex;
-use tokio::process::Command;
+
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::child::{Host, Process, Role};
+use super::child::Process;
+use super::runtimes::Runtimes;
 use crate::Pool;
 
 const WARM_UP_LIMIT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-/// Starts generic runtime processes.
-pub(super) struct Runtimes {
-    pub host: Host,
-    pub installer: Installer,
-    pub client: RuntimeClient,
-}
-
-impl Runtimes {
-    /// The process can be specialized at once: the request waits until it is up.
-    pub async fn spawn(&self, shape: &RuntimeShape) -> Result<Arc<Process>, Failure> {
-        let language = Language::of_image(&shape.image).map_err(Failure::new)?;
-        let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
-        let installed = installed.map_err(Failure::new)?;
-        let mut command = Command::new(&installed.program);
-        command.arg(installed.script);
-        let mut variables = shape.variables.clone();
-        variables.extend(shape.shared.then(|| ("FISSILE_SHARED".into(), "1".into())));
-        let process = self.host.spawn(&shape.environment, command, &variables, Role::Runtime);
-        let program = installed.program.display();
-        process
-            .map(Arc::new)
-            .map_err(|error| Failure::new(format!("cannot start {program}: {error}")))
-    }
-}
 
 pub(super) struct WarmPool {
     stock: Arc<Stock>,

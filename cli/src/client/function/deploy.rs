@@ -78,7 +78,7 @@ pub struct Container {
 }
 
 /// With the values that Fission's CLI writes.
-fn blank(session: &Session, name: &str, executor_type: ExecutorType) -> Function {
+pub(super) fn blank(session: &Session, name: &str, executor_type: ExecutorType) -> Function {
     let mut spec = FunctionSpec { function_timeout: 60, ..FunctionSpec::default() };
     spec.invoke_strategy.strategy_type = "execution".into();
     let strategy = &mut spec.invoke_strategy.execution_strategy;

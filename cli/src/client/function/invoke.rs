@@ -20,7 +20,13 @@ const LOG_DELAY: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub struct Test {
     #[arg(long)]
-    name: String,
+    pub name: String,
+    #[command(flatten)]
+    pub call: Call,
+}
+
+#[derive(clap::Args)]
+pub struct Call {
     #[arg(long, default_value = "GET")]
     method: String,
     /// A header; repeatable
@@ -47,10 +53,10 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
     parsed.ok_or_else(|| "it must be NAME:VALUE, on one line".into())
 }
 
-impl Test {
-    pub async fn run(self, session: &Session) -> Result<()> {
-        let name = session.get::<Function>(&self.name).await?.metadata.object_name();
-        let mut response = self.send(session).await?;
+impl Call {
+    pub async fn run(&self, session: &Session, function: &str) -> Result<()> {
+        let name = session.get::<Function>(function).await?.metadata.object_name();
+        let mut response = self.send(session, function).await?;
         let id = response
             .headers()
             .get("x-fission-request-id")
@@ -74,14 +80,10 @@ impl Test {
         let lines = session.client.logs(&name, 0, Some(LOG_LINES)).await?;
         let log: String = lines.iter().flat_map(|line| ["\n  ", &line.text]).collect();
         let heading = if log.is_empty() { "" } else { "\nIts log ends with:" };
-        Err(anyhow!(
-            "function '{}' answered {status}: {}{heading}{log}",
-            self.name,
-            cause.trim_end()
-        ))
+        Err(anyhow!("function '{function}' answered {status}: {}{heading}{log}", cause.trim_end()))
     }
 
-    async fn send(&self, session: &Session) -> Result<Response> {
+    async fn send(&self, session: &Session, function: &str) -> Result<Response> {
         let method: Method = self
             .method
             .to_ascii_uppercase()
@@ -94,7 +96,7 @@ impl Test {
         } else {
             format!("{}/", session.namespace)
         };
-        let base = format!("/fission-function/{namespace}{}/", self.name);
+        let base = format!("/fission-function/{namespace}{function}/");
         url.set_path(&format!("{base}{}", self.subpath.trim_start_matches('/')));
         anyhow::ensure!(
             url.path().starts_with(&base),

@@ -3,6 +3,7 @@
 mod deploy;
 mod inspect;
 mod invoke;
+mod local;
 mod settings;
 
 use anyhow::Result;
@@ -47,6 +48,9 @@ pub enum Command {
     Log(inspect::Log),
     /// Call it, without a route
     Test(invoke::Test),
+    /// Run a file or a folder here, with no server
+    #[command(visible_alias = "runl")]
+    RunLocal(local::Local),
 }
 
 impl Command {
@@ -65,7 +69,8 @@ impl Command {
             }
             Self::Pods(shown) => shown.print_instances::<Function>(session).await,
             Self::Log(log) => log.run(session).await,
-            Self::Test(test) => test.run(session).await,
+            Self::Test(test) => test.call.run(session, &test.name).await,
+            Self::RunLocal(local) => local.run().await,
         }
     }
 }

@@ -1,0 +1,211 @@
+//! `fissile function run-local`: one function on a platform of its own, which lasts as long as the
+//! command.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use fissile_model::{Environment, ExecutorType, Function, HttpTrigger, Resource};
+use serde_json::json;
+
+use super::deploy::blank;
+use super::invoke::Call;
+use crate::client::code::CodeFlags;
+use crate::client::flags::variables;
+use crate::client::{Session, package};
+use crate::output::{self, Steps};
+use crate::server::Throwaway;
+use crate::values::pair;
+
+const POLL: Duration = Duration::from_millis(100);
+/// A large folder is looked at so seldom that it takes at most this share of the time.
+const REST: u32 = 10;
+
+#[derive(clap::Args)]
+pub struct Local {
+    /// The function's name
+    #[arg(long, default_value = "local")]
+    name: String,
+    #[command(flatten)]
+    code: CodeFlags,
+    /// python, fastapi or nodejs [default: by the names of the files]
+    #[arg(long, visible_alias = "env")]
+    image: Option<String>,
+    /// The environment's version
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    env_version: i64,
+    /// What to call in the package, such as module.function
+    #[arg(long, visible_alias = "entry", default_value = "")]
+    entrypoint: String,
+    /// A variable; repeatable
+    #[arg(short, long, value_name = "K=V", value_parser = pair)]
+    env_var: Vec<(String, String)>,
+    /// Serve it until Ctrl-C, in place of calling it once
+    #[arg(long)]
+    keep: bool,
+    /// The same, and load it again whenever a file changes
+    #[arg(short, long)]
+    watch: bool,
+    /// Where it is then served, on loopback; 0 takes a free port
+    #[arg(long, default_value_t = 8888)]
+    port: u16,
+    #[command(flatten, next_help_heading = "The one call")]
+    call: Call,
+}
+
+impl Local {
+    pub async fn run(mut self) -> Result<()> {
+        self.code.first().context("give a file or a folder with --code")?;
+        self.code.allow_folder();
+        let serves = self.keep || self.watch;
+        let image = self.image.clone().or_else(|| language(&self.code.paths()).map(Into::into));
+        let image = image.context(
+            "cannot tell the language from the files: give --image python, fastapi or nodejs",
+        );
+        // A file that is missing says more than a language that is unknown.
+        let image = self.code.read().await.and(image)?;
+        let platform = Throwaway::start(if serves { self.port } else { 0 }).await?;
+        let session = Session::of(platform.client()?);
+        let work = async {
+            self.establish(&session, &image).await?;
+            match serves {
+                true => self.serve(&session).await,
+                false => self.call_once(&session).await,
+            }
+        };
+        platform.run(work).await
+    }
+
+    async fn establish(&self, session: &Session, image: &str) -> Result<()> {
+        let (name, metadata) = (&self.name, session.metadata(&self.name));
+        let spec =
+            json!({ "version": self.env_version, "runtime": { "image": image }, "poolsize": 1 });
+        let environment = Environment::from_value(json!({ "metadata": metadata, "spec": spec }))?;
+        let mut steps = Steps::default();
+        session.client.install(image, |step| steps.show(step)).await?;
+        drop(steps);
+        session.create(&environment).await?;
+        let code = self.code.read().await?.context("there is no code")?;
+        let mut function = blank(session, name, ExecutorType::Poolmgr);
+        package::refer(&mut function, &package::create(session, name, name, code).await?.metadata);
+        function.spec.environment = session.name(name).into();
+        function.spec.package.function_name.clone_from(&self.entrypoint);
+        function.spec.env = variables(&self.env_var).collect();
+        // One instance, so that its state is the only state.
+        (function.spec.concurrency, function.spec.requests_per_pod) = (1, 100);
+        session.create::<Function>(&function).await?;
+        let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+        let spec = json!({ "prefix": "/", "keepPrefix": true, "methods": methods, "functionref": { "type": "name", "name": name } });
+        session
+            .create(&HttpTrigger::from_value(json!({ "metadata": metadata, "spec": spec }))?)
+            .await
+            .map(drop)
+    }
+
+    async fn call_once(&self, session: &Session) -> Result<()> {
+        session.client.load(&session.name(&self.name)).await?;
+        self.call.run(session, &self.name).await?;
+        self.print_log(session, &mut 0).await
+    }
+
+    async fn serve(&self, session: &Session) -> Result<()> {
+        let (name, mut printed, mut seen) =
+            (session.name(&self.name), 0, fingerprint(&self.code.paths()));
+        let url = session.client.info().await?.router;
+        match session.client.load(&name).await {
+            Err(error) if !self.watch => return Err(error.into()),
+            Err(error) => self.complain(session, &mut printed, error.into()).await?,
+            Ok(()) => {}
+        }
+        output::say(format_args!("Serving at {url}"));
+        let (mut loaded, mut next_look) = (seen, Instant::now());
+        loop {
+            self.print_log(session, &mut printed).await?;
+            tokio::time::sleep(POLL).await;
+            if !self.watch || Instant::now() < next_look {
+                continue;
+            }
+            let (began, now) = (Instant::now(), fingerprint(&self.code.paths()));
+            next_look = began + began.elapsed() * REST;
+            // An editor may save in several steps, so a change must have come to rest.
+            if std::mem::replace(&mut seen, now) == now
+                && std::mem::replace(&mut loaded, now) != now
+            {
+                match self.reload(session).await {
+                    Ok(()) => output::say("Reloaded"),
+                    Err(error) => self.complain(session, &mut printed, error).await?,
+                }
+            }
+        }
+    }
+
+    async fn reload(&self, session: &Session) -> Result<()> {
+        package::update(session, &self.name, None, self.code.read().await?).await?;
+        Ok(session.client.load(&session.name(&self.name)).await?)
+    }
+
+    /// The log has the same traceback as the error, and is passed over.
+    async fn complain(
+        &self,
+        session: &Session,
+        printed: &mut u64,
+        error: anyhow::Error,
+    ) -> Result<()> {
+        output::complain(&anyhow!("{error:#}\nWaiting for a change."));
+        tokio::time::sleep(POLL).await;
+        let lines = session.client.logs(&session.name(&self.name), *printed, Some(1)).await?;
+        *printed = lines.last().map_or(*printed, |line| line.sequence);
+        Ok(())
+    }
+
+    async fn print_log(&self, session: &Session, printed: &mut u64) -> Result<()> {
+        for line in session.client.logs(&session.name(&self.name), *printed, None).await? {
+            output::note(&line.text);
+            *printed = line.sequence;
+        }
+        Ok(())
+    }
+}
+
+/// Visits the paths and all below them, those nearer the top first.
+fn walk(paths: &[PathBuf], mut visit: impl FnMut(&Path)) {
+    let mut due: std::collections::VecDeque<_> =
+        paths.iter().map(|path| (path.clone(), true)).collect();
+    while let Some((path, named)) = due.pop_front() {
+        visit(&path);
+        if named || !path.is_symlink() {
+            let mut entries: Vec<_> = std::fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| (entry.path(), false))
+                .collect();
+            entries.sort();
+            due.extend(entries);
+        }
+    }
+}
+
+fn language(paths: &[PathBuf]) -> Option<&'static str> {
+    let mut found = None;
+    walk(paths, |path| {
+        found = found.or(match path.extension().and_then(|extension| extension.to_str()) {
+            Some("py") => Some("python"),
+            Some("js" | "mjs" | "cjs") => Some("nodejs"),
+            _ => None,
+        });
+    });
+    found
+}
+
+fn fingerprint(paths: &[PathBuf]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    walk(paths, |path| {
+        let facts = path.metadata().ok().filter(|facts| facts.is_file());
+        (path, facts.map(|facts| (facts.ino(), facts.len(), facts.ctime(), facts.ctime_nsec())))
+            .hash(&mut hasher);
+    });
+    hasher.finish()
+}

@@ -1,0 +1,73 @@
+//! Starts generic runtime processes: forked where the language can, and else by themselves.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use fissile_environments::{Installer, Language};
+use fissile_fetcher::RuntimeClient;
+use fissile_model::RuntimeShape;
+use fissile_model::link::Failure;
+use parking_lot::Mutex;
+
+use super::child::Process;
+use super::host::Host;
+use super::parent::Parent;
+
+pub(super) struct Runtimes {
+    pub host: Host,
+    pub installer: Installer,
+    pub client: RuntimeClient,
+    /// One for each shape, because an environment's variables act from the interpreter's start.
+    pub parents: Mutex<Vec<(RuntimeShape, Arc<Parent>)>>,
+}
+
+impl Runtimes {
+    /// The process can be specialized at once: the request waits until it is up.
+    pub async fn spawn(&self, shape: &RuntimeShape) -> Result<Arc<Process>, Failure> {
+        let language = Language::of_image(&shape.image).map_err(Failure::new)?;
+        let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
+        let installed = installed.map_err(Failure::new)?;
+        let mut command = Command::new(&installed.program);
+        command.arg(installed.script);
+        let mut variables = shape.variables.clone();
+        variables.extend(shape.shared.then(|| ("FISSILE_SHARED".into(), "1".into())));
+        let (host, stem) = (&self.host, &shape.environment);
+        let process = async {
+            match language.forks() && !shape.shared {
+                true => {
+                    host.fork(
+                        stem,
+                        self.parent(shape, || host.start_parent(stem, command, &variables))?,
+                    )
+                    .await
+                }
+                false => host.start_runtime(stem, command, &variables),
+            }
+        };
+        let program = installed.program.display();
+        process
+            .await
+            .map(Arc::new)
+            .map_err(|error| Failure::new(format!("cannot start {program}: {error}")))
+    }
+
+    fn parent(
+        &self,
+        shape: &RuntimeShape,
+        start: impl FnOnce() -> std::io::Result<Parent>,
+    ) -> std::io::Result<Arc<Parent>> {
+        let mut parents = self.parents.lock();
+        parents.retain(|(_, parent)| !parent.process.has_ended());
+        if let Some((_, parent)) = parents.iter().find(|(of, _)| of == shape) {
+            return Ok(parent.clone());
+        }
+        let parent = Arc::new(start()?);
+        parents.push((shape.clone(), parent.clone()));
+        Ok(parent)
+    }
+
+    /// The other parents end when their last child has.
+    pub fn keep_parents(&self, is_current: impl Fn(&RuntimeShape) -> bool) {
+        self.parents.lock().retain(|(shape, _)| is_current(shape));
+    }
+}

@@ -1,0 +1,103 @@
+//! Starts a command as the leader of a new group, in a sandbox if there is one.
+//!
+//! Only a new process can be the first of a PID namespace. So in a sandbox, the process that the
+//! standard library forks clones a sibling, tells its number and ends, and the sibling runs the
+//! command. No process stands between the server and an instance.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_open, set_parent_process_death_signal,
+    setpgid, waitpid,
+};
+
+use super::sandbox::Plan;
+
+/// The number that an inherited descriptor gets. Node.js hands high ones on to its children.
+pub(super) const INHERITED: RawFd = 3;
+const NAMESPACES: libc::c_int =
+    libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
+
+#[derive(Default)]
+pub(super) struct Options {
+    pub inherited: Option<OwnedFd>,
+    pub sandbox: Option<Plan>,
+    /// The list of processes of the cgroup that it is to be in.
+    pub cgroup: Option<File>,
+}
+
+/// The caller must wait for the process, and must be a thread that lasts as long as the server:
+/// the process is killed when that thread ends.
+pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
+    let (server, (mut numbers, teller)) = (pidfd_open(getpid(), PidfdFlags::empty())?, io::pipe()?);
+    let confined = options.sandbox.is_some();
+    let prepare = move || {
+        if let Some(members) = &options.cgroup {
+            rustix::io::write(members, b"0")?;
+        }
+        if confined {
+            // SAFETY: without a stack or shared memory this is a fork, by a process of one thread.
+            match unsafe {
+                libc::syscall(
+                    libc::SYS_clone,
+                    NAMESPACES | libc::CLONE_PARENT | libc::SIGCHLD,
+                    0,
+                    0,
+                    0,
+                    0,
+                )
+            } {
+                -1 => return Err(io::Error::last_os_error()),
+                0 => {}
+                sibling => {
+                    let _ = rustix::io::write(&teller, &(sibling as i32).to_ne_bytes());
+                    // SAFETY: it ends this process without running any of the server's code.
+                    unsafe { libc::_exit(0) }
+                }
+            }
+        }
+        options.sandbox.as_ref().map_or(Ok(()), Plan::carry_out)?;
+        setpgid(None, None)?;
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // The server may have ended before that took effect.
+        if poll(&mut [PollFd::new(&server, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        if let Some(descriptor) = &options.inherited {
+            // SAFETY: whatever had that number is the server's, and exec would close it.
+            unsafe {
+                libc::dup2(descriptor.as_raw_fd(), INHERITED);
+                libc::fcntl(INHERITED, libc::F_SETFD, 0);
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure makes only system calls, and neither allocates
+    // nor locks.
+    let forked = unsafe { command.pre_exec(prepare) }.spawn();
+    drop(command);
+    let mut number = [0; 4];
+    let sibling = confined.then(|| {
+        numbers
+            .read_exact(&mut number)
+            .ok()
+            .and_then(|()| Pid::from_raw(i32::from_ne_bytes(number)))
+    });
+    match (forked, sibling) {
+        (Ok(child), None) => Ok(Pid::from_child(&child)),
+        (Ok(mut go_between), Some(sibling)) => {
+            go_between.wait()?;
+            sibling.ok_or_else(|| io::Error::other("it was lost as it started"))
+        }
+        (Err(error), sibling) => {
+            let _ = sibling.flatten().map(|failed| waitpid(Some(failed), WaitOptions::empty()));
+            Err(error)
+        }
+    }
+}
