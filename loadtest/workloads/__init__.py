@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..plan import Plan
 from ..report import Report
-from . import cold, continuity, memory, proxying, routes, scaling
+from . import bursts, cold, continuity, memory, proxying, resting, routes, runtimes, scaling
 
 WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "get": proxying.get,
@@ -19,6 +19,12 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "idle": memory.idle,
     "slow": memory.slow,
     "cold": cold.cold,
+    "burst": bursts.burst,
+    "crowd": bursts.crowd,
+    "footprint": resting.footprint,
+    "flask": runtimes.flask,
+    "express": runtimes.express,
+    "dormant": resting.dormant,
     "updates": continuity.updates,
     "settle": scaling.settle,
     "overload": scaling.overload,

@@ -45,7 +45,10 @@ def cold(_plan: Plan) -> Report:
             )
             report.samples[f"{runtime} cold ms"] = first
             if runtime == "python":
-                report.at_most("Python cold start, p50", percentile(first, 50), 20, " ms")
+                report.at_most("Python cold start, p50", percentile(first, 50), 5, " ms")
+                report.at_most("Python cold start, p99", percentile(first, 99), 20, " ms")
+            else:
+                report.at_most("Node.js cold start, p50", percentile(first, 50), 15, " ms")
     report.tables.append(rows)
     report.none("failed requests", failed)
     return report
