@@ -19,7 +19,8 @@ _COPY = tempfile.TemporaryDirectory()
 atexit.register(_COPY.cleanup)
 shutil.copytree(Path(__file__).parents[1] / "runtime", _COPY.name, dirs_exist_ok=True)
 
-RUNTIME = Path(_COPY.name) / "main.py"
+FLASK = Path(_COPY.name) / "main.py"
+FASTAPI = Path(_COPY.name) / "fastapi_main.py"
 EXAMPLES = Path(__file__).parents[3] / "examples"
 PATIENCE_SECONDS = 60
 
@@ -56,7 +57,7 @@ def read_until(client, marker):
 
 
 class Instance:
-    def __init__(self, **variables):
+    def __init__(self, script=FLASK, **variables):
         self._temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self._temporary.name)
         with (
@@ -64,27 +65,32 @@ class Instance:
             open(self.folder / "log", "wb") as log,
         ):
             self.port = listener.getsockname()[1]
-            self.process = subprocess.Popen(
-                [sys.executable, RUNTIME],
-                env={
-                    "PATH": os.environ["PATH"],
-                    "FISSILE_LISTEN_FD": str(listener.fileno()),
-                    "USERFUNCVOL": str(self.folder),
-                    **variables,
-                },
-                pass_fds=[listener.fileno()],
-                cwd=self.folder,
-                stdout=log,
-                stderr=log,
-            )
+            self._start(script, listener, log, {"USERFUNCVOL": str(self.folder), **variables})
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        self._stop()
+        self._temporary.cleanup()
+
+    def _start(self, script, listener, log, variables):
+        self.process = subprocess.Popen(
+            [sys.executable, script],
+            env={
+                "PATH": os.environ["PATH"],
+                "FISSILE_LISTEN_FD": str(listener.fileno()),
+                **variables,
+            },
+            pass_fds=[listener.fileno()],
+            cwd=self.folder,
+            stdout=log,
+            stderr=log,
+        )
+
+    def _stop(self):
         self.process.kill()
         self.process.wait()
-        self._temporary.cleanup()
 
     @property
     def log(self):
@@ -92,6 +98,13 @@ class Instance:
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE_SECONDS)
+
+    def refuses_connections(self):
+        try:
+            self.connect().close()
+        except ConnectionError:
+            return True
+        return False
 
     def send_raw(self, data):
         """All that the runtime sends before it closes the connection."""

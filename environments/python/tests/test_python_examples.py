@@ -5,7 +5,7 @@ import subprocess
 import sys
 import urllib.request
 
-from python_instance import EXAMPLES, Instance, wait_until
+from python_instance import EXAMPLES, FASTAPI, Instance, wait_until
 
 
 def test_hello():
@@ -21,6 +21,13 @@ def test_greeter():
         assert instance.request("/?name=Ada&language=fr").json == {"greeting": "Bonjour, Ada!"}
         assert "<h1>Hello, world!</h1>" in instance.request(headers={"Accept": "text/html"}).text
         assert instance.request("/?language=xx").status == 400
+
+
+def test_fastapi_orders():
+    with Instance(FASTAPI) as instance:
+        instance.load(EXAMPLES / "python" / "fastapi_orders.py")
+        assert instance.request("/", "POST", '{"item": "tea"}').json == {"item": "tea", "count": 1}
+        assert instance.request("/", "POST", '{"count": 0}').status == 422
 
 
 def test_container_server():

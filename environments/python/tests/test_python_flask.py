@@ -1,5 +1,7 @@
 """What a function sees of Flask, and what it may return."""
 
+from urllib.parse import quote
+
 import pytest
 from python_instance import Instance
 
@@ -8,30 +10,35 @@ EVALUATOR = """
     from flask import *
 
     current_app.config["WORD"] = "configured"
+    current_app.register_error_handler(KeyError, lambda error: ("handled", 409))
 
-    @current_app.before_request
-    def before():
-        g.seen = "hooked"
-
-    @current_app.after_request
-    def after(response):
+    def stamp(response):
         response.headers["X-After"] = "yes"
         return response
 
     def main():
         return eval(request.args.get("code", "request.path"))
 """
+IDLE_HOOK = "    current_app.before_request(lambda: None)"
 
 
 @pytest.fixture(scope="module")
-def instance():
-    with Instance() as started:
-        started.load({"main.py": EVALUATOR, "templates/t": "{{ g.seen }}", "static/a.css": "p{}"})
-        yield started
+def instances():
+    """One that takes the short way through Flask, and one that a hook sends the whole way."""
+    files = {"templates/t": "{{ request.path }} {{ config.WORD }}", "static/a.css": "p{}"}
+    with Instance() as short, Instance() as whole:
+        short.load({"main.py": EVALUATOR, **files})
+        whole.load({"main.py": EVALUATOR + IDLE_HOOK, **files})
+        yield {"short": short, "whole": whole}
+
+
+@pytest.fixture(params=["short", "whole"])
+def instance(instances, request):
+    return instances[request.param]
 
 
 def evaluate(instance, code, **options):
-    return instance.request(f"/?code={code.replace(' ', '%20')}", **options)
+    return instance.request(f"/?code={quote(code)}", **options)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +50,8 @@ def evaluate(instance, code, **options):
         ("[1], 201", 201, "application/json", b"[1]\n"),
         ("'a', {'Content-Type': 'x/y'}", 200, "x/y", b"a"),
         ("'a', 202, {'Content-Type': 'x/y', 'Transfer-Encoding': 'chunked'}", 202, "x/y", b"a"),
+        ("(c for c in 'abc')", 200, "text/html; charset=utf-8", b"abc"),
+        ("{}['absent']", 409, "text/html; charset=utf-8", b"handled"),
         ("Response((c for c in 'abc'), content_type='x/y')", 200, "x/y", b"abc"),
     ],
 )
@@ -50,14 +59,95 @@ def test_return_forms(instance, code, status, content_type, body):
     answer = evaluate(instance, code)
     assert (answer.status, answer.headers["Content-Type"]) == (status, content_type)
     assert answer.body == body
-    assert answer.headers["X-After"] == "yes"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "''",
+        "'é'",
+        "{'b': 'é', 'a': [__import__('datetime').date(2020, 1, 2)]}",
+        "{'a': object()}",
+        "redirect(url_for('function', _external=True))",
+        "after_this_request(stamp) and 'text'",
+        "[request.endpoint, request.view_args, str(request.url_rule), request.blueprint]",
+        "[dict(session), get_flashed_messages(), list(g), g.setdefault('a', 1), g.a]",
+        "session.update(a=1)",
+        "stream_with_context(request.path + g.get('a', '') for _ in 'ab')",
+        "stream_template('t')",
+        "copy_current_request_context(lambda: request.path)()",
+        "current_app.add_url_rule('/late', 'late', str)",
+        "request.args['absent']",
+        "request.get_json()",
+        "send_file('static/a.css', etag=False, last_modified=0).get_etag()[0] or 'sent'",
+    ],
+)
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+def test_the_short_way_answers_as_the_whole_way_does(instances, code, method):
+    def seen(instance):
+        answer = evaluate(instance, code, method=method, headers={"Host": "test"})
+        del answer.headers["Date"]
+        return answer.status, answer.headers.items(), answer.body
+
+    assert seen(instances["short"]) == seen(instances["whole"])
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "app.before_request(note)",
+        "app.after_request(lambda response: note() or response)",
+        "app.teardown_request(note)",
+        "app.teardown_appcontext(note)",
+        "app.url_value_preprocessor(note)",
+        "flask.request_finished.connect(note)",
+        "flask.appcontext_pushed.connect(note)",
+        "app.wsgi_app = noting(app.wsgi_app)",
+        "app.make_response = noting(app.make_response)",
+        "app.view_functions['function'] = noting(app.view_functions['function'])",
+        "flask.Flask.dispatch_request = noting(flask.Flask.dispatch_request)",
+    ],
+)
+def test_whatever_hooks_into_flask_is_run(setup):
+    with Instance() as instance:
+        instance.load(f"""
+            import flask
+            app = flask.current_app._get_current_object()
+            def note(*_, **__): print("noted")
+            def noting(inner): return lambda *args, **named: note() or inner(*args, **named)
+            def main(): return "main"
+            {setup}
+        """)
+        before = instance.log
+        assert instance.request().text == "main"
+        assert instance.log == before + "noted\n"
+
+
+def test_a_secret_key_gives_sessions():
+    with Instance() as instance:
+        instance.load("""
+            from flask import current_app, session
+            current_app.secret_key = "key"
+            def main():
+                session["visits"] = session.get("visits", 0) + 1
+                return [session["visits"]]
+        """)
+        cookie = instance.request().headers["Set-Cookie"].partition(";")[0]
+        assert instance.request(headers={"Cookie": cookie}).json == [2]
+
+
+def test_forms_and_uploads(instance):
+    body = '--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\nheld\r\n--b--\r\n'
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    code = "request.files['f'].read()"
+    assert evaluate(instance, code, method="POST", body=body, headers=headers).text == "held"
 
 
 @pytest.mark.parametrize(
     ("code", "text"),
     [
         ("current_app.config['WORD']", "configured"),
-        ("render_template('t')", "hooked"),
+        ("render_template('t')", "/ configured"),
         ("url_for('static', filename='a.css')", "/static/a.css"),
         ("request.headers['X-Fission-Params-User_id']", "7"),
         ("request.headers['X-Forwarded-For']", "real"),

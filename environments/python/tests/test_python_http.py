@@ -113,15 +113,7 @@ def test_sigterm_finishes_the_request_in_flight_and_ignores_idle_connections():
         busy.sendall(b"POST /echo HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n")
         read_until(busy, b"100 Continue\r\n\r\n")
         instance.process.terminate()
-
-        def refused():
-            try:
-                instance.connect().close()
-            except ConnectionError:
-                return True
-            return False
-
-        wait_until(refused)
+        wait_until(instance.refuses_connections)
         busy.sendall(b"late")
         assert b"Connection: close" in read_until(busy, b"late")
         assert instance.process.wait(PATIENCE_SECONDS) == 0

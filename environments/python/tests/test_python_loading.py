@@ -1,6 +1,7 @@
 """Specialization: the protocol, entry points, encodings and load errors."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from python_instance import Instance
@@ -37,6 +38,20 @@ def test_version_1_loads_the_user_file(instance, body, expected):
     (instance.folder / "user").write_text(code)
     assert instance.request("/specialize", "POST", body).status == 200
     assert instance.request().text == expected
+
+
+def test_of_simultaneous_loads_one_runs(instance):
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(instance.specialize, ["print('imported')\n" + HELLO] * 8)
+    assert sorted(answer.status for answer in answers) == [200] + [400] * 7
+    assert instance.log == "imported\n"
+
+
+def test_variables_that_python_reads_only_at_its_start_take_effect(instance):
+    code = "import time, word\ndef main(): return [time.localtime(0).tm_hour, word.text]"
+    folder = instance.write({"word.py": "text = 'found'"})
+    instance.load(code, env={"TZ": "EAST-3", "PYTHONPATH": str(folder)})
+    assert instance.request().json == [3, "found"]
 
 
 def test_the_key_guards_both_paths_and_nothing_leaks_to_the_function():

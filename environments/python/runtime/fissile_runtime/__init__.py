@@ -1,1 +1,1 @@
-"""Fissile's Python runtime: an HTTP server that loads a function and calls it through Flask."""
+"""Fissile's Python runtimes: an HTTP server that calls a function through Flask or FastAPI."""

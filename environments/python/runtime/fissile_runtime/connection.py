@@ -12,18 +12,21 @@ from .tracebacks import log_failure
 from .wire import Disconnected, Wire
 from .wsgi import Application, Environ, Refusal, plain_text
 
+Address = tuple[str, int]
+
 
 class Connection:
-    def __init__(self, client: socket.socket, peer: tuple[str, int], application: Application):
+    def __init__(
+        self, client: socket.socket, own: Address, peer: Address, application: Application
+    ) -> None:
         self._wire = Wire(client)
         self._application = application
         self._busy = False
         self._draining = False
-        host, port = client.getsockname()[:2]
         self._environ: Environ = {
             "SCRIPT_NAME": "",
-            "SERVER_NAME": host,
-            "SERVER_PORT": str(port),
+            "SERVER_NAME": own[0],
+            "SERVER_PORT": str(own[1]),
             "REMOTE_ADDR": peer[0],
             "REMOTE_PORT": str(peer[1]),
             "wsgi.version": (1, 0),
@@ -102,9 +105,13 @@ class Connection:
         except Disconnected:
             raise
         except BaseException as error:  # `sys.exit()` in a function fails only its request.
-            log_failure(environ, error)
+            refusal = error if isinstance(error, Refusal) else None
+            if refusal is None:
+                log_failure(environ, error)
             if writer.started or self._wire.interrupt:
                 writer.keep_alive = False
+            elif refusal:
+                _answer(writer, refusal.status, str(refusal))
             else:
                 _answer(writer, 500, "Internal Server Error")
 

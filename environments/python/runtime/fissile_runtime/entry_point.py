@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.machinery import all_suffixes
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+
+from .framework import Framework
 
 MAX_LISTED = 40
 
@@ -41,7 +43,9 @@ class EntryPoint:
             root = os.path.join(root, names[0])
         return root
 
-    def find_function(self, module: ModuleType, file: str) -> Callable[..., Any]:
+    def find_function(
+        self, module: ModuleType, file: str, framework: Framework
+    ) -> Callable[..., Any]:
         function: Callable[..., Any] | None = getattr(module, self.function, None)
         if not callable(function):
             defined = [
@@ -53,16 +57,19 @@ class EntryPoint:
                 f'{file} has no function "{self.function}". An entry point is written '
                 f"module.function.\n{file} defines: {_listing(defined)}"
             )
-        if not accepts(function, 0) and not accepts(function, 2):
-            raise LoadError(
-                f'"{self.function}" in {file} must take no arguments (the request is '
-                f"flask.request), or (ws, clients) to serve WebSockets."
-            )
+        if not any(accepts(function, count) for count in framework.argument_counts):
+            raise LoadError(f'"{self.function}" in {file} must take {framework.arguments}.')
         return function
 
 
 def accepts(function: Callable[..., Any], count: int) -> bool:
     """Whether `function` can be called with `count` positional arguments."""
+    if isinstance(function, FunctionType) and not (code := function.__code__).co_kwonlyargcount:
+        # The usual case, which `inspect.signature` would make a large part of a cold start.
+        least = code.co_argcount - len(function.__defaults__ or ())
+        return least <= count and (
+            count <= code.co_argcount or bool(code.co_flags & inspect.CO_VARARGS)
+        )
     try:
         inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
     except TypeError:

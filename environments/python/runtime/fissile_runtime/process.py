@@ -6,20 +6,24 @@ import gc
 import io
 import os
 import resource
-import signal
 import socket
 import sys
 from typing import NoReturn
 
+from .framework import Framework
 from .main_thread import MainThread
 from .parent import fork_instances
+from .rehearsal import Rehearsal
 from .runtime import Runtime
 from .server import Server
 
 BACKLOG = 4096
 
 
-def run() -> NoReturn:
+def run(framework: Framework) -> NoReturn:
+    # `import main` in a function means the package's file, never the runtime's.
+    here = os.path.realpath(os.path.dirname(os.path.dirname(__file__)))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
@@ -27,21 +31,23 @@ def run() -> NoReturn:
     sys.dont_write_bytecode = True
     _raise_open_file_limit()
 
-    warmed = Runtime.warm_up()
+    rehearsal = Rehearsal(framework)
+    rehearsal.in_full()
+    spare_app = framework.new_app()
     # Spares a cold start the pause of a full collection over everything imported so far, and
     # keeps a forked instance from copying the pages of those objects.
     gc.freeze()
-    if descriptor := os.environ.pop("FISSILE_FORK_FD", ""):
-        fork_instances(socket.socket(fileno=int(descriptor)))
+    if control := os.environ.pop("FISSILE_FORK_FD", ""):
+        fork_instances(socket.socket(fileno=int(control)))
 
     main_thread = MainThread()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: main_thread.stop())
-
+    if control:
+        rehearsal.briefly()
     listener = _listen()
     runtime = Runtime(
-        main_thread,
-        warmed,
+        main_thread.call,
+        framework,
+        spare_app,
         code_folder=os.environ.get("USERFUNCVOL") or "/userfunc",
         key=os.environ.pop("FISSILE_SPECIALIZE_KEY", ""),
         shared=os.environ.get("FISSILE_SHARED") == "1",

@@ -4,8 +4,6 @@ import io
 import re
 from typing import TYPE_CHECKING
 
-from werkzeug.exceptions import BadRequest, ClientDisconnected
-
 from .wire import Disconnected, Wire
 from .wsgi import Environ, Refusal
 
@@ -17,6 +15,7 @@ MAX_DISCARDED_BYTES = 1024 * 1024
 MAX_LINE_BYTES = 8192
 MAX_TRAILERS = 100
 
+_CUT_SHORT = "The request body ended early."
 _LENGTH = re.compile(r"[0-9]{1,18}")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(;.*)?")
 
@@ -54,12 +53,12 @@ class Body(io.RawIOBase):
     def readinto(self, buffer: "WriteableBuffer") -> int:
         target = memoryview(buffer)
         if self._broken:
-            raise ClientDisconnected
+            raise Refusal(400, _CUT_SHORT)
         try:
             data = self._read(len(target))
         except Disconnected:
             self._broken = True
-            raise ClientDisconnected from None
+            raise Refusal(400, _CUT_SHORT) from None
         target[: len(data)] = data
         return len(data)
 
@@ -105,6 +104,6 @@ class Body(io.RawIOBase):
             raise self._malformed()
         return line
 
-    def _malformed(self) -> BadRequest:
+    def _malformed(self) -> Refusal:
         self._broken = True
-        return BadRequest("The chunked request body is malformed.")
+        return Refusal(400, "The chunked request body is malformed.")

@@ -28,6 +28,7 @@ def parse_head(head: bytes, environ: Environ) -> None:
     environ["PATH_INFO"] = unquote(path, "latin-1") if "%" in path else path
     environ["QUERY_STRING"] = query
     environ["SERVER_PROTOCOL"] = protocol
+    environ["fissile.header_lines"] = lines
 
     for line in lines:
         name, colon, value = line.partition(":")
@@ -38,6 +39,12 @@ def parse_head(head: bytes, environ: Environ) -> None:
             if key in environ:
                 value = environ[key] + ("; " if key == "HTTP_COOKIE" else ",") + value
             environ[key] = value
+
+
+def header_pairs(environ: Environ) -> list[tuple[bytes, bytes]]:
+    """The headers as they were sent, repeats and underscores included, with lowercase names."""
+    fields = (line.encode("latin-1").partition(b":") for line in environ["fissile.header_lines"])
+    return [(name.lower(), value.strip(b" \t")) for name, _, value in fields]
 
 
 def _path_of(url: str) -> str:

@@ -4,12 +4,12 @@ import hmac
 import os
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from . import variables
 from .entry_point import LoadError
-from .function_app import FunctionApp, rehearse
-from .main_thread import MainThread
+from .framework import Framework, FunctionApp
 from .package import Package
 from .specialization import Specialization
 from .tracebacks import describe
@@ -29,27 +29,26 @@ class _Loaded:
 class Runtime:
     def __init__(
         self,
-        main_thread: MainThread,
-        warmed: FunctionApp,
+        on_main_thread: Callable[[Callable[[], None]], None],
+        framework: Framework,
+        spare_app: FunctionApp,
         *,
         code_folder: str,
         key: str,
-        shared: bool,
+        shared: bool = False,
     ):
-        self._main_thread = main_thread
+        self._on_main_thread = on_main_thread
+        self._framework = framework
         self._code_folder = code_folder
         self._authorization = os.fsencode(f"Bearer {key}") if key else None
         self._shared = shared
         #: By UID when shared. Otherwise the only function is under "".
         self._functions: dict[str, _Loaded] = {}
-        self._spare_app: FunctionApp | None = warmed
+        self._spare_app: FunctionApp | None = spare_app
 
-    @staticmethod
-    def warm_up() -> FunctionApp:
-        """Does all that a cold start needs and that does not depend on the function."""
-        rehearse()
-        Specialization.parse(b"{}", 1, "/")
-        return FunctionApp()
+    def unload(self) -> None:
+        while self._functions:
+            self._functions.popitem()[1].package.unload()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -80,19 +79,18 @@ class Runtime:
         if len(body) > MAX_SPECIALIZE_BYTES:
             raise Refusal(413, "The specialize request is over 8 MiB.")
         request = Specialization.parse(body, version, self._code_folder)
-        self._main_thread.call(lambda: self._install(request))
+        self._on_main_thread(lambda: self._install(request))
 
     def _install(self, request: Specialization) -> None:
         if self._functions and not self._shared:
             raise Refusal(400, "A function is already loaded.")
         if self._shared and not request.uid:
             raise Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".')
-        before = {name: os.environ.get(name) for name, _ in request.variables}
-        os.environ.update(request.variables)
+        before = variables.apply(request.variables)
         try:
             loaded = self._load(request)
         except LoadError as error:
-            _restore(before)
+            variables.restore(before)
             sys.stderr.write(str(error).rstrip("\n") + "\n")
             raise Refusal(500, str(error)) from None
         uid = request.uid if self._shared else ""
@@ -105,18 +103,25 @@ class Runtime:
     def _load(self, request: Specialization) -> _Loaded:
         try:
             package = Package(
-                request.path, request.entry_point, request.file_name, private=self._shared
+                request.path,
+                request.entry_point,
+                request.file_name,
+                self._framework,
+                private=self._shared,
             )
         except OSError as error:
             raise LoadError(f"The package cannot be read: {error}") from None
-        app, self._spare_app = self._spare_app or FunctionApp(), None
         try:
-            app.load(package.root, package.load)
+            app = package.load(self._take_app)
         except BaseException as error:
             report = _report(error)
             package.unload()
             raise LoadError(report) from None
         return _Loaded(package, app)
+
+    def _take_app(self) -> FunctionApp:
+        app, self._spare_app = self._spare_app, None
+        return app or self._framework.new_app()
 
 
 def _report(error: BaseException) -> str:
@@ -125,11 +130,3 @@ def _report(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"{describe(error)}The code called sys.exit() while it was being imported."
     return describe(error)
-
-
-def _restore(variables: dict[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

@@ -9,7 +9,7 @@ import builtins
 import importlib
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
@@ -19,15 +19,12 @@ from .sources import private_builtins
 _numbers = itertools.count(1)
 _import_module = importlib.import_module
 
-#: The runtime's own libraries. A second Flask would have a `request` that is never set.
-_RUNTIME_LIBRARIES = frozenset(
-    ("blinker", "click", "flask", "itsdangerous", "jinja2", "markupsafe", "werkzeug")
-)
-
 
 class Scope:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, reserved: Collection[str]) -> None:
+        """`reserved` names stay the process's: a second Flask's `request` would never be set."""
         self._root = root
+        self._reserved = reserved
         self._prefix = f"fissile_package_{next(_numbers)}"
         self._owned: dict[str, bool] = {}
         spec = ModuleSpec(self._prefix, None, is_package=True)
@@ -56,7 +53,7 @@ class Scope:
                 del sys.modules[name]
 
     def _provides(self, top: str) -> bool:
-        if not top or top in sys.stdlib_module_names or top in _RUNTIME_LIBRARIES:
+        if not top or top in sys.stdlib_module_names or top in self._reserved:
             return False
         spec = PathFinder.find_spec(top, [self._root])
         if spec is None:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from . import event_loop
 from .connection import Connection
 from .wsgi import Application
 
@@ -28,7 +29,7 @@ class Server:
         self._acceptor.start()
 
     def drain(self, pause: Callable[[float], None]) -> None:
-        """Stops accepting, and returns when no request is in flight."""
+        """Stops accepting, and returns when no request or background task is in flight."""
         os.write(self._wake_writer, b"\0")
         self._acceptor.join()
         self._listener.close()
@@ -39,7 +40,7 @@ class Server:
         while quiet_looks < 2:
             pause(DRAIN_POLL_SECONDS)
             working = any(connection.has_work() for connection in self._connections.copy())
-            quiet_looks = 0 if working else quiet_looks + 1
+            quiet_looks = 0 if working or event_loop.unfinished else quiet_looks + 1
 
     def _accept(self) -> None:
         events = select.poll()
@@ -55,7 +56,8 @@ class Server:
                 time.sleep(0.1)
 
     def _start_connection(self, client: socket.socket, address: tuple[str, int]) -> None:
-        connection = Connection(client, address, self._application)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = Connection(client, client.getsockname(), address, self._application)
         self._connections.add(connection)
         try:
             threading.Thread(target=self._serve, args=(connection,), daemon=True).start()

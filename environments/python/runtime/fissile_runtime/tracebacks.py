@@ -5,17 +5,11 @@ import os
 import sys
 from traceback import StackSummary, TracebackException
 
-import flask
-import werkzeug
-
 from .sources import package_roots
 from .wsgi import Environ
 
 _OWN_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
-_CALLER_FILES = (
-    *(os.path.dirname(str(module.__file__)) + os.sep for module in (flask, werkzeug)),
-    *(os.path.join(os.path.dirname(os.__file__), name, "") for name in ("concurrent", "importlib")),
-)
+_CALLERS = ("concurrent", "fastapi", "flask", "importlib", "starlette", "werkzeug")
 
 
 def describe(error: BaseException) -> str:
@@ -36,7 +30,9 @@ def log_failure(environ: Environ, error: BaseException) -> None:
 
 def _trim(report: TracebackException) -> None:
     frames = [frame for frame in report.stack if not frame.filename.startswith(_OWN_FILES)]
-    while frames and frames[0].filename.startswith(_CALLER_FILES):
+    folders = (getattr(sys.modules.get(name), "__path__", ()) for name in _CALLERS)
+    callers = tuple(folder + os.sep for paths in folders for folder in paths)
+    while frames and frames[0].filename.startswith(callers):
         del frames[0]
     report.stack = StackSummary.from_list(frames)
     members = getattr(report, "exceptions", None) or ()

@@ -9,13 +9,12 @@ import socket
 import threading
 from collections import deque
 
-from werkzeug.datastructures import EnvironHeaders
-from werkzeug.exceptions import BadRequest
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.utilities import LocalProtocolError, RemoteProtocolError
 
+from .request_head import header_pairs
 from .wire import RECEIVE_BYTES, Disconnected, Wire
-from .wsgi import Environ
+from .wsgi import Environ, Refusal
 
 NORMAL = 1000
 GOING_AWAY = 1001
@@ -42,13 +41,10 @@ class WebSocket:
         self._messages: deque[str | bytes] = deque()
         self._partial = bytearray()
 
-        headers = [
-            (name.encode(), value.encode("latin-1")) for name, value in EnvironHeaders(environ)
-        ]
         try:
-            self._protocol.initiate_upgrade_connection(headers, "/")
+            self._protocol.initiate_upgrade_connection(header_pairs(environ), "/")
         except RemoteProtocolError as error:
-            raise BadRequest(f"The WebSocket handshake is not valid: {error}") from None
+            raise Refusal(400, f"The WebSocket handshake is not valid: {error}") from None
         self._send(events.AcceptConnection())
         self._wire.limit_silence(0)
         self._wire.interrupt = self._go_away

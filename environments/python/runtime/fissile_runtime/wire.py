@@ -23,7 +23,6 @@ class Wire:
         #: Set by a protocol that took over from HTTP, and asks it to end.
         self.interrupt: Callable[[], None] | None = None
         client.settimeout(None)
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.limit_silence(SILENCE_SECONDS)
 
     def limit_silence(self, seconds: int) -> None:
@@ -65,6 +64,13 @@ class Wire:
         except ValueError:  # Closed by its own thread.
             return False
         return bool(events.poll(0))
+
+    def has_ended(self) -> bool:
+        """Whether the client has closed its side, with nothing left to read."""
+        try:
+            return not (self.pending or self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     def linger(self) -> None:
         """Discards input until the client closes: a reset could destroy the response."""

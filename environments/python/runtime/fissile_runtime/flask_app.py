@@ -2,18 +2,20 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 from flask import Flask, Request, Response, request
+from werkzeug.exceptions import default_exceptions
 from werkzeug.routing import BaseConverter, MapAdapter, Rule
 from werkzeug.security import safe_join
-from werkzeug.test import create_environ
 
 from .entry_point import accepts
-from .tracebacks import describe, log_failure
+from .event_loop import blocking
+from .function_log import logger_at
+from .tracebacks import log_failure
+from .wsgi import Refusal
 
 if TYPE_CHECKING:
     from .websocket import WebSocket
@@ -21,12 +23,7 @@ if TYPE_CHECKING:
 ENDPOINT = "function"
 STATIC_PREFIX = "/static/"
 
-_logger = logging.getLogger("function")
-_handler = logging.StreamHandler(sys.stdout)
-_handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-_logger.addHandler(_handler)
-_logger.setLevel(logging.DEBUG)
-_logger.propagate = False
+_logger = logger_at(logging.DEBUG, "function")
 
 
 class _AnyPath(BaseConverter):
@@ -53,7 +50,7 @@ class _DirectAdapter:
         return getattr(self._adapter, name)
 
 
-class FunctionApp(Flask):
+class App(Flask):
     def __init__(self) -> None:
         super().__init__(ENDPOINT, root_path=os.devnull, instance_path=os.devnull)
         self.logger = _logger
@@ -65,7 +62,7 @@ class FunctionApp(Flask):
         self.url_map.add(Rule("/", endpoint=ENDPOINT))
         self.view_functions[ENDPOINT] = self._view
         self.view_functions["static"] = self._static_view
-        self._own_views = len(self.view_functions)
+        self._own_views = dict(self.view_functions)
         self._clients: list[WebSocket] = []
 
     def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
@@ -82,18 +79,21 @@ class FunctionApp(Flask):
         if request is None:
             return super().create_url_adapter(None)
         if (
-            len(self.view_functions) > self._own_views
+            len(self.view_functions) > len(self._own_views)
             or request.path.startswith(STATIC_PREFIX)
-            or self.config["TRUSTED_HOSTS"]
+            or self.config.get("TRUSTED_HOSTS")
         ):
             return self._matching_adapter(request)
         create = partial(self._matching_adapter, request)
         return cast(MapAdapter, _DirectAdapter(self._rule, request.path, create))
 
     def async_to_sync(self, func: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
-        from .event_loop import blocking  # Only async functions pay for importing asyncio.
-
         return blocking(func)
+
+    def handle_user_exception(self, e: Exception) -> Any:
+        if isinstance(e, Refusal):
+            e = default_exceptions[e.status](str(e))
+        return super().handle_user_exception(e)
 
     def log_exception(self, exc_info: Any) -> None:
         log_failure(request.environ, exc_info[1])
@@ -132,16 +132,3 @@ class FunctionApp(Flask):
                 self._clients.remove(client)
             client.finish()
         return Response(status=101)
-
-
-def rehearse() -> None:
-    """Serves a few requests, so that what Flask sets up lazily is ready for the first real one."""
-    for answer in ("text", {"json": True}):
-        app = FunctionApp()
-        app.load(None, partial(_answering, answer))
-        b"".join(app(create_environ(), lambda *_: len))
-    describe(Exception())
-
-
-def _answering(answer: object) -> Callable[[], object]:
-    return lambda: answer

@@ -1,0 +1,48 @@
+"""The FastAPI application around one function, which takes every path and method."""
+
+import asyncio
+import inspect
+import logging
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import JSONResponse
+
+from . import event_loop
+from .asgi import Exchange, Message, Receive, Send
+from .function_log import logger_at
+from .wsgi import Environ, StartResponse
+
+
+class App:
+    def __init__(self) -> None:
+        self._api = FastAPI(openapi_url=None)
+        self._api.router.redirect_slashes = False
+        self._api.router.default = self._call_function
+
+    def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
+        logger_at(_log_level())
+        # What module-level code binds to `asyncio.get_event_loop()` then works in requests.
+        asyncio.set_event_loop(event_loop.loop())
+        self._function = import_function()
+
+    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        return Exchange(self._api, environ, start_response)
+
+    async def _call_function(self, scope: Message, receive: Receive, send: Send) -> None:
+        result = self._function(Request(scope, receive, send))
+        if inspect.isawaitable(result):
+            result = await result
+        if not isinstance(result, Response):
+            result = JSONResponse(jsonable_encoder(result))
+        await result(scope, receive, send)
+
+
+def _log_level() -> int:
+    name = os.environ.get("LOG_LEVEL") or "INFO"
+    level = logging.getLevelName(name.upper())
+    # The function may have a LOG_LEVEL of its own, with other words.
+    return level if isinstance(level, int) else logging.INFO

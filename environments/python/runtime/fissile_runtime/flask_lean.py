@@ -1,0 +1,176 @@
+"""A short way through Flask, taken while nothing could tell it from the whole way.
+
+With no hooks, routes, signals or sessions, all that Flask does around a view is make objects that
+most functions never look at. Here they are made on first use. This relies on the insides of the
+installed Flask, so a package's own Flask is served by `flask_app` alone.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from flask import Flask, Request, Response, signals
+from flask.ctx import AppContext, RequestContext
+from flask.globals import _cv_app, _cv_request
+from flask.json.provider import DefaultJSONProvider
+from werkzeug.routing import Rule
+
+from . import flask_app
+from .flask_app import STATIC_PREFIX
+from .wsgi import Environ, StartResponse
+
+_HTML = ("Content-Type", "text/html; charset=utf-8")
+_JSON = ("Content-Type", "application/json")
+
+#: The live tables of what is connected to the signals that the short way does not send.
+_RECEIVERS = tuple(
+    signal.receivers
+    for signal in (
+        signals.appcontext_pushed,
+        signals.request_started,
+        signals.request_finished,
+        signals.request_tearing_down,
+        signals.appcontext_tearing_down,
+        signals.appcontext_popped,
+    )
+)
+
+#: The members that the short way passes over, which an extension may replace on the application.
+_PASSED_OVER = frozenset(
+    (
+        "app_context",
+        "create_url_adapter",
+        "dispatch_request",
+        "do_teardown_appcontext",
+        "do_teardown_request",
+        "finalize_request",
+        "full_dispatch_request",
+        "make_response",
+        "preprocess_request",
+        "process_response",
+        "request_context",
+        "response_class",
+        "session_interface",
+    )
+)
+
+#: Tracing libraries patch the classes instead.
+_UNPATCHED = [(vars(kind), dict(vars(kind))) for kind in (Flask, Response, DefaultJSONProvider)]
+
+
+class _LazyAppContext(AppContext):
+    def __init__(self, app: Flask) -> None:
+        self.app = app
+        self._cv_tokens = []
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "g":
+            self.g = self.app.app_ctx_globals_class()
+        elif name == "url_adapter":
+            self.url_adapter = self.app.create_url_adapter(None)
+        return object.__getattribute__(self, name)
+
+
+class _LazyRequestContext(RequestContext):
+    flashes = None
+
+    def __init__(self, app: Flask, environ: Environ, rule: Rule) -> None:
+        self.app = app
+        self._environ = environ
+        self._rule = rule
+        self._after_request_functions = []
+        self._cv_tokens = []
+
+    def __getattr__(self, name: str) -> Any:
+        app = self.app
+        if name == "request":
+            self.request = self._new_request()
+        elif name == "url_adapter":
+            self.url_adapter = app.create_url_adapter(self.request)
+        elif name == "_session":
+            self._session = app.session_interface.make_null_session(app)
+        return object.__getattribute__(self, name)
+
+    def copy(self) -> RequestContext:
+        return RequestContext(self.app, self._environ, self.request, self._session)
+
+    def _new_request(self) -> Request:
+        request = self.app.request_class(self._environ)
+        request.json_module = self.app.json
+        request.url_rule = self._rule
+        request.view_args = {"path": request.path[1:]}
+        return request
+
+
+class App(flask_app.App):
+    _plain = False
+
+    def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
+        super().load(root, import_function)
+        self._plain = (
+            not self._serves_websockets
+            and _PASSED_OVER.isdisjoint(vars(self))
+            and all(now == before for now, before in _UNPATCHED)
+        )
+
+    def wsgi_app(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        if self._needs_whole_way(environ["PATH_INFO"]):
+            return super().wsgi_app(environ, start_response)
+        self._got_first_request = True
+        context = _LazyRequestContext(self, environ, self._rule)
+        app_context = _LazyAppContext(self)
+        # On the stacks as `push` would leave them, so that a nested `with` is not the outermost.
+        app_context._cv_tokens.append(_cv_app.set(app_context))
+        context._cv_tokens.append((_cv_request.set(context), app_context))
+        try:
+            try:
+                try:
+                    result = self._function()
+                except Exception as error:
+                    result = self.handle_user_exception(error)
+                if not context._after_request_functions and (plain := self._encode(result)):
+                    content_type, body = plain
+                    start_response("200 OK", [content_type, ("Content-Length", str(len(body)))])
+                    return (body,)
+                response = self.finalize_request(result)
+            except Exception as error:
+                response = self.handle_exception(error)
+            return response(environ, start_response)
+        finally:
+            _cv_request.reset(context._cv_tokens.pop()[0])
+            _cv_app.reset(app_context._cv_tokens.pop())
+            if request := environ.get("werkzeug.request"):
+                environ["werkzeug.request"] = None
+                request.close()
+
+    def _needs_whole_way(self, path: str) -> bool:
+        # Asked for each request, since a function can connect a signal or set a key at any time.
+        return bool(
+            not self._plain
+            or self.before_request_funcs
+            or self.after_request_funcs
+            or self.teardown_request_funcs
+            or self.teardown_appcontext_funcs
+            or self.url_value_preprocessors
+            or self.view_functions != self._own_views
+            or self.config["SECRET_KEY"]
+            or self.config["TRUSTED_HOSTS"]
+            or STATIC_PREFIX in path
+            or any(_RECEIVERS)
+        )
+
+    def _encode(self, result: object) -> tuple[tuple[str, str], bytes] | None:
+        """The content type and the body, for the results that need no `Response`."""
+        if type(result) is str:
+            return _HTML, result.encode()
+        if type(result) is bytes:
+            return _HTML, result
+        json = self.json
+        if (
+            type(result) in (dict, list)
+            and type(json) is DefaultJSONProvider
+            and json.compact is None
+            and json.mimetype == _JSON[1]
+            and not self.debug
+        ):
+            return _JSON, f"{json.dumps(result, separators=(',', ':'))}\n".encode()
+        return None

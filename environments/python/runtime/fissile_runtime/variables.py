@@ -1,0 +1,29 @@
+"""Sets a function's variables in a process that has already started."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping
+
+
+def apply(variables: Iterable[tuple[str, str]]) -> Mapping[str, str | None]:
+    """Returns what `restore` needs. Those that are read only at start take effect too."""
+    values = dict(variables)
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    if "TZ" in os.environ:
+        time.tzset()
+    for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep):
+        if folder and folder not in sys.path:
+            sys.path.append(folder)
+    return before
+
+
+def restore(before: Mapping[str, str | None]) -> None:
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    if "TZ" in before:
+        time.tzset()

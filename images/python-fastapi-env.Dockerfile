@@ -1,0 +1,11 @@
+# The FastAPI runtime. Built from the repository's root.
+FROM python:3.11-slim-bookworm
+RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home fissile
+COPY environments/python/requirements-fastapi.txt /tmp/
+RUN pip install --no-cache-dir -r /tmp/requirements-fastapi.txt && rm /tmp/requirements-fastapi.txt
+COPY environments/python/runtime /app
+# The base image ships no bytecode, and a pod cannot write any: each would compile what it imports.
+RUN python3 -m compileall -q -x '/tests?/' /app /usr/local/lib/python3.11
+USER 10001:10001
+WORKDIR /tmp
+ENTRYPOINT ["python3", "/app/fastapi_main.py"]
