@@ -75,6 +75,10 @@ def test_a_malformed_request_is_refused(never_loaded, body):
     assert never_loaded.request("/v2/specialize", "POST", body).status == 400
 
 
+def test_a_request_over_8_mib_is_refused(never_loaded):
+    assert never_loaded.specialize(HELLO, env={"A": "a" * 8 * 1024 * 1024}).status == 413
+
+
 @pytest.mark.parametrize(
     ("code", "entry"),
     [

@@ -66,6 +66,16 @@ def test_failures_have_a_status_or_a_close_code(instance):
     assert "AssertionError" in instance.log
 
 
+def test_a_function_with_optional_parameters_serves_both():
+    with Instance() as instance:
+        instance.load(
+            "def main(ws=None, clients=None): return ws.send('welcome') if ws else 'plain'"
+        )
+        assert instance.request().text == "plain"
+        with Client(instance) as client:
+            assert client.receive().code == 1000
+
+
 def test_sigterm_closes_open_sockets(instance):
     with Client(instance) as client:
         instance.process.terminate()

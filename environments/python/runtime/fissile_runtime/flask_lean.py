@@ -107,13 +107,13 @@ class App(flask_app.App):
     def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
         super().load(root, import_function)
         self._plain = (
-            not self._serves_websockets
+            self._serves_http
             and _PASSED_OVER.isdisjoint(vars(self))
             and all(now == before for now, before in _UNPATCHED)
         )
 
     def wsgi_app(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        if self._needs_whole_way(environ["PATH_INFO"]):
+        if self._needs_whole_way(environ):
             return super().wsgi_app(environ, start_response)
         self._got_first_request = True
         context = _LazyRequestContext(self, environ, self._rule)
@@ -142,7 +142,7 @@ class App(flask_app.App):
                 environ["werkzeug.request"] = None
                 request.close()
 
-    def _needs_whole_way(self, path: str) -> bool:
+    def _needs_whole_way(self, environ: Environ) -> bool:
         # Asked for each request, since a function can connect a signal or set a key at any time.
         return bool(
             not self._plain
@@ -154,7 +154,8 @@ class App(flask_app.App):
             or self.view_functions != self._own_views
             or self.config["SECRET_KEY"]
             or self.config["TRUSTED_HOSTS"]
-            or STATIC_PREFIX in path
+            or STATIC_PREFIX in environ["PATH_INFO"]
+            or "HTTP_UPGRADE" in environ
             or any(_RECEIVERS)
         )
 

@@ -13,6 +13,7 @@ from .framework import Framework, FunctionApp
 from .package import Package
 from .specialization import Specialization
 from .tracebacks import describe
+from .wire import RECEIVE_BYTES
 from .wsgi import Environ, Refusal, StartResponse, plain_text
 
 MAX_SPECIALIZE_BYTES = 8 * 1024 * 1024
@@ -75,9 +76,12 @@ class Runtime:
             raise Refusal(403, "Without a key, only the pod's own fetcher may specialize.")
         if environ["REQUEST_METHOD"] != "POST":
             raise Refusal(405, "Specializing needs POST.")
-        body = environ["wsgi.input"].read(MAX_SPECIALIZE_BYTES + 1)
-        if len(body) > MAX_SPECIALIZE_BYTES:
-            raise Refusal(413, "The specialize request is over 8 MiB.")
+        body = b""
+        # In pieces: one read up to the limit would map that much memory first.
+        while piece := environ["wsgi.input"].read(RECEIVE_BYTES):
+            body += piece
+            if len(body) > MAX_SPECIALIZE_BYTES:
+                raise Refusal(413, "The specialize request is over 8 MiB.")
         request = Specialization.parse(body, version, self._code_folder)
         self._on_main_thread(lambda: self._install(request))
 

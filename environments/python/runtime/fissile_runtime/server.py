@@ -8,12 +8,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from queue import SimpleQueue
 
 from . import event_loop
 from .connection import Connection
 from .wsgi import Application
 
 DRAIN_POLL_SECONDS = 0.002
+#: Threads that wait for a connection: a cold start needs one to load and one to serve.
+SPARE_THREADS = 2
 
 
 class Server:
@@ -21,11 +24,14 @@ class Server:
         self._listener = listener
         self._application = application
         self._connections: set[Connection] = set()
+        self._spare_threads: list[SimpleQueue[Connection]] = []
         self._wake_reader, self._wake_writer = os.pipe()
         self._acceptor = threading.Thread(target=self._accept, name="acceptor", daemon=True)
 
     def start(self) -> None:
         self._listener.setblocking(False)
+        for _ in range(SPARE_THREADS):
+            self._spare_threads.append(self._start_thread())
         self._acceptor.start()
 
     def drain(self, pause: Callable[[float], None]) -> None:
@@ -56,18 +62,28 @@ class Server:
                 time.sleep(0.1)
 
     def _start_connection(self, client: socket.socket, address: tuple[str, int]) -> None:
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection = Connection(client, client.getsockname(), address, self._application)
-        self._connections.add(connection)
         try:
-            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
-        except RuntimeError:
-            self._connections.discard(connection)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection = Connection(client, client.getsockname(), address, self._application)
+            inbox = self._spare_threads.pop() if self._spare_threads else self._start_thread()
+        except (OSError, RuntimeError):
             client.close()
             raise
+        self._connections.add(connection)
+        inbox.put(connection)
 
-    def _serve(self, connection: Connection) -> None:
-        try:
-            connection.serve()
-        finally:
-            self._connections.discard(connection)
+    def _start_thread(self) -> SimpleQueue[Connection]:
+        inbox: SimpleQueue[Connection] = SimpleQueue()
+        threading.Thread(target=self._serve_from, args=(inbox,), daemon=True).start()
+        return inbox
+
+    def _serve_from(self, inbox: SimpleQueue[Connection]) -> None:
+        while True:
+            connection = inbox.get()
+            try:
+                connection.serve()
+            finally:
+                self._connections.discard(connection)
+            if len(self._spare_threads) >= SPARE_THREADS:
+                return
+            self._spare_threads.append(inbox)
