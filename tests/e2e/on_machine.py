@@ -1,4 +1,4 @@
-"""An install that is a `fissile serve`. An instance is known by its process id."""
+"""An install that is a `fissile serve`."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.servers import Router, Server
 from tests.e2e.install import Install, stopped
+from tests.e2e.probe import process_name
 
 
 class MachineInstall(Install, Server):
@@ -18,6 +19,7 @@ class MachineInstall(Install, Server):
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
         self.routers = [self]
+        self.names = {}
 
     def use_routers(self, count):
         for index in range(1, count):
@@ -41,18 +43,32 @@ class MachineInstall(Install, Server):
         assert condition(), what
 
     def identify(self, listed):
-        return str(listed["pid"])
+        with contextlib.suppress(OSError):
+            self.names[listed["name"]] = process_name(listed["pid"])
+        return self.names.get(listed["name"], listed["name"])
+
+    def process_of(self, instance):
+        """Its id here, or None."""
+        started = f" {instance.partition('-')[0]} "
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (
+                    started in (process / "stat").read_text()
+                    and process_name(process.name) == instance
+                ):
+                    return int(process.name)
+        return None
 
     def is_running(self, instance):
         """A zombie does not count: who reaps an orphan, and when, is up to the machine."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            status = Path(f"/proc/{instance}/status").read_text()
+            status = Path(f"/proc/{self.process_of(instance)}/status").read_text()
             # The first thread is a zombie while the others still hold the sockets open.
             return "State:\tZ" not in status or "Threads:\t1\n" not in status
         return False
 
     def kill_instance(self, instance):
-        os.kill(int(instance), signal.SIGKILL)
+        os.kill(self.process_of(instance), signal.SIGKILL)
 
     def executor_paused(self):
         return stopped(self.pid)

@@ -8,7 +8,7 @@ The same file is a Python function and, run as a program, a container function. 
     ledger=NOTE   appends `entry` to that note
     say=TEXT      prints the text
     exit=STATUS   ends the process
-    child=1       starts a process, and gives its id
+    child=1       starts a process, and gives its name
     inspect=1     gives the variables, secrets and config maps
 """
 
@@ -25,7 +25,17 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 IN_POD = "KUBERNETES_SERVICE_HOST" in os.environ
-INSTANCE = socket.gethostname() if IN_POD else str(os.getpid())
+
+
+def process_name(pid):
+    """The same from inside its namespace as from outside, where it has another number."""
+    process = Path(f"/proc/{pid}")
+    started = (process / "stat").read_text().rpartition(")")[2].split()[19]
+    number = (process / "status").read_text().partition("NSpid:")[2].partition("\n")[0].split()[-1]
+    return f"{started}-{(process / 'ns/pid').stat().st_ino}-{number}"
+
+
+INSTANCE = socket.gethostname() if IN_POD else process_name("self")
 
 calls = set()
 lock = threading.Lock()
@@ -78,7 +88,7 @@ def answer(query, peer_port):
         with lock:
             calls.remove(call)
     if "child" in query:
-        facts["child"] = subprocess.Popen(["sleep", "120"]).pid
+        facts["child"] = process_name(subprocess.Popen(["sleep", "120"]).pid)
     if "inspect" in query:
         facts["variables"] = dict(os.environ)
         facts["secrets"] = files("FISSILE_SECRETS_DIR")

@@ -9,7 +9,7 @@ from tests.e2e.traffic import Load, call, send
 pytestmark = pytest.mark.alone
 
 GIVEN_TO_INSTANCES = {"PATH", "LANG", "HOME", "TMPDIR", "PORT", "USERFUNCVOL"}
-GIVEN_TO_INSTANCES |= {"FISSILE_SECRETS_DIR", "FISSILE_CONFIGS_DIR"}
+GIVEN_TO_INSTANCES |= {"FISSILE_SECRETS_DIR", "FISSILE_CONFIGS_DIR", "FISSILE_ROUTER_URL"}
 
 
 def processes_of_every_sort(server):

@@ -69,6 +69,15 @@ pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
         if poll(&mut [PollFd::new(&server, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
+        // SAFETY: it only marks what the server itself has inherited, so that exec closes it.
+        unsafe {
+            libc::syscall(
+                libc::SYS_close_range,
+                INHERITED,
+                libc::c_uint::MAX,
+                libc::CLOSE_RANGE_CLOEXEC,
+            )
+        };
         if let Some(descriptor) = &options.inherited {
             // SAFETY: whatever had that number is the server's, and exec would close it.
             unsafe {

@@ -1,0 +1,75 @@
+"""`fn run-local`, which needs no server."""
+
+import contextlib
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness.clients import binary, fetch, wait_until
+from tests.e2e.install import EXAMPLES, assert_refused
+
+pytestmark = pytest.mark.one_machine("it has a platform of its own")
+
+
+def run_local(tmp_path, *flags, **options):
+    (scratch := tmp_path / "tmp").mkdir(exist_ok=True)
+    env = {**os.environ, "TMPDIR": str(scratch), "FISSILE_URL": "http://127.0.0.1:1"}
+    return {"args": [binary(), "fn", "run-local", *flags], "env": env, "text": True, **options}
+
+
+def run_once(tmp_path, *flags):
+    done = subprocess.run(**run_local(tmp_path, *flags), capture_output=True, check=False)
+    assert list((tmp_path / "tmp").glob("fissile-*")) == []
+    return done
+
+
+@contextlib.contextmanager
+def watching(tmp_path, code):
+    """Gives the URL, and the file with all that is printed."""
+    log = tmp_path / "log"
+    with log.open("w") as out:
+        flags = ["--code", code, "--watch", "--port", "0"]
+        process = subprocess.Popen(**run_local(tmp_path, *flags), stdout=out, stderr=out)
+    try:
+        yield (
+            wait_until(lambda: re.search(r"Serving at (\S+)", log.read_text()), "a URL", 120)[1],
+            log,
+        )
+    finally:
+        process.terminate()
+        assert process.wait(30) == 0
+    assert list((tmp_path / "tmp").glob("fissile-*")) == []
+
+
+@pytest.mark.parametrize("example", ["python/hello.py", "nodejs/hello.js"])
+def test_a_file_is_called_once_in_the_runtime_that_its_name_implies(tmp_path, example):
+    done = run_once(tmp_path, "--code", EXAMPLES / example)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith("Hello, world!\n")
+
+
+def test_bad_input_is_named(tmp_path):
+    (broken := tmp_path / "broken.py").write_text("def main(:\n")
+    (nameless := tmp_path / "code").write_text("?")
+    assert_refused(run_once(tmp_path, "--code", broken), "broken.py", "line 1")
+    assert_refused(run_once(tmp_path, "--code", nameless), "--image")
+    assert_refused(run_once(tmp_path, "--code", tmp_path / "absent.py"), "absent.py")
+
+
+def test_a_folder_is_reloaded_on_save_and_a_broken_save_leaves_it_serving(tmp_path):
+    (folder := tmp_path / "my app").mkdir()
+    main = "import flask, words\ndef main():\n    print('called')\n"
+    main += "    return words.WORD + flask.request.path"
+    (folder / "main.py").write_text(main)
+    (words := folder / "words.py").write_text("WORD = 'one'")
+    with watching(tmp_path, folder) as (url, log):
+        assert fetch(url, "/a/b", "PUT")[2] == b"one/a/b"
+        wait_until(lambda: "called" in log.read_text(), "the function's output")
+        words.write_text("WORD = ")
+        wait_until(lambda: "SyntaxError" in log.read_text(), "the error")
+        assert fetch(url, "/")[2] == b"one/"
+        words.write_text("WORD = 'two'")
+        wait_until(lambda: "Reloaded" in log.read_text(), "the reload")
+        assert fetch(url, "/")[2] == b"two/"
