@@ -4,6 +4,7 @@
 
 const { pipeline } = require("node:stream");
 const { setTimeout } = require("node:timers/promises");
+const { Context } = require("./context.cjs");
 const { describe } = require("./error-report.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
 const { parserFor, readBody } = require("./request-body.cjs");
@@ -48,19 +49,7 @@ function invoke({ handler, limit }, request, response) {
  * @param {Response} response
  */
 async function call(handler, request, response) {
-  let taken = false;
-  /** @type {unknown} */
-  let offered = response;
-  const context = {
-    request,
-    get response() {
-      taken = true;
-      return offered;
-    },
-    set response(value) {
-      offered = value;
-    },
-  };
+  const context = new Context(request, response);
   try {
     if (handler.length >= 2) {
       await handler(context, callbackFor(response));
@@ -71,9 +60,9 @@ async function call(handler, request, response) {
     if (result?.status) send(response, result);
     else if (isAnswering(response)) return;
     else if (handler.length === 0 || result == null || isContent(result)) lackStatus(response);
-    else if (!taken && !MENTIONS_RESPONSE.test(String(handler))) {
+    else if (!Context.isTaken(context) && !MENTIONS_RESPONSE.test(String(handler))) {
       await setTimeout(PATIENCE_MILLISECONDS);
-      if (!taken && !isAnswering(response)) lackStatus(response);
+      if (!Context.isTaken(context) && !isAnswering(response)) lackStatus(response);
     }
   } catch (error) {
     fail(response, error);

@@ -1,7 +1,15 @@
 // Starts the Node.js runtime: `node main.cjs`. Reads the settings, warms up, then serves.
+// `node main.cjs --prepare` fills the compile cache and exits: run it once, after `npm ci`.
 "use strict";
 
+const { fillCompileCache, useCompileCache } = require("./compile-cache.cjs");
+
+const preparing = process.argv.includes("--prepare");
+if (preparing) fillCompileCache();
+else useCompileCache();
+
 const { describe } = require("./error-report.cjs");
+const { library, NAMES } = require("./libraries.cjs");
 const { Runtime } = require("./runtime.cjs");
 const { Server } = require("./server.cjs");
 const { warmUp } = require("./warm-up.cjs");
@@ -41,14 +49,18 @@ async function main() {
   }
 
   await warmUp();
-  if (process.argv.includes("--prepare")) process.exit(0);
   const port = Number(process.env.RUNTIME_PORT || 8888);
   const address = descriptor ? { fd: Number(descriptor) } : { host: "0.0.0.0", port };
   await server.listen(address, BACKLOG);
   surviveFunctionErrors();
 }
 
-main().catch((error) => {
+async function prepare() {
+  await warmUp();
+  NAMES.forEach(library);
+}
+
+(preparing ? prepare() : main()).catch((error) => {
   console.error(`The runtime cannot start: ${error.message}`);
   process.exit(1);
 });

@@ -1,7 +1,7 @@
 // `context.response`: Node's own response, with the members of Express's that functions use.
 "use strict";
 
-const { createHash } = require("node:crypto");
+const crypto = require("node:crypto");
 const { ServerResponse, STATUS_CODES } = require("node:http");
 const { formatCookie } = require("./cookie.cjs");
 const { application, borrow } = require("./express-members.cjs");
@@ -170,6 +170,15 @@ class Response extends ServerResponse {
 }
 
 /**
+ * `crypto.hash`, from Node 20.12, makes no object for the collector to finalize.
+ * @param {string | Buffer} content
+ */
+function sha1(content) {
+  if (crypto.hash) return crypto.hash("sha1", content, "base64");
+  return crypto.createHash("sha1").update(content).digest("base64");
+}
+
+/**
  * Ends a response whose whole body is known.
  * @template {Response} R
  * @param {R} response
@@ -178,7 +187,7 @@ class Response extends ServerResponse {
 function finish(response, content) {
   const length = Buffer.byteLength(content);
   if (length > 0 && !response.hasHeader("ETag")) {
-    const digest = createHash("sha1").update(content).digest("base64").slice(0, 27);
+    const digest = sha1(content).slice(0, 27);
     response.setHeader("ETag", `W/"${length.toString(16)}-${digest}"`);
   }
   if (/** @type {import("./request.cjs").Request} */ (response.req).fresh) response.status(304);

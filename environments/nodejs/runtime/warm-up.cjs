@@ -4,43 +4,55 @@
 const { once } = require("node:events");
 const { Duplex } = require("node:stream");
 const { forgetShownNames } = require("./error-report.cjs");
-const { load } = require("./loader.cjs");
 const { Runtime } = require("./runtime.cjs");
 const { Server } = require("./server.cjs");
 
+const KEY = "rehearsal";
+
 /**
- * Sends one request over a stream in memory, and waits for the answer.
+ * Sends one request over a stream in memory. It must succeed, or little has been rehearsed.
  * @param {Server} server
  * @param {string} line
- * @param {string} [body]
+ * @param {object} [body]
  */
-async function exchange(server, line, body = "") {
+async function exchange(server, line, body) {
   const connection = new Duplex({
     read() {},
-    write(_chunk, _encoding, done) {
+    write(chunk, _encoding, done) {
       done();
-      this.emit("answer");
+      this.emit("answer", chunk);
     },
   });
   const answered = once(connection, "answer");
+  const text = body ? JSON.stringify(body) : "";
+  const head = [`${line} HTTP/1.1`, `Authorization: Bearer ${KEY}`];
+  if (body) head.push("Content-Type: application/json", `Content-Length: ${text.length}`);
   server.http.emit("connection", connection);
-  connection.push(`${line} HTTP/1.1\r\nContent-Length: ${Buffer.byteLength(body)}\r\n\r\n${body}`);
-  await answered;
+  connection.push(`${head.join("\r\n")}\r\n\r\n${text}`);
+  const answer = String(await answered);
   connection.destroy();
+  if (!answer.startsWith("HTTP/1.1 200")) throw new Error(`${line} failed in warm-up: ${answer}`);
+}
+
+/**
+ * @param {string} filepath
+ * @param {string} functionName
+ * @param {object} [body] Of the call.
+ */
+async function rehearse(filepath, functionName, body) {
+  const server = new Server(new Runtime({ codeFolder: __dirname, key: KEY, shared: false }));
+  await exchange(server, "POST /v2/specialize", { filepath, functionName, env: {} });
+  await exchange(server, body ? "POST /" : "GET /", body);
 }
 
 async function warmUp() {
-  const name = "warm-up-function";
   // A bad value must fail the user's load, where they see it, and not this one.
   const { BODY_PARSER_LIMIT: limit } = process.env;
   delete process.env.BODY_PARSER_LIMIT;
 
-  const runtime = new Runtime({ codeFolder: __dirname, key: undefined, shared: false });
-  const server = new Server(runtime);
-  await exchange(server, "POST /v2/specialize", JSON.stringify({ filepath: `${name}.cjs` }));
-  await exchange(server, "GET /");
-  await load({ location: __dirname, entryPoint: name, fileName: "" });
-  await import(String("data:text/javascript,export default 0"));
+  await rehearse(".", "warm-up-function");
+  await rehearse("warm-up-module.mjs", "", {});
+  await rehearse("warm-up-function.cjs", "");
 
   if (limit !== undefined) process.env.BODY_PARSER_LIMIT = limit;
   forgetShownNames();

@@ -69,6 +69,8 @@ test("no status is an error, unless the function reaches for the response", asyn
     ["(context) => new Map()", /gave no status/],
     ['(context, callback) => callback(undefined, "body")', /gave no status/],
     ["(context) => later(context, 1)", /^late$/],
+    ['(context) => ({ ...context }).response.end("copied")', /^copied$/],
+    ['(context) => new Proxy(context, {}).response.end("proxied")', /^proxied$/],
     ["(context) => hold(context)", /^late$/],
     ['(context) => setTimeout(() => context.response.end("late"), 3500)', /^late$/],
   ];
