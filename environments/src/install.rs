@@ -86,8 +86,11 @@ impl Installer {
                 let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
                 parent.and_then(|()| fs::write(&path, content)).map_err(writing(&path))?;
             }
-            prepare(language, &interpreter.path, draft.path(), progress).await?;
+            if language == Language::Nodejs {
+                install_node_libraries(&interpreter.path, draft.path(), progress).await?;
+            }
             publish(draft, &target)?;
+            compile(language, &interpreter.path, &target).await?;
         }
         Ok(target)
     }
@@ -126,30 +129,32 @@ impl Installer {
     }
 }
 
-/// Does what an instance cannot, to which the runtime's folder is read-only.
-async fn prepare(
-    language: Language,
-    interpreter: &Path,
+async fn install_node_libraries(
+    node: &Path,
     folder: &Path,
     progress: Progress<'_>,
 ) -> Result<(), Error> {
-    let mut compile = tokio::process::Command::new(interpreter);
-    if language == Language::Nodejs {
-        progress("Installing the Node.js runtime's libraries (once)");
-        // Node's own npm, if it has one beside it, and that must find the same Node.
-        let mut path = Vec::from_iter(interpreter.parent().map(Path::to_owned));
-        path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-        let mut npm = tokio::process::Command::new("npm");
-        npm.args(["ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"])
-            .current_dir(folder);
-        npm.env("PATH", env::join_paths(path).unwrap_or_default());
-        run("installing the runtime's libraries with npm", npm, progress).await?;
-        compile.args(["main.cjs", "--prepare"]);
-    } else {
-        compile.args(["-m", "compileall", "-q", "."]);
-    }
-    compile.current_dir(folder);
-    run("compiling the runtime", compile, progress).await
+    progress("Installing the Node.js runtime's libraries (once)");
+    // Node's own npm, if it has one beside it, and that must find the same Node.
+    let mut path = Vec::from_iter(node.parent().map(Path::to_owned));
+    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let mut npm = tokio::process::Command::new("npm");
+    npm.args(["ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"])
+        .current_dir(folder);
+    npm.env("PATH", env::join_paths(path).unwrap_or_default());
+    run("installing the runtime's libraries with npm", npm, progress).await
+}
+
+/// An instance cannot do this, because the folder is read-only to it. Node's cache goes by
+/// absolute names, so the folder must be in its place.
+async fn compile(language: Language, interpreter: &Path, folder: &Path) -> Result<(), Error> {
+    let mut command = tokio::process::Command::new(interpreter);
+    match language {
+        Language::Nodejs => command.args(["main.cjs", "--prepare"]),
+        Language::Python | Language::FastApi => command.args(["-m", "compileall", "-q", "."]),
+    };
+    command.current_dir(folder);
+    run("compiling the runtime", command, &|_| {}).await
 }
 
 struct Interpreter {
