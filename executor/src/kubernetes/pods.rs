@@ -132,7 +132,10 @@ impl Pod {
     /// Why a start should not wait for it.
     pub fn failure(&self) -> Option<String> {
         let ended = self.ending.as_ref().filter(|_| !self.is_usable());
-        ended.map(|ending| format!("pod {} {ending}", self.name)).or_else(|| self.trouble.clone())
+        let when = if self.has_fetcher { "" } else { "before it listened on $PORT, " };
+        ended
+            .map(|ending| format!("{when}pod {} {ending}", self.name))
+            .or_else(|| self.trouble.clone())
     }
 }
 
