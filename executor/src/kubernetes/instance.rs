@@ -58,6 +58,7 @@ impl Cluster {
                 cause = until_ended(tracked, endings) => cause,
                 _ = evicted, if shares => "was stopped".into(),
             };
+            cluster.note_end(&instance, &cause);
             tokio::spawn(async move { cluster.stop(&instance).await });
             cause
         };

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use fissile_model::ObjectName;
-use fissile_model::link::Failure;
+use fissile_model::link::{Failure, InstanceId};
 use fissile_model::report::LogLine;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -68,12 +68,36 @@ impl Cluster {
         else {
             return;
         };
+        self.keep_lines(function, lines);
+    }
+
+    /// Puts the cause into the function's log, unless the instance was stopped.
+    pub(super) fn note_end(&self, instance: &InstanceId, cause: &str) {
+        let tenant = self
+            .state
+            .lock()
+            .instances
+            .get(instance)
+            .map(|tenant| (tenant.function.clone(), tenant.pod.name.clone()));
+        let Some((function, pod)) = tenant else { return };
+        // What follows a colon is the end of the log itself.
+        let (cause, now) = (cause.split(":\n").next().unwrap_or(cause), Timestamp::now());
+        let (sequence, text) =
+            (now.as_nanosecond() as u64, format!("[fissile] the instance {cause}"));
+        self.keep_lines(
+            &function,
+            vec![LogLine { sequence, time: format!("{now:.3}"), instance: pod, text }],
+        );
+    }
+
+    fn keep_lines(&self, function: &ObjectName, lines: Vec<LogLine>) {
         let mut state = self.state.lock();
         if lines.is_empty() || !state.functions.contains_key(function) {
             return;
         }
         let (kept, mut size) = (state.last_words.entry(function.clone()).or_default(), 0);
         kept.extend(lines);
+        kept.sort_by_key(|line| line.sequence);
         let too_old = kept.iter().rposition(|line| {
             size += line.text.len() + LINE_OVERHEAD;
             size > BYTES_KEPT

@@ -118,21 +118,28 @@ impl Fleet {
             };
             if let Some(fault) = fault.filter(|_| instance.is_serving()) {
                 self.last_fault = Some(format!("instance {} {fault}", instance.id));
+                instance.refused = closed == Closed::Unreachable;
             }
             instance.drain(fault.and(deadline));
         }
     }
 
-    /// Removes an instance that has ended. `cause` is given unless it was stopped.
-    pub fn remove(&mut self, index: usize, cause: Option<&str>, now: Instant) {
+    /// Removes an instance that has ended, and says whether that was unasked for.
+    pub fn remove(&mut self, index: usize, cause: &str, now: Instant) -> bool {
         let instance = self.instances.remove(index);
         for (router, claim) in &mut self.claims {
             claim.stale |= instance.grant(router).is_some();
         }
-        if let Some(cause) = cause {
+        let fault = instance.state != State::Stopping;
+        if fault {
             self.last_fault = Some(format!("instance {} {cause}", instance.id));
             self.rest_until = (now - instance.started < CRASH_LOOP).then(|| now + CRASH_LOOP);
+        } else if instance.refused {
+            // A router may notice a death before the back end does.
+            self.last_fault =
+                Some(format!("instance {} refused a connection, and {cause}", instance.id));
         }
+        fault
     }
 
     /// Does all that is due but for starting instances, which the scheduler rations.

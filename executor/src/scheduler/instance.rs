@@ -27,6 +27,8 @@ pub struct Instance {
     pub(super) unaccounted_until: Option<Instant>,
     /// It is being drained to make room for another function.
     pub(super) evicted: bool,
+    /// It has refused a connection. How it then ends tells why.
+    pub(super) refused: bool,
     pub(super) shares: BTreeMap<RouterId, Share>,
 }
 
@@ -73,6 +75,7 @@ impl Instance {
             answered: None,
             unaccounted_until: None,
             evicted: false,
+            refused: false,
             shares: BTreeMap::new(),
         }
     }

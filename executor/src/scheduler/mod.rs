@@ -225,9 +225,7 @@ impl Scheduler {
         let Some(index) = fleet.instances.iter().position(|instance| instance.id == *id) else {
             return false;
         };
-        let fault = fleet.instances[index].state != State::Stopping;
-        fleet.remove(index, fault.then_some(cause), now);
-        fault
+        fleet.remove(index, cause, now)
     }
 
     /// Works out what follows from the events since the last call, and from the time.

@@ -24,7 +24,7 @@ use super::{
 use crate::Launch;
 
 /// A container function has no fetcher to hold its pod while routers withdraw it.
-const WITHDRAWAL_SECONDS: u64 = 3;
+const WITHDRAWAL_SECONDS: u64 = 5;
 const DEFAULT_CPU_PERCENT: i64 = 80;
 const ORDER_FOLDER: &str = "/order";
 
