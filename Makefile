@@ -11,11 +11,12 @@ build:
 	@scripts/setup build
 	cargo build --release --locked
 
-# Every check. The last line drives the real binary.
+# Every check. The last two lines drive the real binary, on this machine and on the test cluster.
 test: lint
 	cargo test --workspace --locked
 	npm test
-	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest
+	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest -n 3 --dist loadfile
+	FISSILE_BIN=$(TARGET)/debug/fissile scripts/cluster-test --if-possible
 
 lint:
 	@scripts/setup test

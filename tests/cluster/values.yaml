@@ -5,10 +5,11 @@ watchNamespaces: []
 # Small requests leave a two-core node room for function pods.
 router:
   resources:
-    requests: {cpu: 50m}
+    requests: {cpu: 150m}
 executor:
   resources:
-    requests: {cpu: 20m}
+    # Enough to renew its lease while function pods keep the node busy.
+    requests: {cpu: 400m}
 control:
   resources:
-    requests: {cpu: 20m}
+    requests: {cpu: 100m}

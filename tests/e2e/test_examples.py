@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import pytest
+from websockets.sync.client import connect as open_websocket
 
 from harness.clients import binary
 from tests.e2e.install import EXAMPLES
@@ -108,3 +109,20 @@ def test_flask_sees_the_request_and_fissions_headers(server, name):
     server.await_route(f"/{name}/tea")
     request = {"method": "PUT", "body": b"[1]", "headers": {"Content-Type": "application/json"}}
     assert json.loads(body_of(server, f"/{name}/tea", **request)) == ["corner", [1], "tea", name]
+
+
+def test_the_fastapi_example_checks_an_order(server, name):
+    server.add_environment(name, "--poolsize", "0", image="python-fastapi")
+    server.deploy(name, env=name, code=EXAMPLES / "python/fastapi_orders.py")
+    answer = body_of(server, f"/{name}", method="POST", body=b'{"item": "tea"}')
+    assert json.loads(answer) == {"item": "tea", "count": 1}
+    assert server.get(f"/{name}", method="POST", body=b'{"count": 0}')[0] == 422
+
+
+def test_the_chat_example_passes_a_message_on(server, name):
+    server.add_environment(name, "--poolsize", "0", image="nodejs")
+    server.deploy(name, "--rpp", "10", env=name, code=EXAMPLES / "nodejs/chat.js")
+    url = f"{server.url.replace('http://', 'ws://')}/{name}"
+    with open_websocket(url, proxy=None) as one, open_websocket(url, proxy=None) as other:
+        other.send("hello")
+        assert (one.recv(30), other.recv(30)) == ("hello", "hello")
