@@ -22,7 +22,7 @@ def binary() -> Path:
     return Path(os.environ.get("FISSILE_BIN") or ROOT / "target/debug/fissile")
 
 
-def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 30) -> T:
+def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
     """Polls until `condition` gives something true, and returns that."""
     began = time.monotonic()
     while not (outcome := condition()):

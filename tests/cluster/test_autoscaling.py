@@ -62,7 +62,7 @@ def metrics(site):
         if not cluster.find("apiservices", API_SERVICE):
             home = stack.enter_context(contextlib.closing(Tenant(site.release)))
             register(stack, home, site.namespace)
-        wait_until(available, "the metrics API", 60)
+        wait_until(available, "the metrics API")
         yield
 
 
@@ -76,7 +76,8 @@ def test_busy_functions_get_more_replicas_and_return_to_zero(site, name):
         for function, kind in functions.items():
             # A request so small that light load is over the target, and leaves the cores to others.
             site.deploy(function, *scale, "--mincpu", "5", "--targetcpu", "20", kind=kind)
-            loads[function] = stack.enter_context(Load(site.routers, function, 2, pause=0.05))
+            # Calls must overlap in a router, or the least loaded pod is always the first.
+            loads[function] = stack.enter_context(Load(site.routers, function, 4, sleep=0.1))
         for function, load in loads.items():
             wait_until(
                 lambda load=load: len({s.answer.facts["instance"] for s in load.sent[-40:]}) == 2,
@@ -87,4 +88,4 @@ def test_busy_functions_get_more_replicas_and_return_to_zero(site, name):
             assert hpa["status"]["desiredReplicas"] == 2
     for function, load in loads.items():
         assert load.failures() == []
-        wait_until(lambda f=function: not ready_pods(site, functionName=f), "zero replicas", 60)
+        wait_until(lambda f=function: not ready_pods(site, functionName=f), "zero replicas")

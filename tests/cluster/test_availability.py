@@ -73,7 +73,7 @@ def keeping_pods(site, functions):
 
 
 def await_executor(site):
-    wait_until(lambda: site.api("GET", "/v2/environments/python/pods")[0] == 200, "an executor", 60)
+    wait_until(lambda: site.api("GET", "/v2/environments/python/pods")[0] == 200, "an executor")
 
 
 def cold_start(site):

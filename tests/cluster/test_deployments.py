@@ -50,13 +50,13 @@ def test_the_objects_follow_the_function_and_nothing_is_left_of_it(site, name, k
         made = everything(site, **OWNED) - before - everything(site, managed="true")
         return made - {("secrets", "fissile-fetcher")} | everything(site, functionName=name)
 
-    wait_until(lambda: not left(), "nothing to be left", 60)
+    wait_until(lambda: not left(), "nothing to be left")
 
 
 def test_it_goes_to_zero_replicas_and_comes_back_for_a_request(site, name, kind):
     site.deploy(name, "--minscale", "0", "--maxscale", "2", "--idletimeout", "1", kind=kind)
     first = call(site, name)["instance"]
-    wait_until(lambda: not site.objects.select("pods", functionName=name), "no pods", 60)
+    wait_until(lambda: not site.objects.select("pods", functionName=name), "no pods")
     assert await_one(site, "deployments", functionName=name)["spec"]["replicas"] == 0
     assert call(site.routers[-1], name, method="POST")["instance"] != first
 
@@ -99,9 +99,9 @@ def test_requests_follow_the_ready_pods_and_none_fails_as_they_change(site, name
         # As the HPA does it.
         scale = name_of(await_one(site, "deployments", functionName=name)) + "/scale"
         site.objects.patch("deployments", scale, {"spec": {"replicas": 2}})
-        wait_until(lambda: len(answering()) == 2, "both pods to answer", 60)
+        wait_until(lambda: len(answering()) == 2, "both pods to answer")
         site.objects.delete("pods", first)
         site.await_end(first)
-        wait_until(lambda: len(answering() - {first}) == 2, "the replacement to answer", 60)
+        wait_until(lambda: len(answering() - {first}) == 2, "the replacement to answer")
         assert answering() - {first} == ready_pods(site, functionName=name)
     load.assert_flawless(note)

@@ -21,7 +21,7 @@ def test_a_function_is_created_changed_and_deleted_with_kubectl_alone(site, name
     kubectl(site, "apply", *resources)
     await_condition(site, "functions", name, "PackageReady", "True")
     site.await_route(f"/{name}")
-    wait_until(lambda: send(site, name).status == 200, "an answer", 60)
+    wait_until(lambda: send(site, name).status == 200, "an answer")
     for kind in ("packages", "functions", "httptriggers"):
         await_condition(site, kind, name, "Ready", "True")
     assert site.objects.get("packages", name)["status"]["buildstatus"] == "none"
@@ -34,7 +34,7 @@ def test_a_function_is_created_changed_and_deleted_with_kubectl_alone(site, name
 
     kubectl(site, "delete", *resources)
     site.expect(404, f"/{name}")
-    wait_until(lambda: not everything(site, environmentName=name), "its pods to go", 60)
+    wait_until(lambda: not everything(site, environmentName=name), "its pods to go")
 
 
 def test_invalid_objects_get_a_condition_and_harm_nothing_else(site, name):

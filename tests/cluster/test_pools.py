@@ -52,7 +52,7 @@ def test_a_pool_is_a_deployment_and_a_claimed_pod_leaves_it(site, name):
 
     site.cli("fn", "delete", "--name", name)
     site.cli("env", "delete", "--name", name)
-    wait_until(lambda: not everything(site, environmentName=name), "nothing to be left", 60)
+    wait_until(lambda: not everything(site, environmentName=name), "nothing to be left")
 
 
 def test_a_function_with_resources_of_its_own_gets_a_pool_of_that_shape(site, name):
@@ -86,10 +86,10 @@ def test_a_pod_with_a_restarted_container_is_not_taken_as_loaded(site, name, vic
         pod = site.objects.find("pods", loaded)
         return not pod or container_status(pod, container)["restartCount"]
 
-    wait_until(restarted_or_gone, "Kubernetes to notice", 60)
+    wait_until(restarted_or_gone, "Kubernetes to notice")
     for router in site.routers:
         assert call(router, name, method="POST")["version"] == "v1"
-    wait_until(lambda: not site.objects.find("pods", loaded), "the pod to be deleted", 60)
+    wait_until(lambda: not site.objects.find("pods", loaded), "the pod to be deleted")
     assert call(site, name, method="POST")["instance"] != loaded
 
 

@@ -170,14 +170,14 @@ class Install(ABC):
         return wait_until(counted, f"{count} instances", timeout)[0]
 
     def await_end(self, *instances):
-        wait_until(lambda: not any(map(self.is_running, instances)), f"the end of {instances}", 60)
+        wait_until(lambda: not any(map(self.is_running, instances)), f"the end of {instances}")
 
     def warm(self, environment):
         pods = self.read(f"environments/{environment}/pods")
         return {self.identify(pod) for pod in pods if pod["state"] == "Warm"}
 
     def await_pool(self, environment, size):
-        wait_until(lambda: len(self.warm(environment)) == size, f"a pool of {size}", 60)
+        wait_until(lambda: len(self.warm(environment)) == size, f"a pool of {size}")
         return self.warm(environment)
 
     def cold_starts(self, function):

@@ -53,7 +53,7 @@ def run_script(tenant, name, script, port, **variables):
         "image": runtime_image("python"),
         "command": ["python3", "-c", script.read_text()],
         "env": [{"name": key, "value": value} for key, value in variables.items()],
-        "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
+        "startupProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 120},
     }
     spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
     metadata = {"name": name, "labels": {"app": name}}

@@ -88,7 +88,7 @@ class Gate:
         return Counter(self.arrivals.read().split())
 
     def await_inside(self, count):
-        wait_until(lambda: self.inside().total() >= count, f"{count} calls at the gate", 60)
+        wait_until(lambda: self.inside().total() >= count, f"{count} calls at the gate")
         return self.inside()
 
     def answered(self):
@@ -179,7 +179,7 @@ class Load:
 
     def await_more(self, count):
         goal = len(self.sent) + count
-        wait_until(lambda: len(self.sent) >= goal, f"{count} more answers", 60)
+        wait_until(lambda: len(self.sent) >= goal, f"{count} more answers")
 
     def failures(self):
         answers = (sent.answer for sent in self.sent)
