@@ -12,6 +12,7 @@ The same file is a Python function and, run as a program, a container function. 
     inspect=1     gives the variables, secrets and config maps
 """
 
+import glob
 import http.client
 import json
 import os
@@ -46,10 +47,10 @@ VERSION = "v1"
 
 
 def files(variable):
-    """Kubernetes keeps a volume's own bookkeeping under names that start with two dots."""
+    """A Kubernetes volume is links into hidden folders, which `glob` follows and leaves out."""
     root = Path(os.environ[variable])
-    found = (path for path in root.rglob("*") if path.is_file() and "/.." not in str(path))
-    return {str(path.relative_to(root)): path.read_text() for path in found}
+    names = glob.glob("**", root_dir=root, recursive=True)
+    return {name: (root / name).read_text() for name in names if (root / name).is_file()}
 
 
 def act(query):
