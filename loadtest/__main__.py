@@ -19,7 +19,7 @@ from .peers import FISSILE, RIVALS
 from .plan import Plan
 from .report import Report, Row, Target, table, verdict
 from .scope import new_scope
-from .workloads import WORKLOADS
+from .workloads import USUAL, WORKLOADS
 
 DESCRIPTION = """\
 Measures Fissile beside other proxies, on loopback, and prints Markdown.
@@ -29,7 +29,7 @@ container function) share another. After a warm-up, every proxy runs once in eac
 shuffled order. Figures are medians over rounds, and ratios are medians of each round's ratio.
 CPU is user and system time of all the proxy's processes and threads.
 
-Use a quiet machine. All workloads together take about 11 minutes."""
+Use a quiet machine. The default workloads take about 11 minutes."""
 
 EPILOG = """\
 FISSILE_BIN names the binary; the default is target/release/fissile.
@@ -64,7 +64,7 @@ def _arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("workloads", nargs="*", type=_workload, metavar="WORKLOAD", help="default: all")
+    add("workloads", nargs="*", type=_workload, metavar="WORKLOAD", help="default: all but cluster")
     add("--rounds", type=_positive, default=15, metavar="N", help="of a comparison (default: 15)")
     add("--seconds", type=_positive, default=1, metavar="N", help="a proxy a round (default: 1)")
     add(
@@ -102,7 +102,7 @@ def _run(arguments: argparse.Namespace) -> int:
     reports: dict[str, Report | None] = {}
     with new_scope() as scope:
         plan = Plan(**settings, chosen_peers=arguments.peers, scope=scope)
-        for name in dict.fromkeys(arguments.workloads or WORKLOADS):
+        for name in dict.fromkeys(arguments.workloads or USUAL):
             reports[name] = _attempt(name, plan)
             if arguments.json:
                 _save(arguments.json, facts, reports)

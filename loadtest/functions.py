@@ -1,20 +1,30 @@
-"""Functions on a `serve`, and their instances."""
+"""Functions of an install, and their instances."""
 
 from pathlib import Path
 
-from harness.servers import ROOT, Server
+from harness.clients import ROOT, Client
+
+from .scope import Scope
 
 HELLO = {
     "python": ROOT / "examples/python/hello.py",
     "nodejs": ROOT / "examples/nodejs/hello.js",
 }
+COMMENT_MARKS = {"python": "#", "nodejs": "//"}
 
 
-def add_environment(server: Server, runtime: str, *flags: str) -> None:
+def unique_hello(scope: Scope, name: str, runtime: str = "python") -> Path:
+    """The same bytes would come from the fetcher's cache."""
+    code = scope.folder(name) / HELLO[runtime].name
+    code.write_text(f"{HELLO[runtime].read_text()}{COMMENT_MARKS[runtime]} {name}\n")
+    return code
+
+
+def add_environment(server: Client, runtime: str, *flags: str) -> None:
     server.cli("env", "create", "--name", runtime, "--image", runtime, *flags)
 
 
-def deploy(server: Server, name: str, code: Path, *flags: str, runtime: str = "python") -> str:
+def deploy(server: Client, name: str, code: Path, *flags: str, runtime: str = "python") -> str:
     """Creates a function and a route of the same name, and returns the route's path."""
     server.cli("fn", "create", "--name", name, "--env", runtime, "--code", code, *flags)
     methods = ("--method", "GET", "--method", "POST")
@@ -22,11 +32,11 @@ def deploy(server: Server, name: str, code: Path, *flags: str, runtime: str = "p
     return f"/{name}"
 
 
-def instances(server: Server, function: str) -> int:
+def instances(server: Client, function: str) -> int:
     return len(server.api("GET", f"/v2/functions/{function}/pods")[1])
 
 
-def pooled(server: Server, runtime: str) -> int:
+def pooled(server: Client, runtime: str) -> int:
     """Instances that are warm, and wait for a function."""
     pods = server.api("GET", f"/v2/environments/{runtime}/pods")[1]
     return sum(pod["state"] == "Warm" for pod in pods)

@@ -78,3 +78,19 @@ def wait_for_quiet(pid: int, timeout: float = 2) -> None:
             time.sleep(0.05)
             if sum(cpu_spent(before, cpu_times(pid)).values()) < 2_500_000:
                 return
+
+
+def wait_for_quiet_machine(timeout: float = 5) -> None:
+    """Until the cores have been idle for three quarters of 200 ms, or the time is up."""
+
+    def ticks() -> tuple[int, int]:
+        counts = list(map(int, (PROC / "stat").read_text().split()[1:9]))
+        return counts[3], sum(counts)
+
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        idle_before, all_before = ticks()
+        time.sleep(0.2)
+        idle_after, all_after = ticks()
+        if idle_after - idle_before >= 0.75 * (all_after - all_before):
+            return

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..plan import Plan
 from ..report import Report
-from . import cold, continuity, memory, proxying, routes, scaling
+from . import cluster, cold, continuity, memory, proxying, routes, scaling
 
 WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "get": proxying.get,
@@ -23,4 +23,7 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "settle": scaling.settle,
     "overload": scaling.overload,
     "outage": continuity.outage,
+    "cluster": cluster.cluster,
 }
+# What runs when none is named: those that need no cluster.
+USUAL = [name for name in WORKLOADS if name != "cluster"]

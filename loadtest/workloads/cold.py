@@ -15,7 +15,6 @@ from ..tools import Failure
 FUNCTIONS = 40
 WARM_CALLS = 20
 POOL_SIZE = 3
-COMMENT_MARKS = {"python": "#", "nodejs": "//"}
 
 
 def cold(_plan: Plan) -> Report:
@@ -52,10 +51,8 @@ def cold(_plan: Plan) -> Report:
 
 
 def _first_calls(scope: Scope, server: Server, runtime: str, number: int) -> list[Answer]:
-    name, hello = f"{runtime}-{number}", functions.HELLO[runtime]
-    # The same bytes would come from the fetcher's cache.
-    code = scope.folder(name) / hello.name
-    code.write_text(f"{hello.read_text()}{COMMENT_MARKS[runtime]} {name}\n")
+    name = f"{runtime}-{number}"
+    code = functions.unique_hello(scope, name, runtime)
     path = functions.deploy(server, name, code, "--no-wait", runtime=runtime)
     wait_until(lambda: functions.pooled(server, runtime) >= POOL_SIZE, f"the {runtime} pool")
     if functions.instances(server, name):

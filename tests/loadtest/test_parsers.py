@@ -1,4 +1,4 @@
-"""Reading what wrk, h2load, /proc and a server say."""
+"""Reading what wrk, h2load, /proc, Kubernetes and a server say."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from loadtest import tools
 from loadtest.generators import Tally, parse_h2load, parse_wrk
 from loadtest.openloop import parse_head
 from loadtest.procfs import parent_in
+from loadtest.workloads.cluster import writes_in
 
 WRK = """\
 Running 1s test @ http://127.0.0.1:8888/
@@ -60,3 +61,19 @@ def test_response_head(head: bytes, expected: tuple[int, int, bool]) -> None:
 def test_a_missing_tool_says_how_to_install_it() -> None:
     with pytest.raises(tools.Failure, match="`make loadtest` installs it"):
         tools.find("no-such-load-generator")
+
+
+def test_only_writes_that_fissile_could_have_made_are_counted():
+    def series(verb, group, resource, subresource="", code=200):
+        labels = f'group="{group}",resource="{resource}",subresource="{subresource}",verb="{verb}"'
+        return f'apiserver_request_total{{code="{code}",{labels}}} 2'
+
+    lines = [
+        series("PATCH", "fission.io", "functions", "status"),
+        series("PUT", "apps", "deployments"),
+        series("PUT", "apps", "deployments", code=409),
+        series("PUT", "apps", "deployments", "status"),
+        series("PUT", "coordination.k8s.io", "leases"),
+        series("WATCH", "", "pods"),
+    ]
+    assert writes_in("\n".join(lines)) == {"PATCH functions/status": 2, "PUT deployments": 4}
