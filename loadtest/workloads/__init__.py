@@ -4,7 +4,18 @@ from collections.abc import Callable
 
 from ..plan import Plan
 from ..report import Report
-from . import bursts, cold, continuity, memory, proxying, resting, routes, runtimes, scaling
+from . import (
+    bursts,
+    cluster,
+    cold,
+    continuity,
+    memory,
+    proxying,
+    resting,
+    routes,
+    runtimes,
+    scaling,
+)
 
 WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "get": proxying.get,
@@ -29,4 +40,7 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "settle": scaling.settle,
     "overload": scaling.overload,
     "outage": continuity.outage,
+    "cluster": cluster.cluster,
 }
+# What runs when none is named: those that need no cluster.
+USUAL = [name for name in WORKLOADS if name != "cluster"]
