@@ -246,7 +246,7 @@ def test_a_setting_that_is_not_honoured_comes_back_as_a_warning(server, name):
     status, headers, _ = raw(server, "POST", "/v2/functions", json.dumps(written).encode())
     assert status == 201
     fields = sorted(warning.split(":")[0] for warning in headers.get_all("Warning"))
-    ignored = ["spec.future"] if server.on_cluster else ["spec.future", "spec.resources"]
+    ignored = ["spec.future"] if server.on_cluster else ["spec.future", "spec.resources.limits.cpu"]
     assert fields == [f'299 - "{field}' for field in ignored]
 
 

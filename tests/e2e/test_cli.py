@@ -224,7 +224,7 @@ def test_without_scale_flags_newdeploy_has_0_to_10_instances(server, name):
 
 @pytest.mark.one_machine("a cluster honours resources")
 def test_a_setting_without_effect_is_reported(server, name):
-    flags = ["--env", "python", "--code", HELLO, "--maxmemory", "64", "--no-wait"]
+    flags = ["--env", "python", "--code", HELLO, "--maxcpu", "500", "--no-wait"]
     assert "Warning: spec.resources" in server.cli("fn", "create", "--name", name, *flags)
 
 

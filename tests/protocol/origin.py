@@ -3,6 +3,7 @@
 import select
 import shutil
 import socket
+import struct
 import tempfile
 import threading
 import time
@@ -58,13 +59,17 @@ class Origin:
         self._folder = tempfile.mkdtemp(prefix="origin")
         self.path = f"{self._folder}/socket"
         self._inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        # The kernel then names each sender. An instance knows only its number in its own namespace.
+        self._inbox.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._inbox.bind(self.path)
         self._all: list[Upstream] = []
         self.idle: list[Upstream] = []
 
     def _accept(self) -> None:
-        note, [descriptor], *_ = socket.recv_fds(self._inbox, 64, 1)
-        self._all.append(Upstream(descriptor, *map(int, note.split())))
+        port, extras, *_ = self._inbox.recvmsg(64, 256)
+        numbers = {kind: struct.unpack_from("i", data)[0] for _, kind, data in extras}
+        descriptor, pid = numbers[socket.SCM_RIGHTS], numbers[socket.SCM_CREDENTIALS]
+        self._all.append(Upstream(descriptor, pid, int(port)))
         self.idle.append(self._all[-1])
 
     def poll(self, within: float) -> Call | None:

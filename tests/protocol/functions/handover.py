@@ -19,7 +19,5 @@ while listener.fileno() >= 0:
     except OSError:
         continue
     with connection:
-        socket.send_fds(
-            tests, [f"{os.getpid()} {os.environ['PORT']}".encode()], [connection.fileno()]
-        )
+        socket.send_fds(tests, [os.environ["PORT"].encode()], [connection.fileno()])
 signal.pause()
