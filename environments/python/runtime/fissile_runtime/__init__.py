@@ -1,1 +1,7 @@
 """Fissile's Python runtimes: an HTTP server that calls a function through Flask or FastAPI."""
+
+import os
+import signal
+
+# Before anything slow is imported: a pod's first process ignores a signal that has no handler.
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))

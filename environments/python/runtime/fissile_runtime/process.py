@@ -6,7 +6,6 @@ import gc
 import io
 import os
 import resource
-import signal
 import socket
 import sys
 from typing import NoReturn
@@ -32,8 +31,6 @@ def run(framework: Framework) -> NoReturn:
     sys.dont_write_bytecode = True
     _raise_open_file_limit()
 
-    # The first process of a pod ignores a signal that it has no handler for.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     rehearsal = Rehearsal(framework)
     rehearsal.in_full()
     spare_app = framework.new_app()
