@@ -100,7 +100,8 @@ impl Pod {
         let down = !now.is_null() || (!before.is_null() && !waiting.is_null());
         self.endings += status["restartCount"].as_u64().unwrap_or(0) + u64::from(down);
         self.restarted |= name == self.container && !before.is_null();
-        let end = if now.is_null() { before } else { now };
+        // In a pod that is being deleted, the newest end is the kubelet's doing.
+        let end = if now.is_null() || (self.deleting && !before.is_null()) { before } else { now };
         // If the runtime has died, the fetcher has only that to say.
         if !end.is_null() && (name == self.container || self.ending.is_none()) {
             self.ending = Some(describe(end, name != self.container));
