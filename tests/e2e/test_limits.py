@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from websockets.sync.client import connect as open_websocket
 
 from harness.clients import wait_until
@@ -9,6 +10,7 @@ from tests.e2e.install import EXAMPLES
 from tests.e2e.traffic import Load, burst, call, connect, exchange
 
 
+@pytest.mark.alone
 def test_100_calls_share_10_instances_one_at_a_time(site, name, gate):
     site.deploy(name, "--concurrency", "10", "--rpp", "1", "--no-wait")
     gate.send(site.routers, name, 100, sleep=0.02)
@@ -143,6 +145,7 @@ def test_1000_calls_in_a_row_use_one_instance_and_one_upstream_connection(site, 
     assert site.cold_starts(name) == 1
 
 
+@pytest.mark.alone
 def test_64_clients_of_a_quick_function_settle_at_8_instances_or_fewer(site, name):
     site.add_environment(name, image="nodejs")
     site.deploy(name, env=name, code=EXAMPLES / "nodejs/hello.js")
