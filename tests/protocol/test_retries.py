@@ -7,6 +7,7 @@ import time
 import pytest
 
 from harness.servers import wait_until
+from tests.protocol.site import FUNCTIONS
 from tests.protocol.table import BROKEN, Got, check_nothing_else_arrived, check_response
 from tests.protocol.wire import CHUNKED, chunks, refuses, request, response
 
@@ -127,6 +128,17 @@ def test_a_request_that_could_not_connect_goes_to_another_instance_whatever_it_i
     with site.origin.serving() as seen:
         check_response(client.ask(request("POST /refusing", body=KIB_64 * 4)), Got(200, b"ok"))
     assert [message.body for message in seen] == [KIB_64 * 4]
+
+
+def test_a_waiting_request_is_not_sent_to_an_instance_that_is_dying(site):
+    one_slot = ("--annotation", "fissile/max-requests-per-instance=1")
+    site.container("dying", "-IS", FUNCTIONS / "slow_death.py", flags=one_slot)
+    fatal, waiting = site.connect(), site.connect()
+    check_response(fatal.ask(request("GET /dying")), Got(200, b"ok"))
+    fatal.send(request("PATCH /dying"))
+    waiting.send(request("POST /dying"))
+    check_response(fatal.response(), BROKEN)
+    check_response(waiting.response(), Got(200, b"ok"))
 
 
 def connection_of(site, client, method):

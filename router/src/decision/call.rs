@@ -19,6 +19,8 @@ use crate::table::{Backend, Route};
 pub(crate) const REPLAY_LIMIT: u64 = 64 * 1024;
 const MOST_ATTEMPTS: u8 = 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// How long an instance that broke a connection has to show whether it lives.
+const VERDICT: Duration = Duration::from_secs(1);
 /// A client that only closes its sending side does so at once. One that does later has left.
 const HALF_CLOSE: Duration = Duration::from_millis(100);
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
@@ -96,6 +98,20 @@ impl Attempt {
         if timeout_at(deadline.into(), upstream.peek(&mut [0])).await.is_err() && delivered {
             self.timed_out();
         }
+    }
+
+    /// Holds the slot after a broken connection, until the instance shows that it lives or is gone.
+    ///
+    /// The kernel accepts connections for a dying process until it closes the listening socket,
+    /// and the next request would be lost in one. So an empty connection goes first. A live server
+    /// closes it, and the end of a dead one resets it.
+    async fn await_verdict(&self) {
+        let probe = async {
+            let mut probe = TcpStream::connect(self.slot.address()).await?;
+            probe.shutdown().await?;
+            probe.peek(&mut [0]).await
+        };
+        let _ = timeout(VERDICT, probe).await;
     }
 
     /// The response has been read to its end.
@@ -245,9 +261,7 @@ impl Call {
                 let again = replayable && may_resend(self.method, slot, self.resent);
                 self.resent |= again;
                 core.metrics.resends.inc_by(again.into());
-                // A process that is dying still accepts connections for a moment. Holding the slot
-                // keeps the next request from being lost in it.
-                sleep(RETRY_PAUSE).await;
+                attempt.await_verdict().await;
                 (again, Refusal::Broken)
             }
             Mishap::Late { limit, delivered } => {
