@@ -122,6 +122,46 @@ fn clients_that_saturate_the_processor_do_not_multiply_instances() {
     assert!((2..=5).contains(&world.cluster.started), "{}", world.cluster.started);
 }
 
+/// 64 clients on a node that serves 330 calls a second, so that every request is overdue. Each start
+/// takes half of the node for a second. Gives the number of instances after each second.
+fn starve(world: &mut World, function: &ObjectName, seconds: u32) -> Vec<usize> {
+    (world.step, world.start_time) = (ms(1), ms(100));
+    let (mut starts, mut starved_until) = (world.tally.starts, world.now);
+    let second = |_| {
+        world.run(secs(1), |world| {
+            if std::mem::replace(&mut starts, world.tally.starts) < world.tally.starts {
+                starved_until = world.now + secs(1);
+            }
+            world.cores = Some(if world.now < starved_until { 1 } else { 2 });
+            burst(world, function, 64 - world.outstanding(), ms(6));
+        });
+        world.cluster.count(function)
+    };
+    (0..seconds).map(second).collect()
+}
+
+#[test]
+fn a_full_node_gets_no_storm_although_every_request_is_overdue() {
+    let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+    let counts = starve(&mut world, &function, 80);
+    assert!(counts.iter().all(|count| *count <= 24), "{counts:?}");
+    assert!(counts[15..].iter().all(|count| *count <= 8), "{counts:?}");
+}
+
+#[test]
+fn a_function_that_was_held_grows_when_its_calls_begin_to_wait_instead_of_compute() {
+    // Ten instances serve 64 clients of a 20 ms call with waits of about 100 ms.
+    let cases = [(ms(300), secs(5), 64), (secs(20), secs(5), 64), (ms(20), secs(35), 10)];
+    for (work, within, least) in cases {
+        let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+        starve(&mut world, &function, 20);
+        world.cores = None;
+        world.run(within, |world| burst(world, &function, 64 - world.outstanding(), work));
+        let count = world.cluster.count(&function);
+        assert!(count >= least, "{count} for calls of {work:?}");
+    }
+}
+
 #[test]
 fn instances_from_a_slow_spell_go_although_clients_keep_them_busy() {
     let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);

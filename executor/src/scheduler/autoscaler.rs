@@ -7,6 +7,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::plateau::{Plateau, Window};
+
 const UTILIZATION: f64 = 0.7;
 /// A request that has waited this long is overdue.
 const PATIENCE: f64 = 0.1;
@@ -38,6 +40,12 @@ pub struct Autoscaler {
     /// Whether a request waited in this window, and the most that were in flight.
     crowded: bool,
     peak: u32,
+    /// Whether requests waited throughout this window, and its calls in flight summed over time.
+    saturated: bool,
+    flight_seconds: f64,
+    /// When it last observed, and how many calls were in flight then.
+    observed: (Instant, u32),
+    plateau: Plateau,
     rate: f64,
     /// The mean turn-around of the last window with calls, in seconds.
     recent: Option<f64>,
@@ -64,6 +72,10 @@ impl Autoscaler {
             busy: Duration::ZERO,
             crowded: false,
             peak: 0,
+            saturated: false,
+            flight_seconds: 0.0,
+            observed: (now, 0),
+            plateau: Plateau::default(),
             rate: 0.0,
             recent: None,
             unloaded: None,
@@ -91,6 +103,9 @@ impl Autoscaler {
             self.base = (now, ready);
         }
         self.crowded |= demand.waiting > 0;
+        self.saturated &= demand.waiting > 0;
+        let (then, in_flight) = std::mem::replace(&mut self.observed, (now, demand.in_flight));
+        self.flight_seconds += f64::from(in_flight) * (now - then).as_secs_f64();
         if demand.in_flight == 0 {
             self.progressed = now;
         }
@@ -115,6 +130,13 @@ impl Autoscaler {
                 _ => (mean, parallel),
             });
         }
+        let window = Window {
+            parallel: self.flight_seconds / length.as_secs_f64(),
+            turn_around: self.window_mean(),
+            saturated: self.saturated,
+        };
+        self.plateau.observe(window, now);
+        (self.saturated, self.flight_seconds) = (demand.waiting > 0, 0.0);
         (self.opened, self.calls, self.busy) = (now, 0, Duration::ZERO);
         (self.crowded, self.peak) = (false, 0);
     }
@@ -151,7 +173,10 @@ impl Autoscaler {
             if lasting || turn_around >= PATIENCE { f64::from(demand.in_flight) } else { 0.0 };
         let steady = if now < self.probe_ends { 0.0 } else { self.steady_slots() };
         let slots = (steady.max(occupied) + backlog).ceil() as u32;
-        slots.max(1).min(demand.in_flight.saturating_add(demand.waiting))
+        slots
+            .min(self.plateau.ceiling(now))
+            .max(1)
+            .min(demand.in_flight.saturating_add(demand.waiting))
     }
 
     /// How many of the instances that are lacking may start now.
@@ -163,12 +188,16 @@ impl Autoscaler {
     /// function keeps every instance that it has from ever becoming idle.
     pub fn surplus(&mut self, in_use: u32, slots_each: u32, demand: Demand, now: Instant) -> u32 {
         let needed = (self.steady_slots() / f64::from(slots_each)).ceil() as u32;
-        let probing = self.should_probe(in_use);
-        let keep = if probing { in_use / 4 } else { needed.saturating_add(needed / 2 + 1) };
-        if in_use <= keep
-            || demand.overdue > 0
-            || self.recent.is_none_or(|seconds| seconds >= PATIENCE)
-        {
+        let behind = demand.overdue > 0 || self.recent.is_none_or(|seconds| seconds >= PATIENCE);
+        let probing = !behind && self.should_probe(in_use);
+        let keep = match (behind, probing) {
+            (true, _) => in_use,
+            (_, true) => in_use / 4,
+            _ => needed.saturating_add(needed / 2 + 1),
+        };
+        let keep =
+            self.plateau.enough(now).map_or(keep, |slots| keep.min(slots.div_ceil(slots_each)));
+        if in_use <= keep {
             self.surplus = None;
             return 0;
         }

@@ -5,6 +5,7 @@
 pub mod autoscaler;
 mod fleet;
 mod instance;
+mod plateau;
 mod ration;
 mod rollout;
 mod routers;
