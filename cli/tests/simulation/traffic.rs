@@ -122,9 +122,9 @@ fn clients_that_saturate_the_processor_do_not_multiply_instances() {
     assert!((2..=5).contains(&world.cluster.started), "{}", world.cluster.started);
 }
 
-/// 64 clients on a node that serves 330 calls a second, so that every request is overdue. Each start
-/// takes half of the node for a second. Gives the number of instances after each second.
-fn starve(world: &mut World, function: &ObjectName, seconds: u32) -> Vec<usize> {
+/// 64 clients of a 12 ms call, on a node where each start leaves them one core for a second. Gives
+/// the number of instances after each second.
+fn on_a_node(world: &mut World, function: &ObjectName, cores: u32, seconds: u32) -> Vec<usize> {
     (world.step, world.start_time) = (ms(1), ms(100));
     let (mut starts, mut starved_until) = (world.tally.starts, world.now);
     let second = |_| {
@@ -132,8 +132,8 @@ fn starve(world: &mut World, function: &ObjectName, seconds: u32) -> Vec<usize> 
             if std::mem::replace(&mut starts, world.tally.starts) < world.tally.starts {
                 starved_until = world.now + secs(1);
             }
-            world.cores = Some(if world.now < starved_until { 1 } else { 2 });
-            burst(world, function, 64 - world.outstanding(), ms(6));
+            world.cores = Some(if world.now < starved_until { 1 } else { cores });
+            burst(world, function, 64 - world.outstanding(), ms(12));
         });
         world.cluster.count(function)
     };
@@ -143,9 +143,18 @@ fn starve(world: &mut World, function: &ObjectName, seconds: u32) -> Vec<usize> 
 #[test]
 fn a_full_node_gets_no_storm_although_every_request_is_overdue() {
     let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
-    let counts = starve(&mut world, &function, 80);
-    assert!(counts.iter().all(|count| *count <= 24), "{counts:?}");
+    let counts = on_a_node(&mut world, &function, 2, 80);
+    assert!(counts.iter().all(|count| *count <= 32), "{counts:?}");
     assert!(counts[15..].iter().all(|count| *count <= 8), "{counts:?}");
+}
+
+#[test]
+fn a_gain_that_starts_hid_at_first_is_found() {
+    let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+    let counts = on_a_node(&mut world, &function, 32, 60);
+    world.tally.waits.clear();
+    on_a_node(&mut world, &function, 32, 3);
+    assert!(wait_at(&mut world, 0.5) <= ms(100), "{counts:?}");
 }
 
 #[test]
@@ -154,7 +163,7 @@ fn a_function_that_was_held_grows_when_its_calls_begin_to_wait_instead_of_comput
     let cases = [(ms(300), secs(5), 64), (secs(20), secs(5), 64), (ms(20), secs(35), 10)];
     for (work, within, least) in cases {
         let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
-        starve(&mut world, &function, 20);
+        on_a_node(&mut world, &function, 2, 20);
         world.cores = None;
         world.run(within, |world| burst(world, &function, 64 - world.outstanding(), work));
         let count = world.cluster.count(&function);

@@ -132,6 +132,7 @@ impl Autoscaler {
         }
         let window = Window {
             parallel: self.flight_seconds / length.as_secs_f64(),
+            calls: self.calls,
             turn_around: self.window_mean(),
             saturated: self.saturated,
         };

@@ -7,8 +7,9 @@
 
 use std::time::{Duration, Instant};
 
-/// Only calls this short, in seconds, end often enough in one window to be judged by it.
-const QUICK: f64 = 0.025;
+/// A hold begins only on the evidence of this many calls, each short beside a window (in seconds).
+const ENOUGH_CALLS: u64 = 10;
+const QUICK: f64 = 0.1;
 /// Growth by less than this is lost in the noise.
 const STEP: f64 = 1.5;
 /// Throughput must rise as this power of the calls at once: by a third when they double.
@@ -16,15 +17,20 @@ const GAIN: f64 = 0.4;
 /// The first hold is short, since one window may mislead.
 const HOLDS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(8), Duration::from_secs(30)];
-/// A function whose throughput is under this share for so long has changed, and its hold ends.
-const COLLAPSE: (f64, Duration) = (0.25, Duration::from_secs(1));
+/// A function whose throughput falls under this share has changed.
+const COLLAPSE: f64 = 0.25;
+/// A hold ends early when the throughput has spoken against it for this long.
+const DOUBT: Duration = Duration::from_secs(1);
+/// Calls at once that differ by less than this count as the same number.
+const SAME: f64 = 1.1;
 
 /// What a function did in one window.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     /// The mean number of calls in flight.
     pub parallel: f64,
-    /// The mean length of the calls that ended, in seconds.
+    /// The calls that ended, and their mean length in seconds.
+    pub calls: u64,
     pub turn_around: Option<f64>,
     /// Whether requests waited all the time, so that the instances set the pace.
     pub saturated: bool,
@@ -33,12 +39,17 @@ pub struct Window {
 #[derive(Clone, Copy, Debug)]
 struct Sample {
     parallel: f64,
+    calls: u64,
     turn_around: f64,
 }
 
 impl Sample {
     fn throughput(self) -> f64 {
         self.parallel / self.turn_around
+    }
+
+    fn gains_on(self, before: Self) -> bool {
+        self.throughput() >= before.throughput() * (self.parallel / before.parallel).powf(GAIN)
     }
 }
 
@@ -49,8 +60,8 @@ struct Hold {
     /// Which of `HOLDS` this is.
     round: usize,
     until: Instant,
-    /// When the throughput was last near that of `enough`.
-    steady: Instant,
+    /// When the throughput last agreed with the hold.
+    confirmed: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -64,44 +75,56 @@ pub struct Plateau {
 impl Plateau {
     pub fn observe(&mut self, window: Window, now: Instant) {
         self.parallel = window.parallel.max(1.0);
-        let sample =
-            window.turn_around.map(|turn_around| Sample { parallel: window.parallel, turn_around });
+        let sample = window.turn_around.map(|turn_around| Sample {
+            parallel: window.parallel,
+            calls: window.calls,
+            turn_around,
+        });
         match (self.before, sample.filter(|_| window.saturated)) {
             (Some(before), Some(after)) if after.parallel >= STEP * before.parallel => {
                 self.judge(before, after, now);
                 self.before = Some(after);
             }
-            (Some(before), Some(growing)) if growing.parallel > 1.1 * before.parallel => {}
+            (Some(before), Some(growing)) if growing.parallel > SAME * before.parallel => {}
             (_, latest) => self.before = latest.filter(|latest| latest.parallel > 0.0),
         }
         let Some(hold) = &mut self.hold else { return };
-        if sample.is_some_and(|now| now.throughput() >= COLLAPSE.0 * hold.enough.throughput()) {
-            hold.steady = now;
-        } else if now - hold.steady >= COLLAPSE.1 {
+        let collapsed = sample.is_none_or(|s| s.throughput() < COLLAPSE * hold.enough.throughput());
+        // Starts can hide a gain for a while. Only by the last round was `enough` measured without any.
+        let gained = hold.round == HOLDS.len() - 1
+            && sample.is_some_and(|s| {
+                s.parallel >= STEP * hold.enough.parallel && s.gains_on(hold.enough)
+            });
+        if !collapsed && !gained {
+            hold.confirmed = now;
+        }
+        let refuted = now - hold.confirmed >= DOUBT;
+        if refuted {
             hold.until = now;
         }
-        if now >= hold.until && !window.saturated {
+        if (refuted && gained) || (now >= hold.until && !window.saturated) {
             self.hold = None;
         }
     }
 
     fn judge(&mut self, before: Sample, after: Sample, now: Instant) {
-        let expected = before.throughput() * (after.parallel / before.parallel).powf(GAIN);
         let (enough, round) = match self.hold.take() {
-            _ if after.throughput() >= expected => return,
-            Some(hold) if hold.enough.parallel < before.parallel => (hold.enough, hold.round + 1),
+            _ if after.gains_on(before) => return,
+            Some(hold) if SAME * hold.enough.parallel < before.parallel => {
+                (hold.enough, hold.round + 1)
+            }
             Some(hold) => (before, hold.round + 1),
-            None if before.turn_around < QUICK => (before, 0),
+            None if before.calls >= ENOUGH_CALLS && before.turn_around < QUICK => (before, 0),
             None => return,
         };
         let round = round.min(HOLDS.len() - 1);
-        self.hold = Some(Hold { enough, round, until: now + HOLDS[round], steady: now });
+        self.hold = Some(Hold { enough, round, until: now + HOLDS[round], confirmed: now });
     }
 
     /// The slots that are enough, while growth is held.
     pub fn enough(&self, now: Instant) -> Option<u32> {
         let hold = self.hold.as_ref().filter(|hold| now < hold.until)?;
-        Some(hold.enough.parallel.ceil() as u32)
+        Some(hold.enough.parallel.round().max(1.0) as u32)
     }
 
     /// The most slots to ask for. A new try goes one doubling at a time.
