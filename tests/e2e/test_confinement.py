@@ -76,6 +76,7 @@ def test_an_instance_has_a_pods_paths_and_nothing_of_the_platform_or_of_others(s
     assert run(f"unshare -rm sh -c 'umount -l {server.data}; cat {server.data}/token'") is None
     assert run(r"cat /proc/[0-9]*/environ | tr '\0' '\n' | grep -c MARK=theirs; true") == "0"
     assert run(f"kill -0 {server.pid}") is None
+    assert run("test $(id -u) != 0 -a $(id -g) != 0 && id -un") is not None
     assert run("grep -c '^Cap\\(Prm\\|Eff\\|Amb\\):.0*$' /proc/1/status") == "3"
 
 

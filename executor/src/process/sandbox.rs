@@ -102,8 +102,8 @@ impl Sandbox {
         let (root, user, group) = (text(&self.root)?, geteuid().as_raw(), getegid().as_raw());
         let mut steps = vec![
             Step::Write(c"/proc/self/setgroups", "deny".into()),
-            Step::Write(c"/proc/self/uid_map", format!("{user} {user} 1")),
-            Step::Write(c"/proc/self/gid_map", format!("{group} {group} 1")),
+            Step::Write(c"/proc/self/uid_map", identity_map(user)),
+            Step::Write(c"/proc/self/gid_map", identity_map(group)),
             Step::Propagate(c"/".into(), Propagation::DOWNSTREAM | Propagation::REC),
             Step::Mount(c"tmpfs", root.clone()),
             // Or the new root would appear again inside the folder that holds it.
@@ -152,6 +152,13 @@ impl Sandbox {
         ]);
         Ok(Plan { steps, forks: instances.is_some() })
     }
+}
+
+/// Root is shown as `nobody`. A server that finds itself root, as nginx does, tries to change owners
+/// or users, and gives up when it has no right to.
+fn identity_map(id: u32) -> String {
+    const NOBODY: u32 = 65534;
+    format!("{} {id} 1", if id == 0 { NOBODY } else { id })
 }
 
 impl Plan {
