@@ -17,7 +17,7 @@ use crate::status::LOADED;
 
 /// One kind's objects. A change that is older than what it holds is ignored, so an object that
 /// was read afresh may run ahead of the watch.
-pub(crate) struct Shelf<R>(HashMap<ObjectName, (Version, R)>);
+pub(crate) struct Shelf<R>(HashMap<ObjectName, (Version, Box<R>)>);
 
 impl<R> Default for Shelf<R> {
     fn default() -> Self {
@@ -27,11 +27,11 @@ impl<R> Default for Shelf<R> {
 
 impl<R: Resource> Shelf<R> {
     pub fn get(&self, name: &ObjectName) -> Option<&R> {
-        self.0.get(name).map(|(_, object)| object)
+        self.0.get(name).map(|(_, object)| &**object)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectName, &R)> {
-        self.0.iter().map(|(name, (_, object))| (name, object))
+        self.0.iter().map(|(name, (_, object))| (name, &**object))
     }
 
     /// Returns the names of the objects that came, went, or changed in more than their status.
@@ -70,7 +70,7 @@ impl<R: Resource> Shelf<R> {
                 && (&old.uid, old.generation, &old.annotations, &old.labels)
                     == (&new.uid, new.generation, &new.annotations, &new.labels)
         });
-        self.0.insert(name.clone(), (record.version, object));
+        self.0.insert(name.clone(), (record.version, Box::new(object)));
         (!unchanged).then_some(name)
     }
 }

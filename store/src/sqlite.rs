@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use crate::journal::Journal;
 use crate::{
@@ -38,12 +39,16 @@ impl SqliteStore {
         collection: &str,
         job: impl FnOnce(&mut Table<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (store, collection) = (self.clone(), collection.to_owned());
-        let work = move || {
-            let (db, journal) = (&mut *store.db.lock(), &*store.journal);
-            job(&mut Table { db, journal, collection: &collection })
-        };
-        tokio::task::spawn_blocking(work).await.map_err(|error| Error::Backend(error.into()))?
+        let (Self { db, journal }, collection) = (self.clone(), collection.to_owned());
+        // Jobs do not wait in the blocking pool, where each would cost a thread and its heap. They
+        // wait in a task, so that a caller that is not polled cannot keep the lock.
+        let turn = tokio::spawn(async move {
+            let mut db = db.lock_owned().await;
+            let work =
+                move || job(&mut Table { db: &mut db, journal: &journal, collection: &collection });
+            tokio::task::spawn_blocking(work).await
+        });
+        turn.await.flatten().map_err(|error| Error::Backend(error.into()))?
     }
 }
 

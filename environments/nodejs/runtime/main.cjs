@@ -48,7 +48,8 @@ async function main() {
     process.on(signal, () => server.drain().then(() => process.exit(0)));
   }
 
-  await warmUp();
+  // A rehearsal doubles the cost of a start, and gains nothing for a load that waits already.
+  if (!takeVariable("FISSILE_AWAITED")) await warmUp();
   const port = Number(process.env.RUNTIME_PORT || 8888);
   const address = descriptor ? { fd: Number(descriptor) } : { host: "0.0.0.0", port };
   await server.listen(address, BACKLOG);

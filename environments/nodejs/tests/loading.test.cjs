@@ -144,3 +144,11 @@ test("a shared runtime keeps packages apart, and replaces only what loads", asyn
   assert.deepEqual([await call("a"), await call("b")], ["three", "two"]);
   assert.equal((await instance.request("/", to("c"))).status, 503);
 });
+
+test("a process that a load awaits does not rehearse, and serves the same", async (t) => {
+  const instance = await Instance.start(t, { FISSILE_AWAITED: "1" });
+  await instance.load(`
+    const rehearsed = Object.keys(require.cache).some((file) => file.includes("warm-up-function"));
+    module.exports = async () => ({ status: 200, body: [rehearsed, process.env.FISSILE_AWAITED] });`);
+  assert.equal((await instance.request()).text, "[false,null]");
+});

@@ -34,7 +34,7 @@ use fissile_model::{
 use host::Host;
 use parking_lot::Mutex;
 use pool::WarmPool;
-use runtimes::Runtimes;
+use runtimes::{Purpose, Runtimes};
 
 use tokio::sync::oneshot;
 
@@ -154,7 +154,7 @@ impl ProcessBackend {
     ) -> Result<Running, Failure> {
         let process = match self.with_pool(launch, shape, WarmPool::take).flatten() {
             Some(process) => process,
-            None => self.runtimes.spawn(shape).await?,
+            None => self.runtimes.spawn(shape, Purpose::Load).await?,
         };
         let userfunc = process.folder.join("userfunc");
         let own = shape

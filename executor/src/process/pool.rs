@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::child::Process;
-use super::runtimes::Runtimes;
+use super::runtimes::{Purpose, Runtimes};
 use crate::Pool;
 
 const WARM_UP_LIMIT: Duration = Duration::from_secs(60);
@@ -106,7 +106,7 @@ async fn refill(stock: Arc<Stock>, runtimes: Arc<Runtimes>) {
 }
 
 async fn add(stock: &Arc<Stock>, runtimes: &Runtimes) -> Result<(), Failure> {
-    let process = runtimes.spawn(&stock.shape).await?;
+    let process = runtimes.spawn(&stock.shape, Purpose::Pool).await?;
     let (address, output, name) = (process.address, process.output.clone(), process.name.clone());
     let (end, watcher) = (process.end(), Arc::downgrade(stock));
     tokio::spawn(async move {

@@ -21,9 +21,21 @@ pub(super) struct Runtimes {
     pub parents: Mutex<Vec<(RuntimeShape, Arc<Parent>)>>,
 }
 
+/// What a process is started for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Pool,
+    /// A load waits for it, so warming up would only delay that.
+    Load,
+}
+
 impl Runtimes {
     /// The process can be specialized at once: the request waits until it is up.
-    pub async fn spawn(&self, shape: &RuntimeShape) -> Result<Arc<Process>, Failure> {
+    pub async fn spawn(
+        &self,
+        shape: &RuntimeShape,
+        purpose: Purpose,
+    ) -> Result<Arc<Process>, Failure> {
         let language = Language::of_image(&shape.image).map_err(Failure::new)?;
         let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
         let installed = installed.map_err(Failure::new)?;
@@ -31,6 +43,9 @@ impl Runtimes {
         command.arg(installed.script);
         let mut variables = shape.variables.clone();
         variables.extend(shape.shared.then(|| ("FISSILE_SHARED".into(), "1".into())));
+        if purpose == Purpose::Load && language == Language::Nodejs {
+            variables.insert("FISSILE_AWAITED".into(), "1".into());
+        }
         let (host, stem) = (&self.host, &shape.environment);
         let process = async {
             match language.forks() && !shape.shared {
