@@ -42,7 +42,7 @@ def pytest_cmdline_main(config):
 def pytest_configure(config):
     for line in (
         "one_machine(reason): has no meaning on a cluster, and is reported as left out there",
-        "alone: disturbs a cluster's shared components, or needs its CPU, so no other runs meanwhile",
+        "alone: disturbs a cluster's shared components, or needs its CPU, so none runs beside it",
     ):
         config.addinivalue_line("markers", line)
     if hasattr(config, "workerinput"):
