@@ -29,12 +29,32 @@ async function install(project) {
     variables.npm_config_logs_dir = scratch;
     const cache = variables.FISSILE_BUILD_CACHE;
     if (cache) variables.npm_config_cache ??= path.join(cache, "npm");
+    await removeInstalled(manifest, variables, project);
     await installWith(variables, project);
   } finally {
     fs.rmSync(scratch, { recursive: true, force: true });
   }
   // npm's note of where each library came from, which differs with the registry.
   fs.rmSync(path.join(project, "node_modules/.package-lock.json"), { force: true });
+}
+
+/**
+ * npm keeps a library whose version fits, though it may be edited, partial or another system's.
+ * @param {Record<string, any>} manifest
+ * @param {NodeJS.ProcessEnv} variables
+ * @param {string} project
+ */
+async function removeInstalled(manifest, variables, project) {
+  const local = GROUPS.flatMap((group) => localDependencies(manifest[group], project));
+  for (const folder of [project, ...local.map(({ target }) => target)]) {
+    if (!isFile(path.join(folder, "package.json"))) continue;
+    if (!isInside(fs.realpathSync(folder), project)) continue;
+    fs.rmSync(path.join(folder, "node_modules"), { recursive: true, force: true });
+  }
+  if (!manifest.workspaces) return;
+  // npm knows which folders the patterns name. If it finds fault, the install will say so.
+  const command = ["exec", "--workspaces", "--call", "rm -rf node_modules"];
+  await npm(command, variables, project, () => {});
 }
 
 /**
@@ -132,11 +152,8 @@ function needsNpm(manifest, project) {
  * @param {string} project
  */
 function checkLocalDependencies(manifest, project) {
-  for (const [name, wanted] of Object.entries(manifest.dependencies ?? {})) {
-    const location = String(wanted).match(/^(?:file:|(?=\.{0,2}\/))(.+)/)?.[1];
-    if (!location) continue;
-    const target = path.resolve(project, location);
-    const inside = `${target}/`.startsWith(`${project}/`);
+  for (const { name, wanted, target } of localDependencies(manifest.dependencies, project)) {
+    const inside = isInside(target, project);
     // A script may yet make it.
     if (inside && (fs.existsSync(target) || manifest.scripts?.preinstall)) continue;
     throw new BuildError(
@@ -144,6 +161,25 @@ function checkLocalDependencies(manifest, project) {
         "Put it in a folder below package.json.",
     );
   }
+}
+
+/**
+ * @param {Record<string, unknown> | undefined} group
+ * @param {string} project
+ */
+function localDependencies(group, project) {
+  return Object.entries(group ?? {}).flatMap(([name, wanted]) => {
+    const location = String(wanted).match(/^(?:file:|(?=\.{0,2}\/))(.+)/)?.[1];
+    return location ? [{ name, wanted, target: path.resolve(project, location) }] : [];
+  });
+}
+
+/**
+ * @param {string} location
+ * @param {string} folder
+ */
+function isInside(location, folder) {
+  return `${location}/`.startsWith(`${folder}/`);
 }
 
 module.exports = { install };

@@ -107,6 +107,36 @@ test("bad settings are named", async (t) => {
   }
 });
 
+/** What an earlier install has left: the version fits, and the files are not the registry's. */
+const staleTea = (folder) => ({
+  [`${folder}/node_modules/tea/package.json`]: { name: "tea", version: "1.1.0" },
+  [`${folder}/node_modules/tea/index.js`]: 'module.exports = "stale";',
+});
+
+test("libraries that the source brings are installed anew", async (t) => {
+  const variables = { NPM_REGISTRY: await startRegistry(t, TEAS) };
+  const dependencies = { tea: "^1" };
+  const packages = { "": { dependencies }, "node_modules/tea": { version: "1.1.0" } };
+  const lock = { "package-lock.json": { lockfileVersion: 3, packages } };
+  const pot = {
+    "index.js": answering("pot"),
+    "parts/pot/package.json": { name: "pot", version: "1.0.0", dependencies },
+    "parts/pot/index.js": 'module.exports = require("tea");',
+    ...staleTea("parts/pot"),
+  };
+  for (const [name, source] of Object.entries({
+    "without a lock file": needingTea("^1"),
+    "with a lock file": { ...needingTea("^1"), ...lock },
+    "in a workspace": { ...pot, "package.json": { workspaces: ["parts/*"] } },
+    "in a file: dependency": { ...pot, "package.json": { dependencies: { pot: "./parts/pot" } } },
+  })) {
+    await t.test(name, async () => {
+      const built = await build(t, { ...source, ...staleTea(".") }, variables);
+      assert.equal(await built.call(), "tea 1.1.0");
+    });
+  }
+});
+
 test("a project that asks for nothing keeps the libraries that it brings", async (t) => {
   const { "index.js": code } = library("tea", "0.1.0");
   const source = { "index.js": answering("tea"), "node_modules/tea/index.js": code };
