@@ -93,6 +93,48 @@ def test_a_windows_project_in_a_folder_gets_a_copy_of_a_path_dependency(build, p
     assert php.request().text == "bird Composer\\Autoload\\ClassLoader"
 
 
+@pytest.mark.parametrize("vendor", ["vendor", "libs"])
+def test_libraries_that_the_source_brings_are_installed_anew(build, php, vendor):
+    def word(text):
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as files:
+            files.writestr("word.php", f"<?php function word() {{ return '{text}'; }}")
+        return archive.getvalue()
+
+    def project(*names):
+        common = {"version": "1.0.0", "dist": {"type": "zip", "url": "word.zip"}}
+        packages = [
+            {"name": "acme/word", "autoload": {"files": ["word.php"]}, **common},
+            {"name": "acme/dropped", **common},
+        ]
+        return manifest(
+            {"type": "package", "package": packages},
+            require=dict.fromkeys(names, "*"),
+            config={"vendor-dir": vendor},
+        )
+
+    source = {"index.php": "<?php echo word();", f"{vendor}/own.txt": "not Composer's"}
+    earlier = build(
+        {**source, "composer.json": project("acme/word", "acme/dropped"), "word.zip": word("stale")}
+    )
+    assert earlier.status == 0, earlier.log
+    source = {**files_in(earlier.output), "composer.json": project("acme/word")}
+    del source["composer.lock"]
+    done = build({**source, "word.zip": word("fresh")})
+    assert done.status == 0, done.log
+    php.load(done.output)
+    assert php.request().text == "fresh"
+    assert not (done.output / vendor / "acme/dropped").exists()
+    assert (done.output / vendor / "own.txt").exists()
+
+
+def test_a_lock_file_that_lacks_a_dependency_fails_the_build(build):
+    earlier = build({"index.php": "", "composer.json": manifest(require={"php": "*"})})
+    project = manifest(require={"php": "*", "acme/added": "*"})
+    done = build({**files_in(earlier.output), "composer.json": project})
+    assert done.status != 0 and '"acme/added" is not present in the lock file' in done.log
+
+
 def test_a_packages_own_psr_interfaces_win_even_if_it_loads_them_late(build, php):
     # Typed as in later versions, so that a class written for them cannot implement Debian's.
     log = "log($level, string|\\Stringable $message, array $context = []): void"
