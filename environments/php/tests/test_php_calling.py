@@ -121,6 +121,47 @@ def test_a_script_reads_php_input_and_its_other_streams_work(php):
     assert php.log == "notedINFO: logged  \n"
 
 
+@pytest.mark.parametrize("mode", ["function", "script"])
+def test_filters_read_the_request_as_it_came(php, mode):
+    cases = [
+        ("filter_input(INPUT_GET, 'n', FILTER_VALIDATE_INT)", 7),
+        ("filter_input(INPUT_POST, 'word')", "thé"),
+        ("filter_input(INPUT_POST, 'word', FILTER_VALIDATE_INT)", False),
+        ("filter_input(INPUT_COOKIE, 'c')", "d"),
+        ("filter_input(INPUT_SERVER, 'REQUEST_METHOD')", "POST"),
+        ("filter_input(INPUT_GET, 'list')", False),
+        ("filter_input(INPUT_GET, 'list', FILTER_VALIDATE_INT, FILTER_REQUIRE_ARRAY)", [1, 2]),
+        ("filter_input(INPUT_GET, 'absent')", None),
+        ("filter_input(INPUT_GET, 'absent', FILTER_DEFAULT, FILTER_NULL_ON_FAILURE)", False),
+        ("filter_input(INPUT_GET, 'absent', FILTER_DEFAULT, ['options' => ['default' => 3]])", 3),
+        ("[filter_has_var(INPUT_GET, 'n'), filter_has_var(INPUT_POST, 'n')]", [True, False]),
+        ("filter_input_array(INPUT_POST)", {"word": "thé"}),
+        ("filter_input_array(INPUT_GET, ['n' => FILTER_VALIDATE_INT], false)", {"n": 7}),
+    ]
+    load_cases(php, mode, [(f"$_GET['n'] = 0; echo json_encode({code});",) for code, _ in cases])
+    headers = {"Content-Type": "application/x-www-form-urlencoded", "Cookie": "c=d"}
+    for index, (code, value) in enumerate(cases):
+        target = f"/?case={index}&n=7&list[]=1&list[]=2"
+        assert php.request(target, "POST", "word=th%C3%A9", headers).json == value, code
+    assert php.request("/?case=11").json is None
+
+
+@pytest.mark.parametrize("mode", ["function", "script"])
+def test_a_header_callback_has_the_last_word_in_its_own_call(php, mode):
+    code = """header_register_callback(function () {
+            header_remove('X-Private'); header('X-Frame-Options: DENY'); http_response_code(202);
+            echo 'late';
+        });
+        header('X-Private: a');"""
+    load_cases(php, mode, [(code,), (code + "exit;",)])
+    for index in range(2):
+        answer = php.request(f"/?case={index}")
+        assert (answer.status, answer.headers["X-Frame-Options"]) == (202, "DENY")
+        assert "X-Private" not in answer.headers
+        following = php.request("/?case=-1")
+        assert (following.text, following.headers["X-Frame-Options"]) == ("alive", None)
+
+
 def test_a_script_has_the_request_and_the_logger_as_variables(php):
     php.load("<?php $logger->notice('seen'); echo $request->getMethod();")
     assert php.request("/", "DELETE").text == "DELETE"

@@ -66,7 +66,11 @@ final class Call
             Headers::set('Content-Type', $this->type);
         }
         $status = $this->returned?->getStatusCode() ?? 200;
-        $status = $status === 200 ? Headers::$status : $status;
+        Headers::$status = $status === 200 ? Headers::$status : $status;
+        // Taken first: if it exits, the answer is made again.
+        [$callback, Headers::$callback] = [Headers::$callback, null];
+        $callback?->__invoke();
+        $status = Headers::$status;
         return new Answer($status, Headers::all(), $this->body, $this->reasonFor($status));
     }
 

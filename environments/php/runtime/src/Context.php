@@ -37,6 +37,7 @@ final class Context
         [$_POST, $_FILES] = [[], []];
         $parsed = self::parseBody($request);
         $_REQUEST = array_replace_recursive($_GET, $_POST);
+        Input::record();
         Headers::reset();
         Session::reset();
 

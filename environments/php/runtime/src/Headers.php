@@ -9,12 +9,14 @@ namespace Fissile;
 final class Headers
 {
     public static int $status = 200;
+    /** Of `header_register_callback`. */
+    public static ?\Closure $callback = null;
     /** @var array<string, list<array{string, string}>> By the name in lower case. */
     private static array $fields = [];
 
     public static function reset(): void
     {
-        [self::$status, self::$fields] = [200, []];
+        [self::$status, self::$fields, self::$callback] = [200, [], null];
     }
 
     public static function set(string $name, string $value, bool $replace = true): void

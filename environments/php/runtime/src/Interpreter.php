@@ -24,7 +24,8 @@ final class Interpreter
 
     /** PHP lets code define a function that is disabled. These are in web_functions.php. */
     private const REPLACED = 'header,header_remove,headers_list,http_response_code,setcookie,'
-        . 'setrawcookie,is_uploaded_file,move_uploaded_file,ob_get_level';
+        . 'setrawcookie,is_uploaded_file,move_uploaded_file,ob_get_level,header_register_callback,'
+        . 'filter_has_var,filter_input,filter_input_array';
 
     private const SETTINGS = [
         'fissile.configured' => '1',

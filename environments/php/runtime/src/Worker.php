@@ -93,6 +93,8 @@ final class Worker
             $this->call->collect($function($context));
             Session::close();
             $answer = $this->call->answer($this->output->take());
+            // What a header callback has printed would begin the next answer.
+            Log::write($this->output->take());
         } catch (\Throwable $error) {
             Log::write($this->output->take());
             $answer = $this->failure($error);

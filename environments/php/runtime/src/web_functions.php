@@ -5,6 +5,7 @@
 declare(strict_types=1);
 
 use Fissile\Headers;
+use Fissile\Input;
 use Fissile\Uploads;
 
 function header(string $header, bool $replace = true, int $response_code = 0): void
@@ -31,6 +32,12 @@ function header(string $header, bool $replace = true, int $response_code = 0): v
 function header_remove(?string $name = null): void
 {
     Headers::remove($name);
+}
+
+function header_register_callback(callable $callback): bool
+{
+    Headers::$callback = $callback(...);
+    return true;
 }
 
 /** @return list<string> */
@@ -82,6 +89,37 @@ function is_uploaded_file(string $filename): bool
 function move_uploaded_file(string $from, string $to): bool
 {
     return Uploads::has($from) && rename($from, $to);
+}
+
+function filter_has_var(int $input_type, string $var_name): bool
+{
+    return isset(Input::of($input_type)[$var_name]);
+}
+
+function filter_input(
+    int $type,
+    string $var_name,
+    ?int $filter = FILTER_DEFAULT,
+    array|int|null $options = 0,
+): mixed {
+    if (filter_has_var($type, $var_name)) {
+        return filter_var(Input::of($type)[$var_name], $filter ?? FILTER_DEFAULT, $options ?? 0);
+    }
+    $flags = is_array($options) ? $options['flags'] ?? 0 : $options;
+    $ofFilter = (array) ($options['options'] ?? []);
+    if (array_key_exists('default', $ofFilter)) {
+        return $ofFilter['default'];
+    }
+    return $flags & FILTER_NULL_ON_FAILURE ? false : null;
+}
+
+function filter_input_array(
+    int $type,
+    array|int $options = FILTER_DEFAULT,
+    bool $add_empty = true,
+): array|false|null {
+    $values = Input::of($type);
+    return $values ? filter_var_array($values, $options, $add_empty) : null;
 }
 
 function ob_get_level(): int
