@@ -34,7 +34,7 @@ def build(source: Path, output: Path) -> None:
         if libraries.is_dir():
             relocation.forget_build_paths(libraries)
             bytecode.compile_libraries(libraries)
-            pins.warn_of_unused(libraries, project)
+            pins.check_used(libraries, project)
 
 
 def find_project(folder: Path) -> Path:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fissile_runtime.framework import FASTAPI, FLASK
-from report import warn
+from report import BuildError, warn
 
 #: The builder's interpreter has the runtime's libraries, so this is the runtime's framework.
 FRAMEWORKS = [framework for framework in (FLASK, FASTAPI) if find_spec(framework.name.lower())]
@@ -30,7 +30,7 @@ def displaced_versions(libraries: Path) -> dict[str, str]:
     }
 
 
-def warn_of_unused(libraries: Path, project: Path) -> None:
+def check_used(libraries: Path, project: Path) -> None:
     replacing = []
     for library in _installed_in(libraries):
         label = f"{library.metadata['Name']} {library.version}"
@@ -53,7 +53,10 @@ def _try_out(libraries: Path, replacing: list[str]) -> None:
     for framework in FRAMEWORKS:
         command = [sys.executable, "-B", "-s", str(script), framework.name, str(libraries)]
         if subprocess.run([*command, *replacing], stdin=subprocess.DEVNULL).returncode != 0:
-            warn(f"{framework.name} crashed when it was tried with the installed requirements.")
+            raise BuildError(
+                f"{framework.name} cannot serve the function with these versions. Change them in "
+                "requirements.txt, or leave them out to get the runtime's."
+            )
 
 
 def _installed_in(libraries: Path) -> list[metadata.Distribution]:

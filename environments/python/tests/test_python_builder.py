@@ -102,16 +102,29 @@ def test_without_a_pin_the_framework_stays_the_runtimes(builder):
     assert built.call() == "runtime"
 
 
-def test_pins_that_cannot_be_honoured_get_warnings(builder):
+def test_a_pin_that_the_framework_cannot_run_on_fails_the_build(builder):
     builder.publish("werkzeug", "0.1", {"werkzeug/__init__.py": "EDITION = 'ancient'"})
+    built = builder.build({"main.py": MAIN.format("werkzeug"), "requirements.txt": "werkzeug==0.1"})
+    assert built.status != 0
+    assert "Flask does not work with the package's copies of werkzeug" in built.log
+    assert "used instead" not in built.log and "requirements.txt" in built.log.splitlines()[-1]
+
+
+def test_a_pin_that_only_the_function_can_use_is_the_functions(builder):
+    builder.publish("click", "0.1", {"click/__init__.py": "EDITION = 'ancient'"})
+    built = builder.build({"main.py": MAIN.format("click"), "requirements.txt": "click==0.1"})
+    assert "Warning: Flask does not work with the package's copies of click" in built.log
+    assert built.call() == "ancient"
+
+
+def test_pins_that_another_module_hides_get_warnings(builder):
     builder.publish("argparse", "1.4", {"argparse.py": ""})
     builder.publish("tea", "2", {"tea.py": ""})
-    source = {"main.py": MAIN.format("werkzeug"), "tea.py": ""}
-    built = builder.build({**source, "requirements.txt": "werkzeug==0.1\nargparse\ntea"})
-    assert "Warning: Flask does not work with the package's copies of werkzeug" in built.log
+    source = {"main.py": MAIN.format("tea"), "tea.py": "EDITION = 'own'"}
+    built = builder.build({**source, "requirements.txt": "argparse\ntea"})
     assert "the standard library's module, not argparse 1.4" in built.log
     assert "the package's own tea.py, not tea 2" in built.log
-    assert built.call() == "runtime"
+    assert built.call() == "own"
 
 
 def test_an_unknown_requirement_fails_in_pips_words(builder):

@@ -14,6 +14,8 @@ from types import ModuleType
 from .framework import Framework, FunctionApp
 from .trial import try_out
 
+PASSED_OVER = "The installed libraries are used instead."
+
 
 def shipped_in(root: str, framework: Framework) -> set[str]:
     """The framework's libraries that `root` holds, unless they are the same as those installed."""
@@ -43,7 +45,7 @@ def adopt(shipped: set[str], framework: Framework, undo: ExitStack) -> FunctionA
         names = ", ".join(sorted(shipped))
         # A package that was built for Fission can hold a broken set, because there it is not used.
         if shipped & framework.core:
-            outcome = "The installed libraries are used instead."
+            outcome = PASSED_OVER
         else:
             _forget(shipped)
             outcome = f"The function imports them, and {framework.name} keeps the installed ones."
