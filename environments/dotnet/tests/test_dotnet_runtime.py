@@ -88,6 +88,13 @@ def test_a_topic_makes_the_context_a_message(shared):
     assert call(shared, "MyFunction", headers=headers).json["kind"] == "in out bad"
 
 
+def test_a_message_has_the_topics_of_its_trigger(shared, functions):
+    shared.load(functions, "Consumer", uid="Consumer")
+    topics = {"Topic": "in", "Resptopic": "out", "Errortopic": "bad"}
+    headers = {f"X-Fission-Mqtrigger-{name}": topic for name, topic in topics.items()}
+    assert call(shared, "Consumer", headers={"Topic": "its own", **headers}).text == "in out bad"
+
+
 @pytest.mark.parametrize(
     ("path", "status", "media_type", "text"),
     [
@@ -100,13 +107,32 @@ def test_a_topic_makes_the_context_a_message(shared):
         ("/stream", 200, "application/octet-stream", "raw"),
         ("/generated", 200, TEXT, "12"),
         ("/order", 200, JSON, '{"item":"thé","count":2}'),
-        ("/throw", 400, TEXT, "out of tea"),
+        ("/refuse", 400, TEXT, "no such tea"),
     ],
 )
 def test_a_result_becomes_a_response(shared, path, status, media_type, text):
     answer = call(shared, "Results", path, "POST", '{"Item": "thé", "Count": 2}'.encode())
     assert (answer.status, answer.headers["Content-Type"]) == (status, media_type)
     assert answer.text == text
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"), [("/throw", "out of tea"), ("/own-json", "'!' is an invalid start")]
+)
+def test_an_exception_gives_500_and_only_the_log_has_its_message(shared, path, cause):
+    answer = call(shared, "Results", path)
+    assert (answer.status, answer.text) == (500, "Internal server error\n")
+    assert cause in shared.log
+
+
+def test_a_body_is_read_in_the_case_that_results_are_written_in(shared):
+    order = {"item": "tea", "count": 2}
+    assert call(shared, "Results", "/order", "POST", json.dumps(order)).json == order
+
+
+def test_a_body_that_is_not_the_json_asked_for_gives_400(shared):
+    answer = call(shared, "Results", "/order", "POST", '{"count": "many"}')
+    assert answer.status == 400 and "$.count" in answer.text
 
 
 def test_services_last_as_long_as_their_lifetime_and_options_is_answered_by_policy(shared):
@@ -177,6 +203,13 @@ def test_version_1_compiles_an_older_function(start):
     assert instance.request("/specialize", "POST").text == "Loaded.\n"
     assert instance.request("/?x=1", "PUT", "hi", {"Accept": "a"}).text == "1 PUT hi a"
     assert instance.log == "Info: 1 + 2\n"
+
+
+def test_an_unknown_entry_point_gives_an_older_function_only_if_there_is_no_other(shared):
+    shared.load(OLDER, "func", uid="older")
+    newer = "public class Orders { public int Execute(FissionContext context) => 1; }"
+    answer = shared.specialize(OLDER + newer, "Order", uid="mistyped")
+    assert answer.status == 500 and "FissionFunction, Orders" in answer.text
 
 
 def test_without_an_sdk_a_source_is_sent_to_the_builder(start, dotnet, functions, tmp_path):

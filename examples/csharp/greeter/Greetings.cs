@@ -1,4 +1,5 @@
 // The greetings, read once from a file in the package.
+using System.ComponentModel.DataAnnotations;
 using System.Text.Json;
 
 namespace Greeter;
@@ -11,5 +12,5 @@ public class Greetings
     public string For(string name, string language) =>
         words.TryGetValue(language, out string? word)
             ? $"{word}, {name}!"
-            : throw new ArgumentException($"There is no greeting in \"{language}\".");
+            : throw new ValidationException($"There is no greeting in \"{language}\".");
 }

@@ -19,6 +19,10 @@ public class FissionContext(
     Dictionary<string, string> headers,
     Dictionary<string, string> parameters)
 {
+    /// <summary>Results are written in camel case, and must be read back whole.</summary>
+    private static readonly JsonSerializerOptions AnyCase =
+        new() { PropertyNameCaseInsensitive = true };
+
     private string traceId;
 
     public Stream Content { get; } = body;
@@ -37,8 +41,18 @@ public class FissionContext(
 
     public Task<string> ContentAsString() => Task.FromResult(BodyText.Of(Content));
 
-    public async Task<T> ContentAs<T>(JsonSerializerOptions options = null) =>
-        JsonSerializer.Deserialize<T>(await ContentAsString(), options);
+    public async Task<T> ContentAs<T>(JsonSerializerOptions options = null)
+    {
+        try
+        {
+            return JsonSerializer.Deserialize<T>(await ContentAsString(), options ?? AnyCase);
+        }
+        catch (JsonException error)
+        {
+            error.Data[BodyText.Malformed] = true;
+            throw;
+        }
+    }
 
     private protected string Header(string name) => AllHeaders.GetValueOrDefault(name);
 
@@ -68,13 +82,18 @@ public class FissionMqContext(
     Dictionary<string, string> headers,
     Dictionary<string, string> parameters) : FissionContext(body, arguments, headers, parameters)
 {
-    public string Topic => Header("Topic");
-    public string ResponseTopic => Header("RespTopic");
-    public string ErrorTopic => Header("ErrorTopic");
+    public string Topic => OfTrigger("Topic");
+    public string ResponseTopic => OfTrigger("RespTopic");
+    public string ErrorTopic => OfTrigger("ErrorTopic");
+
+    private string OfTrigger(string name) => Header($"X-Fission-Mqtrigger-{name}") ?? Header(name);
 }
 
 internal static class BodyText
 {
+    /// <summary>In an exception's data, it says that the client's body is at fault.</summary>
+    public const string Malformed = "Fissile.MalformedBody";
+
     /// <summary>The whole body, however much of it was read before.</summary>
     public static string Of(Stream body)
     {

@@ -27,7 +27,7 @@ static class EntryPoint
                 ?? Default(classes.FindAll(each => each.Library.Name == name))
                 ?? Named(ClassesOf(libraries), name)
                 // There, the entry point was the name of a source file.
-                ?? Named(classes, OlderClass);
+                ?? (functions.Count <= 1 ? Named(classes, OlderClass) : null);
         if (found is not null) return found;
 
         string missing = $"The package has no class {(name == "" ? DefaultClass : name)}";

@@ -1,4 +1,5 @@
 // A loaded function: checks its class once, then makes an instance and calls it for each request.
+using System.ComponentModel.DataAnnotations;
 using System.Reflection;
 using System.Runtime.CompilerServices;
 using System.Runtime.Loader;
@@ -51,10 +52,16 @@ sealed class Function
         catch (Exception error)
         {
             Console.Error.WriteLine(ErrorReport.Of(error));
-            response = Response.Text(400, error.Message);
+            response = Failure(error);
         }
         return cors.Allow(origin, response);
     }
+
+    /// <summary>Other messages may hold secrets, and a 4xx is never retried.</summary>
+    private static Response Failure(Exception error) =>
+        error is ValidationException || error.Data.Contains(BodyText.Malformed)
+            ? Response.Text(400, error.Message)
+            : Response.Text(500, "Internal server error\n");
 
     private async Task<Response> Execute(Request request)
     {

@@ -1,5 +1,7 @@
 // The functions that the tests load. They share an assembly, because compiling takes a second.
+using System.ComponentModel.DataAnnotations;
 using System.Diagnostics;
+using System.Text.Json;
 using System.Text.RegularExpressions;
 using Fission.DotNet.Common;
 using Microsoft.Extensions.DependencyInjection;
@@ -30,6 +32,11 @@ public class MyFunction
     }
 }
 
+public class Consumer
+{
+    public string Execute(FissionMqContext mq) => $"{mq.Topic} {mq.ResponseTopic} {mq.ErrorTopic}";
+}
+
 public record Order(string Item, int Count);
 
 public record HtmlResult(string Content);
@@ -48,6 +55,8 @@ public partial class Results
         "/order" => context.ContentAs<Order>(),
         "/echo" => context.Content,
         "/throw" => throw new InvalidOperationException("out of tea"),
+        "/own-json" => JsonSerializer.Deserialize<Order>("!"),
+        "/refuse" => throw new ValidationException("no such tea"),
         "/crash" => ThreadPool.QueueUserWorkItem(_ => throw new Exception("astray")),
         "/child" => Process.Start(
             new ProcessStartInfo("/bin/sh", ["-c", "env; ls -l /proc/self/fd"])
