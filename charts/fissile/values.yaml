@@ -56,9 +56,11 @@ router:
   auth:
     enabled: false
     username: admin
-  # Whether a public client may send X-Fission-Invoke-Mode: async, and so fill the queue. Routes that
-  # are async themselves work either way.
+  # Whether a route may let public clients send X-Fission-Invoke-Mode: async. Routes that are async
+  # themselves work either way.
   asyncHeader: true
+  # Let them send it to every route, and not only to those that allow it. It needs asyncHeader.
+  asyncHeaderOnAllRoutes: false
   # A line of JSON for each request, on standard output.
   accessLog: false
   tracing:

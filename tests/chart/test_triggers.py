@@ -141,5 +141,16 @@ def test_an_upgrade_stops_until_the_triggers_crds_are_applied():
     assert [upgrade(*applied).returncode, upgrade().returncode] == [0, 0]
 
 
-def test_public_clients_can_be_denied_the_async_header():
-    assert Release({"router.asyncHeader": False}).flags("router", "--no-async-header") == [""]
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({}, []),
+        ({"asyncHeaderOnAllRoutes": True}, ["--async-header"]),
+        ({"asyncHeader": False}, ["--no-async-header"]),
+        ({"asyncHeader": False, "asyncHeaderOnAllRoutes": True}, ["--no-async-header"]),
+    ],
+)
+def test_the_async_header_is_up_to_each_route_unless_the_install_decides(values, expected):
+    release = Release({f"router.{key}": value for key, value in values.items()})
+    flags = ["--async-header", "--no-async-header"]
+    assert [flag for flag in flags if release.flags("router", flag)] == expected

@@ -62,6 +62,8 @@ spec:
             {{- end }}
             {{- if not $router.asyncHeader }}
             - --no-async-header
+            {{- else if $router.asyncHeaderOnAllRoutes }}
+            - --async-header
             {{- end }}
             {{- if $router.accessLog }}
             - --access-log=-
