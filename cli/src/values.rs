@@ -19,3 +19,15 @@ pub fn pair(text: &str) -> Result<(String, String), String> {
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("it must be KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }
+
+/// A key, and its new value unless it is to be removed.
+pub type Edit = (String, Option<String>);
+
+/// `KEY=VALUE`, or `KEY-` as in kubectl.
+pub fn edit(text: &str) -> Result<Edit, String> {
+    match (pair(text), text.strip_suffix('-')) {
+        (Ok((key, value)), _) => Ok((key, Some(value))),
+        (_, Some(key)) if !key.is_empty() => Ok((key.into(), None)),
+        _ => Err("it must be KEY=VALUE, or KEY- to remove one".into()),
+    }
+}

@@ -31,14 +31,32 @@ pub(crate) fn publish(side: &watch::Sender<Vec<Arc<Claim>>>, claims: Vec<Arc<Cla
     side.send_if_modified(|known| std::mem::replace(known, claims) != *known);
 }
 
+const DEGRADED: &str = "Degraded";
+const NOT_FOUND: &str = "FunctionNotFound";
+
 /// A condition's reason, and its message.
-type Verdict = (&'static str, String);
+type Cause = (&'static str, String);
+
+/// Each function, with why it cannot be called, if that is known.
+type Functions = Mirror<Option<String>>;
+
+/// What is wrong with a trigger.
+#[derive(Clone, Default, PartialEq)]
+struct Verdict {
+    /// Why it is not in the routers' tables.
+    refused: Option<Cause>,
+    /// Why its requests fail, though it is.
+    failing: Option<Cause>,
+    /// A function with weight does not exist, and the others have its share.
+    degraded: Option<String>,
+}
 
 /// What decides whether a trigger is admitted.
 struct Entry {
     /// What it matches, or why it is invalid.
     claim: Result<Arc<Claim>, String>,
     functions: Vec<ObjectName>,
+    has_methods: bool,
     generation: i64,
     /// What its status is known to say.
     told: Option<Verdict>,
@@ -55,6 +73,7 @@ impl Entry {
                 Ok(Claim::new("trigger", metadata, shape, spec.listed_methods()).into())
             }),
             functions: weighted.map(|(name, _)| metadata.sibling(name)).collect(),
+            has_methods: !spec.listed_methods().is_empty(),
             generation: metadata.generation,
             told: None,
         }
@@ -69,7 +88,7 @@ impl Entry {
     }
 
     /// Its claim, if the router has it in its table.
-    fn standing(&self, functions: &Mirror<()>) -> Result<&Arc<Claim>, Verdict> {
+    fn standing(&self, functions: &Functions) -> Result<&Arc<Claim>, Cause> {
         let claim = self.claim.as_ref().map_err(|invalid| {
             let reason = match invalid.split([':', '.']).nth(1) {
                 Some("corsConfig") => "InvalidCorsConfig",
@@ -78,11 +97,27 @@ impl Entry {
             };
             (reason, invalid.clone())
         })?;
-        match self.functions.iter().find(|function| !functions.contains_key(function)) {
-            Some(missing) => {
-                Err(("FunctionNotFound", format!("function '{}' does not exist", missing.name)))
+        match self.missing(functions) {
+            Some(why) if !self.functions.iter().any(|it| functions.contains_key(it)) => {
+                Err((NOT_FOUND, why))
             }
-            None => Ok(claim),
+            _ => Ok(claim),
+        }
+    }
+
+    fn missing(&self, functions: &Functions) -> Option<String> {
+        let missing = self.functions.iter().find(|function| !functions.contains_key(function))?;
+        Some(format!("function '{}' does not exist", missing.name))
+    }
+
+    /// For one that is in the routers' tables.
+    fn admitted(&self, functions: &Functions) -> Verdict {
+        let outage = self.functions.iter().find_map(|function| functions.get(function)?.clone());
+        let unmatched = (!self.has_methods).then(|| ("NoMethods", "it lists no method".into()));
+        Verdict {
+            refused: None,
+            failing: unmatched.or(outage.map(|why| ("FunctionNotReady", why))),
+            degraded: self.missing(functions).map(|why| why + ", so the others take its share"),
         }
     }
 }
@@ -105,9 +140,10 @@ pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
         for (is_function, change) in batch {
             if is_function {
                 let (known, mut is_new) = (functions.len(), false);
-                mirror::apply(&mut functions, change, |_, before| {
-                    is_new |= before.is_none();
-                    Some(())
+                mirror::apply(&mut functions, change, |record, before| {
+                    let outage = Function::outage_in(&record.json);
+                    is_new |= before.as_ref() != Some(&outage);
+                    Some(outage)
                 });
                 changed |= is_new || functions.len() != known;
             } else {
@@ -123,7 +159,8 @@ pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
         if changed {
             let standings: Vec<_> = entries.values().map(|it| it.standing(&functions)).collect();
             publish(&claims.of_triggers, standings.iter().flatten().copied().cloned().collect());
-            let verdicts = judge(&entries, &standings, &of_ingresses.borrow_and_update());
+            let verdicts =
+                judge(&entries, &functions, &standings, &of_ingresses.borrow_and_update());
             for (name, verdict) in verdicts {
                 if let Some(entry) = entries.get_mut(&name) {
                     tell(&*store, &name, entry, verdict).await;
@@ -137,7 +174,8 @@ pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
 /// The verdicts that are new. Of routes that match the same requests, the oldest is admitted.
 fn judge(
     entries: &Mirror<Entry>,
-    standings: &[Result<&Arc<Claim>, Verdict>],
+    functions: &Functions,
+    standings: &[Result<&Arc<Claim>, Cause>],
     of_ingresses: &[Arc<Claim>],
 ) -> Vec<(ObjectName, Verdict)> {
     let standing = standings.iter().flatten().copied();
@@ -145,10 +183,13 @@ fn judge(
     let winners: HashMap<_, _> =
         lost.iter().map(|clash| (&clash.loser.owner, &clash.winner.owner)).collect();
     let verdicts = entries.iter().zip(standings).filter_map(|((name, entry), standing)| {
+        let refused = |cause| Verdict { refused: Some(cause), ..Verdict::default() };
         let verdict = match standing.as_ref().map(|claim| winners.get(&claim.owner)) {
-            Ok(None) => (ADMITTED, String::new()),
-            Ok(Some(winner)) => ("RouteConflict", format!("{winner} matches the same requests")),
-            Err(verdict) => verdict.clone(),
+            Ok(None) => entry.admitted(functions),
+            Ok(Some(winner)) => {
+                refused(("RouteConflict", format!("{winner} matches the same requests")))
+            }
+            Err(cause) => refused(cause.clone()),
         };
         (entry.told.as_ref() != Some(&verdict)).then(|| (name.clone(), verdict))
     });
@@ -168,11 +209,20 @@ async fn tell(store: &dyn Store, name: &ObjectName, entry: &mut Entry, verdict: 
     }
 }
 
-fn status(trigger: HttpTrigger, (reason, message): &Verdict) -> Option<PlainStatus> {
-    let mut status = trigger.status.clone();
-    for name in [ADMITTED, "Ready"] {
-        let condition = Condition::new(name, Some(*reason == ADMITTED), reason, message);
-        status.conditions.set(condition, jiff::Timestamp::now());
+fn status(trigger: HttpTrigger, verdict: &Verdict) -> Option<PlainStatus> {
+    let (mut status, now) = (trigger.status.clone(), jiff::Timestamp::now());
+    let Verdict { refused, failing, degraded } = verdict;
+    for (name, fault) in
+        [(ADMITTED, refused.as_ref()), ("Ready", refused.as_ref().or(failing.as_ref()))]
+    {
+        let (reason, message) = fault.map_or((ADMITTED, ""), |(reason, message)| (reason, message));
+        status.conditions.set(Condition::new(name, Some(fault.is_none()), reason, message), now);
+    }
+    match degraded {
+        Some(why) => {
+            status.conditions.set(Condition::new(DEGRADED, Some(true), NOT_FOUND, why), now)
+        }
+        None => status.conditions.remove(DEGRADED),
     }
     status.observed_generation = trigger.metadata.generation;
     (status != trigger.status).then_some(status)

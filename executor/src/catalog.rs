@@ -15,7 +15,6 @@ use fissile_store::{Change, Record, Version};
 
 use crate::dependents::Input;
 use crate::scheduler::{Plan, Policy};
-use crate::status::LOADED;
 
 /// One kind's objects. A change that is older than what it holds is ignored, so an object that
 /// was read afresh may run ahead of the watch.
@@ -40,7 +39,12 @@ impl Shelved for Package {
     }
 }
 
-impl Shelved for Function {}
+impl Shelved for Function {
+    fn has_news(&self, old: &Self) -> bool {
+        self.status.restored != old.status.restored
+    }
+}
+
 impl Shelved for Environment {}
 impl Shelved for Secret {}
 impl Shelved for ConfigMap {}
@@ -280,7 +284,7 @@ impl Catalog {
             last_good: good.or_else(recorded).filter(has_environment),
             earlier_failure: status
                 .conditions
-                .get(LOADED)
+                .get(Function::LOADED)
                 .filter(|_| failed)
                 .map(|c| Failure::new(&c.message)),
         }

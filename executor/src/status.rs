@@ -15,13 +15,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::scheduler::Summary;
 
-/// The condition that says whether the spec as it stands has loaded.
-pub(crate) const LOADED: &str = "RevisionLoaded";
 const RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Update {
     pub uid: String,
     pub generation: i64,
+    /// The last restoration that has been taken up.
+    pub restored: String,
     pub summary: Summary,
     pub good: Option<Arc<Revision>>,
     /// The build status of its package, if it has one.
@@ -90,7 +90,7 @@ impl Writer {
         }
         let mut status = function.status.clone();
         describe(&mut status, update);
-        if let Some(good) = &update.good {
+        if let Some(good) = update.good.as_ref().filter(|_| update.restored == status.restored) {
             status.last_good =
                 Some(self.keep(&good.blueprint, status.last_good.as_deref()).await?.into());
         }
@@ -140,6 +140,9 @@ fn describe(status: &mut FunctionStatus, Update { summary, build, generation, ..
     };
     let (ready, reason, message) = match (summary.available, summary.good, failure) {
         (true, ..) => (Some(true), "Available", "an instance serves the function"),
+        _ if summary.good_fails => {
+            (Some(false), "LoadFailed", "the last good revision no longer loads")
+        }
         (_, Some(_), None) => (Some(true), "Deployed", "the next request starts an instance"),
         (_, Some(_), _) => (None, "LoadFailed", "the next request starts the last good revision"),
         (_, None, Some(_)) => (Some(false), "LoadFailed", "no revision has loaded"),
@@ -160,9 +163,9 @@ fn describe(status: &mut FunctionStatus, Update { summary, build, generation, ..
         None => conditions.remove("PackageReady"),
     }
     let loaded = match (failure, summary.on_trial) {
-        (Some(cause), _) => Condition::new(LOADED, Some(false), "LoadFailed", cause),
-        (None, true) => Condition::new(LOADED, None, "NotLoaded", ""),
-        (None, false) => Condition::new(LOADED, Some(true), "Loaded", ""),
+        (Some(cause), _) => Condition::new(Function::LOADED, Some(false), "LoadFailed", cause),
+        (None, true) => Condition::new(Function::LOADED, None, "NotLoaded", ""),
+        (None, false) => Condition::new(Function::LOADED, Some(true), "Loaded", ""),
     };
     conditions.set(loaded, now);
     (status.phase, status.observed_generation) = (Some(phase), *generation);

@@ -16,6 +16,23 @@ pub const JWT_KEY: &str = "jwt-key";
 pub const URL_VARIABLES: [&str; 5] =
     ["escaped_request_uri", "request_uri", "http_host", "host", "scheme"];
 
+/// A route's annotations that say who may use it, each with the one that it needs beside it.
+pub const RULES: [(&str, Option<&str>); 13] = [
+    ("jwt-secret", None),
+    ("jwt-issuer", Some("jwt-secret")),
+    ("jwt-audience", Some("jwt-secret")),
+    ("basic-auth-secret", None),
+    ("basic-auth-realm", Some("basic-auth-secret")),
+    ("auth-url", None),
+    ("auth-method", Some("auth-url")),
+    ("auth-signin", Some("auth-url")),
+    ("auth-response-headers", Some("auth-url")),
+    ("allow-source-range", None),
+    ("deny-source-range", None),
+    ("limit-rps", None),
+    ("limit-burst", Some("limit-rps")),
+];
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     /// Empty for everyone.
@@ -212,6 +229,8 @@ pub struct TriggerOptions {
     /// The header, and the cookie, that choose among a weighted route's functions.
     pub pin_header: Option<String>,
     pub pin_cookie: Option<String>,
+    /// A public client may ask by a header for its call to be stored.
+    pub async_header: bool,
 }
 
 impl HttpTrigger {
@@ -254,7 +273,17 @@ impl HttpTrigger {
             jwt,
         };
         let (pin_header, pin_cookie) = (reader.token("pin-header"), reader.token("pin-cookie"));
-        (TriggerOptions { access, pin_header, pin_cookie }, reader)
+        let async_header = reader.switch("async-header") == Some(true);
+        (TriggerOptions { access, pin_header, pin_cookie, async_header }, reader)
+    }
+
+    /// Each access rule that it has, as `name=value`.
+    pub fn guards(&self) -> Vec<String> {
+        let mut reader = Reader::new(&self.metadata, annotation::PREFIX);
+        RULES
+            .iter()
+            .filter_map(|(name, _)| Some(format!("{name}={}", reader.text(name)?)))
+            .collect()
     }
 }
 

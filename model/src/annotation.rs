@@ -31,3 +31,9 @@ pub const DEPLOYMENT_SIGNATURE: &str = "fissile/deployment-signature";
 pub const ABORT: &str = "fissile/abort";
 /// Any kind: its spec file named no namespace, so only an apply to this namespace may prune it.
 pub const SPEC_SCOPE: &str = "fissile/spec-scope";
+/// Function: the machine's folders that it sees, as a JSON list of `HOST:PATH[:ro]`.
+pub const MOUNTS: &str = "fissile/mounts";
+/// HTTPTrigger: its functions and weights as a canary last wrote them.
+pub const CANARY_WEIGHTS: &str = "fissile/canary-weights";
+/// HTTPTrigger: its functions and weights as its spec file had them at the last apply.
+pub const APPLIED_FUNCTIONS: &str = "fissile/applied-functions";

@@ -89,6 +89,9 @@ pub struct Call {
     /// If set, it is a write to this Kafka topic, which is one of the function's destinations.
     #[serde(skip_serializing_if = "is_unset")]
     pub topic: String,
+    /// A Kafka message's, which its response gets too.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub key: Option<Octets>,
     pub method: String,
     /// The path and the query that the function sees.
     pub target: String,

@@ -82,6 +82,8 @@ pub struct Gates {
 
 impl CanaryConfig {
     pub const PENDING: &str = "pending";
+    /// The reason of its condition `Progressing` while the old function cannot be put back.
+    pub const CANNOT_RESTORE: &str = "CannotRestore";
 
     /// That of its status, unless that is yet to be written or is of a spec that has since changed.
     pub fn state(&self) -> &str {
@@ -166,6 +168,9 @@ pub struct Sample {
     pub failures: u64,
     /// Each bucket that has calls, and their number.
     pub latencies: Vec<(u8, u64)>,
+    /// The longest that a call which had not ended may have run.
+    #[serde(default)]
+    pub open_millis: u64,
 }
 
 impl Sample {
@@ -184,6 +189,7 @@ impl Sample {
 
     pub fn add(&mut self, other: &Self) {
         (self.calls, self.failures) = (self.calls + other.calls, self.failures + other.failures);
+        self.open_millis = self.open_millis.max(other.open_millis);
         let mut sums = BTreeMap::new();
         for (bucket, count) in self.latencies.iter().chain(&other.latencies) {
             *sums.entry(*bucket).or_default() += count;

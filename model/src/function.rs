@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 use crate::meta::is_unset;
 use crate::resource::custom_resource;
 use crate::{
-    Blueprint, Conditions, EnvFrom, EnvVar, Extra, Invocation, PodSpec, Reference, Resources,
-    Slots, annotation,
+    Blueprint, Conditions, EnvFrom, EnvVar, Extra, Invocation, PodSpec, Reference, Resource,
+    Resources, Slots, annotation,
 };
 
 custom_resource!(
@@ -169,6 +169,9 @@ pub struct FunctionStatus {
     #[serde(skip_serializing_if = "is_unset")]
     #[schema(value_type = Option<Object>)]
     pub last_good: Option<Box<Blueprint>>,
+    /// Changes when `lastGood` is put there from a backup, so that the executor takes it up.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub restored: String,
     /// Why an instance last crashed or was retired.
     #[serde(skip_serializing_if = "is_unset")]
     pub last_fault: String,
@@ -191,6 +194,27 @@ pub enum Phase {
 impl Function {
     /// A lower `SpecializationTimeout` counts as this many seconds, as in Fission.
     pub const LEAST_LOAD_TIME: i64 = 120;
+
+    /// The condition that says whether the spec as it stands has loaded.
+    pub const LOADED: &str = "RevisionLoaded";
+
+    /// Why its spec does not load, if that is known.
+    pub fn load_failure(&self) -> Option<&str> {
+        let loaded = self.status.conditions.get(Self::LOADED)?;
+        (loaded.status == "False").then_some(&loaded.message)
+    }
+
+    /// Why no call of a stored function can succeed, if that is known: one line for its triggers'
+    /// conditions.
+    pub fn outage_in(json: &str) -> Option<String> {
+        // Most have no unmet condition, and are not worth parsing.
+        let function = json.contains("\"False\"").then(|| Self::from_json(json).ok())??;
+        let status = &function.status;
+        status.conditions.get("Ready").filter(|ready| ready.status == "False")?;
+        let cause =
+            function.load_failure().and_then(|text| text.lines().last()).unwrap_or_default();
+        Some(format!("function '{}' does not load: {cause}", function.metadata.name))
+    }
 
     pub fn strategy(&self) -> &ExecutionStrategy {
         &self.spec.invoke_strategy.execution_strategy

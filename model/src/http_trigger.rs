@@ -80,6 +80,17 @@ impl FunctionReference {
         let weights = self.functionweights.iter();
         weights.map(|(name, &weight)| (name.as_str(), weight.try_into().unwrap_or(0))).collect()
     }
+
+    /// As in `hello`, or `new:20,old:80`.
+    pub fn summary(&self) -> String {
+        match &self.weights()[..] {
+            [(only, _)] => (*only).to_owned(),
+            several => {
+                let each = several.iter().map(|(name, weight)| format!("{name}:{weight}"));
+                each.collect::<Vec<_>>().join(",")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

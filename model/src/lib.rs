@@ -22,10 +22,12 @@ pub mod keys;
 pub mod link;
 mod meta;
 mod method;
+mod mount;
 mod package;
 pub mod path;
 mod pod;
 mod queue_trigger;
+pub mod references;
 pub mod report;
 mod resource;
 mod retries;
@@ -55,6 +57,7 @@ pub use http_trigger::{
 pub use invocation::{Destination, Invocation, RetrySpec, TopicRef};
 pub use meta::{Extra, ObjectMeta, ObjectName, Reference};
 pub use method::{Method, Methods};
+pub use mount::Mount;
 pub use package::{
     Archive, Base64, Checksum, LITERAL_LIMIT, Package, PackageSpec, PackageStatus, is_sha256,
     sha256_hex,
@@ -67,5 +70,5 @@ pub use resource::{Kind, PlainStatus, Resource};
 pub use retries::Retries;
 pub use revision::{Blueprint, File, Lookup, Revision, RevisionId, Slots, Workload};
 pub use shape::{PodSettings, RuntimeShape};
-pub use time_trigger::{TimeTrigger, TimeTriggerSpec};
+pub use time_trigger::{TimeTrigger, TimeTriggerSpec, TimerRun, TimerStatus};
 pub use watch_trigger::{WatchTrigger, WatchTriggerSpec};

@@ -11,6 +11,8 @@ const REGEX_SIZE_LIMIT: usize = 1 << 20;
 pub enum PathError {
     #[error("must start with '/'")]
     Relative,
+    #[error("must not hold '?' or '#': a route matches the path alone, and any query is passed on")]
+    Query,
     #[error("has unbalanced braces")]
     Braces,
     #[error("variable name '{0}' must be letters, digits and '_'")]
@@ -126,6 +128,7 @@ fn split<'a>(path: &'a str, variables: &mut Vec<String>) -> Result<Vec<Vec<Part<
                     _ => depth = 1,
                 }
             }
+            ('?' | '#', 0) => return Err(PathError::Query),
             ('{', _) => depth += 1,
             ('}', 0) => return Err(PathError::Braces),
             ('}', 1) => {

@@ -12,7 +12,8 @@ use crate::meta::is_unset;
 use crate::signing::Provenance;
 use crate::{
     Archive, Base64, ConfigMap, Container, EnvFrom, EnvVar, Environment, ExecutorType, Function,
-    KeyRef, NameRef, ObjectName, Package, PodSpec, Resources, RuntimeShape, Secret, annotation,
+    KeyRef, Mount, NameRef, ObjectName, Package, PodSpec, Resources, RuntimeShape, Secret,
+    annotation,
 };
 
 /// How many requests an instance takes.
@@ -46,6 +47,8 @@ pub struct Blueprint {
     pub secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "is_unset")]
     pub configmaps: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub mounts: Vec<Mount>,
     /// The function's own pod settings, but for a container function's container.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub pod: PodSpec,
@@ -114,6 +117,7 @@ impl Blueprint {
             env_from,
             secrets: spec.secrets.iter().map(|secret| secret.name.clone()).collect(),
             configmaps: spec.configmaps.iter().map(|map| map.name.clone()).collect(),
+            mounts: function.mounts().unwrap_or_default(),
             pod: PodSpec::default(),
             deployed: false,
             provenance: Provenance::default(),
@@ -133,9 +137,26 @@ impl Blueprint {
         self
     }
 
+    /// The same code and settings for another install, whose environment and kind may differ.
+    pub fn moved(mut self, function: &Function, to: Option<&Environment>, pods: bool) -> Self {
+        if let (Workload::Code { runtime, .. }, Some(environment)) = (&mut self.workload, to) {
+            *runtime = RuntimeShape::of(environment);
+        }
+        (self.pod, self.deployed) = Default::default();
+        if pods { self.in_pods(function, to) } else { self }
+    }
+
     pub fn runtime(&self) -> Option<&RuntimeShape> {
         match &self.workload {
             Workload::Code { runtime, .. } => Some(runtime),
+            Workload::Container(_) => None,
+        }
+    }
+
+    /// Of its code, if that is in archive storage.
+    pub fn storage_id(&self) -> Option<&str> {
+        match &self.workload {
+            Workload::Code { archive, .. } => archive.storage_id(),
             Workload::Container(_) => None,
         }
     }

@@ -1,16 +1,18 @@
 //! TimeTrigger: calls a function on a schedule.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::Reader;
 use crate::meta::is_unset;
 use crate::resource::custom_resource;
-use crate::{Extra, FunctionReference, PlainStatus, Retries};
+use crate::{Conditions, Extra, FunctionReference, Retries};
 
 custom_resource!(
     /// Calls a function on a schedule.
-    TimeTrigger(TimeTriggerSpec, PlainStatus),
+    TimeTrigger(TimeTriggerSpec, TimerStatus),
     "TimeTrigger", "timetriggers", "time trigger", "/v2/triggers/time"
 );
 
@@ -30,6 +32,31 @@ pub struct TimeTriggerSpec {
     pub extra: Extra,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TimerStatus {
+    #[serde(skip_serializing_if = "is_unset")]
+    pub conditions: Conditions,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub observed_generation: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub last_run: TimerRun,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+/// What became of a tick.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct TimerRun {
+    /// When it was due.
+    pub time: String,
+    /// `Succeeded`, `Failed`, `Skipped` or `Interrupted`.
+    pub outcome: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub message: String,
+}
+
 impl TimeTrigger {
     pub fn method(&self) -> String {
         if self.spec.method.is_empty() { "POST".into() } else { self.spec.method.to_uppercase() }
@@ -41,10 +68,21 @@ impl TimeTrigger {
     }
 
     pub fn retries(&self) -> Retries {
-        self.read_retries().0
+        self.read_settings().0
     }
 
-    pub(crate) fn read_retries(&self) -> (Retries, Reader<'_>) {
-        Retries::read(&self.metadata, |reader| reader.number("max-retries").unwrap_or(0))
+    /// How late a tick may begin.
+    pub fn starting_deadline(&self) -> Option<Duration> {
+        self.read_settings().1
+    }
+
+    pub(crate) fn read_settings(&self) -> (Retries, Option<Duration>, Reader<'_>) {
+        let (retries, mut reader) =
+            Retries::read(&self.metadata, |reader| reader.number("max-retries").unwrap_or(0));
+        let deadline =
+            reader.parsed("starting-deadline", "a duration from 1s, such as 5m", |text| {
+                crate::parse_duration(text).filter(|given| given.as_secs() > 0)
+            });
+        (retries, deadline, reader)
     }
 }

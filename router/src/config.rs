@@ -25,8 +25,8 @@ pub struct Config {
     pub token: String,
     /// Where async calls are stored. Without it they are refused.
     pub triggers_url: Option<String>,
-    /// Off, a public client cannot make a call async: only its route can.
-    pub async_header: bool,
+    /// Whether a public client can make a call async by a header. `None` leaves that to its route.
+    pub async_header: Option<bool>,
     /// Serve `/fission-function/...` on the public listeners too, as old releases of Fission did.
     pub public_function_paths: bool,
     /// Off, every request goes through `ProxyHttp`.
@@ -57,7 +57,7 @@ impl Default for Config {
             auth: None,
             token: String::new(),
             triggers_url: None,
-            async_header: true,
+            async_header: None,
             public_function_paths: false,
             fast_path: true,
             debug_errors: false,
@@ -90,6 +90,13 @@ pub struct Limits {
 
 impl Limits {
     pub const MOST_HEADERS: usize = 128;
+
+    /// For the internal listener. A stored call comes back there with the headers that the router
+    /// and its delivery have added.
+    pub(crate) fn with_headroom(self) -> Self {
+        let headers = Self::MOST_HEADERS.min(self.headers + 24);
+        Self { headers, head_size: self.head_size * 2 + 2048, ..self }
+    }
 }
 
 impl Default for Limits {

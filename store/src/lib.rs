@@ -4,6 +4,7 @@
 mod follow;
 mod journal;
 pub mod kubernetes;
+mod reserve;
 pub mod schema;
 mod sqlite;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use follow::{Change, batches, follow};
 use futures_util::stream::BoxStream;
+pub use reserve::Reserve;
 use serde_json::Value;
 pub use sqlite::SqliteStore;
 

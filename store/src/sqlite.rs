@@ -11,7 +11,8 @@ use tokio::sync::Mutex;
 
 use crate::journal::Journal;
 use crate::{
-    Error, Event, EventKind, Events, Listing, Record, Source, Store, Version, identity, schema,
+    Error, Event, EventKind, Events, Listing, Record, Reserve, Source, Store, Version, identity,
+    schema,
 };
 
 /// The members of `metadata` that the store owns.
@@ -22,6 +23,7 @@ const OWNED: [&str; 4] = ["uid", "creationTimestamp", "generation", "resourceVer
 pub struct SqliteStore {
     db: Arc<Mutex<Connection>>,
     journal: Arc<Journal>,
+    reserve: Arc<Reserve>,
 }
 
 impl SqliteStore {
@@ -31,7 +33,7 @@ impl SqliteStore {
         db.pragma_update(None, "journal_mode", "WAL")?;
         db.pragma_update(None, "synchronous", "FULL")?;
         let journal = Arc::new(Journal::starting_at(clock(&db)?));
-        Ok(Self { db: Arc::new(Mutex::new(db)), journal })
+        Ok(Self { db: Arc::new(Mutex::new(db)), journal, reserve: Reserve::beside(path).into() })
     }
 
     async fn run<T: Send + 'static>(
@@ -39,13 +41,19 @@ impl SqliteStore {
         collection: &str,
         job: impl FnOnce(&mut Table<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (Self { db, journal }, collection) = (self.clone(), collection.to_owned());
+        let (Self { db, journal, reserve }, collection) = (self.clone(), collection.to_owned());
         // Jobs do not wait in the blocking pool, where each would cost a thread and its heap. They
         // wait in a task, so that a caller that is not polled cannot keep the lock.
         let turn = tokio::spawn(async move {
             let mut db = db.lock_owned().await;
-            let work =
-                move || job(&mut Table { db: &mut db, journal: &journal, collection: &collection });
+            let work = move || {
+                job(&mut Table {
+                    db: &mut db,
+                    journal: &journal,
+                    reserve: &reserve,
+                    collection: &collection,
+                })
+            };
             tokio::task::spawn_blocking(work).await
         });
         turn.await.flatten().map_err(|error| Error::Backend(error.into()))?
@@ -56,6 +64,7 @@ impl SqliteStore {
 struct Table<'a> {
     db: &'a mut Connection,
     journal: &'a Journal,
+    reserve: &'a Reserve,
     collection: &'a str,
 }
 
@@ -103,6 +112,9 @@ impl Table<'_> {
                 .execute(params![self.collection, namespace, name, version, json])?;
         }
         transaction.commit()?;
+        if kind != EventKind::Deleted {
+            self.reserve.refill();
+        }
         let record = Record { namespace, name, version: version as Version, json: json.into() };
         self.journal.append(self.collection, Event { kind, record: record.clone() });
         Ok(record)
@@ -181,7 +193,12 @@ impl Store for SqliteStore {
         let (namespace, name) = (namespace.to_owned(), name.to_owned());
         self.run(collection, move |table| {
             let current = table.get(&namespace, &name)?.ok_or(Error::NotFound)?;
-            table.commit(EventKind::Deleted, current.to_value()?)
+            loop {
+                match table.commit(EventKind::Deleted, current.to_value()?) {
+                    Err(Error::Full | Error::Backend(_)) if table.reserve.release() => {}
+                    outcome => return outcome,
+                }
+            }
         })
         .await
     }

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Triggers;
+use crate::async_calls::LONGEST_CHAIN;
 use crate::queue::{self, Filter};
 
 const USUAL_PAGE: usize = 100;
@@ -221,18 +222,29 @@ async fn revive_all(
             batch.push(revive(triggers, number, letter));
         }
         let outcomes = join_all(batch).await;
-        *count += outcomes.iter().flatten().count();
-        if outcomes.into_iter().collect::<Result<Vec<()>, _>>()?.len() < BATCH {
+        *count += outcomes.iter().flatten().filter(|was_ours| **was_ours).count();
+        if outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.len() < BATCH {
             return Ok(());
         }
     }
 }
 
-/// It is stored as a call before it is removed, so a crash between the two loses nothing.
-async fn revive(triggers: &Triggers, number: u64, letter: Call) -> Result<(), queue::Error> {
-    let call =
-        Call { fate: Fate::default(), enqueued_at: Time::now(), deduplicated: false, ..letter };
-    triggers.calls.store(&call).await?;
+/// It is stored as a call before it is removed, so a crash between the two loses nothing. Of two who
+/// redrive it at once, the queue takes one's call, and tells one that it has removed the letter.
+async fn revive(triggers: &Triggers, number: u64, letter: Call) -> Result<bool, queue::Error> {
+    let (died, place) =
+        (letter.fate.died_at.map(String::from).unwrap_or_default(), number.to_string());
+    let key = call::id_of(&[&*letter.id, &died, &place].map(str::as_bytes));
+    // Whoever redrives the end of too long a chain wants it made.
+    let depth = letter.depth.min(LONGEST_CHAIN);
+    let call = Call {
+        fate: Fate::default(),
+        enqueued_at: Time::now(),
+        deduplicated: false,
+        depth,
+        ..letter
+    };
+    triggers.calls.store_once(&call, Some(&key)).await?;
     triggers.core.queue.remove_dead(number).await
 }
 

@@ -7,6 +7,7 @@ mod api;
 mod async_calls;
 mod brokers;
 mod delivery;
+mod functions;
 mod metrics;
 mod mq;
 pub mod queue;
@@ -24,6 +25,7 @@ pub use brokers::Settings as BrokerSettings;
 use delivery::Caller;
 use fissile_model::{ObjectMeta, QueueTrigger, Resource, TimeTrigger, WatchTrigger};
 use fissile_store::Store;
+use functions::Functions;
 use metrics::Metrics;
 use queue::{Key, Queue};
 use supervise::supervise;
@@ -58,6 +60,10 @@ struct Core {
     store: Arc<dyn Store>,
     queue: Arc<dyn Queue>,
     caller: Caller,
+    functions: Functions,
+    responders: mq::Responders,
+    /// Tells this process from other replicas, and from its own earlier runs.
+    run: u64,
     metrics: Metrics,
     /// Only the leader writes statuses.
     is_leader: tokio::sync::watch::Sender<bool>,
@@ -82,6 +88,9 @@ impl Triggers {
     ) -> Result<Self, Error> {
         let core = Arc::new(Core {
             caller: Caller::new(&settings.internal_url, &settings.token).ok_or(Error::Token)?,
+            functions: Functions::default(),
+            responders: Default::default(),
+            run: uuid::Uuid::new_v4().as_u64_pair().1,
             metrics: Metrics::register(registry)?,
             is_leader: tokio::sync::watch::Sender::new(false),
             tasks: TaskTracker::new(),
@@ -89,6 +98,10 @@ impl Triggers {
             settings,
             store,
             queue,
+        });
+        let own = core.clone();
+        tokio::spawn(async move {
+            own.stop.run_until_cancelled(own.functions.follow(own.store.clone())).await
         });
         core.tasks.spawn(supervise::<QueueTrigger>(core.clone(), core.stop.clone()));
         Ok(Self { calls: AsyncCalls::start(core.clone()), core })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fissile_model::{Condition, Conditions, ObjectMeta};
+use fissile_model::{Condition, Conditions, ObjectMeta, TimerRun};
 use fissile_store::Error;
 use serde_json::json;
 use tokio::sync::watch;
@@ -46,16 +46,19 @@ impl Trouble {
 }
 
 /// Each is `None` until it is known.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Health {
     pub ready: Option<Result<(), Trouble>>,
+    /// Whether its function can be called.
+    pub function: Option<Result<(), Trouble>>,
     pub delivering: Option<Result<(), Trouble>>,
+    pub last_run: Option<TimerRun>,
 }
 
 /// The words of one kind's status.
 #[derive(Clone, Copy)]
 pub(crate) struct Wording {
-    /// The condition that always says the same as `Ready`.
+    /// The condition that says what `Ready` does, whatever the state of the function.
     pub twin: &'static str,
     /// The reason when they hold.
     pub ready: &'static str,
@@ -84,13 +87,12 @@ pub(crate) async fn publish(
                 continue;
             }
         }
-        let urgent = health.wait_for(|now| now.ready != written.ready);
+        let urgent =
+            health.wait_for(|now| now.ready != written.ready || now.function != written.function);
         let is_urgent = tokio::time::timeout(LEAST_INTERVAL, urgent).await.is_ok();
         if !is_urgent {
-            let differs =
-                |now: &Health| now.ready != written.ready || now.delivering != written.delivering;
             tokio::select! {
-                Ok(_) = health.wait_for(differs) => {}
+                Ok(_) = health.wait_for(|now| *now != written) => {}
                 _ = is_leader.changed() => {}
             }
         }
@@ -105,9 +107,8 @@ async fn write(
     metadata: &ObjectMeta,
     health: &Health,
 ) -> Result<(), Error> {
-    if health.ready.is_none() {
-        return Ok(());
-    }
+    let (Some(own), Some(function)) = (&health.ready, &health.function) else { return Ok(()) };
+    let ready = Some(own.clone().and(function.clone()));
     let mut object =
         core.store.get(plural, &metadata.namespace, &metadata.name).await?.to_value()?;
     if object["metadata"]["uid"] != *metadata.uid {
@@ -119,7 +120,7 @@ async fn write(
     let mut conditions = before.clone();
     for (name, fine, state) in [
         (wording.twin, wording.ready, &health.ready),
-        ("Ready", wording.ready, &health.ready),
+        ("Ready", wording.ready, &ready),
         ("Delivering", "Delivered", &health.delivering),
     ] {
         let condition = match state {
@@ -130,7 +131,10 @@ async fn write(
         let observed_generation = metadata.generation;
         conditions.set(Condition { observed_generation, ..condition }, jiff::Timestamp::now());
     }
-    if conditions != before {
+    let last_run =
+        health.last_run.as_ref().map(|run| json!(run)).filter(|run| *run != status["lastRun"]);
+    if conditions != before || last_run.is_some() {
+        last_run.into_iter().for_each(|run| status["lastRun"] = run);
         status["conditions"] = json!(conditions);
         status["observedGeneration"] = metadata.generation.into();
         core.store.update_status(plural, object).await?;

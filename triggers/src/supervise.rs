@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fissile_model::call::Source;
 use fissile_model::validate::Invalid;
-use fissile_model::{ObjectMeta, ObjectName, Resource, annotation};
+use fissile_model::{ObjectMeta, ObjectName, Resource, TimerRun, annotation};
 use fissile_store::{Change, Record, follow};
 use futures_util::StreamExt;
 use serde_json::Value;
@@ -38,13 +38,17 @@ pub(crate) struct Scope {
     pub meters: Arc<Meters>,
     health: watch::Sender<Health>,
     /// For the log.
-    title: String,
+    pub title: String,
 }
 
 impl Scope {
     pub fn set_ready(&self, state: Result<(), Trouble>) {
         self.meters.set_ready(state.is_ok());
         self.health.send_if_modified(|health| self.replace(&mut health.ready, state));
+    }
+
+    pub fn set_last_run(&self, run: TimerRun) {
+        self.health.send_modify(|health| health.last_run = Some(run));
     }
 
     pub fn is_ready(&self) -> bool {
@@ -130,6 +134,8 @@ fn renew<T: Trigger>(
         other => other.map(|running| running.task),
     };
     object["status"] = Value::Null;
+    let function =
+        metadata.sibling(object["spec"]["functionref"]["name"].as_str().unwrap_or_default());
     let trigger = T::from_value(object).and_then(|it| it.validate(None).map(|_| it));
     let scope = Arc::new(Scope {
         core: core.clone(),
@@ -145,6 +151,12 @@ fn renew<T: Trigger>(
         }
         let (kind, health) = ((T::KIND.plural, T::WORDING), scope.health.subscribe());
         let publishing = status::publish(&scope.core, kind, &metadata, health);
+        let observing = scope.core.functions.observe(&function, |state| {
+            scope
+                .health
+                .send_if_modified(|health| health.function.replace(state.clone()) != Some(state));
+        });
+        let publishing = async { tokio::join!(publishing, observing) };
         let running = async {
             match trigger {
                 _ if scope.stop.is_cancelled() => {}

@@ -151,11 +151,12 @@ impl World {
 }
 
 fn revision(slots: Slots) -> Arc<Revision> {
-    let (provenance, resources, env, env_from, secrets, configmaps, pod) = Default::default();
+    let (provenance, resources, env, env_from, secrets, configmaps, mounts, pod) = Default::default();
     let (workload, deployed) = (Workload::Container(Default::default()), false);
     #[rustfmt::skip]
     let blueprint = Blueprint {
-        provenance, workload, slots, resources, env, env_from, secrets, configmaps, pod, deployed,
+        provenance, workload, slots, resources, env, env_from, secrets, configmaps, mounts, pod,
+        deployed,
     };
     let (variables, secrets, configs) = Default::default();
     Arc::new(Revision { id: RevisionId(1), blueprint, variables, secrets, configs })

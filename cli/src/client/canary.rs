@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fissile_control::client::Write;
 use fissile_model::{CanaryConfig, CanarySpec, Function, annotation};
 
@@ -120,7 +120,7 @@ impl Command {
                 let mut canary = CanaryConfig::new(session.metadata(&name), spec);
                 settings.apply(&mut canary);
                 create(session, &canary).await?;
-                say(format_args!("canary config '{name}' created"));
+                session.announce(format_args!("canary config '{name}' created"));
             }
             Self::Update { name, settings } => {
                 session.edit(&name, |canary| settings.apply(canary)).await?;
@@ -177,6 +177,10 @@ async fn abort(session: &Session, name: &str) -> Result<()> {
             let canary: CanaryConfig = session.get(name).await?;
             if canary.state() != CanaryConfig::PENDING {
                 return require(&canary, &["aborted", "failed"]);
+            }
+            let progress = canary.status.conditions.get("Progressing");
+            if let Some(stuck) = progress.filter(|it| it.reason == CanaryConfig::CANNOT_RESTORE) {
+                bail!("{}. The abort is carried out once it does", stuck.message);
             }
             tokio::time::sleep(POLL).await;
         }

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use fissile_model::{Base64, ConfigMap, Resource, Secret};
+use fissile_model::references::uses;
+use fissile_model::{
+    Base64, ConfigMap, Environment, Function, HttpTrigger, ObjectName, Resource, Secret,
+};
 
 use super::Session;
 use super::flags::{Deletion, Shown};
+use super::function::load_all;
 use super::listing::{Listing, Tabular};
 use crate::output::{self, say};
 use crate::values::pair;
@@ -19,13 +23,16 @@ type Values = BTreeMap<String, Bytes>;
 pub enum Command {
     /// Create one
     Create(Entries),
-    /// Set or remove keys; the functions that use it get new instances
+    /// Set or remove keys, and load the functions that use it. If one then fails, nothing changes
     Update {
         #[command(flatten)]
         entries: Entries,
         /// A key to remove; repeatable
         #[arg(long, value_name = "KEY")]
         remove: Vec<String>,
+        /// Keep the new values whatever they break, and do not wait
+        #[arg(short, long)]
+        force: bool,
     },
     /// Show its keys. A secret's values show only with --output
     Get(Shown),
@@ -37,6 +44,9 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         deletion: Deletion,
+        /// Delete it even if it is in use
+        #[arg(short, long)]
+        force: bool,
     },
 }
 
@@ -120,26 +130,12 @@ impl Command {
                 let mut object = R::default();
                 *object.metadata_mut() = session.metadata(&entries.name);
                 object.set_entries(entries.read()?);
+                check(&object)?;
                 session.create(&object).await?;
                 session.announce(format_args!("{} '{}' created", R::COMMAND, entries.name));
             }
-            Self::Update { entries, remove } => {
-                let given = entries.read()?;
-                let edit = |object: &mut R| {
-                    let mut values = object.entries();
-                    for key in &remove {
-                        ensure!(
-                            values.remove(key).is_some(),
-                            "{} '{}' has no key '{key}'",
-                            R::COMMAND,
-                            entries.name
-                        );
-                    }
-                    values.extend(given.clone());
-                    object.set_entries(values);
-                    Ok(())
-                };
-                session.update(&entries.name, edit).await?;
+            Self::Update { entries, remove, force } => {
+                update::<R>(session, &entries, &remove, force).await?;
                 say(format_args!("{} '{}' updated", R::COMMAND, entries.name));
             }
             Self::Get(shown) => {
@@ -155,12 +151,101 @@ impl Command {
                 }
             }
             Self::List(listing) => listing.print::<R>(session, |_| true).await?,
-            Self::Delete { name, deletion } => {
-                session.delete::<R>(R::COMMAND, &name, &deletion).await?
+            Self::Delete { name, deletion, force } => {
+                session.delete_forcing::<R>(R::COMMAND, &name, &deletion, force).await?
             }
         }
         Ok(())
     }
+}
+
+/// The server could not even be sent one that is far too large, and so would not say why.
+fn check<R: Configuration>(object: &R) -> Result<()> {
+    object.validate(None).map(drop).with_context(|| format!("the {} is invalid", R::KIND.noun))
+}
+
+/// Running instances keep the old values, so a function that the new ones break would seem well
+/// until its next restart. Hence the old ones are put back.
+async fn update<R: Configuration>(
+    session: &Session,
+    entries: &Entries,
+    remove: &[String],
+    force: bool,
+) -> Result<()> {
+    let (name, given, noun) = (&entries.name, entries.read()?, R::COMMAND);
+    let (before, mut users) = (session.get::<R>(name).await?.entries(), Vec::new());
+    if !force {
+        check_routes::<R>(session, name, remove).await?;
+        users = functions_using::<R>(session, name).await?;
+    }
+    let edit = |object: &mut R| {
+        let mut values = object.entries();
+        for key in remove {
+            ensure!(values.remove(key).is_some(), "{noun} '{name}' has no key '{key}'");
+        }
+        values.extend(given.clone());
+        object.set_entries(values);
+        check(object)
+    };
+    session.update(name, edit).await?;
+    let names = || users.iter().map(|user| user.metadata.object_name()).collect::<Vec<_>>();
+    let mut broken = load_all(session, names()).await?;
+    let is_new = |name: &ObjectName| {
+        users.iter().any(|it| it.metadata.name == name.name && it.load_failure().is_none())
+    };
+    broken.extract_if(.., |(name, _)| !is_new(name)).for_each(|(_, failure)| output::warn(failure));
+    if broken.is_empty() {
+        return Ok(());
+    }
+    let undo = |object: &mut R| {
+        let mut values = object.entries();
+        for key in given.keys().chain(remove) {
+            values.remove(key);
+            values.extend(before.get(key).map(|old| (key.clone(), old.clone())));
+        }
+        object.set_entries(values);
+    };
+    let failures = broken.into_iter().map(|(_, failure)| failure).collect::<Vec<_>>().join("\n");
+    let stuck = || format!("{failures}\nThe old values could not be put back");
+    session.edit(name, undo).await.with_context(stuck)?;
+    load_all(session, names()).await?;
+    bail!("{failures}\nThe {noun} '{name}' has its old values again; --force keeps the new ones.")
+}
+
+async fn check_routes<R: Configuration>(
+    session: &Session,
+    name: &str,
+    removed: &[String],
+) -> Result<()> {
+    if R::KIND != Secret::KIND || removed.is_empty() {
+        return Ok(());
+    }
+    for route in session.all::<HttpTrigger>().await? {
+        for (_, key) in route.options().access.secrets().filter(|(secret, _)| *secret == name) {
+            if let Some(key) = key.filter(|key| removed.iter().any(|it| it == key)) {
+                bail!(
+                    "trigger '{}' needs the key '{key}'; --force removes it anyway",
+                    route.metadata.name
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Themselves, or through their environments.
+async fn functions_using<R: Configuration>(session: &Session, name: &str) -> Result<Vec<Function>> {
+    let (client, namespace) = (&session.client, Some(&*session.namespace));
+    let names_it =
+        |object: &serde_json::Value| uses(object, R::KIND).iter().any(|it| it.name.name == name);
+    let environments =
+        client.list_json::<Environment>(namespace).await?.into_iter().filter(names_it);
+    let environments: Vec<_> = environments.map(|it| ObjectName::of(&it).name).collect();
+    let mut functions = client.list_json::<Function>(namespace).await?;
+    functions.retain(|it| {
+        names_it(it) || environments.iter().any(|name| it["spec"]["environment"]["name"] == **name)
+    });
+    Ok(functions.into_iter().filter_map(|it| Function::from_value(it).ok()).collect())
 }
 
 impl<R: Configuration> Tabular for R {

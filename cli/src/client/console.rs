@@ -13,10 +13,18 @@ pub struct Console {
     /// Only print the link, which works once and for two minutes
     #[arg(long)]
     no_open: bool,
+    /// Open nothing, but end every browser's session and revoke unused links
+    #[arg(long, conflicts_with = "no_open")]
+    sign_out_all: bool,
 }
 
 impl Console {
     pub async fn run(self, session: &Session) -> Result<()> {
+        if self.sign_out_all {
+            session.client.sign_out_all().await?;
+            output::say("Every console session has ended");
+            return Ok(());
+        }
         let link = session.client.console_link().await?;
         output::say(&link);
         if !self.no_open && !open(&link) {

@@ -5,7 +5,7 @@ use fissile_model::{EnvVar, ObjectMeta, Resources, annotation};
 use serde_json::Value;
 
 use crate::output::Format;
-use crate::values::pair;
+use crate::values::{Edit, edit};
 
 #[derive(clap::Args)]
 pub struct Named {
@@ -31,19 +31,24 @@ pub struct Deletion {
 
 #[derive(clap::Args)]
 pub struct Meta {
-    /// Labels, as k=v,k=v
-    #[arg(long, value_name = "K=V", value_parser = pair, value_delimiter = ',')]
-    labels: Vec<(String, String)>,
-    /// An annotation; repeatable. An empty value removes it
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    annotation: Vec<(String, String)>,
+    /// Labels to set, as k=v,k=v; k- removes one
+    #[arg(long, value_name = "K=V", value_parser = edit, value_delimiter = ',')]
+    labels: Vec<Edit>,
+    /// An annotation to set; repeatable. K- removes one, as does an empty value
+    #[arg(long, value_name = "K=V", value_parser = edit)]
+    annotation: Vec<Edit>,
 }
 
 impl Meta {
     pub fn apply(&self, metadata: &mut ObjectMeta) {
-        metadata.labels.extend(self.labels.iter().cloned());
+        for (key, value) in &self.labels {
+            match value {
+                Some(value) => metadata.labels.insert(key.clone(), value.clone()),
+                None => metadata.labels.remove(key),
+            };
+        }
         for (key, value) in &self.annotation {
-            put(metadata, key.clone(), value);
+            put(metadata, key.clone(), value.as_deref().unwrap_or_default());
         }
     }
 }
@@ -109,12 +114,24 @@ impl Sizes {
     }
 }
 
-pub fn variables(pairs: &[(String, String)]) -> impl Iterator<Item = EnvVar> {
-    pairs.iter().map(|(name, value)| EnvVar {
-        name: name.clone(),
-        value: value.clone(),
-        ..EnvVar::default()
-    })
+/// Sets and removes those that the flags name. The others stay.
+pub fn edit_variables(variables: &mut Vec<EnvVar>, edits: &[Edit]) {
+    for (name, value) in edits {
+        match value.clone() {
+            Some(value) => {
+                set_variable(variables, EnvVar { name: name.clone(), value, ..EnvVar::default() })
+            }
+            None => variables.retain(|variable| variable.name != *name),
+        }
+    }
+}
+
+/// It keeps its place, so that setting it again makes no new revision.
+pub fn set_variable(variables: &mut Vec<EnvVar>, new: EnvVar) {
+    match variables.iter_mut().rfind(|old| old.name == new.name) {
+        Some(old) => *old = new,
+        None => variables.push(new),
+    }
 }
 
 /// Sets a field if its flag was given.

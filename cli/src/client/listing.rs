@@ -11,7 +11,14 @@ use crate::output::{self, Format};
 pub trait Tabular: Resource {
     const COLUMNS: &[&str];
 
+    /// One more, for `-o wide`.
+    const WIDE_COLUMN: Option<&str> = None;
+
     fn row(&self) -> Vec<String>;
+
+    fn wide_cell(&self) -> Option<String> {
+        None
+    }
 }
 
 #[derive(clap::Args)]
@@ -40,13 +47,12 @@ impl Listing {
         }
         if !output::structured(self.output, &stored)? {
             let wide = self.output.is_some();
-            let columns: Vec<_> = R::COLUMNS.iter().copied().chain(wide.then_some("AGE")).collect();
+            let more = R::WIDE_COLUMN.into_iter().chain(["AGE"]).filter(|_| wide);
+            let columns: Vec<_> = R::COLUMNS.iter().copied().chain(more).collect();
             let row = |object: &R| {
-                object
-                    .row()
-                    .into_iter()
-                    .chain(wide.then(|| age(&object.metadata().creation_timestamp)))
-                    .collect()
+                let age = age(&object.metadata().creation_timestamp);
+                let more = object.wide_cell().into_iter().chain([age]).filter(|_| wide);
+                object.row().into_iter().chain(more).collect()
             };
             output::table(&columns, objects.iter().map(row));
         }

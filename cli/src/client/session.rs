@@ -270,7 +270,18 @@ impl Session {
         name: &str,
         deletion: &Deletion,
     ) -> Result<()> {
-        match self.client.delete::<R>(&self.name(name)).await {
+        self.delete_forcing::<R>(noun, name, deletion, false).await
+    }
+
+    /// With `force`, even if it is in use.
+    pub async fn delete_forcing<R: Resource>(
+        &self,
+        noun: &str,
+        name: &str,
+        deletion: &Deletion,
+        force: bool,
+    ) -> Result<()> {
+        match self.client.delete_of(R::KIND, &self.name(name), force).await {
             Err(error) if deletion.ignorenotfound && error.has_reason("NotFound") => Ok(()),
             outcome => Ok(outcome.map(|()| output::say(format_args!("{noun} '{name}' deleted")))?),
         }

@@ -49,10 +49,7 @@ impl Command {
                     .as_str()
                     .context("the answer has no token")?,
             ),
-            // Fission exits 0 here, so scripts test for an empty token.
-            StatusCode::UNAUTHORIZED => {
-                output::note(format_args!("Error: {}", response.text().await?.trim()))
-            }
+            StatusCode::UNAUTHORIZED => bail!("{}", response.text().await?.trim()),
             status => bail!("{url} answered {status}; is the router running with --auth?"),
         }
         Ok(())

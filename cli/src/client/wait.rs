@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use fissile_model::{Conditions, Package, Resource};
+use anyhow::{Context, Result, bail};
+use fissile_model::{Conditions, Function, FunctionReference, Package, Resource};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Session;
+use super::function::build_and_load;
 use crate::output::say;
 use crate::values::duration;
 
@@ -37,30 +39,28 @@ impl Wait {
         let (subject, (name, wanted)) =
             (format!("{}/{}", R::KIND.name, self.name), &self.condition);
         let (deadline, mut has_loaded) = (Instant::now() + self.timeout, false);
+        let is_about_loading = *wanted == "True"
+            && ["Ready", Function::LOADED].iter().any(|it| it.eq_ignore_ascii_case(name));
+        let late =
+            || format!("{subject}: timed out after {:?} waiting for {name}={wanted}", self.timeout);
         loop {
             let last = match session.client.get_json::<R>(&session.name(&self.name)).await {
                 Err(error) if error.has_reason("NotFound") => error.to_string(),
                 Err(error) => return Err(error.into()),
+                Ok(object) if is_about_loading && !has_loaded => {
+                    let loading = tokio::time::timeout_at(deadline, load::<R>(session, object));
+                    loading
+                        .await
+                        .ok()
+                        .with_context(|| late() + ": the code has not loaded yet")??;
+                    has_loaded = true;
+                    continue;
+                }
                 Ok(object) => {
                     let conditions = current::<R>(object);
                     match conditions.0.iter().find(|found| found.r#type.eq_ignore_ascii_case(name))
                     {
                         Some(found) if found.status == *wanted => break,
-                        // Nothing else would load it before its first request.
-                        Some(found)
-                            if found.reason == "NotLoaded" && *wanted == "True" && !has_loaded =>
-                        {
-                            let function = session.name(&self.name);
-                            let loading =
-                                tokio::time::timeout_at(deadline, session.client.load(&function));
-                            if let Ok(Err(error)) = loading.await
-                                && error.has_reason("LoadFailed")
-                            {
-                                return Err(error.into());
-                            }
-                            has_loaded = true;
-                            continue;
-                        }
                         Some(found) => {
                             format!("it is {} ({}) {}", found.status, found.reason, found.message)
                         }
@@ -72,11 +72,7 @@ impl Wait {
                 }
             };
             if Instant::now() >= deadline {
-                bail!(
-                    "{subject}: timed out after {:?} waiting for {name}={wanted}: {}",
-                    self.timeout,
-                    last.trim_end()
-                );
+                bail!("{}: {}", late(), last.trim_end());
             }
             tokio::time::sleep_until(deadline.min(Instant::now() + POLL)).await;
         }
@@ -85,8 +81,28 @@ impl Wait {
     }
 }
 
+/// A status may be older than the code, or of the last good revision, and says nothing of a function
+/// that was never called. So a function is loaded, as are those of a trigger that never were.
+async fn load<R: Resource>(session: &Session, object: Value) -> Result<()> {
+    if R::KIND == Function::KIND {
+        return build_and_load(session, &Function::from_value(object)?).await;
+    }
+    let reference =
+        serde_json::from_value::<FunctionReference>(object["spec"]["functionref"].clone());
+    for (name, _) in reference.iter().flat_map(|it| it.weights()).filter(|(_, weight)| *weight > 0)
+    {
+        if let Ok(function) = session.get::<Function>(name).await
+            && function.status.conditions.get("Ready").is_none_or(|ready| ready.status != "True")
+            && function.status.last_good.is_none()
+        {
+            build_and_load(session, &function).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Just after a new source, a package's conditions are still those of its last build.
-fn current<R: Resource>(object: serde_json::Value) -> Conditions {
+fn current<R: Resource>(object: Value) -> Conditions {
     let conditions = serde_json::from_value(object["status"]["conditions"].clone());
     let package = (R::KIND == Package::KIND).then(|| Package::from_value(object).ok()).flatten();
     let is_stale = package.is_some_and(|it| it.build_status().as_str() != it.status.buildstatus);

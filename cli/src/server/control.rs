@@ -106,8 +106,14 @@ impl ClusterControl {
             without_triggers: self.without_triggers,
         });
         let (store, claims) = (self.watched.store().await?, Claims::default());
-        let api =
-            self.control.start(Arc::new(store.clone()), storage, platform, &token, claims.clone());
+        let api = self.control.start(
+            &self.data_dir,
+            Arc::new(store.clone()),
+            storage,
+            platform,
+            &token,
+            claims.clone(),
+        );
         let api = Api { influx: self.influx.open()?, ..api };
         let settings = ingress::Settings {
             classes: self.served.ingress_class,

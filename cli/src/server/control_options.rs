@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fissile_control::Platform;
-use fissile_control::api::Api;
+use fissile_control::api::{Api, Sessions};
 use fissile_control::builds::{BuildLimits, Builds};
 use fissile_control::canary::{self, Prometheus};
 use fissile_control::status::{self, Claims};
@@ -83,6 +83,7 @@ impl ControlOptions {
     /// Starts all that works in the background.
     pub fn start(
         &self,
+        data: &Path,
         store: Arc<dyn Store>,
         storage: Arc<Storage>,
         platform: Arc<dyn Platform>,
@@ -109,6 +110,7 @@ impl ControlOptions {
             prometheus,
             influx: None,
             token: token.into(),
+            sessions: Sessions::new(data.join("sessions"), token).into(),
         };
         tokio::spawn(canary::run(api.clone()));
         api

@@ -10,6 +10,7 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use fissile_model::report::ServerInfo;
 use fissile_router::{Auth, Config, Limits, Listeners, Tls};
 use ipnet::IpNet;
+use rustix::process::{Resource, getrlimit};
 
 use super::listen::{self, address, bind};
 use crate::folders::variable;
@@ -66,7 +67,10 @@ pub struct RouterOptions {
     /// Serve /fission-function/... to any client, as `fn test` of Fission's released CLIs needs
     #[arg(long)]
     public_function_paths: bool,
-    /// Refuse X-Fission-Invoke-Mode: async from public clients, so that only async routes fill the queue
+    /// Take X-Fission-Invoke-Mode: async from public clients on every route, not only on those that allow it
+    #[arg(long)]
+    async_header: bool,
+    /// Refuse that header from public clients even on those routes
     #[arg(long)]
     no_async_header: bool,
     /// Send every request through Pingora's general proxy
@@ -96,7 +100,7 @@ struct LimitOptions {
     /// Bytes of a request's body (413) [default: no limit]
     #[arg(long, value_name = "BYTES")]
     max_body_size: Option<u64>,
-    /// Open connections (503)
+    /// Open connections of public clients (503); at most three quarters of the limit on open files
     #[arg(long, value_name = "N", value_parser = within(1, 1 << 24), default_value_t = Limits::default().connections)]
     max_connections: usize,
     /// Simultaneous streams on an HTTP/2 connection
@@ -153,11 +157,18 @@ impl RouterOptions {
     /// All but the token, and for one machine.
     pub fn config(&self) -> Result<Config> {
         let limits = &self.limits;
+        // The rest are for instances, the store and the triggers.
+        let descriptors =
+            getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize);
         Ok(Config {
             triggers_url: None,
             access_log: self.telemetry.access_log.clone(),
             tracing: self.telemetry.tracing()?,
-            async_header: !self.no_async_header,
+            async_header: if self.no_async_header {
+                Some(false)
+            } else {
+                self.async_header.then_some(true)
+            },
             threads: self
                 .router_threads
                 .or_else(|| std::thread::available_parallelism().ok())
@@ -168,7 +179,7 @@ impl RouterOptions {
                 head_timeout: limits.head_timeout,
                 idle_timeout: limits.idle_timeout,
                 client_timeout: limits.client_timeout,
-                connections: limits.max_connections,
+                connections: limits.max_connections.min(descriptors / 4 * 3),
                 h2_streams: limits.max_h2_streams,
                 body_size: limits.max_body_size,
             },

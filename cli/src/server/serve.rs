@@ -134,7 +134,8 @@ impl Serve {
             backend,
             router: router.progress(),
         });
-        let api = self.control.start(store, storage, platform, &token, Default::default());
+        let api =
+            self.control.start(&folder.path, store, storage, platform, &token, Default::default());
         let archives = StorageService::routes(api.clone(), &token, false);
         let others = executor.routes().merge(triggers.routes());
         listen::serve(control, archives.merge(api.clone().into_router(others)))?;

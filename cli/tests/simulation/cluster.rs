@@ -38,6 +38,7 @@ pub fn revision(number: u64, slots: Slots) -> Arc<Revision> {
         env_from: Vec::new(),
         secrets: Vec::new(),
         configmaps: Vec::new(),
+        mounts: Vec::new(),
         pod: Default::default(),
         deployed: false,
     };

@@ -2,11 +2,14 @@
 
 use std::io;
 
+use fissile_model::references::uses;
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
-    CanaryConfig, ConfigMap, Environment, Function, HttpTrigger, Package, QueueTrigger, Resource,
-    Secret, TimeTrigger, WatchTrigger, signing,
+    BuilderShape, CanaryConfig, ConfigMap, Environment, ExecutorType, Function, HttpTrigger, Kind,
+    ObjectName, Package, QueueTrigger, Resource, Secret, TimeTrigger, WatchTrigger, signing,
 };
+use fissile_store::Error;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::Api;
@@ -21,11 +24,24 @@ pub(crate) enum Rejection {
 }
 
 pub(crate) trait Admit: Resource + ToSchema {
+    /// It makes an archive or a package needed, so the collector must wait while it is written.
+    const NAMES_CODE: bool = false;
+
     /// Returns warnings.
     fn admit(&self, api: &Api) -> impl Future<Output = Result<Vec<Problem>, Rejection>> + Send {
         async {
             Ok(Vec::from_iter(api.platform.lacks(Self::KIND).map(|why| Problem::new("spec", why))))
         }
+    }
+
+    /// Its settings that choose which of the machine's files code can see, and what to call them.
+    fn host_access(&self) -> Option<(&'static str, Value)> {
+        None
+    }
+
+    /// What would break if the object of this name were deleted, where that is refused.
+    fn users(_: &Api, _: &ObjectName) -> impl Future<Output = Result<Vec<String>, Error>> + Send {
+        async { Ok(Vec::new()) }
     }
 
     /// What `?raw=1` gives in place of the object.
@@ -38,9 +54,19 @@ impl Admit for Environment {
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         Ok(api.platform.check_environment(self).await?)
     }
+
+    fn host_access(&self) -> Option<(&'static str, Value)> {
+        let variables = BuilderShape::of(self).map(|it| it.plain_variables()).unwrap_or_default();
+        let named = [&self.spec.runtime.image, &self.spec.builder.image].into_iter();
+        let mut paths: Vec<_> = named.filter(|image| image.starts_with('/')).collect();
+        paths.extend(variables.values().filter(|value| value.contains('/')));
+        (!paths.is_empty()).then(|| ("a path as an image or in a builder's variable", json!(paths)))
+    }
 }
 
 impl Admit for Package {
+    const NAMES_CODE: bool = true;
+
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         for (field, archive) in
             [("spec.source.url", &self.spec.source), ("spec.deployment.url", &self.spec.deployment)]
@@ -68,8 +94,20 @@ impl Admit for Package {
 }
 
 impl Admit for Function {
+    const NAMES_CODE: bool = true;
+
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         Ok(api.platform.check_function(self)?)
+    }
+
+    fn host_access(&self) -> Option<(&'static str, Value)> {
+        let pod =
+            self.spec.podspec.iter().filter(|_| self.executor_type() == ExecutorType::Container);
+        let containers = pod.flat_map(|pod| &pod.containers);
+        let mut all: Vec<_> =
+            containers.map(|it| json!([it.command, it.args, it.working_dir])).collect();
+        all.extend(self.mounts().into_iter().flatten().map(|mount| json!(mount)));
+        (!all.is_empty()).then(|| ("a mount or a container's command", all.into()))
     }
 }
 
@@ -92,5 +130,34 @@ impl Admit for CanaryConfig {
 impl Admit for TimeTrigger {}
 impl Admit for QueueTrigger {}
 impl Admit for WatchTrigger {}
-impl Admit for Secret {}
-impl Admit for ConfigMap {}
+
+impl Admit for Secret {
+    async fn users(api: &Api, name: &ObjectName) -> Result<Vec<String>, Error> {
+        users_of(api, Self::KIND, name).await
+    }
+}
+
+impl Admit for ConfigMap {
+    async fn users(api: &Api, name: &ObjectName) -> Result<Vec<String>, Error> {
+        users_of(api, Self::KIND, name).await
+    }
+}
+
+async fn users_of(api: &Api, kind: Kind, name: &ObjectName) -> Result<Vec<String>, Error> {
+    const MOST_NAMED: usize = 10;
+    let mut users = Vec::new();
+    for of in [Function::KIND, Environment::KIND, HttpTrigger::KIND, QueueTrigger::KIND] {
+        let records = api.store.list(of.plural, Some(&name.namespace)).await?.records;
+        for record in records.iter().filter(|record| record.json.contains(&name.name)) {
+            if uses(&record.to_value()?, kind).iter().any(|it| it.name == *name && !it.is_optional)
+            {
+                users.push(format!("{} '{}'", of.noun, record.name));
+            }
+        }
+    }
+    if users.len() > MOST_NAMED {
+        let more = users.split_off(MOST_NAMED).len();
+        users.push(format!("and {more} more"));
+    }
+    Ok(users)
+}

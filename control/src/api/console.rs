@@ -1,25 +1,25 @@
 //! The console's files, and signing in to it. The files hold no data, so they need no token.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
-use axum::http::{Method, Uri, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Json};
 use bytes::Bytes;
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ApiError;
-use super::access::{Access, HasToken};
+use super::access::{self, HasToken};
 use super::document::Routes;
 use super::error::json_body;
+use super::{Api, ApiError};
 
 pub(crate) const TICKETS: &str = "/v2/console/tickets";
+pub(crate) const SESSIONS: &str = "/v2/console/sessions";
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 /// With the last two, a browser refuses to read any text as markup or as a script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
@@ -37,23 +37,28 @@ pub(super) fn add(routes: &mut Routes) {
     routes
         .describe(Method::POST, TICKETS, "A ticket that signs a browser in to the console, once")
         .gives_content(200, "application/json", schema)
-        .handle(
-            async |token: Option<Extension<HasToken>>,
-                   Extension(access): Extension<Arc<Access>>| {
-                let refusal =
-                    || ApiError::new(401, "Unauthorized", "a ticket needs the install's token");
-                token.map(|_| Json(json!({ "ticket": access.ticket() }))).ok_or_else(refusal)
-            },
-        );
+        .handle(async |_: HasToken, State(api): State<Api>| {
+            Json(json!({ "ticket": api.sessions.ticket() }))
+        });
+    routes
+        .describe(Method::DELETE, SESSIONS, "Sign every browser out, and revoke unused tickets")
+        .gives_nothing(200)
+        .handle(async |_: HasToken, State(api): State<Api>| {
+            api.sessions.revoke_all().map_err(unrecorded)
+        });
 }
 
-pub(super) fn open_routes(access: Arc<Access>) -> axum::Router {
+fn unrecorded(error: std::io::Error) -> ApiError {
+    ApiError::internal(format!("cannot change the record of sessions: {error}"))
+}
+
+pub(super) fn open_routes(api: Api) -> axum::Router {
     axum::Router::new()
         .route("/console", get(async || Redirect::temporary("console/")))
         .route("/console/", get(file))
         .route("/console/{*path}", get(file))
-        .route("/console/session", post(sign_in))
-        .with_state(access)
+        .route("/console/session", post(sign_in).delete(sign_out))
+        .with_state(api)
 }
 
 #[derive(Default, Deserialize)]
@@ -64,20 +69,27 @@ struct Proof {
 }
 
 async fn sign_in(
-    State(access): State<Arc<Access>>,
+    State(api): State<Api>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Value>, ApiError> {
     let Proof { ticket, token } = json_body(body)?;
     let problem = match &*ticket {
-        "" if !token.trim().is_empty() && access.is_token(&token) => None,
+        "" if !token.trim().is_empty() && access::is_same(&token, &api.token) => None,
         "" => Some("the token is wrong"),
-        _ if access.redeem(&ticket) => None,
+        _ if api.sessions.redeem(&ticket) => None,
         _ => Some("this link has been used, or has expired: run `fissile console` again"),
     };
     problem.map_or(Ok(()), |problem| Err(ApiError::new(401, "Unauthorized", problem)))?;
-    let (session, expires) = access.session();
+    let (session, expires) = api.sessions.open().map_err(unrecorded)?;
     let expires = jiff::Timestamp::from_second(expires).unwrap_or_default().to_string();
     Ok(Json(json!({ "session": session, "expires": expires })))
+}
+
+async fn sign_out(State(api): State<Api>, headers: HeaderMap) -> Result<StatusCode, ApiError> {
+    let session = access::bearer(&headers);
+    let session =
+        session.ok_or_else(|| ApiError::new(401, "Unauthorized", "a session is required"))?;
+    api.sessions.revoke(session).map(|()| StatusCode::NO_CONTENT).map_err(unrecorded)
 }
 
 fn content(name: &str) -> Option<Cow<'static, [u8]>> {

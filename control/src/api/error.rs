@@ -29,7 +29,7 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    pub(super) fn new(code: u16, reason: &str, message: impl ToString) -> Self {
+    pub(crate) fn new(code: u16, reason: &str, message: impl ToString) -> Self {
         Self { code, reason: reason.into(), message: message.to_string(), problems: Vec::new() }
     }
 

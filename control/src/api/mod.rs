@@ -9,20 +9,21 @@ mod document;
 mod error;
 mod gateway;
 mod logs;
+mod oversize;
 mod resources;
 mod running;
+mod sessions;
 mod storage;
 pub(crate) mod watch;
 
 use std::sync::Arc;
 
-use access::Access;
 pub use access::behind_token;
 pub(crate) use admit::{Admit, Rejection};
+use axum::Json;
 use axum::extract::State;
 use axum::http::{Method, Uri};
-use axum::{Extension, Json};
-pub(crate) use console::TICKETS;
+pub(crate) use console::{SESSIONS, TICKETS};
 use document::Routes;
 pub use error::ApiError;
 pub(crate) use gateway::DEAD_LETTERS_HERE;
@@ -34,6 +35,7 @@ use fissile_model::{
 };
 use fissile_store::Store;
 use serde_json::{Value, json};
+pub use sessions::Sessions;
 pub use storage::StorageService;
 
 use crate::Platform;
@@ -46,6 +48,7 @@ use crate::storage::{Collector, Storage};
 pub(crate) const VERSION_HEADER: &str = "x-fissile-resource-version";
 pub(crate) const ARCHIVES: &str = "/v2/archives";
 pub(crate) const GARBAGE: &str = "/v2/gc";
+pub(crate) const MAX_OBJECT_SIZE: usize = 2 << 20;
 const HEALTH: &str = "/healthz";
 const LINES: &str = "application/x-ndjson";
 
@@ -61,17 +64,18 @@ pub struct Api {
     /// Where the loggers keep functions' logs.
     pub influx: Option<Influx>,
     pub token: Arc<str>,
+    pub sessions: Arc<Sessions>,
 }
 
 impl Api {
     /// The whole service, with `others` behind the same token but closed to the console.
     pub fn into_router(self, others: axum::Router) -> axum::Router {
-        let (access, refuse) =
-            (Access::new(&self.token), async |method: Method| not_allowed(&method));
-        let own = routes().router.with_state(self).layer(Extension(access.clone()));
+        let refuse = async |method: Method| not_allowed(&method);
+        let own = routes().router.with_state(self.clone());
         let own = own.fallback(no_route).method_not_allowed_fallback(refuse);
-        let others = access.guard(others.method_not_allowed_fallback(refuse), false);
-        console::open_routes(access.clone()).merge(others).merge(access.guard(own, true))
+        let own = access::guard(oversize::refuse(own), &self.token, Some(self.sessions.clone()));
+        let others = behind_token(others.method_not_allowed_fallback(refuse), &self.token);
+        oversize::refuse(console::open_routes(self)).merge(others).merge(own)
     }
 }
 

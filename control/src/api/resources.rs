@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderValue, Method, StatusCode, header};
@@ -16,12 +17,12 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
 
+use super::access::HasToken;
 use super::admit::{Admit, Rejection};
 use super::document::Routes;
 use super::error::{Name, Params};
-use super::{Api, ApiError, VERSION_HEADER, watch};
+use super::{Api, ApiError, MAX_OBJECT_SIZE, VERSION_HEADER, watch};
 
-const MAX_OBJECT_SIZE: usize = 2 << 20;
 const MAX_WARNINGS: usize = 32;
 /// A write is answered once the router acts on it, or after this long.
 const ROUTING_PATIENCE: Duration = Duration::from_secs(1);
@@ -67,6 +68,12 @@ struct WriteOptions {
     dry_run: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+struct DeleteOptions {
+    /// `true` or `1` deletes a secret or a config map even if it is in use.
+    force: Option<String>,
+}
+
 pub(super) fn is_on(switch: &Option<String>) -> bool {
     switch.as_deref().is_some_and(|value| !matches!(value, "" | "0" | "false"))
 }
@@ -86,8 +93,8 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
         .query::<WriteOptions>()
         .takes::<R>()
         .gives::<ObjectMeta>(201)
-        .handle(async |api, scope, options, body| {
-            write::<R>(api, None, scope, options, body).await
+        .handle(async |api, token, scope, options, body| {
+            write::<R>(api, token, None, scope, options, body).await
         });
     let read = routes
         .describe(Method::GET, &one, &format!("Read one {noun}"))
@@ -105,13 +112,14 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
         .query::<WriteOptions>()
         .takes::<R>()
         .gives::<ObjectMeta>(200)
-        .handle(async |api, Name(name), scope, options, body| {
-            write::<R>(api, Some(name), scope, options, body).await
+        .handle(async |api, token, Name(name), scope, options, body| {
+            write::<R>(api, token, Some(name), scope, options, body).await
         });
     routes
         .describe(Method::DELETE, &one, &format!("Delete one {noun}"))
         .query::<Scope>()
         .query::<WriteOptions>()
+        .query::<DeleteOptions>()
         .gives_nothing(200)
         .handle(delete::<R>);
 }
@@ -180,8 +188,18 @@ async fn delete<R: Admit>(
     Name(name): Name,
     Params(scope): Params<Scope>,
     Params(options): Params<WriteOptions>,
+    Params(DeleteOptions { force }): Params<DeleteOptions>,
 ) -> Result<(), ApiError> {
     let name = scope.of(&name);
+    if !is_on(&force)
+        && let users @ [_, ..] = &R::users(&api, &name).await.map_err(about::<R>(&name))?[..]
+    {
+        api.record::<R>(&name).await?;
+        let (noun, users) = (R::KIND.noun, users.join(", "));
+        let message =
+            format!("{noun} '{}' is used by {users}; --force deletes it anyway", name.name);
+        return Err(ApiError::new(409, "InUse", message));
+    }
     if is_on(&options.dry_run) {
         return api.record::<R>(&name).await.map(drop);
     }
@@ -197,6 +215,7 @@ async fn delete<R: Admit>(
 /// Replaces the object called `existing`, or creates one.
 async fn write<R: Admit>(
     State(api): State<Api>,
+    token: Option<Extension<HasToken>>,
     existing: Option<String>,
     Params(scope): Params<Scope>,
     Params(options): Params<WriteOptions>,
@@ -226,7 +245,16 @@ async fn write<R: Admit>(
         (Err(error), _) => return Err(error),
     };
     let mut warnings = typed.validate(old.as_ref()).map_err(invalid)?;
-    let hold = api.storage.hold().await;
+    if let Some((what, wanted)) = typed.host_access().filter(|_| token.is_none())
+        && old.and_then(|old| old.host_access()).is_none_or(|(_, had)| had != wanted)
+        && !api.platform.info().kubernetes
+    {
+        let message = format!(
+            "{what} can open the server's files to code, so only the token's holder may set that"
+        );
+        return Err(ApiError::new(403, "Forbidden", message));
+    }
+    let hold = if R::NAMES_CODE { Some(api.storage.hold().await) } else { None };
     warnings.extend(typed.admit(&api).await.map_err(|rejection| match rejection {
         Rejection::Invalid(problems) => invalid(problems),
         Rejection::Storage(error) => ApiError::archive("", error),

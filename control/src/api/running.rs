@@ -2,17 +2,20 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::extract::rejection::BytesRejection;
 use axum::http::Method;
 use axum::response::Response;
 use fissile_model::report::{Figures, InstanceInfo, Point, Progress};
-use fissile_model::{Environment, Function, ObjectName, Resource};
+use fissile_model::validate::Validate;
+use fissile_model::{Blueprint, Environment, Function, FunctionStatus, ObjectName, Resource};
 use futures_util::stream;
 use serde::Deserialize;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 
+use super::access::HasToken;
 use super::document::Routes;
-use super::error::{Name, Params};
-use super::resources::Scope;
+use super::error::{Name, Params, json_body};
+use super::resources::{Scope, about};
 use super::{Api, ApiError, watch};
 
 #[derive(Deserialize, IntoParams)]
@@ -30,6 +33,14 @@ struct Subject {
 #[derive(Deserialize, IntoParams)]
 struct InstallOptions {
     image: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Restoration {
+    /// As a function's status has it.
+    #[schema(value_type = Object)]
+    last_good: Box<Blueprint>,
 }
 
 pub(super) fn add(routes: &mut Routes) {
@@ -75,6 +86,16 @@ pub(super) fn add(routes: &mut Routes) {
         .query::<Scope>()
         .gives_nothing(200)
         .handle(load);
+    routes
+        .describe(
+            Method::POST,
+            "/v2/functions/{name}/restore",
+            "Give a function the revision that serves for as long as its spec does not load",
+        )
+        .query::<Scope>()
+        .takes::<Restoration>()
+        .gives_nothing(200)
+        .handle(restore);
     routes
         .describe(Method::POST, "/v2/runtimes", "Install what an image needs, with progress")
         .query::<InstallOptions>()
@@ -135,6 +156,29 @@ async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Resul
         )
     };
     api.platform.load(name.clone()).await.map_err(ApiError::unavailable)?.map_err(failed)
+}
+
+async fn restore(
+    _: HasToken,
+    State(api): State<Api>,
+    name: Name,
+    scope: Params<Scope>,
+    body: Result<bytes::Bytes, BytesRejection>,
+) -> Result<(), ApiError> {
+    let name = existing::<Function>(&api, name, scope).await?;
+    let Restoration { last_good } = json_body(body)?;
+    last_good.validate(None).map_err(|invalid| ApiError::invalid(Function::KIND, invalid))?;
+    let _hold = api.storage.hold().await;
+    if let Some(id) = last_good.storage_id() {
+        api.storage.size(id).await.map_err(|error| ApiError::archive(id, error))?;
+    }
+    let restored = uuid::Uuid::new_v4().to_string();
+    let describe = |function: Function| {
+        let (last_good, restored) = (Some(last_good.clone()), restored.clone());
+        Some(FunctionStatus { last_good, restored, ..function.status })
+    };
+    let written = crate::mirror::write_status(&*api.store, &name, describe).await;
+    written.map(drop).map_err(about::<Function>(&name))
 }
 
 /// The install goes on if the caller leaves.

@@ -29,7 +29,8 @@ const SIGNED_LIMIT: u64 = 256 << 20;
 const SIGNED_AT_ONCE: usize = 4;
 const UPLOAD_FIELD: &str = "uploadfile";
 /// The most of a form that is not the file. The parser holds a part's head in memory.
-const FORM_OVERHEAD: u64 = 1 << 20;
+pub(super) const FORM_OVERHEAD: u64 = 1 << 20;
+pub(super) const FISSIONS_ARCHIVES: &str = "/v1/archive";
 
 pub struct StorageService {
     api: Api,
@@ -64,9 +65,8 @@ impl StorageService {
         let fissions = async |State(service): State<Arc<Self>>, Params(Named { id }), request| {
             service.serve(id, request).await
         };
-        axum::Router::new()
+        super::oversize::refuse(axum::Router::new().route(FISSIONS_ARCHIVES, any(fissions)))
             .route(&format!("{}/{{id}}", Grants::ROUTE), get(granted))
-            .route("/v1/archive", any(fissions))
             .with_state(Arc::new(service))
     }
 

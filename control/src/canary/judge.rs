@@ -156,7 +156,12 @@ mod tests {
     /// Of the calls, `slow` took 100 ms and the others 1 ms.
     fn sample(calls: u64, failures: u64, slow: u64) -> Sample {
         let bucket = |millis| Sample::bucket(Duration::from_millis(millis)) as u8;
-        Sample { calls, failures, latencies: vec![(bucket(1), calls - slow), (bucket(100), slow)] }
+        Sample {
+            calls,
+            failures,
+            latencies: vec![(bucket(1), calls - slow), (bucket(100), slow)],
+            open_millis: 0,
+        }
     }
 
     fn evidence(weight: u32, seconds: u64, sample: &Sample) -> Evidence<'_> {

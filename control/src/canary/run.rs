@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use fissile_model::{
-    CanaryConfig, CanaryStatus, CanaryStep, Condition, Function, HttpTrigger, ObjectName, Resource,
-    Sample, Tally,
+    CanaryConfig, CanaryStatus, CanaryStep, Condition, Function, FunctionReference, HttpTrigger,
+    ObjectName, Resource, Sample, Tally, annotation,
 };
 use fissile_store::{Error, Record, Store};
 use jiff::Timestamp;
@@ -16,6 +16,8 @@ use super::{NO_PROMETHEUS, Prometheus};
 use crate::mirror;
 
 const LONGEST_QUERY_PAUSE: Duration = Duration::from_secs(5);
+/// Within this time every router has reported again.
+const REPORTED: Duration = Duration::from_millis(600);
 const MOST_STEPS: usize = 128;
 
 pub(super) struct Run {
@@ -25,11 +27,17 @@ pub(super) struct Run {
     known: Option<Option<(Record, HttpTrigger)>>,
     /// Read along with the trigger.
     has_new_function: bool,
+    has_old_function: bool,
     /// The trigger's generation when the step began. Before that is known, counts are from before the canary.
     generation: Option<i64>,
     sample: Sample,
     fresh: u64,
     of_old: Sample,
+    /// When the step first had all that it needs.
+    passed: Option<Instant>,
+    /// When routers last told of calls of the new function that had not ended, and the earliest
+    /// that one of them may have begun.
+    open: Vec<(Instant, Instant)>,
     answer: Option<Answer>,
     asking: JoinSet<Answer>,
     asked: Option<Instant>,
@@ -54,10 +62,13 @@ impl Run {
                 trigger: canary.metadata.sibling(&canary.spec.trigger),
                 known: None,
                 has_new_function: false,
+                has_old_function: false,
                 generation: None,
                 sample: Sample::default(),
                 fresh: 0,
                 of_old: Sample::default(),
+                passed: None,
+                open: Vec::new(),
                 answer: None,
                 asking: JoinSet::new(),
                 asked: None,
@@ -75,7 +86,7 @@ impl Run {
         let spec = &self.canary.spec;
         let is_its = |ObjectName { namespace, name }: &ObjectName| {
             *namespace == self.trigger.namespace
-                && [&spec.trigger, &spec.newfunction].contains(&name)
+                && [&spec.trigger, &spec.newfunction, &spec.oldfunction].contains(&name)
         };
         if changed.is_none_or(is_its) {
             self.known = None;
@@ -88,6 +99,11 @@ impl Run {
         };
         if tally.function == self.canary.spec.newfunction {
             self.sample.add(&tally.sample);
+            let (now, longest) = (Instant::now(), Duration::from_millis(tally.sample.open_millis));
+            self.open.retain(|(told, _)| now - *told < REPORTED);
+            self.open.extend(
+                now.checked_sub(longest).filter(|_| !longest.is_zero()).map(|it| (now, it)),
+            );
             self.fresh += if tally.generation >= generation { tally.sample.calls } else { 0 };
         } else if tally.function == self.canary.spec.oldfunction {
             self.of_old.add(&tally.sample);
@@ -124,8 +140,14 @@ impl Run {
             Verdict::Step(next, reason) => (CanaryConfig::PENDING, Some(next), reason),
             Verdict::Succeed(reason) => ("succeeded", Some(100), reason),
             Verdict::Fail(reason) => ("failed", Some(0), reason),
-            Verdict::Abort(reason) => ("aborted", weight.is_ok().then_some(0), reason),
+            Verdict::Abort(reason) => ("aborted", self.routes_to_new().then_some(0), reason),
         };
+        if next == Some(0) && !self.has_old_function && weight != Ok(0) {
+            let old = &self.canary.spec.oldfunction;
+            let why =
+                format!("{reason}, but function '{old}' does not exist, and so cannot be put back");
+            return self.tell(store, CanaryConfig::CANNOT_RESTORE, None, why).await;
+        }
         // The trigger goes first. If the status is then lost, the weights tell what happened.
         if let Some(next) = next {
             self.set_weight(store, next, weight != Ok(next)).await?;
@@ -138,22 +160,24 @@ impl Run {
     }
 
     async fn look(&mut self, store: &dyn Store) -> Result<(), Error> {
-        let found = |outcome: Result<Record, Error>| match outcome {
+        let (namespace, spec) = (&self.trigger.namespace, &self.canary.spec);
+        let find = async |plural, name| match store.get(plural, namespace, name).await {
             Err(Error::NotFound) => Ok(None),
             outcome => outcome.map(Some),
         };
-        let trigger = found(
-            store.get(HttpTrigger::KIND.plural, &self.trigger.namespace, &self.trigger.name).await,
-        )?;
-        let function = found(
-            store
-                .get(Function::KIND.plural, &self.trigger.namespace, &self.canary.spec.newfunction)
-                .await,
-        )?;
+        let trigger = find(HttpTrigger::KIND.plural, &spec.trigger).await?;
+        self.has_new_function = find(Function::KIND.plural, &spec.newfunction).await?.is_some();
+        self.has_old_function = find(Function::KIND.plural, &spec.oldfunction).await?.is_some();
         let parse =
             |record: Record| HttpTrigger::from_json(&record.json).ok().map(|typed| (record, typed));
-        (self.known, self.has_new_function) = (Some(trigger.and_then(parse)), function.is_some());
+        self.known = Some(trigger.and_then(parse));
         Ok(())
+    }
+
+    fn routes_to_new(&self) -> bool {
+        let mut weights =
+            self.known.iter().flatten().flat_map(|(_, it)| it.spec.functionref.weights());
+        weights.any(|(name, _)| name == self.canary.spec.newfunction)
     }
 
     /// The new function's percentage, or why the trigger is of no use.
@@ -196,7 +220,18 @@ impl Run {
             answer: self.answer.as_ref(),
             weight,
         };
-        judge(&self.canary, &evidence)
+        match judge(&self.canary, &evidence) {
+            Verdict::Step(..) | Verdict::Succeed(_) if weight > 0 && self.awaits_calls() => {
+                Verdict::Hold("waiting for calls that have not ended".into())
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// A call counts only when it ends, so one that hangs would be missing from the evidence.
+    fn awaits_calls(&mut self) -> bool {
+        let passed = *self.passed.get_or_insert_with(Instant::now);
+        self.open.iter().any(|(told, began)| told.elapsed() < REPORTED && *began < passed)
     }
 
     fn baseline(&self) -> Option<Duration> {
@@ -224,7 +259,7 @@ impl Run {
 
     fn begin_step(&mut self, generation: i64) {
         (self.generation, self.sample, self.fresh) = (Some(generation), Sample::default(), 0);
-        (self.answer, self.asking, self.asked) = (None, JoinSet::new(), None);
+        (self.answer, self.asking, self.asked, self.passed) = (None, JoinSet::new(), None, None);
     }
 
     async fn set_weight(
@@ -233,16 +268,35 @@ impl Run {
         weight: u32,
         differs: bool,
     ) -> Result<(), Error> {
-        let (mut record, _) = self.known.take().flatten().ok_or(Error::NotFound)?;
+        let (mut record, trigger) = self.known.take().flatten().ok_or(Error::NotFound)?;
         if differs {
-            let (mut object, spec) = (record.to_value()?, &self.canary.spec);
-            let reference = &mut object["spec"]["functionref"];
-            reference["functionweights"][&spec.newfunction] = json!(weight);
-            reference["functionweights"][&spec.oldfunction] = json!(100 - weight);
+            let (mut object, reference) = (record.to_value()?, self.reference(&trigger, weight));
+            object["metadata"]["annotations"][annotation::CANARY_WEIGHTS] =
+                reference.summary().into();
+            object["spec"]["functionref"] = json!(reference);
             record = store.update(HttpTrigger::KIND.plural, object).await?;
         }
         self.begin_step(record.to_value()?["metadata"]["generation"].as_i64().unwrap_or(0));
         Ok(())
+    }
+
+    /// A trigger that has been changed to other functions too only ever gets a weight of 0. The new
+    /// function's share then goes to the old one, and the others keep theirs.
+    fn reference(&self, trigger: &HttpTrigger, weight: u32) -> FunctionReference {
+        let (mut reference, spec) = (trigger.spec.functionref.clone(), &self.canary.spec);
+        if reference.r#type != FunctionReference::BY_WEIGHT {
+            return FunctionReference { name: spec.oldfunction.clone(), ..reference };
+        }
+        let weights = &mut reference.functionweights;
+        let pair = [&spec.newfunction, &spec.oldfunction];
+        let together = match self.canary.weight_in(trigger) {
+            Ok(_) => 100,
+            Err(_) => pair.into_iter().filter_map(|name| weights.get(name)).sum(),
+        };
+        weights.extend(
+            pair.map(String::clone).into_iter().zip([weight.into(), together - i64::from(weight)]),
+        );
+        reference
     }
 
     async fn tell(
@@ -264,17 +318,18 @@ impl Run {
             status.baseline_micros =
                 self.baseline().map_or(0, |baseline| baseline.as_micros() as u64);
         }
+        let (state, why) = match state {
+            "succeeded" => (state, "Succeeded"),
+            "failed" => (state, "Failed"),
+            "aborted" => (state, "Aborted"),
+            CanaryConfig::CANNOT_RESTORE => (CanaryConfig::PENDING, state),
+            _ => (state, "InProgress"),
+        };
         (status.status, status.message, status.observed_generation) =
             (state.into(), reason, metadata.generation);
         if status == self.canary.status {
             return Ok(None);
         }
-        let why = match state {
-            "succeeded" => "Succeeded",
-            "failed" => "Failed",
-            "aborted" => "Aborted",
-            _ => "InProgress",
-        };
         let describe = |stored: CanaryConfig| {
             let mut status =
                 CanaryStatus { conditions: stored.status.conditions, ..status.clone() };

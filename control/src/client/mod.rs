@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fissile_fetcher::{http_client, root_cause};
 use fissile_model::report::{InstanceInfo, Progress, Rebuild, ServerInfo};
-use fissile_model::{Function, Kind, ObjectMeta, ObjectName, Package, Resource};
+use fissile_model::{Blueprint, Function, Kind, ObjectMeta, ObjectName, Package, Resource};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder, Response, Url, header};
@@ -17,8 +17,8 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
-use crate::api::ApiError;
 use crate::api::watch::HEARTBEAT;
+use crate::api::{ApiError, MAX_OBJECT_SIZE};
 
 /// For calls that do not load, install or carry an archive.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -251,8 +251,14 @@ impl Client {
             Write::Create => self.request(Method::POST, kind.route, &[]),
             Write::Update => self.about(Method::PUT, kind, &ObjectName::of(object), None)?,
         };
-        let response =
-            self.send(request.query(&[("dryRun", dry_run)]).json(object).timeout(PATIENCE)).await?;
+        let (body, most) = (object.to_string(), MAX_OBJECT_SIZE);
+        // The server would refuse it before it is sent, which looks like a broken connection.
+        if body.len() > most {
+            let message = format!("the {} is over {} MiB as JSON", kind.noun, most >> 20);
+            return Err(ApiError::new(413, "TooLarge", message).into());
+        }
+        let request = request.header(header::CONTENT_TYPE, "application/json").body(body);
+        let response = self.send(request.query(&[("dryRun", dry_run)]).timeout(PATIENCE)).await?;
         let warnings = response.headers().get_all(header::WARNING).iter();
         let warnings = warnings
             .filter_map(|value| {
@@ -263,11 +269,19 @@ impl Client {
     }
 
     pub async fn delete<R: Resource>(&self, name: &ObjectName) -> Result<(), Error> {
-        self.delete_of(R::KIND, name).await
+        self.delete_of(R::KIND, name, false).await
     }
 
-    pub async fn delete_of(&self, kind: Kind, name: &ObjectName) -> Result<(), Error> {
-        self.send(self.about(Method::DELETE, kind, name, None)?.timeout(PATIENCE)).await.map(drop)
+    /// With `force`, even a secret or a config map that is in use.
+    pub async fn delete_of(&self, kind: Kind, name: &ObjectName, force: bool) -> Result<(), Error> {
+        let request = self.about(Method::DELETE, kind, name, None)?.query(&[("force", force)]);
+        self.send(request.timeout(PATIENCE)).await.map(drop)
+    }
+
+    pub async fn restore(&self, function: &ObjectName, last_good: &Blueprint) -> Result<(), Error> {
+        let request = self.about(Method::POST, Function::KIND, function, Some("restore"))?;
+        let body = serde_json::json!({ "lastGood": last_good });
+        self.send(request.json(&body).timeout(PATIENCE)).await.map(drop)
     }
 
     pub async fn load(&self, function: &ObjectName) -> Result<(), Error> {

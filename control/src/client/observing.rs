@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio_util::io::StreamReader;
 
 use super::{Client, Error};
-use crate::api::{DEAD_LETTERS_HERE, TICKETS};
+use crate::api::{DEAD_LETTERS_HERE, SESSIONS, TICKETS};
 
 impl Client {
     pub async fn logs(
@@ -65,6 +65,12 @@ impl Client {
             None => self.request(Method::GET, DEAD_LETTERS_HERE, &[action]),
         };
         self.parse(self.send(request.query(query)).await?).await
+    }
+
+    pub async fn sign_out_all(&self) -> Result<(), Error> {
+        self.send(self.request(Method::DELETE, SESSIONS, &[]).timeout(super::PATIENCE))
+            .await
+            .map(drop)
     }
 
     /// An address that opens the console signed in, once.

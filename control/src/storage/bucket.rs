@@ -6,11 +6,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use fissile_fetcher::Chunks;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{
-    ClientConfigKey, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
+    ClientConfigKey, GetOptions, GetRange, MultipartUpload, ObjectMeta, ObjectStore,
+    ObjectStoreExt, RetryConfig,
 };
 use tempfile::TempPath;
 use tokio::fs::File;
@@ -22,10 +23,15 @@ use super::{Shelf, Stored};
 const PART_SIZE: usize = 5 << 20;
 /// For one request, a download's body included. The library's 30 s would cut large ones.
 const REQUEST_LIMIT: &str = "10m";
-/// For an answer to begin, and between its pieces. Packages cannot be written during a deletion.
+/// For an answer to begin, and between its pieces.
 const SILENCE_LIMIT: &str = "60s";
 /// Someone is waiting, so an outage is reported soon.
 const RETRYING: Duration = Duration::from_secs(10);
+
+/// A download that is silent this long is asked for again, from where it had come to.
+const STALL: Duration = Duration::from_secs(10);
+/// In a row, with nothing gained.
+const MOST_RESUMPTIONS: u32 = 5;
 
 pub(super) struct Bucket {
     s3: AmazonS3,
@@ -72,7 +78,14 @@ impl Shelf for Bucket {
     }
 
     async fn get(&self, id: &str) -> io::Result<Chunks> {
-        Ok(self.s3.get(&self.path(id)).await?.into_stream().map_err(io::Error::from).boxed())
+        let (s3, path) = (self.s3.clone(), self.path(id));
+        let first = s3.get(&path).await?;
+        let download =
+            Download { s3, path, done: 0, size: first.meta.size, body: Some(first.into_stream()) };
+        let chunks = stream::try_unfold(download, async |mut download| {
+            Ok(download.next().await?.map(|chunk| (chunk, download)))
+        });
+        Ok(chunks.boxed())
     }
 
     async fn find(&self, id: &str) -> io::Result<Stored> {
@@ -86,6 +99,45 @@ impl Shelf for Bucket {
 
     async fn delete(&self, id: &str) -> io::Result<()> {
         Ok(self.s3.delete(&self.path(id)).await?)
+    }
+}
+
+/// An archive never changes, so its parts may come from several requests.
+struct Download {
+    s3: AmazonS3,
+    path: Path,
+    done: u64,
+    size: u64,
+    /// `None` after it broke off.
+    body: Option<stream::BoxStream<'static, object_store::Result<Bytes>>>,
+}
+
+impl Download {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        let mut resumptions = 0;
+        while self.done < self.size {
+            match tokio::time::timeout(STALL, self.read()).await.map_err(io::Error::from).flatten()
+            {
+                Ok(chunk) => {
+                    self.done += chunk.len() as u64;
+                    return Ok(Some(chunk));
+                }
+                Err(error) if resumptions == MOST_RESUMPTIONS => return Err(error),
+                Err(_) => resumptions += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn read(&mut self) -> io::Result<Bytes> {
+        let rest = GetOptions { range: Some(GetRange::Offset(self.done)), ..GetOptions::default() };
+        let mut body = match self.body.take() {
+            Some(body) => body,
+            None => self.s3.get_opts(&self.path, rest).await?.into_stream(),
+        };
+        let chunk = body.try_next().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        self.body = Some(body);
+        Ok(chunk)
     }
 }
 

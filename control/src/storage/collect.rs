@@ -13,12 +13,14 @@ use fissile_model::report::Collected;
 use fissile_model::{Function, ObjectName, Package, Resource, is_sha256};
 use fissile_store::{Change, Error, Record, Store, follow};
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 
 use super::{Storage, Stored};
 use crate::name_of;
 
-/// Packages cannot be written while archives are deleted, so only this many go at a time.
+/// A package that asks for an archive while it is among those being deleted waits for that many.
 const BATCH: usize = 64;
+const AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Collector {
@@ -96,17 +98,32 @@ impl Collector {
         let (mut garbage, users) = (self.storage.list().await?, self.users(as_if_gone).await?);
         garbage.retain(|stored| is_garbage(stored, &users));
         for batch in garbage.chunks(BATCH) {
-            let _alone = self.storage.gate.write().await;
-            let users = self.users(as_if_gone).await?;
-            for stored in batch.iter().filter(|stored| is_garbage(stored, &users)) {
-                if !collection.dry_run {
-                    match self.storage.shelf()?.delete(&stored.id).await {
+            let mut due = Vec::new();
+            {
+                let _alone = self.storage.gate.write().await;
+                let users = self.users(as_if_gone).await?;
+                for stored in batch.iter().filter(|stored| is_garbage(stored, &users)) {
+                    due.extend(self.storage.begin_deletion(&stored.id).map(|it| (stored, it)));
+                }
+            }
+            while !due.is_empty() {
+                let mut deletions = Vec::new();
+                for (stored, deletion) in due.drain(..due.len().min(AT_ONCE)) {
+                    deletions.push(async move {
+                        (
+                            stored,
+                            if collection.dry_run { Ok(()) } else { deletion.carry_out().await },
+                        )
+                    });
+                }
+                for (stored, outcome) in join_all(deletions).await {
+                    match outcome {
                         Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                         outcome => outcome?,
                     }
+                    collected.archives.push(stored.id.clone());
+                    collected.bytes += stored.size;
                 }
-                collected.archives.push(stored.id.clone());
-                collected.bytes += stored.size;
             }
         }
         Ok(collected)
@@ -115,11 +132,13 @@ impl Collector {
     /// Deletes one archive, however new. The inner error says who needs it.
     pub async fn delete(&self, id: &str) -> io::Result<Result<(), String>> {
         self.storage.size(id).await?;
-        let _alone = self.storage.gate.write().await;
-        match self.users(&[]).await?.remove(id) {
-            Some(user) => Ok(Err(user)),
-            None => self.storage.shelf()?.delete(id).await.map(Ok),
+        let alone = self.storage.gate.write().await;
+        if let Some(user) = self.users(&[]).await?.remove(id) {
+            return Ok(Err(user));
         }
+        let deletion = self.storage.begin_deletion(id).ok_or(io::ErrorKind::NotFound)?;
+        drop(alone);
+        deletion.carry_out().await.map(Ok)
     }
 
     /// What has been idle since before this may go.

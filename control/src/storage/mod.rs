@@ -5,7 +5,7 @@ mod bucket;
 mod collect;
 mod disk;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempPath;
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 /// An upload that sends nothing for this long has broken off.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -88,8 +88,10 @@ pub struct Storage {
     place: Place,
     shelf: Option<Box<dyn Shelf>>,
     incoming: PathBuf,
-    /// Shared by whoever makes an archive needed, and exclusive for whoever deletes one.
+    /// Shared by whoever makes an archive needed, and exclusive for whoever decides to delete one.
     gate: RwLock<()>,
+    /// The archives that are being deleted. Only who asks for one of them waits for that.
+    deleting: watch::Sender<HashSet<String>>,
     /// When each upload in progress began.
     uploads: Mutex<Vec<Arc<SystemTime>>>,
     /// When an archive was last uploaded, or left behind by a package that changed.
@@ -102,6 +104,21 @@ pub struct Upload<'a>(&'a Storage, Arc<SystemTime>);
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
         self.0.uploads.lock().retain(|began| !Arc::ptr_eq(began, &self.1));
+    }
+}
+
+/// An archive that has been found unused, until it is deleted or this is dropped.
+struct Deletion<'a>(&'a Storage, String);
+
+impl Deletion<'_> {
+    async fn carry_out(self) -> io::Result<()> {
+        self.0.shelf()?.delete(&self.1).await
+    }
+}
+
+impl Drop for Deletion<'_> {
+    fn drop(&mut self) {
+        self.0.deleting.send_modify(|all| drop(all.take(&self.1)));
     }
 }
 
@@ -119,8 +136,8 @@ impl Storage {
             Place::S3 { bucket, prefix } => Some(Box::new(Bucket::open(bucket, prefix)?)),
             Place::Nowhere => None,
         };
-        let (gate, uploads, touched) = Default::default();
-        Ok(Self { place, shelf, incoming, gate, uploads, touched })
+        let (gate, deleting, uploads, touched) = Default::default();
+        Ok(Self { place, shelf, incoming, gate, deleting, uploads, touched })
     }
 
     pub fn place(&self) -> &Place {
@@ -145,7 +162,18 @@ impl Storage {
     }
 
     pub async fn size(&self, id: &str) -> io::Result<u64> {
+        self.await_deletion(id).await;
         Ok(self.shelf_of(id)?.find(id).await?.size)
+    }
+
+    async fn await_deletion(&self, id: &str) {
+        let _ = self.deleting.subscribe().wait_for(|all| !all.contains(id)).await;
+    }
+
+    /// Call it with the gate held alone. `None` if another deletion has the archive.
+    fn begin_deletion(&self, id: &str) -> Option<Deletion<'_>> {
+        let is_new = self.deleting.send_if_modified(|all| all.insert(id.into()));
+        is_new.then(|| Deletion(self, id.into()))
     }
 
     pub async fn list(&self) -> io::Result<Vec<Stored>> {
@@ -156,7 +184,7 @@ impl Storage {
         Ok(all)
     }
 
-    /// No archive is deleted while this is held. Hold it from finding that an archive is there
+    /// No deletion begins while this is held. Hold it from finding that an archive is there
     /// until the object that needs it is stored.
     pub(crate) async fn hold(&self) -> RwLockReadGuard<'_, ()> {
         self.gate.read().await
@@ -192,10 +220,11 @@ impl Uploads for Storage {
         let (file, draft) = tempfile::NamedTempFile::new_in(&self.incoming)?.into_parts();
         let id = receive(content, &mut File::from_std(file), MAX_SIZE).await?;
         {
-            // A deletion of an older copy is either over by now, or will see this.
+            // A deletion of an older copy has either begun by now, or will see this.
             let _hold = self.hold().await;
             self.touch(id.clone());
         }
+        self.await_deletion(&id).await;
         shelf.put(&id, draft).await?;
         self.touch(id.clone());
         Ok(id)

@@ -72,8 +72,9 @@ pub(crate) struct Driver {
     metrics: Metrics,
     events: Events,
     statuses: status::Updates,
-    /// The uid of each planned function, to tell one that was deleted and made again.
-    planned: HashMap<ObjectName, String>,
+    /// The uid of each planned function, to tell one that was deleted and made again; and its
+    /// last restoration.
+    planned: HashMap<ObjectName, (String, String)>,
     pools: HashMap<ObjectName, (PoolSize, Option<Pool>)>,
     /// The environments that have a package with a source.
     sourced: HashSet<ObjectName>,

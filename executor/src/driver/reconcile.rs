@@ -55,7 +55,10 @@ impl Driver {
 
     fn plan(&mut self, name: &ObjectName) {
         let (function, now) = (self.catalog.functions.get(name), Instant::now());
-        if self.planned.get(name).is_some_and(|uid| function.is_none_or(|f| f.metadata.uid != *uid))
+        if self
+            .planned
+            .get(name)
+            .is_some_and(|(uid, _)| function.is_none_or(|f| f.metadata.uid != *uid))
         {
             self.planned.remove(name);
             self.dependents.forget(name);
@@ -65,9 +68,11 @@ impl Driver {
             self.tracks.forget(name);
         }
         let Some(function) = function else { return };
-        let first_sight =
-            self.planned.insert(name.clone(), function.metadata.uid.clone()).is_none();
-        let plan = self.catalog.plan(function, self.scheduler.good(name).cloned(), first_sight);
+        let (uid, restored) = (function.metadata.uid.clone(), &function.status.restored);
+        let before = self.planned.insert(name.clone(), (uid, restored.clone()));
+        let is_restored = before.as_ref().is_some_and(|(_, known)| known != restored);
+        let good = self.scheduler.good(name).filter(|_| !is_restored).cloned();
+        let plan = self.catalog.plan(function, good, before.is_none());
         self.dependents.set(name, self.catalog.inputs(function, &plan));
         self.scheduler.plan(name, plan, now);
         self.keep(name);
@@ -152,6 +157,7 @@ impl Driver {
         let update = Update {
             uid: function.metadata.uid.clone(),
             generation: function.metadata.generation,
+            restored: function.status.restored.clone(),
             summary,
             good: self.scheduler.good(&name).cloned(),
             build: self.catalog.package(function).map(Package::build_status),

@@ -389,6 +389,7 @@ impl Fleet {
             available: self.serving().next().is_some(),
             failure: self.rollout.failure().cloned(),
             good: self.rollout.good_id(),
+            good_fails: self.rollout.good_id().is_some_and(|id| self.rollout.has_failed(id)),
             on_trial: self.rollout.candidate().is_some(),
             last_fault: self.last_fault.clone(),
         }

@@ -68,6 +68,8 @@ pub struct Summary {
     pub available: bool,
     pub failure: Option<Failure>,
     pub good: Option<RevisionId>,
+    /// The last try to start the good revision failed.
+    pub good_fails: bool,
     /// The desired revision has not loaded yet.
     pub on_trial: bool,
     pub last_fault: Option<String>,

@@ -16,7 +16,7 @@ impl Validate for TimeTrigger {
     fn check(&self, findings: &mut Findings) {
         let spec = &self.spec;
         findings.metadata(&self.metadata, Findings::subdomain);
-        findings.read(&self.metadata, self.read_retries().1, &[]);
+        findings.read(&self.metadata, self.read_settings().2, &[]);
         findings.one_function("spec.functionref", &spec.functionref);
         if let Err(problem) = Schedule::parse(&spec.cron) {
             findings.error("spec.cron", problem);
@@ -133,7 +133,12 @@ impl Findings {
                 self.topic(field, broker, name, is_read);
                 let message =
                     "is among what the trigger consumes, so messages would go round for ever";
-                self.warn_if(!is_read && covers(&spec.topic, name), field, message);
+                let loops = !is_read && covers(&spec.topic, name);
+                // Failed messages are sent round on purpose under Fission, which counts their rounds.
+                match field {
+                    "spec.errorTopic" => self.warn_if(loops, field, message),
+                    _ => self.require(!loops, field, message),
+                }
             }
         }
         // KEDA's scalers want the topic a second time.

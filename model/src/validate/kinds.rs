@@ -222,9 +222,14 @@ impl Findings {
     }
 
     fn function_settings(&mut self, function: &Function) {
-        use annotation::{LOAD_TIMEOUT, MAX_REQUESTS, PROTOCOL, QUEUE_LENGTH};
+        use annotation::{LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH};
         let metadata = &function.metadata;
-        self.settings(metadata, &[LOAD_TIMEOUT, MAX_REQUESTS, PROTOCOL, QUEUE_LENGTH]);
+        self.settings(metadata, &[LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH]);
+        self.access_rules_of_function(metadata);
+        if let Err(error) = function.mounts() {
+            let message = format!("must be a JSON list of HOST:PATH[:ro]: {error}");
+            self.error(&annotation_field(MOUNTS), message);
+        }
         self.choice(metadata, PROTOCOL, &["http1", "h2c"]);
         for key in [LOAD_TIMEOUT, MAX_REQUESTS, QUEUE_LENGTH] {
             self.number(metadata, key);

@@ -3,6 +3,7 @@
 mod canary;
 mod events;
 mod kinds;
+mod near_miss;
 mod pod;
 mod trigger;
 

@@ -13,7 +13,10 @@ impl Validate for HttpTrigger {
     fn check(&self, findings: &mut Findings) {
         let spec = &self.spec;
         findings.metadata(&self.metadata, Findings::subdomain);
-        findings.read(&self.metadata, self.read_options().1, &[annotation::KEEP_PATH]);
+        let others =
+            [annotation::APPLIED_FUNCTIONS, annotation::CANARY_WEIGHTS, annotation::KEEP_PATH];
+        findings.read(&self.metadata, self.read_options().1, &others);
+        findings.access_rules_of_route(&self.metadata);
         findings.choice(&self.metadata, annotation::KEEP_PATH, &["true", "false"]);
         findings.path(spec);
         if !spec.host.is_empty() {

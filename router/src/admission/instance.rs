@@ -101,6 +101,10 @@ impl Instance {
         state.slots() > 0 && state.closed().is_none()
     }
 
+    pub fn in_flight(&self) -> u32 {
+        self.state().in_flight()
+    }
+
     /// Its requests in flight, if it has room for another.
     pub fn load(&self) -> Option<u32> {
         let state = self.state();

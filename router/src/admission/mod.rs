@@ -9,6 +9,7 @@ pub(crate) mod link;
 mod settings;
 mod tally;
 mod target;
+mod uploads;
 mod upstream;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub(crate) use settings::{Settings, TimeLimits};
 pub(crate) use tally::{Counter, Tallies};
 pub use target::{Denial, Target, Waiter};
 use tokio::sync::Notify;
+pub(crate) use uploads::{STALL, Upload};
 pub(crate) use upstream::{Upstream, Visit};
 
 /// Every function's target. Routes hold theirs directly, so no request looks here.

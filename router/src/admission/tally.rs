@@ -1,9 +1,9 @@
 //! Counts the calls of weighted routes, for the executor to pass on to canaries.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::time::{Duration, Instant};
 
 use fissile_model::{HttpTrigger, ObjectName, Sample, Tally};
 use parking_lot::Mutex;
@@ -16,9 +16,40 @@ pub(crate) struct Counter {
     /// Those that ended well, and the others.
     calls: [AtomicU32; 2],
     latencies: [AtomicU32; Sample::BUCKETS],
+    /// The calls that have not ended, in two batches. New ones join the `current` one, and the two
+    /// change places when the other is empty. That bounds the age of the oldest without a list.
+    open: [AtomicU32; 2],
+    current: AtomicU8,
+    opened: Mutex<[Instant; 2]>,
 }
 
 impl Counter {
+    /// What [`Self::end`] takes for a call that has ended already.
+    pub const ENDED: u8 = u8::MAX;
+
+    /// Returns the call's batch.
+    pub fn begin(&self) -> u8 {
+        let batch = self.current.load(Relaxed);
+        self.open[usize::from(batch)].fetch_add(1, Relaxed);
+        batch
+    }
+
+    pub fn end(&self, batch: u8) {
+        self.open.get(usize::from(batch)).map(|open| open.fetch_sub(1, Relaxed));
+    }
+
+    /// The longest that a call which has not ended may have run.
+    fn longest_open(&self, now: Instant) -> Duration {
+        let (current, mut opened) = (usize::from(self.current.load(Relaxed)), self.opened.lock());
+        let is_open = |batch: usize| self.open[batch].load(Relaxed) > 0;
+        let oldest = [1 - current, current].into_iter().find(|batch| is_open(*batch));
+        if oldest != Some(1 - current) {
+            opened[1 - current] = now;
+            self.current.store(1 - current as u8, Relaxed);
+        }
+        oldest.map_or(Duration::ZERO, |batch| now - opened[batch])
+    }
+
     /// `latency` is unknown if the function gave no answer.
     pub fn record(&self, status: u16, latency: Option<Duration>) {
         if let Some(latency) = latency {
@@ -30,14 +61,15 @@ impl Counter {
     fn take(&self) -> Option<Tally> {
         let take = |count: &AtomicU32| u64::from(count.swap(0, Relaxed));
         let [good, failures] = self.calls.each_ref().map(take);
-        (good + failures > 0).then(|| {
+        let open_millis = self.longest_open(Instant::now()).as_millis() as u64;
+        (good + failures + open_millis > 0).then(|| {
             let buckets = (0..=u8::MAX).zip(self.latencies.iter().map(take));
             let latencies = buckets.filter(|(_, count)| *count > 0).collect();
             Tally {
                 trigger: self.trigger.clone(),
                 generation: self.generation,
                 function: self.function.clone(),
-                sample: Sample { calls: good + failures, failures, latencies },
+                sample: Sample { calls: good + failures, failures, latencies, open_millis },
             }
         })
     }
@@ -54,6 +86,9 @@ impl Tallies {
             function: function.into(),
             calls: Default::default(),
             latencies: std::array::from_fn(|_| 0.into()),
+            open: Default::default(),
+            current: 0.into(),
+            opened: [Instant::now(); 2].into(),
         });
         self.0.lock().push(counter.clone());
         counter

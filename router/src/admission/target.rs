@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::instance::Instance;
+use super::uploads::Uploads;
 use super::{Alerts, Settings, Slot};
 use crate::metrics::Timings;
 
@@ -53,6 +54,7 @@ pub struct Target {
     pub(super) watched: AtomicBool,
     /// Made at its first call.
     pub(super) timings: std::sync::OnceLock<Box<Timings>>,
+    uploads: std::sync::OnceLock<Box<Uploads>>,
     pub name: ObjectName,
 }
 
@@ -83,6 +85,7 @@ impl Target {
             alerted: false.into(),
             watched: false.into(),
             timings: Default::default(),
+            uploads: Default::default(),
             name,
         }
     }
@@ -98,6 +101,10 @@ impl Target {
 
     pub(crate) fn timings(&self) -> &Timings {
         self.timings.get_or_init(Box::default)
+    }
+
+    pub(crate) fn uploads(&self) -> &Uploads {
+        self.uploads.get_or_init(Box::default)
     }
 
     /// See [`Timings::record`].
@@ -192,6 +199,11 @@ impl Target {
         self.instances.store(Arc::new(instances));
         self.queue.lock().backlog_limit = backlog_limit.map(|limit| limit as usize);
         self.serve_waiters();
+    }
+
+    /// The requests that it has in its instances.
+    pub(crate) fn in_flight(&self) -> usize {
+        self.instances.load().iter().map(|instance| instance.in_flight() as usize).sum()
     }
 
     pub(crate) fn has_open_instance(&self) -> bool {

@@ -1,9 +1,10 @@
 //! One request on its way to a back end: admission, time limits, the retry rule, and counting.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::{Duration, Instant};
 
 use fissile_model::Method;
@@ -12,8 +13,8 @@ use tokio::time::{sleep, timeout};
 
 use super::forward::put;
 use super::reply::RequestId;
-use super::{Attempt, Core, Cors, Refusal, Reply, Request};
-use crate::admission::{Denial, Target, TimeLimits, Upstream};
+use super::{Attempt, Body, Core, Cors, Refusal, Reply, Request};
+use crate::admission::{Denial, Target, TimeLimits, Upload, Upstream};
 use crate::table::{Backend, Destination, Route};
 use crate::telemetry::Observation;
 
@@ -42,6 +43,13 @@ pub struct Call {
     pub(crate) began: Option<Instant>,
     pub(super) is_upgrade: bool,
     pub(super) observation: Option<Box<Observation>>,
+    /// Its batch in its canary's counter, until it is counted.
+    pub(super) batch: AtomicU8,
+    /// Known only for a body that may be too large to wait for.
+    client: Option<IpAddr>,
+    upload: Option<Arc<Upload>>,
+    /// It has waited for its body.
+    pub(crate) is_delayed: bool,
     attempts: u8,
     resent: bool,
 }
@@ -130,7 +138,13 @@ impl Call {
                 now,
             )
         });
+        let is_large = !matches!(request.facts.body, Body::None | Body::Length(..=REPLAY_LIMIT));
+        let tally = route.backends[backend].tally.as_ref();
         let call = Self {
+            batch: tally.map_or(0, |tally| tally.begin()).into(),
+            client: is_large.then(|| request.client(&core.config)).flatten(),
+            upload: None,
+            is_delayed: false,
             origin: route.cors.origin(request),
             route,
             backend,
@@ -169,11 +183,36 @@ impl Call {
         own.into_iter().chain(core.config.limits.body_size).min()
     }
 
+    /// Whether its body is awaited before it gets a slot. A Service has no slots, and a function
+    /// that streams may have to speak first.
+    pub(crate) fn awaits_body(&self) -> bool {
+        matches!(self.time_limits, TimeLimits::Total(_)) && !self.http2 && !self.is_upgrade
+    }
+
+    /// It goes on though its body has not all come.
+    pub(crate) fn begin_upload(&mut self) {
+        if let Destination::Function(target) = &self.backend().to {
+            self.upload = Some(target.uploads().begin(self.client));
+        }
+    }
+
+    /// Since when it has held a slot and waited for its client, if it does.
+    pub(crate) fn note_silence(&self, since: Option<Instant>) {
+        self.upload.iter().for_each(|upload| upload.set_silent(since));
+    }
+
+    pub(crate) fn end_upload(&mut self) {
+        self.upload = None;
+    }
+
     pub(crate) fn try_admit(&self) -> Option<Attempt> {
-        let began = if self.attempts == 0 { self.arrived } else { Instant::now() };
+        let began =
+            if self.attempts == 0 && !self.is_delayed { self.arrived } else { Instant::now() };
         match &self.backend().to {
             Destination::Function(target) => {
-                Some(Attempt::at_function(target.try_acquire()?, began))
+                let may_go =
+                    self.upload.as_ref().is_none_or(|it| target.uploads().admits(it, began));
+                Some(Attempt::at_function(may_go.then(|| target.try_acquire())??, began))
             }
             Destination::Service(upstream) => self.visit(upstream, began),
         }
@@ -217,7 +256,17 @@ impl Call {
             .map(|settings| (settings.queue_length, settings.patience));
         let ((length, patience), joined) =
             (bounds.ok_or(Refusal::Denied(Denial::Deleted))?, Instant::now());
-        let mut waiter = target.enqueue(length, joined).map_err(Refusal::Denied)?;
+        let waiter = async {
+            let _place = match &self.upload {
+                Some(_) if target.uploads().len() > length + target.in_flight() => {
+                    return Err(Denial::QueueFull);
+                }
+                Some(upload) => target.uploads().place(upload).await,
+                None => None,
+            };
+            target.enqueue(length, Instant::now())?.await
+        };
+        let mut waiter = std::pin::pin!(waiter);
         let (mut half_closed, counted) = (None, self.waiting(target));
         loop {
             let outcome = timeout(

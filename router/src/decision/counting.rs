@@ -1,11 +1,12 @@
 //! Tells the metrics, the access log and the traces how a request went.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::reply::RequestId;
 use super::routing::Routing;
 use super::{Call, Core, Door, Reply, Request, path};
-use crate::admission::Target;
+use crate::admission::{Counter, Target};
 use crate::metrics::{Metrics, Traffic, Wait};
 use crate::table::{Backend, Destination};
 use crate::telemetry::Trace;
@@ -70,8 +71,13 @@ impl Call {
         }
         if let Some(tally) = tally {
             tally.record(status, own);
+            self.end_in_tally();
         }
         self.count_request(status, now);
+    }
+
+    fn end_in_tally(&self) {
+        self.backend().tally.iter().for_each(|it| it.end(self.batch.swap(Counter::ENDED, Relaxed)));
     }
 
     /// Counts it as a request to the router, and not as a call of its back end.
@@ -100,6 +106,7 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         self.traffic().inspect(|traffic| traffic.leave(self.method));
+        self.end_in_tally();
     }
 }
 

@@ -19,9 +19,19 @@ const STORE_PATIENCE: Duration = Duration::from_secs(15);
 const RELAY_PATIENCE: Duration = Duration::from_secs(600);
 const NO_TRIGGERS: Refusal =
     Refusal::NotImplemented("this install has no triggers, which async calls need");
-/// Besides those that start with `X-`, which are kept unless they are the platform's.
-const KEPT: [&str; 6] =
-    ["host", "content-type", "content-encoding", "accept", "traceparent", "tracestate"];
+/// Credentials, which are not to be stored, and what belongs to one connection or is made anew.
+const DROPPED: [&str; 10] = [
+    "authorization",
+    "cookie",
+    "connection",
+    "content-length",
+    "expect",
+    "forwarded",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
 const KEPT_OF_FISSIONS: [&str; 3] = ["params-", "full-url", "request-id"];
 
 pub enum Errand {
@@ -176,7 +186,7 @@ fn kept_headers(head: &[u8], vouched: &[u8]) -> call::Headers {
         match plain.strip_prefix("x-fission-") {
             Some(rest) => KEPT_OF_FISSIONS.iter().any(|start| rest.starts_with(start)),
             None if plain.starts_with("x-") => !plain.starts_with("x-fissile-"),
-            None => KEPT.contains(&&*plain) || lines(vouched).any(|(given, _)| given == name),
+            None => !DROPPED.contains(&&*plain) || lines(vouched).any(|(given, _)| given == name),
         }
     };
     let after_first_line = &head[memchr::memchr(b'\n', head).unwrap_or(0)..];

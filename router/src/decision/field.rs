@@ -72,6 +72,13 @@ impl Field {
             b"x-fission-auth-",
             b"x-fissile-token",
         ];
+        let of_deliveries: [&[u8]; 5] = [
+            b"x-fission-invocation-",
+            b"x-fission-mqtrigger-",
+            b"x-fission-timer-name",
+            b"x-fissile-tick-time",
+            b"x-fissile-tombstone",
+        ];
         match () {
             () if !starts(b"x-f") => {
                 if is(b"x-real-ip") {
@@ -88,7 +95,7 @@ impl Field {
             () if is(b"x-fission-debug") => Self::Debug,
             () if is(b"x-fission-invoke-mode") => Self::InvokeMode,
             () if starts(call::CARRIED.as_bytes()) => Self::Carried,
-            () if starts(b"x-fission-invocation-") || is(b"x-fissile-tick-time") => Self::Delivery,
+            () if of_deliveries.into_iter().any(starts) => Self::Delivery,
             () if reserved.into_iter().any(starts) => Self::Ours,
             () => Self::Other,
         }

@@ -44,11 +44,11 @@ pub use response::ResponseBody;
 use routing::Routing;
 use signature::Verifier;
 
-use crate::Config;
 pub use crate::guard::{Check, Clearance};
 use crate::metrics::Metrics;
 use crate::table::Table;
 use crate::telemetry::Telemetry;
+use crate::{Config, Limits};
 
 /// What all of a router's threads share.
 pub struct Core {
@@ -62,6 +62,9 @@ pub struct Core {
     auth: Option<Authenticator>,
     verifier: Verifier,
     errands: tokio::sync::Semaphore,
+    /// Bytes for the bodies that are held before their sender is known.
+    unverified: std::sync::Arc<tokio::sync::Semaphore>,
+    internal_limits: Limits,
 }
 
 pub enum Decision {
@@ -92,12 +95,31 @@ impl Core {
             auth: config.auth.clone().map(Authenticator::new).transpose()?,
             verifier: Verifier::new(&config.token),
             errands: tokio::sync::Semaphore::new(Errand::MOST),
+            unverified: tokio::sync::Semaphore::new(signature::UNVERIFIED_BYTES).into(),
+            internal_limits: config.limits.with_headroom(),
             config,
         })
     }
 
     pub(crate) fn is_draining(&self) -> bool {
         self.draining.load(Relaxed)
+    }
+
+    pub(crate) fn limits(&self, door: Door) -> &Limits {
+        if door == Door::Internal { &self.internal_limits } else { &self.config.limits }
+    }
+
+    /// Room for a body that [`Decision::NeedsBody`] asks for. A small one needs none, so that large
+    /// ones cannot keep it out.
+    pub(crate) fn reserve(
+        &self,
+        length: u64,
+    ) -> Result<tokio::sync::OwnedSemaphorePermit, Refusal> {
+        let bytes = if length <= REPLAY_LIMIT { 0 } else { length.try_into().unwrap_or(u32::MAX) };
+        self.unverified
+            .clone()
+            .try_acquire_many_owned(bytes)
+            .map_err(|_| Refusal::TooManySignedBodies)
     }
 
     /// If the request goes to a function, the head to send it is appended to `head`.
@@ -122,7 +144,7 @@ impl Core {
         head: &mut Vec<u8>,
         now: Instant,
     ) -> Result<Decision, Refusal> {
-        request.check(&self.config.limits)?;
+        request.check(self.limits(request.peer.door))?;
         let mut decoded = smallvec::SmallVec::new();
         let path = decode(request.path().as_bytes(), &mut decoded).ok_or(path::BAD_ESCAPE)?;
         let routing =

@@ -28,6 +28,10 @@ pub enum Refusal {
     ClientTimeout,
     TooManyConnections,
     TooManyStreams,
+    /// Bodies whose signatures are yet to be checked fill the room that there is for them.
+    TooManySignedBodies,
+    /// A password has waited too long to be hashed.
+    TooManyLogins,
     /// The routes may not have been loaded yet, so a miss proves nothing.
     NotReady,
     ClientLeft,
@@ -85,6 +89,8 @@ impl Refusal {
             Self::ClientTimeout                  => (408, "router",   "client_timeout", "client-timeout"),
             Self::TooManyConnections             => (503, "router",   "too_many_connections", "max-connections"),
             Self::TooManyStreams                 => (429, "router",   "too_many_streams", "max-h2-streams"),
+            Self::TooManySignedBodies            => (503, "router",   "too_many_signed_bodies", ""),
+            Self::TooManyLogins                  => (429, "guard",    "too_many_logins", ""),
             Self::NotReady                       => (503, "router",   "not_ready", ""),
             Self::ClientLeft                     => (499, "router",   "client_disconnect", ""),
             Self::SourceDenied                   => (403, "guard",    "source_denied", ""),

@@ -141,12 +141,17 @@ impl<'a> Routing<'a> {
         let is_counted = route.split.is_some() || route.guard.is_some() || route.ingress.is_some();
         let is_errand = self.is_async(route) && route.role() != Some(Role::Proxy);
         if is_errand
-            && !core.config.async_header
+            && !core.config.async_header.unwrap_or(route.async_header)
             && !route.is_async
             && route.ingress.is_none()
             && request.peer.door != Door::Internal
         {
-            return Err(Refusal::NotImplemented("only an async route takes async calls here"));
+            return Err(Refusal::NotImplemented(match core.config.async_header {
+                Some(_) => "only an async route takes async calls here (--no-async-header)",
+                None => {
+                    "the route takes no async calls: allow them with `route update --async-header`"
+                }
+            }));
         }
         if request.fast && (is_errand || (is_counted && route.needs_general_transport())) {
             return Ok(Decision::NeedsGeneral);
@@ -262,11 +267,9 @@ impl<'a> Routing<'a> {
 
     fn to_function(&self, route: &Arc<Route>, head: &mut Vec<u8>) -> Decision {
         let request = self.request;
-        // A cookie may still name a function that was deleted after its canary.
+        // A cookie may name a function that has been deleted, and so may a weight.
         let exists = |at: &usize| matches!(&route.backends[*at].to, Destination::Function(to) if to.settings.load().is_some());
-        let backend = route.split.as_ref().map_or(0, |split| {
-            split.pinned(request).filter(exists).unwrap_or_else(|| split.next())
-        });
+        let backend = route.split.as_ref().map_or(0, |split| split.choose(request, exists));
         let Destination::Function(target) = &route.backends[backend].to else {
             return Decision::Reply(Reply::not_found());
         };

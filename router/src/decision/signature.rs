@@ -8,6 +8,8 @@ use super::{Body, Decision, Reply, Request};
 
 /// A signature covers the body, which is therefore held whole until it has been checked.
 const SIGNED_BODY_LIMIT: u64 = 64 << 20;
+/// Of all such bodies together: one of the largest, and room beside it.
+pub(super) const UNVERIFIED_BYTES: usize = 96 << 20;
 
 pub(super) struct Verifier {
     token: Box<[u8]>,

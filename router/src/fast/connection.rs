@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fissile_model::Method;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::buffer::Buffer;
 use super::caller::{Caller, Next};
 use super::exchange::Exchange;
 use super::head::{self, Extent, Head};
-use crate::decision::{Body, Check, Clearance, Decision, Peer, Refusal, Reply};
+use crate::decision::{Body, Check, Clearance, Decision, Door, Peer, Refusal, Reply};
 use crate::server::{Client, Worker};
 
 /// What the bytes read so far amount to.
@@ -24,6 +25,7 @@ enum Step {
     Body {
         length: usize,
         owes_continue: bool,
+        room: OwnedSemaphorePermit,
     },
     Check(Box<Check>),
     Exchange(Exchange),
@@ -95,8 +97,8 @@ impl Caller<Client> {
                     clearance = Some(Box::pin(check.run()).await);
                     Ok(())
                 }
-                Step::Head => Box::pin(self.read_head(began)).await,
-                Step::Body { length, owes_continue } => {
+                Step::Head => Box::pin(self.read_head(peer.door, began)).await,
+                Step::Body { length, owes_continue, room: _room } => {
                     held = true;
                     Box::pin(self.read_body(length, owes_continue)).await
                 }
@@ -112,7 +114,7 @@ impl Caller<Client> {
     fn step(&mut self, peer: &Peer, held: bool, clearance: Option<&Clearance>) -> Step {
         let (core, mut space) = (&self.core, head::header_space());
         let (mut request, extent) =
-            match head::read(&self.input, &mut space, peer, &core.config.limits) {
+            match head::read(&self.input, &mut space, peer, core.limits(peer.door)) {
                 Ok(Head::Whole(request, extent)) => (request, extent),
                 Ok(Head::Partial) => return Step::Head,
                 Ok(Head::Http2) => return Step::Then(Next::Http2),
@@ -149,7 +151,10 @@ impl Caller<Client> {
             }
             (Decision::NeedsCheck(check), _) => Step::Check(check),
             (Decision::NeedsBody(most), Some(end)) if (end - length) as u64 <= most => {
-                Step::Body { length: end, owes_continue }
+                match core.reserve((end - length) as u64) {
+                    Ok(room) => Step::Body { length: end, owes_continue, room },
+                    Err(refusal) => Step::Reply(core.reject(&refusal), method),
+                }
             }
             (Decision::NeedsBody(_), Some(_)) => {
                 Step::Reply(core.reject(&Refusal::HeldBodyTooLarge), method)
@@ -161,8 +166,8 @@ impl Caller<Client> {
     }
 
     /// Reads until the head may be complete.
-    async fn read_head(&mut self, began: Instant) -> Result<(), Refusal> {
-        let limits = self.core.config.limits;
+    async fn read_head(&mut self, door: Door, began: Instant) -> Result<(), Refusal> {
+        let limits = *self.core.limits(door);
         loop {
             let seen = self.input.len();
             let read = self.read(began + limits.head_timeout).await.ok_or(Refusal::HeadTimeout)?;

@@ -12,6 +12,7 @@ use super::buffer::{Buffer, HEAD_READ, Input};
 use super::caller::{Caller, Downstream, Next};
 use super::relay::{Fault, Relay};
 use super::{head, pool};
+use crate::admission::STALL;
 use crate::decision::{Attempt, Body, Call, Core, Mishap, Refusal, ResponseBody, Stall};
 
 /// After a wait this long it is worth a system call to learn whether the client is still there.
@@ -84,6 +85,16 @@ impl Exchange {
             if let Err(fault) = self.request.absorb(&mut caller.input) {
                 break refusal_for(fault);
             }
+            if !self.request.has_read_all() && !self.call.is_delayed && self.call.awaits_body() {
+                self.moved.0 = Instant::now();
+                if let Err(refusal) = poll_fn(|cx| self.poll_body(cx, caller)).await {
+                    break refusal;
+                }
+                self.call.is_delayed = true;
+                if !self.request.has_read_all() {
+                    self.call.begin_upload();
+                }
+            }
             let attempt = match self.call.try_admit() {
                 Some(attempt) => attempt,
                 None => match Box::pin(caller.client.admit(&self.call)).await {
@@ -125,6 +136,7 @@ impl Exchange {
             if let Err(refusal) = Box::pin(self.call.recover(&caller.core, attempt, mishap)).await {
                 break refusal;
             }
+            self.call.note_silence(None);
             self.request.rewind();
         };
         let mut reply = self.call.fail(&caller.core, &refusal);
@@ -135,12 +147,44 @@ impl Exchange {
         }
     }
 
-    fn begin(&mut self, now: Instant) {
-        self.call.began = Some(now);
-        (self.upload, self.moved) = (Upload::Going, (now, self.request.steps.wrapping_add(1)));
+    /// Reads a small body, or the start of a large one, so that a client that stalls holds no slot.
+    /// Chunks may be a dialogue with the function, so their sender's silence ends the wait.
+    fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        caller: &mut Caller<impl Downstream>,
+    ) -> Poll<Result<(), Refusal>> {
+        self.answer_expectation();
+        while let room @ 1.. = self.request.room() {
+            let read = match self.response.poll_send(cx, &mut caller.client) {
+                Poll::Ready(Ok(())) => caller.input.poll_fill(cx, &mut caller.client, room),
+                other => other,
+            };
+            let Poll::Ready(read) = read else {
+                let (now, core) = (self.moved.0, &caller.core);
+                let (limit, _) = self.call.deadline(core, self.call.arrived, now, Stall::Client);
+                let pause =
+                    Some(now + STALL).filter(|end| self.request.is_chunked() && *end < limit);
+                ready!(caller.timer.poll(cx, pause.unwrap_or(limit)));
+                return Poll::Ready(pause.map(drop).ok_or(Refusal::ClientTimeout));
+            };
+            read.map_err(|_| Refusal::ClientLeft)?;
+            self.request.absorb(&mut caller.input).map_err(refusal_for)?;
+            self.moved.0 = Instant::now();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn answer_expectation(&mut self) {
         if std::mem::take(&mut self.owes_continue) && !self.request.has_read_all() {
             self.response.out.open().extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
         }
+    }
+
+    fn begin(&mut self, now: Instant) {
+        self.call.began = Some(now);
+        (self.upload, self.moved) = (Upload::Going, (now, self.request.steps.wrapping_add(1)));
+        self.answer_expectation();
     }
 
     /// Ready once the response has been read to its end.
@@ -354,6 +398,12 @@ impl Exchange {
         if self.moved.1 != self.steps() {
             self.moved = (Instant::now(), self.steps());
             caller.now = self.moved.0;
+        }
+        match self.upload {
+            Upload::Going => {
+                self.call.note_silence((!self.request.has_unsent()).then_some(self.moved.0))
+            }
+            Upload::Done | Upload::Rejected => self.call.end_upload(),
         }
         let (deadline, limit) = self.call.deadline(&caller.core, began, self.moved.0, self.stall());
         caller.timer.poll(cx, deadline).map(|()| limit)

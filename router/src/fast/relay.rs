@@ -122,6 +122,17 @@ impl Relay {
         self.sent < self.out.len() || !self.pipe.is_empty() || self.unflushed
     }
 
+    /// How much more of the body it keeps before any is sent.
+    pub fn room(&self) -> usize {
+        // Small chunks take several times their size.
+        let is_full = self.has_read_all() || self.out.len() as u64 >= 2 * REPLAY_LIMIT;
+        if is_full { 0 } else { REPLAY_LIMIT.saturating_sub(self.size) as usize }
+    }
+
+    pub fn is_chunked(&self) -> bool {
+        matches!(self.rest, Rest::Chunks(_))
+    }
+
     pub fn is_untouched(&self) -> bool {
         self.whole && self.sent == 0
     }

@@ -142,6 +142,7 @@ impl Proxy {
     ) -> Result<Attempt, Refusal> {
         let call = passage.call.as_mut().ok_or(Refusal::Broken)?;
         if let Some((attempt, mishap)) = passage.attempt.take().zip(passage.mishap.take()) {
+            call.note_silence(None);
             call.recover(&self.core, attempt, mishap).await?;
         }
         if let Some(attempt) = call.try_admit() {
@@ -180,7 +181,11 @@ impl ProxyHttp for Proxy {
         if let Decision::NeedsBody(most) = decision {
             // Without a stated length the end cannot be told, so all has to fit the retry buffer.
             let most = if passage.stated_length.is_some() { most } else { most.min(REPLAY_LIMIT) };
-            decision = match self.hold_body(session, most, passage).await {
+            let held = async {
+                let _room = self.core.reserve(passage.stated_length.unwrap_or(0).min(most))?;
+                self.hold_body(session, most, passage).await
+            };
+            decision = match held.await {
                 Ok(body) => self.decide(session, Some(&body), passage),
                 Err(refusal) => Decision::Reply(self.core.reject(&refusal)),
             };
@@ -190,7 +195,18 @@ impl ProxyHttp for Proxy {
             decision = self.decide(session, None, passage);
         }
         match decision {
-            Decision::Forward(call) => {
+            Decision::Forward(mut call) => {
+                if call.awaits_body() && !session.is_body_done() {
+                    call.is_delayed = true;
+                    if passage.stated_length.is_none_or(|length| length > REPLAY_LIMIT) {
+                        call.begin_upload();
+                    } else if let Err(refusal) =
+                        self.hold_body(session, REPLAY_LIMIT, passage).await
+                    {
+                        let reply = call.fail(&self.core, &refusal);
+                        return self.reply(session, reply).await.map(|()| true);
+                    }
+                }
                 // A stream that runs both ways may be silent in this one.
                 if call.http2 {
                     session.set_read_timeout(None);
@@ -219,6 +235,7 @@ impl ProxyHttp for Proxy {
             self.admit(session, passage).await.map_err(|refusal| passage.refuse(refusal))?;
         let Some(call) = &mut passage.call else { return Err(passage.refuse(Refusal::Broken)) };
         call.began = Some(attempt.began);
+        call.note_silence(call.began);
         let tls = call.options().is_some_and(|options| options.protocol.tls);
         // Pingora fails without a name, though it sends none for an address.
         let name = tls.then(|| {
@@ -312,6 +329,7 @@ impl ProxyHttp for Proxy {
             return Err(passage.refuse(Refusal::BodyTooLarge));
         }
         passage.delivered |= end;
+        passage.call.iter().for_each(|call| call.note_silence((!end).then(Instant::now)));
         if passage.body_due.is_some() {
             passage.set_alarm(self.patience(session));
         }

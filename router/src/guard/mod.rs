@@ -104,7 +104,7 @@ impl Guard {
             jwt::verify(rule, secret, request)?;
         }
         let password = match self.access.basic.as_ref().zip(secret) {
-            Some((rule, secret)) => passwords::Trial::unless_known(rule, secret, request)?,
+            Some((rule, secret)) => passwords::Trial::unless_known(rule, secret, request, client)?,
             None => None,
         };
         let external = self

@@ -1,7 +1,10 @@
 //! Basic authentication against the hashes that `htpasswd` and `openssl passwd` write.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -24,11 +27,32 @@ const MOST_REMEMBERED: usize = 4096;
 const MAX_PASSWORD: usize = 256;
 /// A hash is slow on purpose, and a flood of wrong passwords must not take every core.
 static HASHING: Semaphore = Semaphore::const_new(2);
+/// A password that has waited this long for its turn is refused.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Clients share this many queues, by a hash of their address.
+const CLIENT_QUEUES: usize = 64;
 
 pub(super) struct Users {
     hashes: HashMap<String, String>,
     /// Digests of the credentials that were right, so that a client pays for the hash only once.
     known: Mutex<HashSet<Vec<u8>>>,
+    /// Made at the first login.
+    turns: std::sync::OnceLock<Box<Turns>>,
+}
+
+/// A password waits for its client's turn, then for its secret's, and then for a core. So a flood
+/// holds up another client, or another secret, by one hash.
+struct Turns {
+    clients: [Semaphore; CLIENT_QUEUES],
+    hasher: std::hash::RandomState,
+    secret: Semaphore,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        let clients = std::array::from_fn(|_| Semaphore::new(1));
+        Self { clients, hasher: Default::default(), secret: Semaphore::new(1) }
+    }
 }
 
 impl Users {
@@ -38,7 +62,7 @@ impl Users {
             |(_, hash): &(String, String)| SCHEMES.iter().any(|scheme| hash.starts_with(scheme));
         let hashes =
             pairs.map(|(user, hash)| (user, hash.trim().to_owned())).filter(is_known).collect();
-        Self { hashes, known: Mutex::default() }
+        Self { hashes, known: Mutex::default(), turns: Default::default() }
     }
 
     pub fn of_file(text: &str) -> Self {
@@ -48,6 +72,10 @@ impl Users {
             let mut fields = line.split(':').map(String::from);
             fields.next().zip(fields.next())
         }))
+    }
+
+    fn knows(&self, credentials: &[u8]) -> bool {
+        self.known.lock().contains(digest(&SHA256, credentials).as_ref())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,6 +88,7 @@ pub(super) struct Trial {
     secret: Arc<Material>,
     rule: BasicAuth,
     credentials: Vec<u8>,
+    client: Option<IpAddr>,
 }
 
 impl Trial {
@@ -67,6 +96,7 @@ impl Trial {
         rule: &BasicAuth,
         secret: Arc<Material>,
         request: &Request<'_>,
+        client: Option<IpAddr>,
     ) -> Result<Option<Self>, Denial> {
         let users = if rule.is_map { &secret.map } else { &secret.file };
         if users.is_empty() {
@@ -75,18 +105,41 @@ impl Trial {
         let credentials =
             request.credentials(b"Basic ").and_then(|text| STANDARD.decode(text).ok());
         let credentials = credentials.ok_or_else(|| challenge(rule))?;
-        let is_known = users.known.lock().contains(digest(&SHA256, &credentials).as_ref());
-        Ok((!is_known).then(|| Self { rule: rule.clone(), secret, credentials }))
+        let is_known = users.knows(&credentials);
+        Ok((!is_known).then(|| Self { rule: rule.clone(), secret, credentials, client }))
+    }
+
+    fn users(&self) -> &Users {
+        if self.rule.is_map { &self.secret.map } else { &self.secret.file }
     }
 
     pub async fn run(self) -> Result<(), Denial> {
-        let (wrong, turn) = (challenge(&self.rule), HASHING.acquire().await);
-        let is_right = tokio::task::spawn_blocking(move || (self.is_right(), drop(turn)).0);
-        if is_right.await.unwrap_or(false) { Ok(()) } else { Err(wrong) }
+        let wrong = challenge(&self.rule);
+        // In a task of its own, so that a client who leaves does not give up its turn in mid-hash.
+        match tokio::spawn(Arc::new(self).take_turn()).await {
+            Ok(Some(true)) => Ok(()),
+            Ok(None) => Err(Denial::Refusal(Refusal::TooManyLogins)),
+            _ => Err(wrong),
+        }
+    }
+
+    /// Whether it is right. `None` if its turn did not come.
+    async fn take_turn(self: Arc<Self>) -> Option<bool> {
+        let Turns { clients, hasher, secret } = &**self.users().turns.get_or_init(Box::default);
+        let client = &clients[hasher.hash_one(self.client) as usize % CLIENT_QUEUES];
+        let turn =
+            async { (client.acquire().await, secret.acquire().await, HASHING.acquire().await) };
+        let turn = tokio::time::timeout(PATIENCE, turn).await;
+        // A browser sends the same password on several connections at once.
+        if self.users().knows(&self.credentials) {
+            return Some(true);
+        }
+        let (_turn, trial) = (turn.ok()?, self.clone());
+        Some(tokio::task::spawn_blocking(move || trial.is_right()).await.unwrap_or(false))
     }
 
     fn is_right(&self) -> bool {
-        let users = if self.rule.is_map { &self.secret.map } else { &self.secret.file };
+        let users = self.users();
         let mut parts = self.credentials.splitn(2, |byte| *byte == b':');
         let (user, password) =
             (String::from_utf8_lossy(parts.next().unwrap_or_default()), parts.next());

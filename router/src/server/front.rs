@@ -44,13 +44,13 @@ pub(crate) fn duplicate(socket: RawFd) -> io::Result<TcpStream> {
 }
 
 /// A thread's count of connections, in a form that a task can own.
-struct Connections(Arc<Worker>);
+struct Connections(Arc<Worker>, Door);
 
 impl std::ops::Deref for Connections {
     type Target = Gauge;
 
     fn deref(&self) -> &Gauge {
-        &self.0.load.connections
+        self.0.load.connections(self.1)
     }
 }
 
@@ -76,13 +76,12 @@ impl Front {
     }
 
     fn dispatch(&self, socket: TcpStream, address: SocketAddr) -> Option<()> {
-        let open: usize = self.workers.iter().map(|worker| worker.load.connections.get()).sum();
+        let open_at = |worker: &Arc<Worker>| worker.load.connections(self.door).get();
+        let open: usize = self.workers.iter().map(open_at).sum();
         // Calls that follow each other stay on one thread, and so on one upstream connection,
         // even if the last one's close has not been seen yet.
-        let worker = self
-            .workers
-            .iter()
-            .min_by_key(|worker| if open > 1 { worker.load.connections.get() } else { 0 })?;
+        let worker =
+            self.workers.iter().min_by_key(|worker| if open > 1 { open_at(worker) } else { 0 })?;
         let config = &worker.core.config;
         let excess = (open + 1).saturating_sub(config.limits.connections);
         if excess > MOST_SURPLUS {
@@ -92,8 +91,10 @@ impl Front {
             (Peer::new(address.ip(), self.door, config), self.tls.clone(), Instant::now());
         let is_balancer = self.door != Door::Internal
             && config.proxy_protocol_from.iter().any(|network| network.contains(&peer.ip));
-        let (deadline, presence) =
-            (opened + config.limits.head_timeout, Presence::new(Connections(worker.clone())));
+        let (deadline, presence) = (
+            opened + config.limits.head_timeout,
+            Presence::new(Connections(worker.clone(), self.door)),
+        );
         let home = worker.clone();
         worker.runtime.spawn(async move {
             let _presence = presence;

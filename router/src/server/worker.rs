@@ -48,9 +48,17 @@ impl<G: std::ops::Deref<Target = Gauge>> Drop for Presence<G> {
 #[repr(align(128))]
 pub(crate) struct Load {
     pub connections: Gauge,
+    /// Counted apart, so that public clients cannot keep the triggers out.
+    pub internal_connections: Gauge,
     /// From a request's first byte to its response's last.
     pub requests: Gauge,
     pub http2_connections: Gauge,
+}
+
+impl Load {
+    pub fn connections(&self, door: Door) -> &Gauge {
+        if door == Door::Internal { &self.internal_connections } else { &self.connections }
+    }
 }
 
 pub(crate) struct Worker {

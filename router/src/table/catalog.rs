@@ -24,7 +24,7 @@ pub struct Catalog {
     vault: Vault,
     /// The last table and its number of routes, unless the next must be built from nothing.
     last: Option<(Arc<Table>, usize)>,
-    /// The triggers that it lacks: new ones, and those that miss a function.
+    /// The triggers that it lacks: new ones, and those that have no function.
     unlisted: BTreeSet<ObjectName>,
     /// The internal routes that it lacks.
     fresh: Vec<Arc<Route>>,
@@ -187,7 +187,7 @@ impl Catalog {
     /// Where it can, it changes a copy of the last one, with which it then shares the rest.
     pub fn build(&mut self) -> Option<(Arc<Table>, usize)> {
         let route = |name: &ObjectName| &self.routes[name].route;
-        let ready = self.unlisted.extract_if(.., |name| route(name).has_its_functions());
+        let ready = self.unlisted.extract_if(.., |name| route(name).has_a_function());
         let added: Vec<_> = ready.map(|name| route(&name).clone()).collect();
         let (fresh, stale) = (std::mem::take(&mut self.fresh), std::mem::take(&mut self.stale));
         let (table, routes) = match &self.last {
@@ -205,7 +205,7 @@ impl Catalog {
     }
 
     fn build_whole(&mut self) -> (Table, usize) {
-        let complete = |route: &&Arc<Route>| route.has_its_functions();
+        let complete = |route: &&Arc<Route>| route.has_a_function();
         let mut table = Table::default();
         let of_ingresses =
             self.ingresses.as_ref().map(|all| all.contribute(&mut table, &mut self.vault));
@@ -214,7 +214,7 @@ impl Catalog {
         routes.sort_by_key(|route| &route.seniority);
         routes.iter().for_each(|route| table.insert(route));
         self.functions.values().for_each(|route| table.internal.insert(route));
-        let lacking = self.routes.iter().filter(|(_, it)| !it.route.has_its_functions());
+        let lacking = self.routes.iter().filter(|(_, it)| !it.route.has_a_function());
         self.unlisted = lacking.map(|(name, _)| name.clone()).collect();
         (table, routes.len())
     }

@@ -202,6 +202,7 @@ impl Ingresses {
                 forwarding: Forwarding::Whole,
                 cors: cors.clone(),
                 is_async: false,
+                async_header: false,
                 traffic: None,
                 backends: [Backend { to: Destination::Service(upstream), series, tally: None }]
                     .into(),

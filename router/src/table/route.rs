@@ -24,6 +24,8 @@ pub struct Route {
     pub(crate) cors: Cors,
     /// Its requests are stored, and delivered later.
     pub(crate) is_async: bool,
+    /// A public client may ask for that.
+    pub(crate) async_header: bool,
     /// Set for a trigger's.
     pub(crate) traffic: Option<Arc<Traffic>>,
     pub(crate) backends: SmallVec<[Backend; 1]>,
@@ -75,7 +77,7 @@ impl Route {
         let pattern = spec.pattern().map_err(|error| Invalid::field("spec", error.to_string()))?;
         let PathPattern { segments, reach, variables } = pattern;
         let keep_path = metadata.annotation(annotation::KEEP_PATH) == Some("true");
-        let (weights, TriggerOptions { access, pin_header, pin_cookie }) =
+        let (weights, TriggerOptions { access, pin_header, pin_cookie, async_header }) =
             (spec.functionref.weights(), trigger.options());
         let is_weighted = weights.len() > 1;
         let backends = weights.iter().map(|(name, _)| {
@@ -105,6 +107,7 @@ impl Route {
                 .as_ref()
                 .map_or(Cors::Untouched, |config| Cors::of(config, &methods())),
             is_async: spec.invocation_mode == "async",
+            async_header,
             traffic: Some(calls.traffic(spec.path())),
             backends: backends.collect(),
             split,
@@ -131,6 +134,7 @@ impl Route {
             forwarding: Forwarding::WithoutSegments(segments.len()),
             cors: Cors::Forbidden,
             is_async: false,
+            async_header: false,
             traffic: None,
             backends: smallvec![Backend {
                 to: Destination::Function(targets.get(function)),
@@ -153,12 +157,12 @@ impl Route {
         self.ingress.as_ref().map(|rule| rule.role)
     }
 
-    /// A function without weight may be missing, as it often is after a canary.
-    pub(super) fn has_its_functions(&self) -> bool {
-        let is_spare = |at| self.split.as_ref().is_some_and(|split| split.weight(at) == 0);
+    /// One with weight is enough, and takes the shares of those that are missing.
+    pub(super) fn has_a_function(&self) -> bool {
+        let has_weight = |at| self.split.as_ref().is_none_or(|split| split.weight(at) > 0);
         self.targets()
             .enumerate()
-            .all(|(at, target)| target.settings.load().is_some() || is_spare(at))
+            .any(|(at, target)| target.settings.load().is_some() && has_weight(at))
     }
 
     fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {

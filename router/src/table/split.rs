@@ -36,6 +36,20 @@ impl Split {
         Self { upto: sums.collect(), turn: fastrand::u32(..).into(), pins }
     }
 
+    /// The share of a back end that is missing goes to the others, by their weights.
+    pub fn choose(&self, request: &Request<'_>, exists: impl Fn(&usize) -> bool) -> usize {
+        let chosen = self.pinned(request).filter(&exists).unwrap_or_else(|| self.next());
+        if exists(&chosen) {
+            return chosen;
+        }
+        let others = || (0..self.upto.len()).filter(&exists);
+        let total: u64 = others().map(|at| self.weight(at)).sum();
+        let mut point = fastrand::u64(..total.max(1));
+        let is_its =
+            |at: &usize| point.checked_sub(self.weight(*at)).map(|left| point = left).is_none();
+        others().find(is_its).unwrap_or(chosen)
+    }
+
     pub fn pinned(&self, request: &Request<'_>) -> Option<usize> {
         let either =
             |value: &[u8]| [&b"never"[..], b"always"].iter().position(|word| *word == value);

@@ -2,15 +2,14 @@
 //! takes no more than it has room to deliver, so memory does not grow with the backlog.
 
 mod outcome;
-mod policies;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_model::call::Call;
+pub(crate) use outcome::LONGEST_CHAIN;
 use parking_lot::Mutex;
-use policies::Policies;
 use tokio::sync::{Notify, OnceCell, Semaphore};
 
 use crate::Core;
@@ -26,7 +25,6 @@ const SCAN: Duration = Duration::from_secs(1);
 
 pub(crate) struct AsyncCalls {
     core: Arc<Core>,
-    policies: Policies,
     places: Arc<Semaphore>,
     /// The lanes that have a task, and how it is told to look again.
     lanes: Mutex<HashMap<Key, Arc<Notify>>>,
@@ -36,25 +34,25 @@ pub(crate) struct AsyncCalls {
 impl AsyncCalls {
     pub fn start(core: Arc<Core>) -> Arc<Self> {
         let calls = Arc::new(Self {
-            policies: Policies::default(),
             places: Arc::new(Semaphore::new(MOST_CALLS)),
             lanes: Mutex::default(),
             producer: OnceCell::new(),
             core,
         });
         let own = calls.clone();
-        tokio::spawn(async move {
-            let work =
-                async { tokio::join!(own.policies.follow(own.core.store.clone()), own.scan()) };
-            own.core.stop.run_until_cancelled(work).await;
-        });
+        tokio::spawn(async move { own.core.stop.run_until_cancelled(own.scan()).await });
         calls
     }
 
     /// Returns when the call is durable.
     pub async fn store(self: &Arc<Self>, call: &Call) -> Result<(), Error> {
+        self.store_once(call, call.deduplicated.then_some(&call.id)).await
+    }
+
+    /// See [`Queue::push_once`](crate::queue::Queue::push_once).
+    pub async fn store_once(self: &Arc<Self>, call: &Call, key: Option<&str>) -> Result<(), Error> {
         let lane = Key::function(&call.function_name());
-        self.core.queue.push(&lane, call).await?;
+        self.core.queue.push_once(&lane, call, key).await?;
         self.wake(lane);
         Ok(())
     }
@@ -94,7 +92,7 @@ impl AsyncCalls {
     async fn serve(self: Arc<Self>, lane: Key, woken: Arc<Notify>) -> Option<()> {
         let (stop, most) = (&self.core.stop, self.core.settings.async_concurrency);
         let own = Arc::new(Semaphore::new(most));
-        stop.run_until_cancelled(self.policies.loaded()).await?;
+        stop.run_until_cancelled(self.core.functions.listed()).await?;
         loop {
             let mut here = stop.run_until_cancelled(room(&own, 1, most)).await?;
             let mut all =

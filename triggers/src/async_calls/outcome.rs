@@ -14,13 +14,16 @@ use super::AsyncCalls;
 use crate::brokers::kafka::Producer;
 use crate::brokers::{Message, insist};
 use crate::delivery::lease::Settlement;
-use crate::delivery::{Answer, Delivery, End, Failure, Observer, Rules, TOO_OLD, UNDELIVERABLE};
+use crate::delivery::{
+    Answer, Delivery, End, Failure, Observer, Rules, TOO_OLD, UNDELIVERABLE, rest,
+};
+use crate::mq;
 use crate::status::Trouble;
 
 const SUCCESS: &str = "Success";
 /// The most of a request or a response that a destination is shown.
 const LARGEST_PAYLOAD: usize = 64 * 1024;
-const LONGEST_CHAIN: u32 = 3;
+pub(crate) const LONGEST_CHAIN: u32 = 3;
 
 impl Observer for AsyncCalls {
     fn note(&self, state: Result<(), Trouble>) {
@@ -48,23 +51,40 @@ impl AsyncCalls {
 
     /// `None` if it was stopped.
     async fn try_carry_out(self: &Arc<Self>, call: &Call, is_stored: bool) -> Option<Settlement> {
-        let (core, policy) = (&*self.core, self.policies.of(&call.function_name()));
+        let (core, policy) = (&*self.core, self.core.functions.invocation(&call.function_name()));
+        let is_stale = call.enqueued_at.elapsed() > policy.max_age();
+        let responder = match mq::responder(core, call).await {
+            Ok(responder) => responder,
+            Err(_) if is_stale => None,
+            Err(pause) => {
+                rest(&core.stop, pause).await;
+                return None;
+            }
+        };
         let rules = Rules {
             accepts_refusal: true,
             patience: policy.max_age(),
             defers: is_stored,
-            keep: LARGEST_PAYLOAD,
+            keep: if responder.is_some() { mq::LARGEST_RESPONSE } else { LARGEST_PAYLOAD },
             ..Rules::new(policy.retries())
         };
         let delivery =
             Delivery { core, rules: &rules, observer: &**self, stop: &core.stop, slots: None };
-        let end = if !call.topic.is_empty() {
+        let mut end = if call.depth > LONGEST_CHAIN {
+            let why = format!("a chain has at most {LONGEST_CHAIN} destinations");
+            End::Failed(Failure::new(UNDELIVERABLE, why, 0))
+        } else if !call.topic.is_empty() {
             self.publish(call).await?
-        } else if call.enqueued_at.elapsed() > rules.patience {
+        } else if is_stale {
             End::Failed(Failure::new(TOO_OLD, "it waited longer than maxAge", call.fate.attempts))
         } else {
             delivery.deliver(call).await
         };
+        if let (End::Delivered(answer, attempts), Some(responder)) = (&end, responder)
+            && let Err(why) = responder.respond(call, answer, &**self, &core.stop).await?
+        {
+            end = End::Failed(Failure::new(UNDELIVERABLE, why, *attempts));
+        }
         let (condition, attempts, answer, destination) = match &end {
             End::Delivered(answer, attempts) => {
                 (SUCCESS, *attempts, Some(&**answer), &policy.on_success)
@@ -72,7 +92,7 @@ impl AsyncCalls {
             End::Failed(it) => (it.reason, it.attempts, it.answer.as_deref(), &policy.on_failure),
             End::Unfinished(settlement) => return Some(*settlement),
         };
-        if call.topic.is_empty() {
+        if call.topic.is_empty() && call.depth <= LONGEST_CHAIN {
             let report = || report(call, condition, attempts, answer);
             self.tell(destination, call, condition, report).await?;
             core.metrics.async_deliveries.with_label_values(&[condition]).inc();
@@ -103,10 +123,9 @@ impl AsyncCalls {
             (None, Some(it)) => it.topic.clone(),
             (None, None) => return Some(()),
         };
-        if call.depth >= LONGEST_CHAIN {
-            metrics.depth_caps.inc();
-            return Some(());
-        }
+        // Past the longest chain it is kept as a dead letter, and not made.
+        let is_capped = call.depth >= LONGEST_CHAIN;
+        metrics.depth_caps.inc_by(is_capped.into());
         // A call that is delivered twice reports once, but one that was redriven reports anew.
         let stored = String::from(call.enqueued_at);
         let id = id_of(&[&*call.id, &stored, condition].map(str::as_bytes));
@@ -119,10 +138,10 @@ impl AsyncCalls {
             ..Call::new(id, Source::Async, to)
         };
         // To wait for room in a full queue would keep it full, so the report then skips it.
-        if !next.topic.is_empty() || self.store(&next).await.is_err() {
+        if is_capped || !next.topic.is_empty() || self.store(&next).await.is_err() {
             (self.carry_out(&next, false).await == Settlement::Done).then_some(())?;
         }
-        if next.topic.is_empty() {
+        if next.topic.is_empty() && !is_capped {
             metrics.destinations.with_label_values(&["enqueued"]).inc();
         }
         Some(())
@@ -158,6 +177,7 @@ impl AsyncCalls {
 
 /// What a destination is sent, in Fission's form.
 fn report(call: &Call, condition: &str, attempts: u32, answer: Option<&Answer>) -> String {
+    let body = answer.map_or(&[][..], |answer| &answer.body);
     let mut report = json!({
         "version": "1.0",
         "requestContext": {
@@ -168,13 +188,13 @@ fn report(call: &Call, condition: &str, attempts: u32, answer: Option<&Answer>) 
             "depth": call.depth,
         },
         "responseContext": { "statusCode": answer.map_or(0, |answer| answer.status) },
-        "responsePayload": BASE64_STANDARD.encode(answer.map_or(&[][..], |answer| &answer.body)),
+        "responsePayload": BASE64_STANDARD.encode(&body[..body.len().min(LARGEST_PAYLOAD)]),
     });
     match call.body.len() <= LARGEST_PAYLOAD {
         true => report["requestPayload"] = BASE64_STANDARD.encode(&call.body).into(),
         false => report["requestPayloadOmitted"] = true.into(),
     }
-    if answer.is_some_and(|answer| answer.truncated) {
+    if body.len() > LARGEST_PAYLOAD || answer.is_some_and(|answer| answer.truncated) {
         report["responseContext"]["truncated"] = true.into();
     }
     report.to_string()

@@ -45,6 +45,9 @@ pub(crate) struct Received {
     pub dequeue_count: u32,
     #[serde(default)]
     pub message_text: String,
+    /// As in an HTTP header.
+    #[serde(default)]
+    pub expiration_time: String,
 }
 
 pub(crate) struct Error {

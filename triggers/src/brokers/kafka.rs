@@ -113,8 +113,9 @@ impl Producer {
         let headers = message.headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
             all.insert(Header { key, value: Some(value.as_bytes()) })
         });
-        let record = FutureRecord::<[u8], [u8]>::to(topic).payload(&message.body).headers(headers);
-        let record = FutureRecord { key: message.key.as_deref(), ..record };
+        let record = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
+        let payload = (!message.is_tombstone).then_some(&message.body[..]);
+        let record = FutureRecord { key: message.key.as_deref(), payload, ..record };
         let Err((error, _)) = self.client.send(record, Duration::ZERO).await else { return Ok(()) };
         Err(match error.rdkafka_error_code() {
             Some(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord) => {

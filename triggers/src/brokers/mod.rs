@@ -6,6 +6,7 @@ pub(crate) mod nats;
 mod settings;
 mod tls;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -14,6 +15,7 @@ use fissile_model::call::Headers;
 pub use settings::Settings;
 use tokio_util::sync::CancellationToken;
 
+use crate::delivery::lease::Hold;
 use crate::delivery::{Observer, Waits};
 use crate::status::Trouble;
 
@@ -28,6 +30,9 @@ pub(crate) struct Message {
     pub key: Option<Bytes>,
     pub headers: Headers,
     pub body: Bytes,
+    /// Kafka's sign that the key is deleted: it has no body, not even an empty one.
+    pub is_tombstone: bool,
+    pub hold: Option<Arc<Hold>>,
 }
 
 pub(crate) enum WriteError {

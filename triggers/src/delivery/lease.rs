@@ -1,9 +1,10 @@
 //! The hold that a consumer has on a message while it works on it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,24 @@ pub trait Lease: Send + Sync {
     async fn extend(&self) {}
 
     async fn settle(self: Box<Self>, settlement: Settlement);
+}
+
+/// For how long a message is ours to work on, where its broker sets a time.
+pub(crate) struct Hold {
+    /// The broker then drops it, whoever holds it.
+    pub expiry: Option<Instant>,
+    /// The broker then gives it to others. An extension moves it.
+    pub lapse: Mutex<Instant>,
+}
+
+impl Hold {
+    pub fn expires_within(&self, time: Duration) -> bool {
+        self.expiry.is_some_and(|expiry| Instant::now() + time >= expiry)
+    }
+
+    pub fn has_lapsed(&self) -> bool {
+        Instant::now() >= *self.lapse.lock()
+    }
 }
 
 /// Extends the lease while the work goes on, and settles it as the work says.
@@ -66,8 +85,6 @@ pub(crate) async fn room(
 
 #[cfg(test)]
 mod tests {
-    use parking_lot::Mutex;
-
     use super::*;
 
     struct Slow(Arc<Mutex<Vec<&'static str>>>);

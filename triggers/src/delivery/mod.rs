@@ -19,6 +19,9 @@ use crate::Core;
 use crate::status::Trouble;
 use crate::supervise::Scope;
 
+/// How long a message that is due may lie in a broker that has to be polled.
+const POLL_MARGIN: Duration = WAITS.cap;
+
 /// Hears how a delivery goes.
 pub(crate) trait Observer: Sync {
     fn note(&self, state: Result<(), Trouble>);
@@ -54,6 +57,7 @@ impl<'a> Delivery<'a> {
     /// Goes on from the attempts that the call has failed before.
     pub async fn deliver(&self, call: &Call) -> End {
         let (rules, mut tries) = (self.rules, Tries::after(call.fate.attempts));
+        let expires_within = |time| rules.hold.as_ref().is_some_and(|it| it.expires_within(time));
         loop {
             let slot = match self.slots {
                 // To give it back untried would count as a delivery in its broker.
@@ -62,6 +66,12 @@ impl<'a> Delivery<'a> {
                 None => None,
             };
             if self.slots.is_some() && slot.is_none() {
+                return End::Unfinished(Settlement::Release);
+            }
+            if expires_within(Duration::ZERO) {
+                let why = "the message expired while it waited";
+                return End::Failed(Failure::new(TOO_OLD, why, tries.failed));
+            } else if rules.hold.as_ref().is_some_and(|hold| hold.has_lapsed()) {
                 return End::Unfinished(Settlement::Release);
             }
             let number = tries.failed.saturating_add(1);
@@ -79,6 +89,12 @@ impl<'a> Delivery<'a> {
                 Verdict::Wait(pause, trouble) => {
                     self.observer.note(Err(trouble));
                     pause
+                }
+                // Given back, it would vanish from its broker before anyone takes it again.
+                Verdict::Retry(pause, trouble) if expires_within(pause + POLL_MARGIN) => {
+                    let why = format!("{}; the message expires before its retry", trouble.message);
+                    self.observer.note(Err(trouble));
+                    return End::Failed(Failure::new(TOO_OLD, why, tries.failed));
                 }
                 Verdict::Retry(pause, trouble) => {
                     self.observer.note(Err(trouble));

@@ -1,11 +1,13 @@
 //! Decides what follows an attempt: the end, another attempt, or a wait that uses none.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_model::Retries;
 
 use super::caller::{Answer, Attempt};
+use super::lease::Hold;
 use crate::status::Trouble;
 
 pub(crate) const EXHAUSTED: &str = "RetriesExhausted";
@@ -39,6 +41,8 @@ pub(crate) struct Rules {
     pub defers: bool,
     /// How much of a response's body is needed.
     pub keep: usize,
+    /// No attempt begins once it has ended.
+    pub hold: Option<Arc<Hold>>,
 }
 
 impl Rules {
@@ -52,6 +56,7 @@ impl Rules {
             patience: Duration::MAX,
             defers: false,
             keep: 0,
+            hold: None,
         }
     }
 }

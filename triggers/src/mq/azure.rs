@@ -1,7 +1,7 @@
 //! Consumes an Azure Storage Queue, which has to be polled.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use base64::Engine;
@@ -15,16 +15,18 @@ use super::Handler;
 use super::handler::Retrying;
 use crate::brokers::azure::{Account, LARGEST_BATCH, Received};
 use crate::brokers::{Message, Settings};
-use crate::delivery::lease::{Lease, Settlement, room, under};
+use crate::delivery::lease::{Hold, Lease, Settlement, room, under};
 use crate::delivery::{Waits, rest};
 use crate::status::Trouble;
 
 const VISIBILITY: Duration = Duration::from_secs(30);
+/// The service counts in whole seconds, and by its own clock.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(1);
 const LAG_CHECK: Duration = Duration::from_secs(5);
 
 struct Session {
     handler: Arc<Handler>,
-    account: Account,
+    account: Arc<Account>,
     term: Duration,
     stop: CancellationToken,
 }
@@ -36,7 +38,7 @@ pub(super) async fn consume(
 ) -> Result<(), Trouble> {
     let session = Arc::new(Session {
         handler: handler.clone(),
-        account: Account::new(settings)?,
+        account: handler.share(Account::new(settings)?),
         term: settings.lease("visibilityTimeout", VISIBILITY)?,
         stop: stop.clone(),
     });
@@ -65,6 +67,7 @@ impl Session {
         let (all, mut idle) = (Arc::new(Semaphore::new(2 * calls)), Waits::default());
         let free = || room(&all, calls.div_ceil(2).min(LARGEST_BATCH), LARGEST_BATCH);
         while let Some(mut places) = self.stop.run_until_cancelled(free()).await {
+            let lapse = Instant::now() + self.term;
             let received =
                 self.account.receive(self.queue(), places.num_permits(), self.term).await;
             scope.set_ready(received.as_ref().map(drop).map_err(|error| match error.status {
@@ -80,15 +83,17 @@ impl Session {
             for message in messages {
                 let (session, place) = (self.clone(), places.split(1));
                 tasks.spawn(async move {
-                    session.work_on(message).await;
+                    session.work_on(message, lapse).await;
                     drop(place);
                 });
             }
         }
     }
 
-    async fn work_on(self: Arc<Self>, received: Received) {
-        let Received { message_id, pop_receipt, dequeue_count, message_text } = received;
+    async fn work_on(self: Arc<Self>, received: Received, lapse: Instant) {
+        let Received { message_id, pop_receipt, dequeue_count, message_text, expiration_time } =
+            received;
+        let hold = Arc::new(Hold { expiry: expiry(&expiration_time), lapse: lapse.into() });
         let retrying = Retrying::InBroker(dequeue_count.saturating_sub(1));
         let (body, retrying) =
             match self.account.is_base64.then(|| BASE64_STANDARD.decode(&message_text)) {
@@ -97,14 +102,24 @@ impl Session {
                 None => (message_text.into(), retrying),
             };
         let id = self.handler.id(&message_id);
-        let message = Message { id, body: body.into(), ..Message::default() };
-        let held = Held { session: self.clone(), id: message_id, receipt: pop_receipt.into() };
-        under(Box::new(held), self.handler.handle(message, retrying, &self.account, &self.stop))
+        let message =
+            Message { id, body: body.into(), hold: Some(hold.clone()), ..Message::default() };
+        let held =
+            Held { session: self.clone(), id: message_id, receipt: pop_receipt.into(), hold };
+        under(Box::new(held), self.handler.handle(message, retrying, &*self.account, &self.stop))
             .await;
     }
 }
 
+/// One that never expires has a year that no timestamp holds.
+fn expiry(time: &str) -> Option<Instant> {
+    let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(time).ok()?;
+    let left = Duration::try_from(time.duration_since(jiff::Timestamp::now())).unwrap_or_default();
+    Instant::now().checked_add(left.saturating_sub(EXPIRY_MARGIN))
+}
+
 struct Held {
+    hold: Arc<Hold>,
     session: Arc<Session>,
     id: String,
     /// Each extension gives a new one.
@@ -112,12 +127,16 @@ struct Held {
 }
 
 impl Held {
-    /// The service counts in whole seconds.
+    /// The service refuses a time past the message's expiry.
     async fn hide(&self, time: Duration) {
         let (session, receipt) = (&self.session, self.receipt.lock().clone());
+        let now = Instant::now();
+        let time =
+            self.hold.expiry.map_or(time, |expiry| time.min(expiry.saturating_duration_since(now)));
         let seconds = time.as_secs_f64().round() as u64;
         if let Ok(new) = session.account.hide(session.queue(), &self.id, &receipt, seconds).await {
             *self.receipt.lock() = new;
+            *self.hold.lapse.lock() = now + time;
         }
     }
 

@@ -4,18 +4,18 @@
 use std::sync::Arc;
 
 use fissile_model::QueueTrigger;
-use fissile_model::call::{Call, Headers, Source, header};
+use fissile_model::call::{Call, Headers, Octets, Source, header};
 use http::{HeaderName, HeaderValue};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::responder::{LARGEST_RESPONSE, respond};
 use crate::brokers::{Message, Writer, insist};
 use crate::delivery::lease::Settlement;
-use crate::delivery::{Answer, Delivery, End, Failure, Observer, Rules, UNDELIVERABLE};
+use crate::delivery::{Delivery, End, Failure, Observer, Rules, UNDELIVERABLE};
 use crate::metrics::Outcome;
 use crate::supervise::Scope;
 
-const LARGEST_RESPONSE: usize = 8 << 20;
 /// Headers of one connection, which neither a message nor a response passes on.
 const OF_ONE_HOP: [&str; 12] = [
     "connection",
@@ -81,6 +81,13 @@ impl Handler {
         Self { slots: Semaphore::new(concurrency), trigger, scope, concurrency, rules, headers }
     }
 
+    /// Lends the session's way to the broker to the messages that come back from the dead letters.
+    pub fn share<W: Writer + 'static>(&self, writer: W) -> Arc<W> {
+        let writer = Arc::new(writer);
+        self.scope.core.responders.offer(self.trigger.metadata.object_name(), &writer);
+        writer
+    }
+
     /// An id for the message that `place` tells from the topic's others.
     pub fn id(&self, place: &str) -> String {
         let QueueTrigger { metadata, spec, .. } = &self.trigger;
@@ -106,6 +113,7 @@ impl Handler {
         stop: &CancellationToken,
     ) -> Called {
         let (mut call, mut rules) = (self.call(&message), self.rules.clone());
+        rules.hold.clone_from(&message.hold);
         if let Retrying::InBroker(earlier) = retrying {
             (call.fate.attempts, rules.defers) = (earlier, true);
         }
@@ -162,9 +170,8 @@ impl Handler {
             End::Delivered(answer, attempts) => {
                 let written = match &*spec.resp_topic {
                     "" => Ok(()),
-                    _ if answer.truncated => Err("the response is over 8 MiB".into()),
                     topic => {
-                        insist(writer, topic, &response(message, *answer), scope, stop).await?
+                        respond(writer, topic, (message.id, call), &answer, scope, stop).await?
                     }
                 };
                 let Err(why) = written else {
@@ -196,9 +203,17 @@ impl Handler {
                 && HeaderName::try_from(name).is_ok()
                 && HeaderValue::from_bytes(value.as_bytes()).is_ok()
         });
+        let tombstone = message.is_tombstone.then(|| header("X-Fissile-Tombstone", "true"));
         Call {
             trigger: metadata.name.clone(),
-            headers: self.headers.iter().chain(own.take(MOST_HEADERS)).cloned().collect(),
+            key: message.key.as_deref().map(Octets::new),
+            headers: self
+                .headers
+                .iter()
+                .chain(&tombstone)
+                .chain(own.take(MOST_HEADERS))
+                .cloned()
+                .collect(),
             body: message.body.clone(),
             ..Call::new(message.id.clone(), Source::Mq, metadata.sibling(&spec.functionref.name))
         }
@@ -206,23 +221,9 @@ impl Handler {
 }
 
 /// To some servers `_` is the same as `-`.
-fn is_passed_on(name: &str) -> bool {
+pub(super) fn is_passed_on(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace('_', "-");
     !OF_ONE_HOP.contains(&&*name) && !OF_THE_PLATFORM.iter().any(|start| name.starts_with(start))
-}
-
-fn response(request: Message, answer: Answer) -> Message {
-    let headers = answer.headers.iter().filter(|(name, _)| is_passed_on(name.as_str()));
-    let headers =
-        headers.map(|(name, value)| header(&capitalized(name.as_str()), value.as_bytes()));
-    Message { headers: headers.collect(), body: answer.body, ..request }
-}
-
-/// A broker's headers differ by case, and Fission's are spelled as in Go.
-fn capitalized(name: &str) -> String {
-    name.split_inclusive('-')
-        .flat_map(|word| [word[..1].to_uppercase(), word[1..].into()])
-        .collect()
 }
 
 /// The message as it came, so that it can be sent round again. The counter says how often it was.

@@ -62,7 +62,7 @@ struct Turn<'a> {
 struct Member {
     handler: Arc<Handler>,
     /// Is made when the number of partitions is known.
-    producer: OnceLock<Producer>,
+    producer: OnceLock<Arc<Producer>>,
     stop: CancellationToken,
     client: OnceLock<Weak<Client>>,
     /// `None` until the group has been joined.
@@ -83,7 +83,10 @@ pub(super) async fn consume(
     let mut config = kafka::config(settings)?;
     config.set("group.id", settings.get("consumerGroup").unwrap_or(&handler.trigger.metadata.uid));
     config.extend(OPTIONS.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    let skips_old = settings.choice("offsetResetPolicy", &["earliest", "latest"])? == "latest";
+    // The first is the default. Fission's own consumer starts at the newest message.
+    let is_fissions = handler.trigger.spec.mqtkind == "fission";
+    let starts = if is_fissions { ["latest", "earliest"] } else { ["earliest", "latest"] };
+    let skips_old = settings.choice("offsetResetPolicy", &starts)? == "latest";
     let member = Member {
         handler: handler.clone(),
         producer: OnceLock::new(),
@@ -133,7 +136,7 @@ async fn check(client: &Arc<Client>, settings: &Settings, skips_old: bool) -> Tr
             let partitions = partitions(&asked)?;
             if asked.context().producer.get().is_none() {
                 let producer = Producer::new(&settings, partitions.len() >= PARTITIONS_TO_LINGER)?;
-                let _ = asked.context().producer.set(producer);
+                let _ = asked.context().producer.set(asked.context().handler.share(producer));
             }
             if !is_subscribed {
                 subscribe(&asked, if skips_old { &partitions } else { &[] })
@@ -269,7 +272,7 @@ async fn work(client: Arc<Client>, queue: StreamPartitionQueue<Member>, tenure: 
             if has_gap && term.is_cancelled() {
                 continue;
             }
-            has_gap = member.handler.settle(called, producer, &term).await != Settlement::Done;
+            has_gap = member.handler.settle(called, &**producer, &term).await != Settlement::Done;
             // A partition that was taken away goes on from its last commit. One that is only being
             // left, because the trigger stops, is still ours.
             if !has_gap && (!term.is_cancelled() || member.stop.is_cancelled()) {
@@ -331,5 +334,7 @@ fn read(handler: &Handler, received: &BorrowedMessage<'_>) -> Message {
         key: received.key().map(Bytes::copy_from_slice),
         headers: headers.collect(),
         body: Bytes::copy_from_slice(received.payload().unwrap_or_default()),
+        is_tombstone: received.payload().is_none(),
+        hold: None,
     }
 }

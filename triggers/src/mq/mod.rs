@@ -5,6 +5,7 @@ mod azure;
 mod handler;
 mod kafka;
 mod nats;
+mod responder;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use fissile_model::call::Source;
 use fissile_model::{Broker, QueueTrigger, Resource, Secret};
 use fissile_store::Error;
 use handler::Handler;
+pub(crate) use responder::{LARGEST_RESPONSE, Responders, responder};
 use tokio_util::sync::CancellationToken;
 
 use crate::brokers::Settings;

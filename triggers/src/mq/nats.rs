@@ -31,7 +31,7 @@ const MOST_UNACKNOWLEDGED: i64 = 65_536;
 
 struct Session {
     handler: Arc<Handler>,
-    context: Context,
+    context: Arc<Context>,
     stop: CancellationToken,
     /// One for each message that is held. The second half is fetched while the first is worked on.
     places: Arc<Semaphore>,
@@ -48,7 +48,7 @@ pub(super) async fn consume(
     };
     let session = Arc::new(Session {
         handler: handler.clone(),
-        context: jetstream::new(client.clone()),
+        context: handler.share(jetstream::new(client.clone())),
         stop: stop.clone(),
         places: Arc::new(Semaphore::new(2 * handler.concurrency)),
         tasks: TaskTracker::new(),
@@ -199,16 +199,16 @@ impl Session {
         });
         let message = Message {
             id: self.handler.id(&place.unwrap_or_default()),
-            key: None,
             headers: headers.collect(),
             body: held.message.payload.clone(),
+            ..Message::default()
         };
         let retrying = if may_defer {
             Retrying::InBroker(held.earlier_deliveries())
         } else {
             Retrying::InPlace
         };
-        let work = self.handler.handle(message, retrying, &self.context, &self.stop);
+        let work = self.handler.handle(message, retrying, &*self.context, &self.stop);
         under(Box::new(held), work).await;
     }
 }

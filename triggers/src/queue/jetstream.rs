@@ -19,6 +19,7 @@ use fissile_model::call::{Call, Time};
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 
+use super::survey::Survey;
 use super::{Bounds, Census, DEDUP_WINDOW, Error, Filter, Key, Queue, Taken, unavailable};
 use crate::brokers::{Settings, nats};
 
@@ -56,6 +57,8 @@ struct Link {
     calls: Stream,
     dead: Stream,
     marks: Stream,
+    /// Of the calls, and of the dead letters.
+    surveys: [tokio::sync::Mutex<Survey>; 2],
     consumers: Mutex<HashMap<Key, (Instant, PullConsumer)>>,
 }
 
@@ -107,6 +110,7 @@ impl JetStream {
             dead: provide(&context, bounded("dead")).await?,
             marks: provide(&context, marks).await?,
             consumers: Mutex::default(),
+            surveys: Default::default(),
             context,
         })
     }
@@ -198,9 +202,16 @@ async fn provide(context: &Context, wanted: stream::Config) -> Result<Stream, Er
 
 #[async_trait]
 impl Queue for JetStream {
-    async fn push(&self, lane: &Key, call: &Call) -> Result<(), Error> {
-        let message = PublishMessage::build().payload(call.encode());
-        let message = if call.deduplicated { message.message_id(&call.id) } else { message };
+    async fn push_once(&self, lane: &Key, call: &Call, key: Option<&str>) -> Result<(), Error> {
+        let (link, bytes) = (self.link().await?, call.encode());
+        link.surveys[0]
+            .lock()
+            .await
+            .admit(&link.calls, self.settings.bounds, call, bytes.len())
+            .await?;
+        let message = key
+            .into_iter()
+            .fold(PublishMessage::build().payload(bytes), PublishMessage::message_id);
         self.publish(self.subject("calls", lane), message).await.map(drop)
     }
 
@@ -245,7 +256,13 @@ impl Queue for JetStream {
 
     async fn bury(&self, letter: &Call) -> Result<(), Error> {
         let subject = self.dead_subject(&letter.namespace, letter.source.as_str(), &letter.id);
-        self.publish(subject, PublishMessage::build().payload(letter.encode())).await.map(drop)
+        let (link, bytes) = (self.link().await?, letter.encode());
+        link.surveys[1]
+            .lock()
+            .await
+            .admit(&link.dead, self.settings.bounds, letter, bytes.len())
+            .await?;
+        self.publish(subject, PublishMessage::build().payload(bytes)).await.map(drop)
     }
 
     async fn next_dead(&self, filter: &Filter, after: u64) -> Result<Option<(u64, Call)>, Error> {
@@ -259,8 +276,15 @@ impl Queue for JetStream {
         }
     }
 
-    async fn remove_dead(&self, number: u64) -> Result<(), Error> {
-        self.link().await?.dead.delete_message(number).await.map(drop).map_err(unavailable)
+    async fn remove_dead(&self, number: u64) -> Result<bool, Error> {
+        let Err(error) = self.link().await?.dead.delete_message(number).await else {
+            return Ok(true);
+        };
+        // One that is gone has the same error code as other failures.
+        match self.next_dead(&Filter::default(), number - 1).await? {
+            Some((found, _)) if found == number => Err(unavailable(error)),
+            _ => Ok(false),
+        }
     }
 
     async fn purge_dead(&self, filter: &Filter) -> Result<u64, Error> {

@@ -3,6 +3,7 @@
 
 mod jetstream;
 mod sqlite;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -27,9 +28,26 @@ pub struct Bounds {
     pub bytes: i64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    calls: i64,
+    bytes: i64,
+}
+
+impl Bounds {
+    /// A function may add to what it holds while that is less than what is free. So one has at most
+    /// half, the next half of the rest, and one that holds nothing finds room.
+    fn admit(self, all: Usage, own: Usage, size: usize) -> bool {
+        let free = self.bytes - all.bytes;
+        own.calls < self.calls - all.calls && own.bytes < free && size as i64 <= free
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("the durable queue is full (--queue-max-calls, --queue-max-bytes)")]
+    #[error(
+        "the function's share of the durable queue is full (--queue-max-calls, --queue-max-bytes)"
+    )]
     Full,
     #[error("it is too large for the durable queue: raise the NATS server's max_payload")]
     TooLarge,
@@ -79,7 +97,12 @@ pub type Taken = Vec<(Call, Box<dyn Lease>)>;
 
 #[async_trait]
 pub trait Queue: Send + Sync + 'static {
-    async fn push(&self, lane: &Key, call: &Call) -> Result<(), Error>;
+    async fn push(&self, lane: &Key, call: &Call) -> Result<(), Error> {
+        self.push_once(lane, call, call.deduplicated.then_some(&call.id)).await
+    }
+
+    /// It is dropped if another with the same `key` was pushed within [`DEDUP_WINDOW`].
+    async fn push_once(&self, lane: &Key, call: &Call, key: Option<&str>) -> Result<(), Error>;
 
     /// Calls that are due, each with the attempts that it has failed. It waits a moment at most.
     async fn take(&self, lane: &Key, most: usize) -> Result<Taken, Error>;
@@ -91,7 +114,8 @@ pub trait Queue: Send + Sync + 'static {
     /// The first dead letter with a number above `after`, and that number.
     async fn next_dead(&self, filter: &Filter, after: u64) -> Result<Option<(u64, Call)>, Error>;
 
-    async fn remove_dead(&self, number: u64) -> Result<(), Error>;
+    /// Says whether it was there.
+    async fn remove_dead(&self, number: u64) -> Result<bool, Error>;
 
     /// Returns how many it removed.
     async fn purge_dead(&self, filter: &Filter) -> Result<u64, Error>;

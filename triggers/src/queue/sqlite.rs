@@ -8,12 +8,14 @@ use std::sync::{Arc, mpsc};
 use async_trait::async_trait;
 use bytes::Bytes;
 use fissile_model::call::{Call, Time};
+use fissile_store::Reserve;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use tokio::sync::oneshot;
 
 use super::{
-    Bounds, Census, DEDUP_WINDOW, Error, Filter, Key, Lease, Queue, Settlement, Taken, unavailable,
+    Bounds, Census, DEDUP_WINDOW, Error, Filter, Key, Lease, Queue, Settlement, Taken, Usage,
+    unavailable,
 };
 
 /// Append only: a released entry is never edited. Times are in milliseconds.
@@ -54,6 +56,19 @@ const MIGRATIONS: &[&str] = &["
         UPDATE totals SET count = count - 1, bytes = bytes - length(old.call) WHERE name = 'dead';
     END;
 "];
+/// What each lane and each function's dead letters hold. It is counted anew at each start, and so is
+/// no part of the file.
+const SHARES: &str = "
+    PRAGMA temp_store = MEMORY;
+    CREATE TEMP TABLE shares (owner TEXT PRIMARY KEY, count INTEGER, bytes INTEGER) WITHOUT ROWID;";
+/// Each table, and who owns its row `@`. A call starts with a line of JSON.
+const OWNERS: [(&str, &str); 2] = [
+    ("calls", "@.lane"),
+    (
+        "dead",
+        "@.namespace || '/' || (CAST(substr(@.call, 1, instr(@.call, x'0a')) AS TEXT) ->> 'function')",
+    ),
+];
 /// Steps from one lane to the next in the index, so it does not read every call.
 const LANES: &str = "
     WITH RECURSIVE found(lane) AS (
@@ -74,6 +89,7 @@ pub struct Sqlite {
     jobs: mpsc::Sender<Job>,
     bounds: Bounds,
     leased: Arc<Mutex<HashSet<i64>>>,
+    reserve: Arc<Reserve>,
 }
 
 impl Sqlite {
@@ -88,11 +104,25 @@ impl Sqlite {
         // The log would otherwise keep the size of the largest commit.
         db.pragma_update(None, "journal_size_limit", 16 << 20)?;
         db.set_prepared_statement_cache_capacity(32);
+        count_shares(&db)?;
         let (jobs, inbox) = mpsc::channel();
         let thread = std::thread::Builder::new().name("queue".into());
         let started = thread.spawn(move || work(&db, &inbox));
         started.map_err(|error| fissile_store::Error::Backend(error.into()))?;
-        Ok(Self { jobs, bounds, leased: Arc::default() })
+        Ok(Self { jobs, bounds, leased: Arc::default(), reserve: Reserve::beside(path).into() })
+    }
+
+    /// For a job that makes room, and so must work on a full disk too.
+    async fn run_freeing<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Connection) -> Sql<T> + Clone + Send + 'static,
+    ) -> Result<T, Error> {
+        loop {
+            match self.run(job.clone()).await {
+                Err(_) if self.reserve.release() => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn run<T: Send + 'static>(
@@ -150,9 +180,35 @@ fn totals(db: &Connection, table: &str) -> Sql<(i64, i64)> {
     first(db, sql, [table], |row| row.try_into()).map(Option::unwrap_or_default)
 }
 
-fn has_room(db: &Connection, table: &str, bounds: Bounds, size: usize) -> Sql<bool> {
-    totals(db, table)
-        .map(|(count, bytes)| count < bounds.calls && bytes + size as i64 <= bounds.bytes)
+fn count_shares(db: &Connection) -> Sql<()> {
+    db.execute_batch(SHARES)?;
+    for (table, owner) in OWNERS {
+        let [each, new, old] = [table, "new", "old"].map(|row| owner.replace('@', row));
+        db.execute_batch(&format!(
+            "INSERT INTO shares SELECT {each}, count(*), sum(length(call)) FROM {table} GROUP BY 1;
+            CREATE TEMP TRIGGER {table}_share_grown AFTER INSERT ON main.{table} BEGIN
+                INSERT INTO shares VALUES ({new}, 1, length(new.call))
+                ON CONFLICT DO UPDATE SET count = count + 1, bytes = bytes + excluded.bytes;
+            END;
+            CREATE TEMP TRIGGER {table}_share_shrunk AFTER DELETE ON main.{table} BEGIN
+                UPDATE shares SET count = count - 1, bytes = bytes - length(old.call) WHERE owner = {old};
+                DELETE FROM shares WHERE owner = {old} AND count = 0;
+            END;"
+        ))?;
+    }
+    Ok(())
+}
+
+fn has_room(
+    db: &Connection,
+    (table, owner): (&str, &str),
+    bounds: Bounds,
+    size: usize,
+) -> Sql<bool> {
+    let sql = "SELECT count, bytes FROM shares WHERE owner = ?1";
+    let own = first(db, sql, [owner], |row| row.try_into())?.unwrap_or_default();
+    let [all, own] = [totals(db, table)?, own].map(|(calls, bytes)| Usage { calls, bytes });
+    Ok(bounds.admit(all, own, size))
 }
 
 fn call_in(row: &Row<'_>, column: usize) -> Sql<Call> {
@@ -176,9 +232,9 @@ fn matching(filter: &Filter) -> (String, Option<String>, Option<&'static str>, O
 
 #[async_trait]
 impl Queue for Sqlite {
-    async fn push(&self, lane: &Key, call: &Call) -> Result<(), Error> {
+    async fn push_once(&self, lane: &Key, call: &Call, key: Option<&str>) -> Result<(), Error> {
         let (lane, bytes, bounds) = (lane.0.clone(), call.encode(), self.bounds);
-        let id = call.deduplicated.then(|| call.id.clone());
+        let id = key.map(String::from);
         let job = move |db: &Connection| {
             let now = now();
             if let Some(id) = &id {
@@ -188,7 +244,7 @@ impl Queue for Sqlite {
                     return Ok(Ok(()));
                 }
             }
-            if !has_room(db, "calls", bounds, bytes.len())? {
+            if !has_room(db, ("calls", &lane), bounds, bytes.len())? {
                 return Ok(Err(Error::Full));
             }
             if let Some(id) = &id {
@@ -243,8 +299,9 @@ impl Queue for Sqlite {
     async fn bury(&self, letter: &Call) -> Result<(), Error> {
         let (bytes, bounds) = (letter.encode(), self.bounds);
         let (namespace, source, id) = (letter.namespace.clone(), letter.source, letter.id.clone());
+        let owner = letter.function_name().to_string();
         let job = move |db: &Connection| {
-            if !has_room(db, "dead", bounds, bytes.len())? {
+            if !has_room(db, ("dead", &owner), bounds, bytes.len())? {
                 return Ok(Err(Error::Full));
             }
             let values = params![namespace, source.as_str(), id, &bytes[..]];
@@ -263,15 +320,16 @@ impl Queue for Sqlite {
         self.run(move |db| first(db, &sql, params![namespace, source, id, after], read)).await
     }
 
-    async fn remove_dead(&self, number: u64) -> Result<(), Error> {
+    async fn remove_dead(&self, number: u64) -> Result<bool, Error> {
         let sql = "DELETE FROM dead WHERE number = ?1";
-        self.run(move |db| execute(db, sql, [number as i64])).await.map(drop)
+        Ok(self.run_freeing(move |db| execute(db, sql, [number as i64])).await? > 0)
     }
 
     async fn purge_dead(&self, filter: &Filter) -> Result<u64, Error> {
         let (condition, namespace, source, id) = matching(filter);
         let sql = format!("DELETE FROM dead WHERE {condition}");
-        Ok(self.run(move |db| execute(db, &sql, params![namespace, source, id])).await? as u64)
+        Ok(self.run_freeing(move |db| execute(db, &sql, params![namespace, source, id])).await?
+            as u64)
     }
 
     async fn mark(&self, key: &Key) -> Result<(Bytes, u64), Error> {

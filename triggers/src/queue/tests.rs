@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use super::*;
 use crate::brokers::Settings;
 
-const BOUNDS: Bounds = Bounds { calls: 3, bytes: 100_000 };
+const BOUNDS: Bounds = Bounds { calls: 6, bytes: 100_000 };
 
 fn call(namespace: &str, body: &'static str) -> Call {
     let id = fissile_model::call::id_of(&[body.as_bytes()]);
@@ -51,18 +51,23 @@ async fn a_call_is_given_out_until_it_is_done(queue: &dyn Queue) {
     until_empty(queue).await;
 }
 
-async fn a_full_queue_refuses_and_a_repeat_is_dropped(queue: &dyn Queue) {
+async fn a_function_has_a_share_and_a_repeat_is_dropped(queue: &dyn Queue) {
     let keyed = |body| Call { deduplicated: true, ..call("a", body) };
     let huge = Call { body: vec![0; 100_000].into(), ..call("a", "") };
-    for body in ["1", "1", "2", "3", "3"] {
-        queue.push(&lane("a"), &keyed(body)).await.unwrap();
+    let stored = async |call: Call| {
+        eventually(async || queue.push(&lane(&call.namespace), &call).await.ok()).await;
+    };
+    for body in ["1", "1", "2", "2", "3"] {
+        stored(keyed(body)).await;
     }
     assert_eq!(queue.push(&lane("a"), &keyed("4")).await, Err(Error::Full));
+    stored(call("b", "other")).await;
+    next(queue, &lane("b")).await.1.settle(Settlement::Done).await;
     next(queue, &lane("a")).await.1.settle(Settlement::Done).await;
     eventually(async || (queue.census().await.unwrap().waiting == 2).then_some(())).await;
     assert_eq!(queue.push(&lane("a"), &huge).await, Err(Error::Full));
     // The refusal has not used up its key.
-    queue.push(&lane("a"), &keyed("4")).await.unwrap();
+    stored(keyed("4")).await;
     for body in ["2", "3", "4"] {
         let (call, lease) = next(queue, &lane("a")).await;
         assert_eq!(call.body, body);
@@ -79,7 +84,7 @@ async fn a_trigger_has_one_call_out_and_one_writer_of_its_mark(queue: &dyn Queue
     let revision = queue.set_mark(&key, "z".into(), Some(revision)).await.unwrap();
     assert_eq!(queue.mark(&key).await.unwrap(), ("z".into(), revision));
     for body in ["1", "2"] {
-        queue.push(&key, &call("a", body)).await.unwrap();
+        eventually(async || queue.push(&key, &call("a", body)).await.ok()).await;
     }
     let (_, lease) = next(queue, &key).await;
     assert!(queue.take(&key, 5).await.unwrap().is_empty());
@@ -95,7 +100,14 @@ async fn dead_letters_are_found_by_each_filter(queue: &dyn Queue) {
     for letter in [call("a", "1"), call("b", "2"), Call { source: Source::Mq, ..call("a", "3") }] {
         queue.bury(&letter).await.unwrap();
     }
-    assert_eq!(queue.bury(&call("a", "4")).await, Err(Error::Full));
+    queue.bury(&call("a", "4")).await.unwrap();
+    assert_eq!(queue.bury(&call("a", "5")).await, Err(Error::Full));
+    let fourth = Filter { id: Some(call("a", "4").id), ..Filter::default() };
+    let (number, _) = queue.next_dead(&fourth, 0).await.unwrap().unwrap();
+    assert_eq!(
+        [queue.remove_dead(number).await, queue.remove_dead(number).await],
+        [Ok(true), Ok(false)]
+    );
     let bodies = async |filter: &Filter| {
         let (mut after, mut all) = (0, Vec::new());
         while let Some((number, letter)) = queue.next_dead(filter, after).await.unwrap() {
@@ -116,7 +128,7 @@ async fn dead_letters_are_found_by_each_filter(queue: &dyn Queue) {
 
 async fn keeps_the_rules(queue: &dyn Queue) {
     a_call_is_given_out_until_it_is_done(queue).await;
-    a_full_queue_refuses_and_a_repeat_is_dropped(queue).await;
+    a_function_has_a_share_and_a_repeat_is_dropped(queue).await;
     a_trigger_has_one_call_out_and_one_writer_of_its_mark(queue).await;
     dead_letters_are_found_by_each_filter(queue).await;
 }

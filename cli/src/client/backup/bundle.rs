@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use fissile_control::client::Client;
-use fissile_model::{Archive, sha256_hex};
+use fissile_model::{Archive, Blueprint, ObjectName, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -17,7 +17,7 @@ use crate::client::reconcile::Parcels;
 use crate::client::version::VERSION;
 
 /// Every later release reads this one.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const MANIFEST: &str = "manifest.json";
 const ARCHIVES: &str = "archives/";
 /// The manifest's SHA-256. It comes last, so it also shows that the file is whole.
@@ -25,18 +25,31 @@ const CHECKSUM: &str = "manifest.sha256";
 const MOST_MANIFEST: u64 = 2 << 30;
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Manifest {
     format: u64,
     /// The release that wrote it.
     version: String,
     objects: Vec<Value>,
+    /// From format 2 on.
+    last_good: Vec<LastGood>,
+}
+
+/// The revision that a function serves, or would fall back to, in place of its spec.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LastGood {
+    #[serde(flatten)]
+    pub function: ObjectName,
+    /// It is made for pods.
+    pub kubernetes: bool,
+    pub revision: Blueprint,
 }
 
 /// The file appears whole or not at all.
 pub async fn write(
     path: &Path,
     objects: &[Object],
+    last_good: Vec<LastGood>,
     ids: &BTreeSet<String>,
     client: &Client,
 ) -> Result<()> {
@@ -65,6 +78,7 @@ pub async fn write(
         format: FORMAT,
         version: VERSION.into(),
         objects: objects.iter().map(typed).collect(),
+        last_good,
     };
     let manifest = serde_json::to_vec_pretty(&manifest)?;
     add(MANIFEST, manifest.len() as u64, &mut &manifest[..])?;
@@ -82,13 +96,13 @@ pub async fn write(
 }
 
 /// The archives go to `parcels`. No name in the file is used as a path.
-pub fn read(path: &Path, parcels: &Parcels) -> Result<Vec<Object>> {
+pub fn read(path: &Path, parcels: &Parcels) -> Result<(Vec<Object>, Vec<LastGood>)> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     unpack(BufReader::new(file), parcels)
         .with_context(|| format!("cannot import {}", path.display()))
 }
 
-fn unpack(mut file: impl BufRead, parcels: &Parcels) -> Result<Vec<Object>> {
+fn unpack(mut file: impl BufRead, parcels: &Parcels) -> Result<(Vec<Object>, Vec<LastGood>)> {
     const DAMAGED: &str = "it is damaged, or `fissile export` did not write it";
     ensure!(!file.fill_buf()?.starts_with(&[0x1f, 0x8b]), "it is compressed: gunzip it first");
     let (mut tar, mut saved, mut checksum) = (tar::Archive::new(file), Vec::new(), String::new());
@@ -99,13 +113,13 @@ fn unpack(mut file: impl BufRead, parcels: &Parcels) -> Result<Vec<Object>> {
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         if name == MANIFEST {
             entry.take(MOST_MANIFEST).read_to_end(&mut saved).context(DAMAGED)?;
-            let Manifest { format, version, objects } =
+            let Manifest { format, version, objects, last_good } =
                 serde_json::from_slice(&saved).context(DAMAGED)?;
             ensure!(
                 format <= FORMAT,
                 "it has the newer format {format}: import it with Fissile {version} or later"
             );
-            manifest = Some(objects).filter(|_| format > 0);
+            manifest = Some((objects, last_good)).filter(|_| format > 0);
         } else if name == CHECKSUM {
             entry.take(64).read_to_string(&mut checksum).context(DAMAGED)?;
         } else if let Some(id) = name.strip_prefix(ARCHIVES).filter(|id| !id.is_empty()) {
@@ -117,7 +131,7 @@ fn unpack(mut file: impl BufRead, parcels: &Parcels) -> Result<Vec<Object>> {
             );
         }
     }
-    let objects = manifest.context(DAMAGED)?;
+    let (objects, last_good) = manifest.context(DAMAGED)?;
     ensure!(
         checksum == sha256_hex(&saved),
         "it is damaged or cut short: {CHECKSUM} is missing, or is not that of {MANIFEST}"
@@ -126,5 +140,5 @@ fn unpack(mut file: impl BufRead, parcels: &Parcels) -> Result<Vec<Object>> {
         Some(class) if json["metadata"].is_object() => Ok(Object::new(class, json)),
         _ => bail!("it has an object of the unknown kind {}, or without metadata", json["kind"]),
     };
-    objects.into_iter().map(object).collect()
+    Ok((objects.into_iter().map(object).collect::<Result<_>>()?, last_good))
 }

@@ -6,8 +6,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
+use bundle::LastGood;
 use fissile_model::{
-    BuildStatus, CanaryConfig, Environment, Package, Resource, Secret, annotation,
+    BuildStatus, CanaryConfig, Environment, Function, ObjectName, Package, Resource, Secret,
+    annotation,
 };
 use serde_json::Value;
 
@@ -42,9 +44,20 @@ impl Export {
         });
         let mut objects: Vec<_> =
             wanted.filter_map(|(class, _, stored)| portable(class, stored)).collect();
+        let last_good: Vec<_> =
+            objects.iter().filter_map(|object| last_good(&live, object, info.kubernetes)).collect();
         if info.kubernetes {
             // A cluster's namespaces hold those of other applications too.
-            let named = named_configuration(&objects);
+            let mut named = named_configuration(&objects);
+            for LastGood { function, revision, .. } in &last_good {
+                let (secrets, maps) = revision.configuration();
+                named.extend(
+                    secrets
+                        .into_iter()
+                        .chain(maps)
+                        .map(|it| ObjectName::new(&function.namespace, it)),
+                );
+            }
             objects.retain(|object| {
                 !object.class.is_configuration() || named.contains(&object.name())
             });
@@ -52,7 +65,8 @@ impl Export {
         if let Some(namespace) = only {
             ensure!(!objects.is_empty(), "namespace '{namespace}' has nothing to export");
         }
-        let mut ids = BTreeSet::new();
+        let mut ids: BTreeSet<_> =
+            last_good.iter().filter_map(|it| it.revision.storage_id().map(String::from)).collect();
         for object in &mut objects {
             for_each_archive(object.class.kind, &mut object.json, |_, archive| {
                 ids.extend(archive.storage_id().map(String::from));
@@ -65,7 +79,7 @@ impl Export {
         // An earlier export may hold the only copy of what was lost.
         let path =
             if lost.is_empty() { self.output } else { self.output.with_added_extension("partial") };
-        bundle::write(&path, &objects, &ids, &session.client).await?;
+        bundle::write(&path, &objects, last_good, &ids, &session.client).await?;
         ensure!(
             lost.is_empty(),
             "the server has lost archives that packages name, and `fissile check` lists those. All else is in {}. Lost: {}",
@@ -76,6 +90,17 @@ impl Export {
         say(format_args!("Exported {objects} and {archives} to {}", path.display()));
         Ok(())
     }
+}
+
+/// Of a function whose spec is not known to load.
+fn last_good(live: &Live, object: &Object, kubernetes: bool) -> Option<LastGood> {
+    let stored =
+        live.get(object.class, &object.name()).filter(|_| object.class.is::<Function>())?;
+    let Function { metadata, status, .. } = Function::from_value(stored.clone()).ok()?;
+    let is_loaded = status.observed_generation == metadata.generation
+        && status.conditions.get(Function::LOADED).is_some_and(|it| it.status == "True");
+    let revision = *status.last_good.filter(|_| !is_loaded)?;
+    Some(LastGood { function: object.name(), kubernetes, revision })
 }
 
 /// An import keeps no status, so an ended canary would start again, and stays behind.
@@ -120,7 +145,7 @@ pub struct Import {
     /// Only say what would change
     #[arg(long)]
     dry_run: bool,
-    /// Follow the builds, and fail if one does
+    /// Follow the builds and load the functions, and fail if one does
     #[arg(long)]
     wait: bool,
 }
@@ -128,7 +153,7 @@ pub struct Import {
 impl Import {
     pub async fn run(self, place: Place) -> Result<()> {
         let (parcels, mut report) = (Parcels::new()?, Report::default());
-        let mut objects = bundle::read(&self.file, &parcels)?;
+        let (mut objects, last_good) = bundle::read(&self.file, &parcels)?;
         ensure!(
             place.given_namespace().is_none() || place.given_namespace() == self.into.as_deref(),
             "objects keep their namespaces; give --into, and not --namespace, to move them"
@@ -165,7 +190,39 @@ impl Import {
         if plan.is_empty() {
             say("Everything up to date.");
         }
-        if self.wait { plan.await_builds(&session, &objects).await } else { Ok(()) }
+        let mut restored = Vec::new();
+        for last_good in last_good {
+            restored.extend(self.restore(&session, last_good).await?);
+        }
+        if self.wait { plan.await_outcome(&session, &objects, &restored).await } else { Ok(()) }
+    }
+
+    /// Returns the function, unless it was skipped.
+    async fn restore(&self, session: &Session, last_good: LastGood) -> Result<Option<ObjectName>> {
+        let (LastGood { mut function, kubernetes, mut revision }, client) =
+            (last_good, &session.client);
+        function.namespace = self.into.clone().unwrap_or(function.namespace);
+        let stored: Function = match client.get(&function).await {
+            Err(error) if error.has_reason("NotFound") => return Ok(None),
+            outcome => outcome?,
+        };
+        let (pods, runtime) = (client.info().await?.kubernetes, revision.runtime());
+        // A pod's shape has its environment's uid, which is new.
+        if pods
+            || kubernetes
+            || self.image.iter().any(|(old, _)| runtime.is_some_and(|it| it.image == *old))
+        {
+            let environment = match runtime {
+                Some(it) => Some(client.get(&stored.metadata.sibling(&it.environment)).await?),
+                None => None,
+            };
+            revision = revision.moved(&stored, environment.as_ref(), pods);
+        }
+        if stored.status.last_good.as_deref() != Some(&revision) {
+            client.restore(&function, &revision).await?;
+            say(format_args!("Function '{}' has its last good revision again", function.name));
+        }
+        Ok(Some(function))
     }
 
     fn adapt(&self, objects: &mut [Object], report: &mut Report) {

@@ -22,8 +22,8 @@ pub struct Check {
     /// Only check that the cluster is new enough
     #[arg(long)]
     pre: bool,
-    /// Exit 1 if a check fails
-    #[arg(long)]
+    /// Exit 1 if a check fails. With false it exits 0 all the same, as Fission's does
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true")]
     strict: bool,
 }
 
@@ -60,7 +60,6 @@ impl Verdicts {
 }
 
 impl Check {
-    /// As in Fission, a failed check alone does not fail the command.
     pub async fn run(self, place: Place) -> Result<()> {
         let mut verdicts = Verdicts::default();
         if !self.files.is_empty() {

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fissile_fetcher::{MAX_SIZE, pack, unzip};
 use fissile_model::{Archive, LITERAL_LIMIT};
 
+use super::selection::{LeftOut, Selection, Take};
 use crate::client::reconcile::Parcels;
 use crate::client::{Session, archive};
 
@@ -17,8 +18,17 @@ pub struct Input {
     pub names: Vec<String>,
     /// It was a zip already, so its maker has decided what is in it.
     pub is_given_zip: bool,
-    /// The paths and globs that it was read from.
-    words: Vec<String>,
+    pub left_out: LeftOut,
+    /// `None` for a URL.
+    pub origin: Option<Globs>,
+}
+
+/// Paths and globs to take, and globs to leave out.
+#[derive(Clone)]
+pub struct Globs {
+    pub root: PathBuf,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
 }
 
 enum Content {
@@ -34,9 +44,10 @@ pub fn is_url(text: &str) -> bool {
 impl Input {
     /// One file that is not a zip stays as it is only if it `is_code`.
     pub async fn read(
-        words: &[String],
+        (words, exclude): (&[String], &[String]),
         checksum: Option<&String>,
         insecure: bool,
+        take: Take,
         is_code: bool,
     ) -> Result<Option<Self>> {
         let Some(first) = words.first() else { return Ok(None) };
@@ -45,54 +56,58 @@ impl Input {
             ensure!(words.len() == 1, "a URL cannot be combined with other archives");
             return Self::of_url(first, checksum, insecure).await.map(Some);
         }
-        let (paths, unusable) = (expand(words)?, || format!("cannot use {first}"));
-        let input = match &paths[..] {
-            [path] if !path.is_dir() => {
-                let input = Self::of_file(path, checksum, is_code)?;
-                if is_code { input } else { input.zipped().with_context(unusable)? }
-            }
-            _ => {
-                ensure!(checksum.is_none(), "a checksum goes only with one file or a URL");
-                Self::of_paths(&paths, &|_| true).with_context(unusable)?
-            }
-        };
-        ensure!(!input.names.is_empty(), "{}: it is empty", unusable());
-        Ok(Some(Self { words: words.into(), ..input }))
+        // A glob with a slash may start at the current folder, or at one that is given.
+        let folders = words.iter().filter(|word| Path::new(word).is_dir());
+        let folders = folders.map(|word| Path::new(word).components().collect::<PathBuf>());
+        let below = folders.filter(|folder| folder != ".").flat_map(|folder| {
+            let folder = glob::Pattern::escape(&folder.to_string_lossy());
+            exclude.iter().filter(|it| it.contains('/')).map(move |it| format!("{folder}/{it}"))
+        });
+        let exclude = exclude.iter().cloned().chain(below).collect();
+        let globs = Globs { root: PathBuf::new(), include: words.into(), exclude };
+        let input = Self::gather(globs, take, checksum, is_code)?;
+        let unusable = || format!("cannot use {first}");
+        Ok(Some(if is_code { input } else { input.zipped().with_context(unusable)? }))
     }
 
-    /// By globs below `root`. One of `exclude` without a slash is of a name, in any folder.
-    pub fn gather(root: &Path, include: &[String], exclude: &[String]) -> Result<Self> {
-        let pattern = |text: &String| {
-            let whole = text.trim_start_matches("./").trim_end_matches('/');
-            glob::Pattern::new(whole).with_context(|| format!("'{text}' is not a glob"))
-        };
-        let exclude = exclude.iter().map(pattern).collect::<Result<Vec<_>>>()?;
-        let options =
-            glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        let is_wanted = |path: &Path| {
-            // A glob drops a leading `./`.
-            let inner = path
-                .strip_prefix(root)
-                .or_else(|_| path.strip_prefix(root.strip_prefix(".")?))
-                .unwrap_or(path);
-            !inner.ancestors().filter(|part| part.file_name().is_some()).any(|part| {
-                let name = Path::new(part.file_name().unwrap_or_default());
-                exclude.iter().any(|it| {
-                    it.matches_path_with(part, options) || it.matches_path_with(name, options)
-                })
-            })
-        };
-        let mut paths = Vec::new();
+    pub fn gather(
+        globs: Globs,
+        take: Take,
+        checksum: Option<String>,
+        is_code: bool,
+    ) -> Result<Self> {
+        let (Globs { root, include, exclude }, mut paths) = (&globs, Vec::new());
+        let selection = Selection::new(take, root, exclude)?;
         for pattern in include {
-            paths.extend(matches(root, pattern)?.into_iter().filter(|path| is_wanted(path)));
+            let is_taken = |path: &PathBuf| match *path == root.join(pattern) {
+                true => selection.takes_named(path, include.len() == 1),
+                false => selection.takes(path),
+            };
+            paths.extend(matches(root, pattern)?.into_iter().filter(is_taken));
         }
         paths.dedup();
+        let unusable = || format!("cannot use {}", include.first().map_or("", String::as_str));
         let input = match &paths[..] {
-            [path] if !path.is_dir() => Self::of_file(path, None, true)?,
-            _ => Self::of_paths(&paths, &is_wanted)?,
+            [path] if !path.is_dir() => Self::of_file(path, checksum, is_code)?,
+            _ => {
+                ensure!(checksum.is_none(), "a checksum goes only with one file or a URL");
+                Self::of_paths(&paths, &|path| selection.takes(path)).with_context(unusable)?
+            }
         };
-        ensure!(!input.names.is_empty(), "it holds no file");
-        Ok(input)
+        let left_out = selection.finish()?;
+        if input.names.is_empty() {
+            left_out.announce();
+            bail!("{}: it is empty", unusable());
+        }
+        Ok(Self { left_out, origin: Some(globs), ..input })
+    }
+
+    /// For source that is not built after all: nothing would install the libraries that it lacks.
+    pub fn with_libraries(self) -> Result<Self> {
+        match self.origin.clone().filter(|_| self.left_out.has_libraries) {
+            Some(globs) => Self::gather(globs, Take::SourceAndLibraries, None, true),
+            None => Ok(self),
+        }
     }
 
     async fn of_url(url: &str, checksum: Option<String>, insecure: bool) -> Result<Self> {
@@ -153,7 +168,7 @@ impl Input {
     }
 
     fn of(content: Content, names: Vec<String>) -> Self {
-        Self { content, names, is_given_zip: false, words: Vec::new() }
+        Self { content, names, is_given_zip: false, left_out: LeftOut::default(), origin: None }
     }
 
     /// A single file goes into a zip, so that it keeps its name.
@@ -165,16 +180,23 @@ impl Input {
         let mut copy = File::create(&path)?;
         io::copy(file, &mut copy)?;
         copy.set_permissions(file.metadata()?.permissions())?;
-        Ok(Self { words: self.words, ..Self::of_paths(&[path], &|_| true)? })
+        Ok(Self {
+            left_out: self.left_out,
+            origin: self.origin,
+            ..Self::of_paths(&[path], &|_| true)?
+        })
     }
 
     pub fn file_name(&self) -> Option<String> {
         self.names.first().filter(|_| matches!(self.content, Content::Single(_))).cloned()
     }
 
-    pub async fn upload(self, session: &Session) -> Result<Archive> {
-        if let Some(drafts) = session.drafts.as_ref().filter(|_| !self.words.is_empty()) {
-            return drafts.archive(&self.words);
+    /// `may_be_built`: it is `--code` that needs no build as it is now.
+    pub async fn upload(self, session: &Session, may_be_built: bool) -> Result<Archive> {
+        self.left_out.announce();
+        if let Some((drafts, globs)) = session.drafts.as_ref().zip(self.origin.as_ref()) {
+            let is_one_file = matches!(&globs.include[..], [path] if Path::new(path).is_file());
+            return drafts.archive(globs, may_be_built && !is_one_file);
         }
         match self.inline()? {
             Ok(archive) => Ok(archive),

@@ -7,7 +7,7 @@ use fissile_environments::Language;
 use fissile_model::{BuilderShape, Environment};
 
 /// The files that list dependencies, and the folder in which those would be if they were given.
-const MANIFESTS: [(&str, &str); 3] = [
+pub(super) const MANIFESTS: [(&str, &str); 3] = [
     ("requirements.txt", ".libraries"),
     ("package.json", "node_modules"),
     ("composer.json", "vendor"),
@@ -66,11 +66,21 @@ pub fn needs_a_build(environment: &Environment, names: &[String]) -> bool {
         Some(language) => language.is_compiled(),
         None => declared.contains(&extension(name)),
     };
-    let lacks = |(manifest, libraries): &(&str, &str)| {
-        let near_the_top = names.iter().filter(|name| name.matches('/').count() <= 1);
-        near_the_top.into_iter().any(|name| Path::new(name).ends_with(manifest))
-            && !names.iter().any(|name| name.split('/').any(|part| part == *libraries))
-    };
     BuilderShape::of(environment).is_ok()
-        && (names.iter().any(is_source) || MANIFESTS.iter().any(lacks))
+        && (names.iter().any(is_source) || dependency_file(names).is_some())
+}
+
+/// The first file near the top that lists dependencies.
+fn dependency_file(names: &[String]) -> Option<(&str, &'static str)> {
+    names.iter().filter(|name| name.matches('/').count() <= 1).find_map(|name| {
+        let listed = MANIFESTS.iter().find(|(list, _)| Path::new(name).ends_with(list));
+        listed.map(|(_, libraries)| (name.as_str(), *libraries))
+    })
+}
+
+/// Such a file, if its libraries are not among the others.
+pub fn uninstalled(names: &[String]) -> Option<&str> {
+    let (file, libraries) = dependency_file(names)?;
+    let is_library = |part: &str| part == libraries || part.ends_with(".dist-info");
+    (!names.iter().any(|name| name.split('/').any(is_library))).then_some(file)
 }

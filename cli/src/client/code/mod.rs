@@ -3,23 +3,25 @@
 mod changes;
 mod files;
 mod fit;
+mod selection;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 pub use changes::Changes;
-pub use files::Input;
+pub use files::{Globs, Input};
 use fissile_model::signing::Signer;
 use fissile_model::{Archive, BuildStatus, Environment, Package, annotation};
-pub use fit::built_in;
+pub use fit::{built_in, needs_a_build, uninstalled};
+pub use selection::{Take, ignore_file};
 
 use super::Session;
 
 #[derive(clap::Args)]
 pub struct CodeFlags {
     /// A file, folders, globs, a zip or a URL. It is built if it must be compiled, or lists
-    /// dependencies
+    /// dependencies. What .fissileignore, or else .gitignore, lists is left out
     #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with_all = ["sourcearchive", "deployarchive"])]
     code: Vec<String>,
     /// Source to build: a zip or a URL; or files, folders and globs to zip. Repeatable
@@ -28,6 +30,9 @@ pub struct CodeFlags {
     /// Built code, given likewise
     #[arg(long, visible_aliases = ["deploy", "deployment-package"], value_name = "PATH", num_args = 1..)]
     deployarchive: Vec<String>,
+    /// Leave out the files and folders that match; without a slash, by their name. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
     /// The SHA-256 that the source must have
     #[arg(long, value_name = "HEX")]
     srcchecksum: Option<String>,
@@ -104,12 +109,13 @@ impl CodeFlags {
             crate::output::warn("--insecure counts only for a URL without a checksum");
         }
         let signer = self.sign_key.as_deref().map(read_key).transpose()?;
-        let read =
-            async |words, sum, is_code| Input::read(words, sum, self.insecure, is_code).await;
+        let read = async |words: &[String], sum, take, is_code| {
+            Input::read((words, &self.exclude), sum, self.insecure, take, is_code).await
+        };
         Ok(Code {
-            either: read(&self.code, of_deployment.or(of_source), true).await?,
-            source: read(&self.sourcearchive, of_source, false).await?,
-            deployment: read(&self.deployarchive, of_deployment, false).await?,
+            either: read(&self.code, of_deployment.or(of_source), Take::Source, true).await?,
+            source: read(&self.sourcearchive, of_source, Take::Source, false).await?,
+            deployment: read(&self.deployarchive, of_deployment, Take::Everything, false).await?,
             command: self.buildcmd.clone(),
             signer,
         })
@@ -156,16 +162,17 @@ impl Code {
                 || (!input.is_given_zip && fit::needs_a_build(environment, &input.names))
             {
                 true => self.source = Some(input.zipped()?),
-                false => self.deployment = Some(input),
+                false => self.deployment = Some(input.with_libraries()?),
             }
         }
         let file_name =
             self.deployment.as_ref().and_then(Input::file_name).filter(|_| !session.is_drafting());
-        let upload = async |input: Option<Input>| match input {
-            Some(input) => input.upload(session).await.map(Some),
+        let upload = async |input: Option<Input>, may_be_built| match input {
+            Some(input) => input.upload(session, may_be_built).await.map(Some),
             None => Ok(None),
         };
-        let (source, deployment) = (upload(self.source).await?, upload(self.deployment).await?);
+        let source = upload(self.source, false).await?;
+        let deployment = upload(self.deployment, is_whole).await?;
         Ok(Change {
             source,
             deployment,

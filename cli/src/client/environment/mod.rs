@@ -9,10 +9,10 @@ use fissile_control::client::Write;
 use fissile_model::{BuilderShape, Container, Environment, EnvironmentSpec, Function, annotation};
 
 use super::Session;
-use super::flags::{Deletion, Meta, Shown, Sizes, set, variables};
+use super::flags::{Deletion, Meta, Shown, Sizes, edit_variables, set};
 use super::listing::{Listing, Tabular};
 use crate::output::{self, Steps, say};
-use crate::values::pair;
+use crate::values::{Edit, edit};
 
 /// What Fission keeps warm, should the object move there.
 const FISSION_POOL_SIZE: i64 = 3;
@@ -74,9 +74,9 @@ pub struct Settings {
     /// The builder's command
     #[arg(long, value_name = "COMMAND")]
     buildcmd: Option<String>,
-    /// A variable for its builds; repeatable
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    builder_env: Vec<(String, String)>,
+    /// A variable for its builds; repeatable. K- removes one
+    #[arg(long, value_name = "K=V", value_parser = edit)]
+    builder_env: Vec<Edit>,
     /// Extensions of source files that select it when --env is left out, as in ts,tsx
     #[arg(long, value_name = "LIST")]
     extensions: Option<String>,
@@ -92,9 +92,9 @@ pub struct Settings {
     /// Under Istio, let instances reach other networks
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     externalnetwork: Option<bool>,
-    /// A variable for every function of the environment; repeatable
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    runtime_env: Vec<(String, String)>,
+    /// A variable for every function of the environment; repeatable. K- removes one
+    #[arg(long, value_name = "K=V", value_parser = edit)]
+    runtime_env: Vec<Edit>,
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
@@ -117,8 +117,10 @@ impl Settings {
         if !self.builder_env.is_empty() {
             let named =
                 || Container { name: BuilderShape::CONTAINER.into(), ..Container::default() };
-            spec.builder.container.get_or_insert_with(named).env =
-                variables(&self.builder_env).collect();
+            edit_variables(
+                &mut spec.builder.container.get_or_insert_with(named).env,
+                &self.builder_env,
+            );
         }
         let extensions = self.extensions.clone();
         metadata
@@ -133,8 +135,10 @@ impl Settings {
         set(&mut spec.allow_access_to_external_network, &self.externalnetwork);
         if !self.runtime_env.is_empty() {
             let named = || Container { name: metadata.name.clone(), ..Container::default() };
-            spec.runtime.container.get_or_insert_with(named).env =
-                variables(&self.runtime_env).collect();
+            edit_variables(
+                &mut spec.runtime.container.get_or_insert_with(named).env,
+                &self.runtime_env,
+            );
         }
         self.meta.apply(metadata);
         self.sizes.apply(&mut spec.resources)

@@ -17,6 +17,11 @@ trait EventTrigger: Tabular {
     fn function(&self) -> &str;
 
     fn conditions(&self) -> &Conditions;
+
+    /// Lines for `get`.
+    fn details(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 #[derive(clap::Args)]
@@ -100,6 +105,9 @@ async fn show<T: EventTrigger>(session: &Session, shown: &Shown) -> Result<()> {
         output::table(T::COLUMNS, [trigger.row()]);
         say("");
         listing::condition_table(trigger.conditions());
+        if let details @ [_, ..] = &trigger.details()[..] {
+            say(format_args!("\n{}", details.join("\n")));
+        }
     }
     Ok(())
 }

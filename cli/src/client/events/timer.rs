@@ -1,12 +1,12 @@
 //! `fissile timetrigger`.
 
 use anyhow::{Result, anyhow};
-use fissile_model::{Conditions, Schedule, TimeTrigger};
+use fissile_model::{Conditions, Schedule, TimeTrigger, TimerRun};
 use jiff::Timestamp;
 
 use super::{Delete, EventTrigger, Shared};
 use crate::client::Session;
-use crate::client::flags::{Shown, set};
+use crate::client::flags::{Shown, annotate, set};
 use crate::client::listing::{self, Listing, Tabular};
 use crate::client::wait::Wait;
 use crate::output::say;
@@ -29,7 +29,7 @@ pub enum Command {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Show a timer and its conditions
+    /// Show a timer, its conditions, its last run and its next
     Get(Shown),
     /// List timers
     List(Listing),
@@ -58,6 +58,9 @@ pub struct Settings {
     /// Further attempts after a failed call [default: 0]
     #[arg(long, value_name = "N")]
     maxretries: Option<String>,
+    /// Skip a tick that cannot begin within this time, as after an outage [default: it is never too late]
+    #[arg(long, value_name = "TIME")]
+    starting_deadline: Option<String>,
     #[command(flatten)]
     shared: Shared,
 }
@@ -81,6 +84,7 @@ impl Settings {
         set(&mut spec.cron, &self.cron);
         set(&mut spec.method, &self.method.as_deref().map(str::to_ascii_uppercase));
         set(&mut spec.subpath, &self.subpath);
+        annotate(&mut trigger.metadata, [("starting-deadline", &self.starting_deadline)]);
         self.shared.apply(&mut trigger.metadata, ("max-retries", &self.maxretries));
     }
 }
@@ -143,5 +147,18 @@ impl EventTrigger for TimeTrigger {
 
     fn conditions(&self) -> &Conditions {
         &self.status.conditions
+    }
+
+    fn details(&self) -> Vec<String> {
+        let last = match &self.status.last_run {
+            TimerRun { time, .. } if time.is_empty() => "never".into(),
+            TimerRun { time, outcome, message } => format!("{time} {outcome} {message}"),
+        };
+        let schedule = Schedule::parse(&self.spec.cron).ok();
+        let next = schedule.and_then(|it| it.next(Timestamp::now(), self.metadata.created()));
+        vec![
+            format!("Last run: {}", last.trim_end().replace(char::is_control, " ")),
+            format!("Next run: {}", next.map_or("never".into(), |time| time.to_string())),
+        ]
     }
 }

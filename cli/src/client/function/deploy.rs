@@ -239,6 +239,7 @@ impl Update {
             source.loading.apply(function);
             settings.apply(function)
         };
+        settings.warn_of_dropped(&function);
         edit(&mut function)?;
         session.check(Write::Update, &function).await?;
         let mut builds = source.pkgname.is_some();
@@ -340,6 +341,7 @@ impl Container {
 
     pub async fn update(self, session: &Session) -> Result<()> {
         let in_image = self.runs_an_image(session).await?;
+        self.settings.warn_of_dropped(&session.get(&self.settings.name).await?);
         session.update(&self.settings.name, |function| self.apply(function, in_image)).await?;
         roll_out(session, &self.settings, None).await
     }

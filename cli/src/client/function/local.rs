@@ -12,7 +12,7 @@ use serde_json::json;
 use super::deploy::blank;
 use super::invoke::Call;
 use crate::client::code::{Changes, CodeFlags, built_in};
-use crate::client::flags::variables;
+use crate::client::flags::edit_variables;
 use crate::client::{Session, manifest, package};
 use crate::output::{self, Steps};
 use crate::server::Throwaway;
@@ -108,7 +108,8 @@ impl Local {
         package::refer(&mut function, &package::create(session, name, name, code).await?);
         function.spec.environment = session.name(name).into();
         function.spec.package.function_name.clone_from(&self.entrypoint);
-        function.spec.env = variables(&self.env_var).collect();
+        let given = self.env_var.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
+        edit_variables(&mut function.spec.env, &given.collect::<Vec<_>>());
         // One instance, so that its state is the only state.
         (function.spec.concurrency, function.spec.requests_per_pod) = (1, 100);
         session.create::<Function>(&function).await?;

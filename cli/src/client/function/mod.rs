@@ -5,12 +5,14 @@ mod deploy;
 mod inspect;
 mod invocation;
 mod invoke;
+mod loading;
 mod local;
 mod log;
 mod settings;
 
 use anyhow::Result;
 use fissile_model::Function;
+pub use loading::{build_and_load, load_all};
 
 use super::Session;
 use super::flags::{Deletion, Named, Shown};

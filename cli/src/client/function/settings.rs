@@ -1,13 +1,17 @@
 //! The flags that say how a function runs, and what each sets.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use fissile_model::{
-    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, NameRef, Reference, ValueFrom,
+    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, Mount, NameRef, Reference, ValueFrom,
+    annotation,
 };
 
 use super::invocation::AsyncSettings;
-use crate::client::flags::{Meta, Sizes, set, variables};
-use crate::values::pair;
+use crate::client::flags::{Meta, Sizes, edit_variables, set, set_variable};
+use crate::output;
+use crate::values::{Edit, edit};
 
 /// Without scale flags, a newdeploy or container function has from none to this many instances.
 const DEFAULT_MAX_SCALE: i64 = 10;
@@ -44,15 +48,18 @@ pub struct Settings {
     /// A config map whose keys it gets as files; repeatable
     #[arg(long, value_name = "NAME")]
     configmap: Vec<String>,
-    /// A variable; repeatable
-    #[arg(short, long, value_name = "K=V", value_parser = pair)]
-    env_var: Vec<(String, String)>,
-    /// Variables from a secret: NAME, NAME/KEY or NAME/KEY:VARIABLE; repeatable
+    /// A variable; repeatable. K- removes one
+    #[arg(short, long, value_name = "K=V", value_parser = edit)]
+    env_var: Vec<Edit>,
+    /// Variables from a secret: NAME, NAME/KEY or NAME/KEY:VARIABLE; repeatable. NAME- removes those of one
     #[arg(long, value_name = "SOURCE")]
     env_from_secret: Vec<String>,
     /// Variables from a config map, likewise
     #[arg(long, value_name = "SOURCE")]
     env_from_configmap: Vec<String>,
+    /// On one machine, a folder or file of the server's that it sees at PATH; repeatable. PATH- removes one
+    #[arg(long, value_name = "HOST:PATH[:ro]", value_parser = mount)]
+    mount: Vec<(PathBuf, Option<Mount>)>,
     /// Limit a response by its silences and its whole length, not by --fntimeout
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     streaming: Option<bool>,
@@ -116,6 +123,7 @@ impl Settings {
     pub fn apply(&self, function: &mut Function) -> Result<()> {
         self.scale(function)?;
         self.configure(function);
+        self.mount(function)?;
         self.meta.apply(&mut function.metadata);
         let spec = &mut function.spec;
         set(&mut spec.invoke_strategy.execution_strategy.target_cpu_percent, &self.targetcpu);
@@ -137,7 +145,7 @@ impl Settings {
             let tuned = self.streamingprotocol.is_some()
                 || self.streamingidletimeout.or(self.streamingmaxduration).is_some();
             if tuned {
-                crate::output::warn("the --streaming... flags need --streaming, and are not used");
+                output::warn("the --streaming... flags need --streaming, and are not used");
             }
         }
         self.sizes.apply(&mut spec.resources)
@@ -162,7 +170,46 @@ impl Settings {
         Ok(())
     }
 
-    /// A list that is given replaces the old one. Given as `""` alone, it empties it.
+    /// Says which files the flags take from a function, as their lists replace the old ones.
+    pub fn warn_of_dropped(&self, before: &Function) {
+        let spec = &before.spec;
+        for (flag, old, new) in [
+            ("secret", &spec.secrets, &self.secret),
+            ("configmap", &spec.configmaps, &self.configmap),
+        ] {
+            let dropped = old
+                .iter()
+                .map(|it| it.name.as_str())
+                .filter(|it| !new.iter().any(|name| name == it));
+            let dropped = dropped.collect::<Vec<_>>().join(", ");
+            if !dropped.is_empty() && new.iter().any(|name| !name.is_empty()) {
+                output::warn(format_args!(
+                    "--{flag} gives the whole list, so the function no longer gets {dropped}"
+                ));
+            }
+        }
+    }
+
+    fn mount(&self, function: &mut Function) -> Result<()> {
+        if self.mount.is_empty() {
+            return Ok(());
+        }
+        let mut mounts = function.mounts().unwrap_or_default();
+        for (path, mount) in &self.mount {
+            mounts.retain(|old| old.path != *path);
+            mounts.extend(mount.clone());
+        }
+        mounts.sort_by(|a, b| a.path.cmp(&b.path));
+        let annotations = &mut function.metadata.annotations;
+        match mounts.is_empty() {
+            true => annotations.remove(annotation::MOUNTS),
+            false => annotations.insert(annotation::MOUNTS.into(), serde_json::to_string(&mounts)?),
+        };
+        Ok(())
+    }
+
+    /// Secrets and config maps for files replace the old list, and variables are added. Given as
+    /// `""`, a list is emptied.
     fn configure(&self, function: &mut Function) {
         let (metadata, spec) = (&function.metadata, &mut function.spec);
         for (list, names) in
@@ -176,27 +223,56 @@ impl Settings {
                     .collect();
             }
         }
-        if !self.env_var.is_empty() {
-            spec.env.retain(|variable| variable.value_from != ValueFrom::default());
-            spec.env.extend(variables(&self.env_var));
-        }
+        edit_variables(&mut spec.env, &self.env_var);
         for (secret, sources) in [(true, &self.env_from_secret), (false, &self.env_from_configmap)]
         {
-            if sources.is_empty() {
-                continue;
-            }
-            spec.env.retain(|EnvVar { value_from: from, .. }| {
-                if secret { &from.secret_key_ref } else { &from.config_map_key_ref }.is_none()
-            });
-            spec.env_from.retain(|whole| whole.secret_ref.is_some() != secret);
-            for source in sources.iter().filter(|source| !source.is_empty()) {
-                match source.split_once('/') {
-                    Some((name, key)) => spec.env.push(one_key(secret, name, key)),
-                    None => spec.env_from.push(every_key(secret, source)),
+            for source in sources {
+                match (source.split_once('/'), source.strip_suffix('-')) {
+                    (Some((name, key)), _) => {
+                        set_variable(&mut spec.env, one_key(secret, name, key))
+                    }
+                    (_, None) if !source.is_empty() => {
+                        let whole = every_key(secret, source);
+                        if !spec.env_from.contains(&whole) {
+                            spec.env_from.push(whole);
+                        }
+                    }
+                    (_, only) => {
+                        let stays = |name: &str| only.is_some_and(|only| only != name);
+                        spec.env.retain(|EnvVar { value_from: from, .. }| {
+                            let key = if secret {
+                                &from.secret_key_ref
+                            } else {
+                                &from.config_map_key_ref
+                            };
+                            key.as_ref().is_none_or(|key| stays(&key.name))
+                        });
+                        spec.env_from.retain(|from| {
+                            let whole =
+                                if secret { &from.secret_ref } else { &from.config_map_ref };
+                            whole.as_ref().is_none_or(|whole| stays(&whole.name))
+                        });
+                    }
                 }
             }
         }
     }
+}
+
+/// The path in the instance, and what is there unless it is to be removed.
+fn mount(text: &str) -> Result<(PathBuf, Option<Mount>), String> {
+    let Some((host, rest)) = text.split_once(':') else {
+        let path =
+            text.strip_suffix('-').ok_or("it must be HOST:PATH[:ro], or PATH- to remove one")?;
+        return Ok((path.into(), None));
+    };
+    // An absolute one is the server's, which may be another machine.
+    let host = match host.starts_with('/') {
+        true => host.into(),
+        false => std::fs::canonicalize(host).map_err(|error| format!("{host}: {error}"))?,
+    };
+    let mount: Mount = format!("{}:{rest}", host.display()).parse()?;
+    Ok((mount.path.clone(), Some(mount)))
 }
 
 /// `key` is `KEY` or `KEY:VARIABLE`.

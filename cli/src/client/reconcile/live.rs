@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use fissile_control::client::Client;
 use fissile_model::{
-    Archive, Base64, BuildStatus, ConfigMap, ObjectName, Package, Resource, Secret, store_defaults,
+    Archive, Base64, BuildStatus, CanaryConfig, ConfigMap, HttpTrigger, ObjectName, Package,
+    Resource, Secret, annotation, store_defaults,
 };
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -66,7 +67,33 @@ pub fn merged(object: &Object, stored: Option<&Value>) -> Value {
     if let Some(built) = object.typed().and_then(|package| build_to_keep(&package, stored)) {
         json["spec"]["deployment"] = json!(built);
     }
+    let mut kept = None;
+    if object.typed().is_some_and(|route| has_a_canarys_weights(&route, stored)) {
+        json["spec"]["functionref"] = stored["spec"]["functionref"].clone();
+        kept = Some(annotation::CANARY_WEIGHTS);
+    }
+    if let Some(CanaryConfig { spec, .. }) = object.typed()
+        && CanaryConfig::from_value(stored.clone()).is_ok_and(|old| old.spec == spec)
+    {
+        kept = Some(annotation::ABORT);
+    }
+    if let Some((key, value)) =
+        kept.and_then(|key| Some((key, stored["metadata"]["annotations"].get(key)?)))
+    {
+        json["metadata"]["annotations"][key] = value.clone();
+    }
     json
+}
+
+/// Whether a canary wrote the stored weights, and the file's have not changed since the last apply.
+fn has_a_canarys_weights(wanted: &HttpTrigger, stored: &Value) -> bool {
+    HttpTrigger::from_value(stored.clone()).is_ok_and(|HttpTrigger { metadata, spec, .. }| {
+        let says = |key, functions: String| metadata.annotation(key) == Some(&functions);
+        says(annotation::CANARY_WEIGHTS, spec.functionref.summary())
+            && says(annotation::APPLIED_FUNCTIONS, wanted.spec.functionref.summary())
+            // An import gives the weights as they were, whoever wrote them.
+            && wanted.metadata.annotation(annotation::CANARY_WEIGHTS).is_none()
+    })
 }
 
 /// A build's output stays until a later build replaces it.

@@ -2,13 +2,14 @@
 //! checked before anything is written, and what is already right is not touched.
 
 mod live;
+mod outcome;
 mod parcels;
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fissile_control::client::{Client, Error, Write, Written};
 use fissile_model::validate::Problem;
 use fissile_model::{BuildStatus, Environment, Function, ObjectName, Package, Resource};
@@ -18,9 +19,9 @@ use live::{differs, merged};
 pub use parcels::Parcels;
 use serde_json::Value;
 
+use super::Session;
 use super::manifest::{CLASSES, Class, Object, Report};
 use super::session::MOST_CONFLICTS;
-use super::{Session, package};
 use crate::output::{self, Steps, say};
 
 /// Requests in flight. A write waits for the router, which takes those that come together at once.
@@ -184,7 +185,10 @@ impl<'a> Plan<'a> {
             }
         }
         for class in CLASSES.iter().rev() {
-            let delete = async |name: &ObjectName| match client.delete_of(class.kind, name).await {
+            let delete = async |name: &ObjectName| match client
+                .delete_of(class.kind, name, false)
+                .await
+            {
                 Err(error) if error.has_reason("NotFound") => Ok(()),
                 outcome => outcome.with_context(|| format!("cannot delete {} {name}", class.word)),
             };
@@ -255,29 +259,6 @@ impl<'a> Plan<'a> {
             Ok::<_, Error>(written.metadata.resource_version)
         };
         writing.await.with_context(|| format!("cannot write {} {name}", kind.noun))
-    }
-
-    /// Follows the builds that the plan started, and those of `objects` that were under way.
-    pub async fn await_builds(&self, session: &Session, objects: &[Object]) -> Result<()> {
-        let written: HashSet<_> =
-            self.steps(Class::of::<Package>()).map(|step| step.object.name()).collect();
-        let mut failed = Vec::new();
-        for package in objects.iter().filter_map(Object::typed::<Package>) {
-            let name = package.metadata.object_name();
-            let stored = self.live.get(Class::of::<Package>(), &name);
-            let stored = stored.and_then(|stored| Package::from_value(stored.clone()).ok());
-            let is_due =
-                written.contains(&name) || stored.is_some_and(|it| it.build_status().is_underway());
-            if is_due && package.build_status().is_underway() {
-                output::note(format_args!("Building package '{}'", name.name));
-                match package::follow_build(session, &name).await? {
-                    Ok(()) => say(format_args!("Package '{}' built", name.name)),
-                    Err(failure) => failed.push(failure),
-                }
-            }
-        }
-        ensure!(failed.is_empty(), "{}", failed.join("\n"));
-        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use fissile_control::client::Write;
 use fissile_model::{Function, FunctionReference, HttpTrigger, HttpTriggerSpec, Secret};
 
 use super::Session;
-use super::flags::{Deletion, Meta, Shown, set};
+use super::flags::{Deletion, Meta, Shown, annotate, set};
 use super::listing::{self, Listing, Tabular};
 use super::wait::Wait;
 use crate::output::{self, say};
@@ -87,6 +87,9 @@ pub struct Settings {
     /// async stores each request, answers 202, and calls the function later [default: sync]
     #[arg(long, value_name = "MODE", value_parser = ["sync", "async", ""], hide_possible_values = true)]
     invocation_mode: Option<String>,
+    /// Let a public client ask for that by the header X-Fission-Invoke-Mode: async
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    async_header: Option<bool>,
     #[command(flatten)]
     meta: Meta,
     #[command(flatten)]
@@ -134,6 +137,8 @@ impl Settings {
         let mode =
             self.invocation_mode.as_deref().map(|mode| if mode == "sync" { "" } else { mode });
         set(&mut trigger.spec.invocation_mode, &mode);
+        let allowed = self.async_header.map(|on| if on { "true" } else { "" }.into());
+        annotate(&mut trigger.metadata, [("async-header", &allowed)]);
         self.access.apply(&mut trigger.metadata);
         self.meta.apply(&mut trigger.metadata);
         self.exposure.apply(&mut trigger.spec)
@@ -150,7 +155,12 @@ impl Settings {
         for function in &self.function {
             if !session.exists::<Function>(function).await? {
                 output::warn(format_args!(
-                    "function '{function}' does not exist; the route answers 404 until it does"
+                    "function '{function}' does not exist; {}",
+                    if self.function.len() > 1 {
+                        "the others take its share until it does"
+                    } else {
+                        "the route answers 404 until it does"
+                    }
                 ));
             }
         }
@@ -243,9 +253,14 @@ impl Command {
             Self::Get(shown) => {
                 if let Some(trigger) = shown.unless_printed::<HttpTrigger>(session).await? {
                     output::table(HttpTrigger::COLUMNS, [trigger.row()]);
-                    let shown =
-                        ["Ready", "Exposed"].map(|name| trigger.status.conditions.get(name));
-                    for unmet in shown.into_iter().flatten().filter(|one| one.status != "True") {
+                    say(format_args!(
+                        "Guards: {}",
+                        guards(&trigger).replace(char::is_control, " ")
+                    ));
+                    let usual = [("Ready", "True"), ("Exposed", "True"), ("Degraded", "False")];
+                    for unmet in usual.into_iter().filter_map(|(name, usual)| {
+                        trigger.status.conditions.get(name).filter(|one| one.status != usual)
+                    }) {
                         say(format_args!("{}: {}", unmet.reason, unmet.message));
                     }
                 }
@@ -275,6 +290,10 @@ impl Command {
     }
 }
 
+fn guards(trigger: &HttpTrigger) -> String {
+    Some(trigger.guards().join(",")).filter(|all| !all.is_empty()).unwrap_or_else(|| "none".into())
+}
+
 pub fn methods(spec: &HttpTriggerSpec) -> String {
     format!("[{}]", spec.method_names().collect::<Vec<_>>().join(" "))
 }
@@ -293,17 +312,15 @@ impl Tabular for HttpTrigger {
         "READY",
         "NAMESPACE",
     ];
+    const WIDE_COLUMN: Option<&str> = Some("GUARDS");
+
+    fn wide_cell(&self) -> Option<String> {
+        Some(guards(self))
+    }
 
     fn row(&self) -> Vec<String> {
         let (metadata, spec, ingress) = (&self.metadata, &self.spec, &self.spec.ingressconfig);
-        let functions = match &spec.functionref.weights()[..] {
-            [(only, _)] => (*only).to_owned(),
-            several => several
-                .iter()
-                .map(|(name, weight)| format!("{name}:{weight}"))
-                .collect::<Vec<_>>()
-                .join(","),
-        };
+        let functions = spec.functionref.summary();
         let host = [&ingress.host, &spec.host]
             .into_iter()
             .find(|host| !host.is_empty())

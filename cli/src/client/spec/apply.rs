@@ -20,7 +20,7 @@ pub struct Apply {
     /// Also delete the folder's objects that its files no longer name
     #[arg(long)]
     delete: bool,
-    /// Follow the builds, and fail if one does
+    /// Follow the builds and load the functions, and fail if one does
     #[arg(long)]
     wait: bool,
     /// Apply again whenever one of the project's files changes, until Ctrl-C
@@ -129,9 +129,14 @@ pub async fn validate(location: &Location, adopts: bool, place: Place) -> Result
     let namespace = server.as_ref().map_or(&given, |(_, session)| &session.namespace);
     let mut prepared = Prepared::of(location, namespace, false)?;
     say(format_args!("DeployUID: {}\nResources:", prepared.folder.uid));
-    for class in CLASSES.iter().filter(|class| !class.is::<CanaryConfig>()) {
+    for class in &CLASSES {
         let own = prepared.folder.objects.iter().filter(|object| object.class.kind == class.kind);
-        say(format_args!(" * {} {}s", own.count(), class.kind.name));
+        // Fission has no line for canaries.
+        if let count = own.count()
+            && (count > 0 || !class.is::<CanaryConfig>())
+        {
+            say(format_args!(" * {count} {}s", class.kind.name));
+        }
     }
     say(format_args!(" * {} {}s", prepared.folder.uploads.len(), uploads::Upload::KIND));
     prepared.check_references(server.as_ref().ok().map(|(live, _)| live));
@@ -208,6 +213,6 @@ impl Apply {
         if plan.is_empty() {
             say("Everything up to date.");
         }
-        if self.wait { plan.await_builds(session, &folder.objects).await } else { Ok(()) }
+        if self.wait { plan.await_outcome(session, &folder.objects, &[]).await } else { Ok(()) }
     }
 }

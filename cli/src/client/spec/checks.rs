@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use fissile_model::ingress::{Claim, clashes};
 use fissile_model::validate::Problem;
 use fissile_model::{
-    ConfigMap, Environment, ExecutorType, Function, FunctionReference, HttpTrigger, ObjectName,
-    Package, Resource, Secret,
+    CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionReference, HttpTrigger,
+    ObjectName, Package, Resource, Secret,
 };
 use serde_json::Value;
 
@@ -150,6 +150,11 @@ impl References<'_> {
         {
             let message = format!("environment '{name}' is not declared in the spec folder");
             self.report.remark(object, &Problem::new("spec.environment.name", message));
+        }
+        if let Some(CanaryConfig { spec, .. }) = object.typed() {
+            self.require::<HttpTrigger>(object, "spec.trigger", &spec.trigger);
+            self.require::<Function>(object, "spec.newfunction", &spec.newfunction);
+            self.require::<Function>(object, "spec.oldfunction", &spec.oldfunction);
         }
         if let Ok(reference) =
             serde_json::from_value::<FunctionReference>(spec["functionref"].clone())

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use super::folder::{Folder, IGNORE_FILE, Location, SpecDir};
 use super::uploads::{SCHEME, Upload, stand_in};
+use crate::client::code::Globs;
 use crate::client::manifest::{self, Class, Document, Object, Report, relocate};
 use crate::client::package::generated_name;
 use crate::output::{self, say};
@@ -97,15 +98,13 @@ impl Drafts {
         })
     }
 
-    /// One that the folder lacks may be on the server. It is taken to be what its name says.
+    /// One that the folder lacks may be on the server.
     pub fn environment(&self, name: &ObjectName) -> Environment {
         self.get(name).unwrap_or_else(|missing| {
             if !self.has_missed.replace(true) && !self.flags.dry {
                 output::warn(missing);
             }
-            let mut spec = EnvironmentSpec { version: 3, ..EnvironmentSpec::default() };
-            (spec.runtime.image, spec.builder.image) = (name.name.clone(), name.name.clone());
-            Environment::new(ObjectMeta::named(name), spec)
+            presumed_environment(name)
         })
     }
 
@@ -130,7 +129,8 @@ impl Drafts {
     }
 
     /// Adds an upload of the paths or globs, which are relative to the current folder.
-    pub fn archive(&self, paths: &[String]) -> Result<Archive> {
+    pub fn archive(&self, globs: &Globs, is_code: bool) -> Result<Archive> {
+        let paths = &globs.include;
         let (root, here) = (self.flags.folder.root().canonicalize()?, std::env::current_dir()?);
         let include: Vec<_> = paths.iter().map(|path| relative(&here.join(path), &root)).collect();
         let first = paths.first().map_or("", |path| path.split(['*', '?']).next().unwrap_or(path));
@@ -139,9 +139,18 @@ impl Drafts {
         let name = std::iter::repeat_with(|| generated_name(first))
             .find(|name| !is_taken(name))
             .unwrap_or_default();
-        self.uploads
-            .borrow_mut()
-            .push(json!({ "kind": Upload::KIND, "name": name, "include": include }));
+        let mut upload = json!({ "kind": Upload::KIND, "name": name, "include": include });
+        let rooted = |glob: &String| match glob.contains('/') {
+            true => relative(&here.join(glob), &root),
+            false => glob.into(),
+        };
+        if !globs.exclude.is_empty() {
+            upload["exclude"] = json!(globs.exclude.iter().map(rooted).collect::<Vec<_>>());
+        }
+        if is_code {
+            upload["code"] = true.into();
+        }
+        self.uploads.borrow_mut().push(upload);
         Ok(Archive::remote(&format!("{SCHEME}{name}"), None))
     }
 
@@ -225,6 +234,13 @@ impl Drafts {
             gone.contains(&json!(format!("{SCHEME}{}", upload.document.name())))
         })
     }
+}
+
+/// One that is not at hand is taken to be what its name says, and to have a builder.
+pub(super) fn presumed_environment(name: &ObjectName) -> Environment {
+    let mut spec = EnvironmentSpec { version: 3, ..EnvironmentSpec::default() };
+    (spec.runtime.image, spec.builder.image) = (name.name.clone(), name.name.clone());
+    Environment::new(ObjectMeta::named(name), spec)
 }
 
 fn yaml<'a>(documents: impl IntoIterator<Item = &'a Value>) -> Result<String> {

@@ -5,11 +5,12 @@ use std::path::{Component, PathBuf};
 
 use anyhow::{Result, ensure};
 use fissile_model::validate::Problem;
-use fissile_model::{CanaryConfig, ObjectName, annotation};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use fissile_model::{HttpTrigger, ObjectName, annotation};
+use ignore::gitignore::Gitignore;
 use serde_json::{Value, json};
 
 use super::uploads::Upload;
+use crate::client::code::ignore_file;
 use crate::client::manifest::{self, CLASSES, Class, Document, Object, Report, nearest};
 
 pub const CONFIG: &str = "DeploymentConfig";
@@ -47,19 +48,10 @@ impl SpecDir {
 impl Location {
     fn ignored(&self) -> Result<Gitignore> {
         let path = self.folder.specdir.join(&self.specignore);
-        let saved = match std::fs::read(&path) {
-            Err(_) if self.specignore == *IGNORE_FILE && !path.exists() => Vec::new(),
-            saved => {
-                saved.map_err(|error| anyhow::anyhow!("cannot read {}: {error}", path.display()))?
-            }
-        };
-        let at = |line, cause| anyhow::anyhow!("{}:{line}: {cause}", path.display());
-        let mut rules = GitignoreBuilder::new(".");
-        let text = manifest::decode(&saved).map_err(|(line, cause)| at(line, cause))?;
-        for (line, rule) in (1..).zip(text.lines()) {
-            rules.add_line(None, rule).map_err(|error| at(line, error.to_string()))?;
+        if self.specignore == *IGNORE_FILE && !path.exists() {
+            return Ok(Gitignore::empty());
         }
-        Ok(rules.build()?)
+        ignore_file(&path, ".".as_ref())
     }
 }
 
@@ -104,10 +96,6 @@ impl Folder {
         let kind = document.text("kind");
         let known = CLASSES.iter().map(|class| class.kind.name).chain([CONFIG, Upload::KIND]);
         match (kind, Class::named(kind)) {
-            (_, Some(class)) if class.is::<CanaryConfig>() => report.warn(tell(
-                "kind",
-                "is passed over, as each apply would undo its steps: use `fissile canary create`",
-            )),
             (_, Some(class)) => self.objects.extend(Object::read(class, document, report)),
             (Upload::KIND, _) => self.uploads.extend(Upload::read(document, report)),
             (CONFIG, _) => {
@@ -140,6 +128,9 @@ impl Folder {
         for object in &mut self.objects {
             if object.settle(namespace, force) {
                 object.annotate(annotation::SPEC_SCOPE, "namespace");
+            }
+            if let Some(HttpTrigger { spec, .. }) = object.typed() {
+                object.annotate(annotation::APPLIED_FUNCTIONS, &spec.functionref.summary());
             }
             object.annotate(NAME, &self.name);
             object.annotate(UID, &self.uid);

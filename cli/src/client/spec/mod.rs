@@ -68,7 +68,7 @@ pub enum Command {
         #[arg(short = 'A', long)]
         all_namespaces: bool,
     },
-    /// Delete the objects that the files name
+    /// Delete those of the folder's objects that the files name
     Destroy {
         #[command(flatten)]
         location: Location,
@@ -167,15 +167,19 @@ async fn destroy(session: &Session, location: &Location, force: bool) -> Result<
     let (folder, live) = (read(location, session)?, Live::fetch(&session.client).await?);
     ensure!(!force || !folder.uid.is_empty(), "--force needs the uid of a {CONFIG}");
     let named = folder.names();
-    let doomed = live.all().filter(|(class, name, stored)| match force {
-        true => folder.owns(stored),
-        false => {
-            named.contains(&(class.kind.name, (*name).clone()))
-                && (folder.owns(stored) || !class.is_configuration())
+    let mut doomed = Vec::new();
+    for (class, name, stored) in live.all() {
+        match (named.contains(&(class.kind.name, name.clone())), folder.owns(stored)) {
+            (is_named, true) if is_named || force => doomed.push((class, name.clone())),
+            (true, false) => output::warn(format_args!(
+                "{} '{}' is not this folder's, and stays; `spec apply --allowconflicts` takes it over",
+                class.kind.noun, name.name
+            )),
+            _ => {}
         }
-    });
+    }
     let mut plan = Plan::new([], &live, false);
-    plan.delete(doomed.map(|(class, name, _)| (class, name.clone())));
+    plan.delete(doomed);
     if plan.is_empty() {
         say("Nothing to delete.");
     }

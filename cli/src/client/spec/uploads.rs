@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use fissile_model::signing::Signer;
 use fissile_model::validate::Problem;
-use fissile_model::{Archive, Kind, Package, annotation};
+use fissile_model::{Archive, Environment, Kind, Package, annotation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::drafts::presumed_environment;
 use super::folder::Folder;
-use crate::client::code::Input;
+use crate::client::code::{Globs, Input, Take, needs_a_build, uninstalled};
 use crate::client::manifest::{Document, Object, Report, for_each_archive, nearest, placeholder};
 use crate::client::reconcile::Parcels;
 
@@ -28,6 +29,16 @@ struct Files {
     rootdir: Option<String>,
     include: Option<Vec<String>>,
     exclude: Option<Vec<String>>,
+    /// As `--code`: it is a project's folder, and is built whenever its files call for that.
+    code: Option<bool>,
+}
+
+#[derive(Clone)]
+struct Packed {
+    archive: Archive,
+    /// If it is one file, and no zip.
+    file_name: Option<String>,
+    is_source: bool,
 }
 
 impl Upload {
@@ -35,7 +46,7 @@ impl Upload {
 
     pub fn read(document: Document, report: &mut Report) -> Option<Self> {
         let (text, list) = (json!({ "type": "string" }), json!({ "items": { "type": "string" } }));
-        let fields = json!({ "name": text, "rootdir": text, "include": list, "exclude": list });
+        let fields = json!({ "name": text, "rootdir": text, "include": list, "exclude": list, "code": { "type": "boolean" } });
         let value = document.conform(&json!({ "properties": fields }), report);
         let problem = match serde_path_to_error::deserialize::<_, Files>(value) {
             Err(error) => Problem::new(error.path().to_string(), error.inner().to_string()),
@@ -49,28 +60,48 @@ impl Upload {
         None
     }
 
-    /// With the archive comes the name of its file, if it is one file and no zip.
     fn pack(
         &self,
         root: &Path,
-        is_source: bool,
+        (is_source, environment): (bool, &Environment),
         parcels: &Parcels,
-    ) -> Result<(Archive, Option<String>)> {
-        let Files { rootdir, include, exclude } = &self.files;
+        report: &mut Report,
+    ) -> Result<Packed> {
+        let Files { rootdir, include, exclude, code } = &self.files;
+        let is_code = *code == Some(true) && !is_source;
         // They may have been written on Windows.
         let portable = |paths: &Option<Vec<String>>| {
             paths.iter().flatten().map(|path| path.replace('\\', "/")).collect::<Vec<_>>()
         };
         let (include, exclude) = (portable(include), portable(exclude));
         let rootdir = rootdir.as_deref().unwrap_or_default().replace('\\', "/");
-        let gather = |base: &Path| Input::gather(&base.join(&rootdir), &include, &exclude);
+        let take = if is_source || is_code { Take::Source } else { Take::Everything };
+        let gather = |base: &Path| {
+            let (include, exclude) = (include.clone(), exclude.clone());
+            Input::gather(Globs { root: base.join(&rootdir), include, exclude }, take, None, true)
+        };
         // Fission looks for a given `rootdir`, and for a lone zip, from the current folder.
         let from_here =
             || gather(".".as_ref()).ok().filter(|input| input.is_given_zip || !rootdir.is_empty());
         let input = gather(root).or_else(|error| from_here().ok_or(error))?;
-        let input = if is_source { input.zipped()? } else { input };
-        let name = input.file_name();
-        Ok((input.set_aside(parcels).context("cannot keep a copy")?, name))
+        let is_source = is_source
+            || (is_code && !input.is_given_zip && needs_a_build(environment, &input.names));
+        let input = match (is_source, is_code) {
+            (true, _) => input.zipped()?,
+            (_, true) => input.with_libraries()?,
+            _ => input,
+        };
+        input.left_out.announce();
+        if let Some(file) = uninstalled(&input.names).filter(|_| !is_source && !input.is_given_zip)
+        {
+            let message = format!(
+                "has {file}, but is deployed as it is: to install what that lists, add `code: true`"
+            );
+            report.warn(self.document.tell(&Problem::new("include", message)));
+        }
+        let file_name = input.file_name();
+        let archive = input.set_aside(parcels).context("cannot keep a copy")?;
+        Ok(Packed { archive, file_name, is_source })
     }
 }
 
@@ -93,8 +124,15 @@ impl Folder {
         }
         // An upload may be missing only because its file has an error.
         let is_complete = !report.has_errors();
+        let environments = self.objects.iter().filter_map(Object::typed::<Environment>);
+        let environments: HashMap<_, _> =
+            environments.map(|it| (it.metadata.object_name(), it)).collect();
         for object in &mut self.objects {
-            let (mut unknown, mut file_name) = (Vec::new(), None);
+            let Some(Package { metadata, spec, .. }) = object.typed() else { continue };
+            let of = metadata.sibling(&spec.environment.name);
+            let environment =
+                environments.get(&of).cloned().unwrap_or_else(|| presumed_environment(&of));
+            let (mut unknown, mut file_name, mut is_built) = (Vec::new(), None, false);
             for_each_archive(object.class.kind, &mut object.json, |part, archive| {
                 let name = archive.url.strip_prefix(SCHEME)?;
                 let Some((name, upload)) = uploads.get_key_value(name) else {
@@ -102,16 +140,20 @@ impl Folder {
                     return None;
                 };
                 let is_source = part == "source";
-                let made = packed.entry((*name, is_source)).or_insert_with(|| {
+                let made = packed.entry((*name, is_source, of.clone())).or_insert_with(|| {
                     let tell = |error| Problem::new("include", format!("{error:#}"));
-                    let made = upload.pack(root, is_source, parcels);
+                    let made = upload.pack(root, (is_source, &environment), parcels, report);
                     made.map_err(|error| report.error(upload.document.tell(&tell(error)))).ok()
                 });
-                made.clone().map(|(archive, name)| {
-                    file_name = name;
-                    archive
+                made.clone().map(|made| {
+                    (file_name, is_built) = (made.file_name, made.is_source && !is_source);
+                    made.archive
                 })
             });
+            if is_built && let Some(parts) = object.json["spec"].as_object_mut() {
+                let archive = parts.remove("deployment");
+                parts.extend(archive.map(|archive| ("source".into(), archive)));
+            }
             stand_in(object.class.kind, &mut object.json);
             file_name.inspect(|name| object.annotate(annotation::FILE_NAME, name));
             for (part, name) in unknown.into_iter().filter(|_| is_complete) {
@@ -122,7 +164,7 @@ impl Folder {
                 report.refuse(object, &format!("spec.{part}.url"), message);
             }
         }
-        let used: HashSet<_> = packed.into_keys().map(|(name, _)| name).collect();
+        let used: HashSet<_> = packed.into_keys().map(|(name, ..)| name).collect();
         let unused = self.uploads.iter().filter(|upload| !used.contains(upload.document.name()));
         let problem = Problem::new("name", format!("is unused: no package has it after {SCHEME}"));
         unused.map(|upload| upload.document.tell(&problem)).collect()
