@@ -1,9 +1,8 @@
 // The frame around every page: navigation, the namespace, and word of a server that is away.
 
 import { addressOf, here } from "./address.js";
-import { get, reachability } from "./api/client.js";
+import { get, reachability, signOut } from "./api/client.js";
 import { poll } from "./api/poll.js";
-import * as session from "./api/session.js";
 import { buildPage, buildsPage } from "./pages/builds.js";
 import { canariesPage } from "./pages/canaries.js";
 import { deadLettersPage } from "./pages/dead-letters.js";
@@ -132,7 +131,7 @@ export function shell(signal) {
     main.focus();
   };
   const logo = h("img", { src: "logo.svg", alt: "" });
-  const leave = button([icon("sign-out"), h("span", {}, "Sign out")], () => session.end(), "quiet");
+  const leave = button([icon("sign-out"), h("span", {}, "Sign out")], signOut, "quiet");
   return h(
     "div",
     { class: "shell" },

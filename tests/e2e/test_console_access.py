@@ -7,9 +7,9 @@ import json
 import threading
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Route, expect
 
-from harness.clients import fetch
+from harness.clients import fetch, wait_until
 from tests.e2e.browsing import *  # noqa: F403
 from tests.e2e.browsing import MARKUP, ONE_MACHINE, new_link
 
@@ -69,6 +69,31 @@ def test_the_token_signs_in_where_the_user_was_going_and_signing_out_is_for_all_
     console.press("Sign out", other)
     console.page.bring_to_front()
     console.expect_page(SIGN_IN)
+    assert console.page.evaluate("localStorage.length") == 0
+
+
+def test_signing_out_revokes_a_copy_of_the_session(console):
+    session = console.page.evaluate("localStorage['fissile.session']")
+    headers = {"Authorization": f"Bearer {session}"}
+    console.tolerate(401)
+    console.press("Sign out")
+    console.expect_page(SIGN_IN)
+    wait_until(lambda: fetch(console.origin, "/v2/functions", headers=headers)[0] == 401, "a 401")
+    expect(console.page.get_by_role("status")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(Route.abort, "could not be reached"), (lambda call: call.fulfill(status=503), "503")],
+    ids=["away", "failing"],
+)
+def test_a_session_that_could_not_be_revoked_is_forgotten_and_the_user_told(console, fault, cause):
+    console.tolerate("ERR_FAILED", 503)
+    console.page.route("**/console/session", lambda call: fault(call))
+    console.press("Sign out")
+    console.expect_page(SIGN_IN)
+    for fragment in ("not revoked", cause, "--sign-out-all"):
+        expect(console.page.get_by_role("status")).to_contain_text(fragment)
     assert console.page.evaluate("localStorage.length") == 0
 
 

@@ -5,6 +5,8 @@ import * as session from "./session.js";
 /** @import { Name } from "./types.js" */
 /** @typedef {Record<string, string | number>} Query */
 
+const SIGN_OUT_TIMEOUT_MS = 5000;
+
 /** Dispatches `away` when a request gets no answer, and `back` when one does. */
 export const reachability = new EventTarget();
 
@@ -81,6 +83,22 @@ export async function signIn(proof) {
   }
   if (!response.ok) throw await failureOf(response);
   session.begin((await response.json()).session);
+}
+
+/** Forgets the session at once, and has the server revoke it, so that no copy of it works. */
+export async function signOut() {
+  const headers = { Authorization: `Bearer ${session.current()}` };
+  session.end();
+  const signal = AbortSignal.timeout(SIGN_OUT_TIMEOUT_MS);
+  // With `keepalive` the request outlives a tab that is closed right after the click.
+  const options = { method: "DELETE", headers, keepalive: true, signal };
+  const response = await send("/console/session", {}, options).catch(() => undefined);
+  if (response?.ok || response?.status === 401 || session.current()) return;
+  const cause = response ? `answered ${response.status}` : "could not be reached";
+  session.end(
+    `This browser is signed out, but the session is not revoked: the server ${cause}. ` +
+      "To revoke it, run “fissile console --sign-out-all”.",
+  );
 }
 
 /**
