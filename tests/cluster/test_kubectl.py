@@ -78,6 +78,18 @@ def test_an_edit_that_makes_a_function_invalid_leaves_it_serving(site, name):
     assert call(site, name)["instance"] == before
 
 
+def test_a_route_with_a_near_miss_of_a_guard_is_not_served(site, name):
+    *others, route = application(site, name)
+    kubectl(site, "apply", *others, route)
+    site.await_route(f"/{name}")
+    route["metadata"]["annotations"] = {"fissile.io/jwt-secret": "key"}
+    kubectl(site, "apply", route)
+    invalid = await_condition(site, "httptriggers", name, "Valid", "False")
+    assert "fissile/jwt-secret" in invalid["message"]
+    for router in site.routers:
+        wait_until(lambda router=router: send(router, name).status == 404, "the route to close")
+
+
 def test_a_setting_that_is_not_honoured_is_named_in_a_condition(site, name):
     kubectl(site, "apply", *application(site, name, tool={"description": "Adds numbers"}))
     valid = await_condition(site, "functions", name, "Valid", "True")

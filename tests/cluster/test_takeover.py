@@ -62,11 +62,17 @@ class Operator:
             self.site.release.settle()
         return printed
 
+    def check(self, line):
+        """What a `fissile check` prints. It exits 1 exactly when it has a finding."""
+        done = self.attempt(line)
+        failed = "\N{MULTIPLICATION SIGN}" in done.stdout
+        assert done.returncode == int(failed), (line, done.stdout, done.stderr)
+        return done.stdout
+
     def findings(self):
         """What `check` has against this namespace, each with the lines under it."""
-        found = re.findall(
-            r"^\N{MULTIPLICATION SIGN}.*(?:\n .*)*", self.follow("fissile check"), re.MULTILINE
-        )
+        (line,) = (line for line in COMMANDS if "fissile check" in line)
+        found = re.findall(r"^\N{MULTIPLICATION SIGN}.*(?:\n .*)*", self.check(line), re.MULTILINE)
         return [finding for finding in found if self.site.namespace in finding]
 
 
@@ -178,7 +184,7 @@ def prepare(shop, storage, operator):
         assert_listed(findings, name, "from-fission")
     assert not [found for found in findings if re.search(r"\b(small|ticker)\b", found)]
     operator.follow(">fission-resources.yaml")
-    assert "borrower" in operator.run("fissile check fission-resources.yaml")
+    assert "borrower" in operator.check("fissile check fission-resources.yaml")
 
 
 def copy_archives(shop, operator):
@@ -315,8 +321,8 @@ def test_check_version_and_support_dump_need_only_a_kubeconfig(shop, operator):
     fission.package(shop, "dumped", fission.inline(code(private[0])))
     shop.objects.create("secrets", {"metadata": {"name": "key"}, "stringData": {"a": private[1]}})
 
-    assert operator.run("fissile check --pre --strict").startswith("√")
-    checked = operator.run("fissile check")
+    assert operator.run("fissile check --pre").startswith("√")
+    checked = operator.check("fissile check")
     for component in ("executor", "router", "storagesvc"):
         assert re.search(f"^√.*{component}", checked, re.MULTILINE), checked
     versions = yaml.safe_load(operator.run("fissile version"))

@@ -29,6 +29,7 @@ COLLECTIONS = {
     "TimeTrigger": "triggers/time",
     "MessageQueueTrigger": "triggers/messagequeue",
     "KubernetesWatchTrigger": "watches",
+    "CanaryConfig": "canaryconfigs",
 }
 YEARLY = "0 0 1 1 *"
 

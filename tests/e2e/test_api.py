@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -10,8 +11,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness.clients import fetch, wait_until
-from tests.e2e.install import CLUSTERS_OWN, COLLECTIONS
-from tests.e2e.traffic import call
+from tests.e2e.deliveries import await_condition
+from tests.e2e.install import BROKEN, CLUSTERS_OWN, COLLECTIONS
+from tests.e2e.traffic import call, send
 
 
 def authorization(server):
@@ -166,6 +168,27 @@ def test_other_errors_are_json_too(server, method, path, body, expected):
     assert headers["Content-Type"] == "application/json"
 
 
+@pytest.mark.parametrize(
+    ("path", "length", "status"),
+    [
+        ("/v2/archives", 10 << 30, b"413"),
+        ("/v2/secrets", 100 << 20, b"413"),
+        ("/v2/archives", 100 << 20, b"100"),
+    ],
+)
+def test_a_body_is_asked_for_only_if_its_declared_length_is_within_the_limit(
+    server, path, length, status
+):
+    control = urlsplit(server.addresses["control"])
+    head = (
+        f"POST {path} HTTP/1.1\r\nHost: control\r\nAuthorization: Bearer {server.token}\r\n"
+        f"Content-Length: {length}\r\nExpect: 100-continue\r\n\r\n"
+    )
+    with socket.create_connection((control.hostname, control.port), timeout=30) as connection:
+        connection.sendall(head.encode())
+        assert connection.makefile("rb").readline().split()[1] == status
+
+
 def test_go_zero_values_count_as_unset_and_they_and_unknown_fields_are_kept(server, name):
     server.cli("pkg", "create", "--name", name, "--env", "python", "--code", server.probe())
     strategy = {"ExecutorType": "", "MinScale": 0, "MaxScale": 0, "SpecializationTimeout": 0}
@@ -278,7 +301,7 @@ def test_a_delete_with_dry_run_deletes_nothing(server, name):
 
 
 def test_a_triggers_conditions_say_why_it_does_not_serve(server, name):
-    def await_condition(which, status, reason):
+    def await_both(which, status, reason):
         def holds(kind):
             found = server.condition(f"triggers/http/{which}", kind)
             return (found.get("status"), found.get("reason")) == (status, reason)
@@ -287,20 +310,61 @@ def test_a_triggers_conditions_say_why_it_does_not_serve(server, name):
 
     first, second = f"{name}-a", f"{name}-b"
     server.create("triggers/http", trigger(first, first, f"/{name}"))
-    await_condition(first, "False", "FunctionNotFound")
+    await_both(first, "False", "FunctionNotFound")
     assert server.get(f"/{name}")[0] == 404
 
     for each in (first, second):
         server.cli("fn", "create", "--name", each, "--env", "python", "--code", server.probe(each))
-    await_condition(first, "True", "RouteAdmitted")
+    await_both(first, "True", "RouteAdmitted")
     server.create("triggers/http", trigger(second, second, f"/{name}"))
-    await_condition(second, "False", "RouteConflict")
+    await_both(second, "False", "RouteConflict")
     server.await_route(f"/{name}")
     assert call(server, name)["version"] == first
 
     server.api("DELETE", f"/v2/triggers/http/{first}")
-    await_condition(second, "True", "RouteAdmitted")
+    await_both(second, "True", "RouteAdmitted")
     server.soon(lambda: call(server, name)["version"] == second, "the second function to answer")
+
+
+def test_a_route_is_not_ready_while_its_function_cannot_load(server, name):
+    path = f"triggers/http/{name}"
+    server.deploy(name, "--no-wait", code=server.probe(on_load=BROKEN))
+    assert send(server, name).status == 503
+    await_condition(server, path, "Ready", "False", "FunctionNotReady")
+    assert server.condition(path, "RouteAdmitted")["status"] == "True"
+    server.update(name, code=server.probe())
+    await_condition(server, path, "Ready", "True", "RouteAdmitted")
+
+
+def test_a_deleted_functions_share_goes_to_the_others_until_it_is_back(server, name):
+    def create(side):
+        flags = ["--env", "python", "--code", server.probe(side)]
+        server.cli("fn", "create", "--name", f"{name}-{side}", *flags)
+
+    def answers():
+        replies = [send(server, name) for _ in range(20)]
+        return {
+            reply.facts["version"] if reply.status == 200 else reply.status for reply in replies
+        }
+
+    path, shares = f"triggers/http/{name}", []
+    for side in "ab":
+        create(side)
+        shares += ["--function", f"{name}-{side}", "--weight", "50"]
+    server.cli("route", "create", "--name", name, "--url", f"/{name}", *shares)
+    server.await_route(f"/{name}")
+    server.cli("fn", "delete", "--name", f"{name}-b")
+    server.soon(lambda: answers() == {"a"}, "only the other function to answer")
+    degraded = await_condition(server, path, "Degraded", "True", "FunctionNotFound")
+    assert f"{name}-b" in degraded["message"]
+
+    create("b")
+    wait_until(lambda: answers() == {"a", "b"}, "both to answer")
+    wait_until(lambda: server.condition(path, "Degraded").get("status") != "True", "its recovery")
+    for side in "ab":
+        server.cli("fn", "delete", "--name", f"{name}-{side}")
+    server.expect(404, f"/{name}")
+    await_condition(server, path, "Ready", "False", "FunctionNotFound")
 
 
 def test_a_new_trigger_cannot_take_the_requests_of_an_older_one(server, name):

@@ -14,11 +14,12 @@ from tests.e2e.archiving import answer, await_build, saying, sha256, stored
 from tests.e2e.backups import PASSWORD, Backup, furnish, settings_of, stored_objects
 from tests.e2e.commandline import Offline
 from tests.e2e.fixtures import running
-from tests.e2e.install import INLINE_LIMIT, assert_refused, digest
+from tests.e2e.install import BROKEN, INLINE_LIMIT, assert_refused, digest
 
 whole_installs = pytest.mark.one_machine("it needs whole installs, and a cluster has one")
 
 ANSWERS = {"teller": "hush grün", "stored": "stored", "built": "built", "shop": "shop"}
+LIMPING = ["inline", "stored", "setting"]
 ENDED_CANARY = ("CanaryConfig", "default", "ended")
 UP_TO_DATE = "Everything up to date.\n"
 
@@ -61,7 +62,7 @@ def test_the_file_is_a_private_tar_of_a_manifest_and_the_archives_in_use(source,
     assert line == f"Exported {count} objects and {len(backup.files)} archives to {path}\n"
     assert list(tmp_path.iterdir()) == [path]
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    assert (backup.manifest["format"], len(backup.objects())) == (1, count)
+    assert (backup.manifest["format"], len(backup.objects())) == (2, count)
     assert backup.manifest["version"] in source.cli("--version")
     assert all(name == f"archives/{sha256(content)}" for name, content in backup.files.items())
     assert {name.split("/")[1] for name in backup.files} == stored(source) - {digest(unused)}
@@ -211,7 +212,7 @@ DAMAGE = {
     "an altered manifest": (lambda it: it.read_bytes().replace(b"@yearly", b"@hourly"), "damaged"),
     "an altered archive": (edited(alter_an_archive), "bad.tar"),
     "a missing archive": (edited(lambda it: it.files.popitem()), "archive"),
-    "a newer format": (edited(lambda it: it.manifest.update(format=2)), "format"),
+    "a newer format": (edited(lambda it: it.manifest.update(format=3)), "format"),
     "an unknown kind": (edited(lambda it: it.objects()[-1].update(kind="Gadget")), "Gadget"),
     "an invalid object": (
         edited(lambda it: it.objects("TimeTrigger")[0]["spec"].update(cron="never")),
@@ -241,6 +242,59 @@ def test_what_is_left_after_the_loss_of_an_archive_is_saved_and_can_be_restored(
     other = start(python=False)
     other.cli("import", tmp_path / "a.tar.partial", "--skip-refused")
     assert answer(other, "kept") == "kept"
+
+
+@pytest.fixture(scope="module")
+def limping(tmp_path_factory):
+    """An export of functions that serve their last good revisions."""
+    with running(None, tmp_path_factory.mktemp("limping"), "--drain-delay", "0s") as install:
+        install.deploy("inline", code=install.write("a.py", saying("inline")))
+        install.deploy("stored", code=install.large_zip(saying("stored")))
+        install.deploy("setting", code=install.write("a.py", saying("setting")))
+        for name in LIMPING:
+            wait_until(lambda name=name: "lastGood" in install.status(name), "a good revision")
+        install.update("inline", "--no-wait", code=install.write("a.py", BROKEN))
+        install.update("stored", "--no-wait", code=install.large_zip(BROKEN))
+        install.update("setting", "--no-wait", "--entrypoint", "absent")
+        for name in LIMPING:
+            install.await_phase(name, "Failed")
+            assert answer(install, name) == name
+        install.cli("export", "-o", install.folder / "all.tar")
+    return install.folder / "all.tar"
+
+
+def assert_limping(install):
+    assert install.api("POST", "/v2/gc?grace=0")[0] == 200
+    assert [answer(install, name) for name in LIMPING] == LIMPING
+
+
+@whole_installs
+@pytest.mark.parametrize("flags", [[], ["--into", "copy"]], ids=["in place", "into"])
+def test_a_restore_serves_the_last_good_revisions_that_the_original_served(limping, target, flags):
+    target.cli("import", limping, "--wait", *flags)
+    assert_limping(target)
+    assert target.cli("import", limping, *flags).endswith(UP_TO_DATE)
+    target.kill()
+    target.start()
+    assert_limping(target)
+
+
+@whole_installs
+def test_overwrite_brings_the_last_good_revision_too(limping, target):
+    target.add_environment("python", "--poolsize", "0")
+    for name in LIMPING:
+        target.deploy(name, code=target.write("a.py", saying("replaced")))
+    target.cli("import", limping, "--overwrite", "--wait")
+    assert_limping(target)
+
+
+@whole_installs
+def test_wait_fails_for_a_function_that_has_never_loaded(target, tmp_path):
+    target.add_environment("python", "--poolsize", "0")
+    target.deploy("broken", "--no-wait", code=target.write("a.py", BROKEN))
+    target.cli("export", "-o", tmp_path / "a.tar")
+    done = target.run("import", tmp_path / "a.tar", "--into", "copy", "--wait")
+    assert (done.returncode, "no database" in done.stderr) == (1, True), done.stderr
 
 
 @whole_installs

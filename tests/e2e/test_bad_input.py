@@ -141,6 +141,13 @@ def test_a_zip_entry_cannot_leave_its_folder(server, refuses):
     refuses(create("--deploy", code), "../outside.txt")
 
 
+@pytest.mark.parametrize("command", ["secret", "configmap"])
+@pytest.mark.parametrize("mib", [2, 10])
+def test_an_oversized_secret_or_config_map_is_told_the_limit(server, refuses, command, mib):
+    file = server.write("large.txt", b"a" * (mib << 20))
+    refuses([command, "create", "--name", "new", "--from-file", file], "1 MiB")
+
+
 def test_a_wrong_token_is_named(refuses):
     refuses(create("--code", HELLO), "token", "FISSILE_TOKEN", FISSILE_TOKEN="wrong")
 

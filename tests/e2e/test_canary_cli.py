@@ -145,3 +145,49 @@ def test_an_abort_of_a_canary_that_has_succeeded_does_not_claim_to_undo_it(serve
         canary.create("--min-requests", "1", step=100).await_end("succeeded")
     assert_refused(server.run("canary", "abort", "--name", name), "succeeded")
     assert canary.weight() == 100
+
+
+def weights(server, name):
+    found = server.read(f"triggers/http/{name}")["spec"]["functionref"]["functionweights"]
+    return {function: weight for function, weight in found.items() if weight}
+
+
+def add_function(server, name):
+    server.cli("fn", "create", "--name", name, "--pkg", server.package_of("old"), "--no-wait")
+
+
+def set_weights(server, name, shares):
+    flags = [
+        word for one, share in shares.items() for word in ("--function", one, "--weight", share)
+    ]
+    server.cli("route", "update", "--name", name, *flags)
+
+
+@pytest.mark.parametrize(
+    "shares",
+    [{"new": "50", "old": "40"}, {"new": "90"}],
+    ids=["beside the old one", "in place of the old one"],
+)
+def test_an_abort_restores_the_old_function_though_a_third_makes_the_canary_hold(
+    server, canary, name, shares
+):
+    add_function(server, name)
+    canary.create(interval="1h").await_steps(50)
+    set_weights(server, name, shares | {name: "10"})
+    canary.await_message("no other function")
+    canary.command("abort")
+    assert weights(server, name) == {"old": 90, name: 10}
+    canary.await_only("old")
+
+
+def test_an_abort_says_so_when_the_old_function_is_gone(server, name):
+    add_function(server, name)
+    server.cli("route", "create", "--name", name, "--url", f"/{name}", "--function", name)
+    set_weights(server, name, {"new": "50", name: "50"})
+    subject = ["--httptrigger", name, "--newfn", "new", "--oldfn", name]
+    server.cli("canary", "create", "--name", name, *subject, "--interval", "1h")
+    server.cli("fn", "delete", "--name", name)
+    done = server.run("canary", "abort", "--name", name)
+    assert_refused(done, f"'{name}'", "does not exist")
+    assert "aborted" not in done.stdout
+    assert server.get(f"/{name}")[2] == b"new"

@@ -92,18 +92,18 @@ def check(offline):
     return check
 
 
-def failures(done, status=0):
-    """The text of each failed check, which ends with its fix."""
-    assert done.returncode == status, done.stdout + done.stderr
+def failures(done):
+    """The text of each failed check, which ends with its fix. Any of them gives exit status 1."""
     checks = re.findall(r"^[√\N{MULTIPLICATION SIGN}] .*\n(?:  .*\n)*", done.stdout, re.MULTILINE)
     assert checks, done.stdout
     failed = [text for text in checks if not text.startswith("√")]
     assert all(re.search(r"^  Fix: \S", text, re.MULTILINE) for text in failed), done.stdout
+    assert done.returncode == (1 if failed else 0), done.stdout + done.stderr
     return failed
 
 
 def test_sound_objects_pass_without_a_server(check):
-    assert failures(check(SOUND, "--strict")) == []
+    assert failures(check(SOUND)) == []
 
 
 @pytest.mark.parametrize("word", TROUBLE)
@@ -113,13 +113,14 @@ def test_what_would_not_carry_over_is_named_with_a_fix(check, word):
     assert all("odd" in text for text in found), found
 
 
-def test_every_finding_is_listed_and_only_strict_fails_for_them(check):
+def test_every_finding_is_listed_and_only_strict_false_exits_0_for_them(check):
     objects = copy.deepcopy(list(TROUBLE.values()))
     for number, each in enumerate(objects):
         each["metadata"]["name"] = f"odd-{number:02}"
     found = failures(check(SOUND + objects))
     assert [each for each in objects if each["metadata"]["name"] not in "".join(found)] == []
-    assert failures(check(SOUND + objects, "--strict"), status=1) == found
+    assert failures(check(SOUND + objects, "--strict")) == found
+    assert check(SOUND + objects, "--strict=false").returncode == 0
 
 
 def test_routes_clash_across_namespaces_but_not_across_methods_or_hosts(check):
@@ -145,7 +146,7 @@ def test_a_spec_folder_passes_and_is_read_with_other_files(offline):
     offline.cli("env", "create", "--spec", "--name", "python", "--image", "python")
     flags = ["--name", "hello", "--env", "python", "--code", "hello.py", "--url", "/hello"]
     offline.cli("fn", "create", "--spec", *flags)
-    assert failures(offline.run("check", "specs", "--strict")) == []
+    assert failures(offline.run("check", "specs")) == []
     (offline.folder / "flow.yaml").write_text(yaml.safe_dump(TROUBLE["Workflow"]))
     (found,) = failures(offline.run("check", "specs", "flow.yaml"))
     assert "Workflow" in found
@@ -153,23 +154,22 @@ def test_a_spec_folder_passes_and_is_read_with_other_files(offline):
 
 def test_a_file_that_cannot_be_read_does_not_pass(offline):
     (offline.folder / "torn.yaml").write_text("kind: Function\nspec: [\n")
-    assert_refused(offline.run("check", "absent.yaml", "--strict"), "absent.yaml")
-    done = offline.run("check", "torn.yaml", "--strict")
+    assert_refused(offline.run("check", "absent.yaml"), "absent.yaml")
+    done = offline.run("check", "torn.yaml")
     assert done.returncode == 1
     assert re.search(r"torn\.yaml:\d", done.stdout + done.stderr)
 
 
 @pytest.mark.parametrize("objects", [[], [{"kind": "Fucntion"}]], ids=["empty", "other kinds"])
 def test_files_without_a_resource_do_not_pass(check, objects):
-    assert check(objects, "--strict").returncode == 1
+    assert check(objects).returncode == 1
 
 
 def test_an_install_is_checked_with_the_objects_of_all_its_namespaces(server):
     server.deploy("hello")
-    assert failures(server.run("check", "--strict")) == []
+    assert failures(server.run("check")) == []
     server.create("triggers/messagequeue", TROUBLE["rabbitmq"])
     assert any("rabbitmq" in text for text in failures(server.run("check")))
-    assert failures(server.run("check", "--strict"), status=1)
 
 
 def test_an_object_that_does_not_work_fails_the_check(server, name):
@@ -182,4 +182,3 @@ def test_an_object_that_does_not_work_fails_the_check(server, name):
 def test_a_server_that_does_not_answer_is_a_failed_check(offline):
     (found,) = failures(offline.run("check"))
     assert offline.url in found
-    assert failures(offline.run("check", "--strict"), status=1) == [found]

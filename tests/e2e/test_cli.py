@@ -216,6 +216,59 @@ def test_the_life_of_a_secret_or_a_config_map(server, name, command, shown):
     assert server.api("GET", f"/v2/{command}s/{name}")[0] == 404
 
 
+def test_an_update_changes_only_the_variables_that_it_names(server, name):
+    def variables(*flags):
+        server.update(name, *flags)
+        found = call(server, name, inspect=1)["variables"]
+        return {key: found[key] for key in "ABCDE" if key in found}
+
+    for command, setting in (("secret", "D=4"), ("configmap", "E=5")):
+        for each in (name, f"{name}-b"):
+            server.cli(command, "create", "--name", each, "--from-literal", setting)
+    server.deploy(name, "-e", "A=1", "-e", "B=2", "--env-from-secret", name, "--no-wait")
+    assert variables("-e", "C=3") == {"A": "1", "B": "2", "C": "3", "D": "4"}
+    more = ["--env-from-secret", f"{name}-b/D:C", "--env-from-configmap", name]
+    assert variables("-e", "A-", "-e", "B=x-", *more) == {"B": "x-", "C": "4", "D": "4", "E": "5"}
+    fewer = ["--env-from-secret", f"{name}-", "--env-from-configmap", f"{name}-"]
+    assert variables(*fewer) == {"B": "x-", "C": "4"}
+
+
+@pytest.mark.parametrize("command", ["env", "fn", "route"])
+def test_an_update_changes_only_the_labels_and_annotations_that_it_names(shop, command):
+    def update(*flags):
+        shop(command, "update", "--name", "item", *flags)
+        metadata = json.loads(shop(command, "get", "--name", "item", "-o", "json"))["metadata"]
+        return [
+            {key: value for key, value in metadata.get(part, {}).items() if key in ("a", "b", "c")}
+            for part in ("labels", "annotations")
+        ]
+
+    update("--labels", "a=1,b=2", "--annotation", "a=1", "--annotation", "b=2")
+    assert update("--labels", "c=3", "--annotation", "c=3") == [{"a": "1", "b": "2", "c": "3"}] * 2
+    assert update("--labels", "a-,c=4", "--annotation", "b-") == [
+        {"b": "2", "c": "4"},
+        {"a": "1", "c": "3"},
+    ]
+
+
+@pytest.mark.parametrize("part", ["runtime", "builder"])
+def test_an_update_changes_only_the_environments_variables_that_it_names(server, name, part):
+    flag = f"--{part}-env"
+    server.add_environment(name, "--poolsize", "0", flag, "A=1", flag, "B=2")
+    server.cli("env", "update", "--name", name, flag, "C=3", flag, "A-")
+    variables = server.read(f"environments/{name}")["spec"][part]["container"]["env"]
+    assert {one["name"]: one["value"] for one in variables} == {"B": "2", "C": "3"}
+
+
+@pytest.mark.parametrize("command", ["secret", "configmap"])
+def test_a_new_list_of_secrets_or_config_maps_warns_of_those_it_drops(server, name, command):
+    for each in (f"{name}-old", f"{name}-new"):
+        server.cli(command, "create", "--name", each)
+    server.deploy(name, f"--{command}", f"{name}-old", "--no-wait")
+    output = server.cli("fn", "update", "--name", name, f"--{command}", f"{name}-new", "--no-wait")
+    assert re.search(f"^Warning: .*{name}-old", output, re.MULTILINE), output
+
+
 def test_without_scale_flags_newdeploy_has_0_to_10_instances(server, name):
     server.deploy(name, "--no-wait", kind="newdeploy")
     cells = row(server.cli("fn", "list"), name)

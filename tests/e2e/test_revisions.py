@@ -35,7 +35,7 @@ def test_new_code_and_variables_answer_as_soon_as_the_update_returns(site, name,
     site.update(name, "-e", "COLOUR=blue", kind=kind)
     for router in site.routers:
         variables = inspect(router, name)["variables"]
-        assert (variables["COLOUR"], variables.get("SIZE")) == ("blue", None)
+        assert (variables["COLOUR"], variables["SIZE"]) == ("blue", "a=b c")
     site.await_end(*old)
 
 

@@ -1,5 +1,7 @@
 """The flags by which a route asks for an Ingress, an HTTPRoute or guards, and what they store."""
 
+import re
+
 import pytest
 
 from tests.e2e.install import EXAMPLES, assert_refused, row
@@ -126,6 +128,58 @@ def test_a_missing_secret_gets_a_warning(server, name, attempt, flag):
     assert "does not exist" not in attempt("update", flag, name).stdout
 
 
+def test_get_and_a_wide_list_show_every_guard(server, name, stored):
+    def shown():
+        (line,) = re.findall(r"^Guards: +(.*)", server.cli("route", "get", "--name", name), re.M)
+        return line, row(server.cli("route", "list", "-o", "wide"), name)["GUARDS"]
+
+    stored("create")
+    assert shown() == ("none", "none")
+    settings = {key: value for key, value in GUARDS.items() if not key.startswith("pin-")}
+    settings |= {"jwt-secret": "key", "jwt-issuer": "us", "jwt-audience": "shop"}
+    stored("update", *(f"--annotation=fissile/{key}={value}" for key, value in settings.items()))
+    for text in shown():
+        assert [key for key, value in settings.items() if f"{key}={value}" not in text] == []
+
+
+NEAR_MISSES = [
+    ("--annotation", "fissile/jwt_secret=key", "jwt-secret"),
+    ("--annotation", "fissile.io/jwt-secret=key", "jwt-secret"),
+    ("--annotation", "fission.io/jwt-secret=key", "jwt-secret"),
+    ("--annotation", "Fissile/JWT-Secret=key", "jwt-secret"),
+    ("--annotation", "fissile/jwtSecret=key", "jwt-secret"),
+    ("--annotation", "fissile/jwt-secert=key", "jwt-secret"),
+    ("--annotation", "fisile/jwt-secret=key", "jwt-secret"),
+    ("--annotation", "jwt-secret=key", "jwt-secret"),
+    ("--annotation", "fissile/jwt=key", "jwt-secret"),
+    ("--annotation", "fissile/jwt-issuer=us", "jwt-secret"),
+    ("--annotation", "fissile/basic-auth=users", "basic-auth-secret"),
+    ("--annotation", "fissile/auth_url=http://auth.invalid/", "auth-url"),
+    ("--annotation", "fissile/whitelist-source-range=192.0.2.0/24", "allow-source-range"),
+    ("--labels", "fissile/jwt-secret=key", "jwt-secret"),
+]
+
+
+@pytest.mark.parametrize(("flag", "setting", "meant"), NEAR_MISSES)
+def test_a_near_miss_of_a_guard_is_refused_with_the_right_name(
+    server, name, attempt, flag, setting, meant
+):
+    assert_refused(attempt("create", flag, setting), f"fissile/{meant}")
+    assert server.api("GET", f"/v2/triggers/http/{name}")[0] == 404
+
+
+def test_so_is_one_in_an_update_and_a_guard_on_a_function(server, name, stored, attempt):
+    stored("create", "--annotation", "example.com/owner=ada", "--annotation", "note=jwt-secret")
+    assert_refused(attempt("update", "--annotation", "fissile/jwt_secret=k"), "fissile/jwt-secret")
+    done = server.try_update("f", "--annotation", "fissile/jwt-secret=key")
+    assert_refused(done, "fissile/jwt-secret")
+
+
+def test_a_question_mark_in_a_pattern_is_no_query(server, name, stored):
+    stored("create", "--url", f"/{name}/{{word:colou?r}}")
+    server.expect(200, f"/{name}/color")
+
+
 MISTAKES = [
     (["--createingress", "--ingressrule", "shop.test"], "HOST=PATH"),
     (["--createingress", "--ingressrule", "shop.test=cart"], "path"),
@@ -136,6 +190,8 @@ MISTAKES = [
     (["--route-provider", "gateway"], "gateway"),
     (["--route-provider", "gateway", "--gateway", "a/b/c"], "b/c"),
     (["--route-provider", "gateway", "--gateway", "edge", "--route-tls", "shop"], "tls"),
+    (["--url", "/search?q="], "?"),
+    (["--url", "/page#top"], "#"),
     (["--limit-rps", "fast"], "limit-rps"),
     (["--allow-source-range", "office"], "allow-source-range"),
     (["--auth-url", "auth.invalid"], "auth-url"),

@@ -22,13 +22,14 @@ from tests.e2e.projects import (
     changes,
     function,
     package,
-    resource,
     route,
     same_on_a_cluster,
     settings,
     trigger,
 )
 from tests.e2e.traffic import call
+
+MISTYPED_GUARD = {"name": "z", "annotations": {"fissile/jwt_secret": "key"}}
 
 
 def await_text(server, name, text):
@@ -188,6 +189,43 @@ class TestApplying:
         assert changed <= {("Package", "a"), ("Function", "a")}
         assert project.apply() == [UNCHANGED]
 
+    def test_wait_fails_for_code_that_does_not_load_each_time_until_it_is_repaired(self, project):
+        def refused():
+            project.write("a.py", "import not_a_module\n")
+            for _ in ("as it changes", "unchanged"):
+                done = project.run("spec", "apply", "--wait")
+                assert (done.returncode, "not_a_module" in done.stderr) == (1, True), done.stderr
+
+        project.add_function("a")
+        refused()
+        project.write("a.py", saying("v1"))
+        project.apply("--wait")
+        refused()
+        assert text_of(project.server, "/a") == "v1"
+
+    def test_wait_fails_for_a_secret_that_stops_a_function_from_loading(self, project):
+        project.add_function("a", envFrom=[{"secretRef": {"name": "db"}}])
+        project.write("a.py", f"import os\nint(os.environ['LIMIT'])\n{saying('v1')}")
+        for value, status in (("1", 0), ("many", 1), ("2", 0)):
+            project.declare("db", settings("Secret", "db", stringData={"LIMIT": value}))
+            done = project.run("spec", "apply", "--wait")
+            assert (done.returncode, "ValueError" in done.stderr) == (status, bool(status)), (
+                done.stderr
+            )
+
+    def test_a_secret_is_pruned_with_its_users_and_not_from_under_another(self, project):
+        project.add_function("a", secrets=[{"name": "db"}])
+        project.declare("db", settings("Secret", "db"))
+        project.apply()
+        project.cli(*BY_HAND, "by-hand", "--secret", "db", "--no-wait")
+        for stem in ("a", "db"):
+            (project.specs / f"{stem}.yaml").unlink()
+        done = project.run("spec", "apply", "--delete")
+        assert (done.returncode, "by-hand" in done.stderr) == (1, True), done.stderr
+        assert project.names("Secret") == ["db"]
+        project.cli("fn", "delete", "--name", "by-hand")
+        assert "1 secret deleted: db" in project.apply("--delete")
+
     def test_the_commit_label_follows_git(self, project):
         def git(*words):
             identity = ["-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
@@ -216,8 +254,9 @@ class TestInvalidFolders:
             ([archive("z", "absent/*"), package("z")], ["absent/*"]),
             ([trigger("TimeTrigger", "a", cron="often")], ["TimeTrigger 'a'", "cron"]),
             ([settings("ConfigMap", "Not A Name")], ["Not A Name", "name"]),
+            ([route("a") | {"metadata": MISTYPED_GUARD}], ["fissile/jwt-secret"]),
         ],
-        ids=["twice", "package", "function", "archive", "unused", "files", "cron", "name"],
+        ids=["twice", "package", "function", "archive", "unused", "files", "cron", "name", "guard"],
     )
     def test_one_fault_stops_all_of_it(self, project, server, documents, fragments):
         project.add_function("a")
@@ -250,11 +289,10 @@ class TestInvalidFolders:
         [
             ([archive("z", "a.py"), package("z")], "Package 'z'"),
             ([archive("z", "a.py"), package("z"), function("z", secrets=[{"name": "db"}])], "db"),
-            ([resource("CanaryConfig", "z")], "CanaryConfig"),
             ([{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "z"}}], "Service"),
             ([route("a") | {"metadata": {"name": "z"}}], "same requests"),
         ],
-        ids=["unused-package", "missing-secret", "canary", "other-kind", "clash"],
+        ids=["unused-package", "missing-secret", "other-kind", "clash"],
     )
     def test_what_is_only_doubtful_warns(self, project, documents, fragment):
         project.add_function("a")

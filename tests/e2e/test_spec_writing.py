@@ -104,6 +104,7 @@ def test_a_written_spec_makes_what_the_command_would_have_made(project, verb):
     direct = project.stored()[kind, "x"]
     for mark in ("fission-name", "fission-uid", "fissile/spec-scope"):
         del applied["metadata"]["annotations"][mark]
+    applied["metadata"]["annotations"].pop("fissile/applied-functions", None)
     assert applied == direct
 
 

@@ -11,6 +11,9 @@ from tests.e2e.install import assert_refused
 
 pytestmark = pytest.mark.one_machine("it reads conditions the same, whatever has set them")
 
+# Longer than the harness lets a command run, so only a wait that ends by itself passes.
+FOR_READY = ["--for", "condition=Ready", "--timeout", "1h"]
+
 
 @pytest.fixture(scope="module")
 def server(server):
@@ -59,6 +62,23 @@ def test_code_that_does_not_load_ends_the_wait_with_its_error(server, name):
     server.cli("fn", "create", "--name", name, "--env", name, "--code", code, "--no-wait")
     done = server.run("fn", "wait", "--name", name, "--for", "condition=Ready")
     assert_refused(done, "not_a_module")
+
+
+@pytest.mark.parametrize("command", ["fn", "route", "timer"])
+def test_a_function_or_its_trigger_is_not_ready_before_its_code_is_tried(server, name, command):
+    server.deploy(name, "--no-wait", code=server.write("broken.py", "import not_a_module\n"))
+    server.cli("timer", "create", "--name", name, "--function", name, "--cron", "@yearly")
+    assert_refused(server.run(command, "wait", "--name", name, *FOR_READY), "not_a_module")
+
+
+def test_the_last_good_revision_does_not_make_a_failed_update_ready(server, name):
+    server.deploy(name)
+    server.update(name, "--no-wait", code=server.write("broken.py", "import not_a_module\n"))
+    for _ in ("as it loads", "when the failure is known"):
+        assert_refused(server.run("fn", "wait", "--name", name, *FOR_READY), "not_a_module")
+    assert server.get(f"/{name}")[0] == 200
+    server.update(name, "--no-wait", code=server.probe("v2"))
+    server.cli("fn", "wait", "--name", name, *FOR_READY)
 
 
 def test_it_returns_when_the_condition_comes_to_hold(server, name):
