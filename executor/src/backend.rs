@@ -15,6 +15,8 @@ use fissile_model::{
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 
+use crate::scheduler::ProcessorUse;
+
 /// What can run in a place. These checks come on top of the validator's.
 #[async_trait]
 pub trait Checks: Send + Sync + 'static {
@@ -58,6 +60,12 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Returns once the instance serves the revision. Dropping the future undoes the start.
     async fn start(&self, launch: Launch) -> Result<Running, Failure>;
+
+    /// How these instances have used the processor since they were last asked about, where that can
+    /// be measured.
+    fn processor_use(&self, _instances: &[InstanceId]) -> Option<ProcessorUse> {
+        None
+    }
 
     /// Ends an instance that routers no longer use.
     async fn stop(&self, instance: &InstanceId);

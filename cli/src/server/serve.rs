@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use fissile_control::api::StorageService;
 use fissile_control::metrics::Metrics;
 use fissile_executor::Executor;
-use fissile_executor::process::{Machine, ProcessBackend};
+use fissile_executor::process::{self, Machine, ProcessBackend, Quota};
 use fissile_executor::scheduler::Limits;
 use fissile_model::exposition::joined;
 use fissile_router::{Config, Router};
@@ -44,15 +44,31 @@ pub struct Serve {
     /// Instances that start at the same time [default: four for each core]
     #[arg(long, value_name = "N")]
     max_starts: Option<NonZeroU32>,
-    /// Let functions see the data folder and other processes, even where the system could confine them
+    /// Let functions and builds read and write all that this user can, the data folder too
     #[arg(long)]
     no_confinement: bool,
+    /// A further folder or file that every instance and build may read, such as a toolchain; repeatable
+    #[arg(long, value_name = "PATH", value_parser = existing, value_delimiter = ',')]
+    read_path: Vec<PathBuf>,
+    /// What an instance may write in its own folders; past it, it is killed
+    #[arg(long, value_name = "MIB", default_value = "512")]
+    max_temp_size: NonZeroU32,
+    /// The processes and threads of an instance; past it, it is killed
+    #[arg(long, value_name = "N", default_value = "1024")]
+    max_processes: NonZeroU32,
+    /// Builders' caches together; past it, those that were used longest ago are emptied
+    #[arg(long, value_name = "MIB", default_value_t = fissile_fetcher::build::CACHE_MEBIBYTES)]
+    max_build_cache: u64,
     #[command(flatten)]
     router: RouterOptions,
     #[command(flatten)]
     control: ControlOptions,
     #[command(flatten)]
     triggers: TriggerOptions,
+}
+
+fn existing(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::metadata(path).and_then(|_| std::path::absolute(path))
 }
 
 /// A platform that runs.
@@ -103,9 +119,17 @@ impl Serve {
             data: folder.path.clone(),
             router_url: info.router.clone(),
             confine: !self.no_confinement,
+            readable: self.read_path,
+            quota: Quota {
+                bytes: u64::from(self.max_temp_size.get()) << 20,
+                processes: self.max_processes.get() as usize,
+            },
+            cache_bytes: self.max_build_cache.saturating_mul(1 << 20),
         };
-        let backend =
-            Arc::new(ProcessBackend::new(machine, storage.clone()).with_context(unusable)?);
+        let backend = Arc::new(match ProcessBackend::new(machine, storage.clone()) {
+            Err(process::Error::Io(error)) => return Err(error).with_context(unusable),
+            outcome => outcome?,
+        });
         let (token, registry) = (folder.token()?, prometheus::Registry::new());
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let starts = self.max_starts.map_or(cores * STARTS_PER_CORE, u32::from);

@@ -16,7 +16,7 @@ pub struct Throwaway {
 
 impl Throwaway {
     /// The router listens on this loopback port.
-    pub async fn start(port: u16) -> Result<Self> {
+    pub async fn start(port: u16, confine: bool) -> Result<Self> {
         let (signals, folder) =
             (Signals::watch()?, tempfile::Builder::new().prefix("fissile-").tempdir()?);
         if port != 0 {
@@ -26,6 +26,7 @@ impl Throwaway {
             "serve --router-addr 127.0.0.1:{port} --control-addr 127.0.0.1:0 --metrics-addr 127.0.0.1:0 --router-threads 1 --data-dir"
         );
         let words = flags.split(' ').map(std::ffi::OsStr::new).chain([folder.path().as_os_str()]);
+        let words = words.chain((!confine).then_some("--no-confinement".as_ref()));
         let serve = Serve::from_arg_matches(
             &Serve::augment_args(Command::new("serve")).try_get_matches_from(words)?,
         )?;

@@ -119,8 +119,9 @@ fn describe(request: &Parts, program: &Program, command: &mut Command) {
         // Programs take HTTP_PROXY for their proxy.
         let is_forged = plain == "HTTP_PROXY" || (is_routers && name.as_str().contains('_'));
         if !is_forged && !program.has_variable(&plain) {
-            command
-                .envs([kept, plain].map(|key| (key, OsStr::from_bytes(headers[name].as_bytes()))));
+            let values: Vec<_> = headers.get_all(name).iter().map(|it| it.as_bytes()).collect();
+            let joined = values.join(if name == header::COOKIE { b"; " } else { b", " }.as_slice());
+            command.envs([kept, plain].map(|key| (key, OsStr::from_bytes(&joined))));
         }
     }
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());

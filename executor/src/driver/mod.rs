@@ -144,7 +144,12 @@ impl Driver {
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
         let (mut batch, mut resized) = (Vec::new(), Instant::now());
+        let mut measured = resized;
         loop {
+            if measured.elapsed() >= scheduler::TICK / 2 {
+                measured = Instant::now();
+                self.scheduler.measure(|instances| self.backend.processor_use(instances), measured);
+            }
             for action in self.scheduler.advance(Instant::now()) {
                 self.act(action);
             }

@@ -2,7 +2,9 @@
 
 use async_trait::async_trait;
 use fissile_model::validate::{Invalid, Problem, members_set};
-use fissile_model::{BuilderShape, Container, Environment, ExecutorType, Function, PodSpec};
+use fissile_model::{
+    BuilderShape, Container, Environment, ExecutorType, Function, PodSpec, annotation,
+};
 
 use super::manifest::FETCHER;
 use crate::Checks;
@@ -42,6 +44,13 @@ impl Checks for PodChecks {
 
     fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid> {
         let (spec, strategy, mut ignored) = (&function.spec, function.strategy(), Vec::new());
+        if function.mounts().is_ok_and(|mounts| !mounts.is_empty()) {
+            let message = "is for one machine: in a cluster, give the podspec a volume";
+            return Err(Invalid::field(
+                format!("metadata.annotations.{}", annotation::MOUNTS),
+                message,
+            ));
+        }
         let has_hpa = members_set(&strategy.extra).any(|key| key.starts_with("hpa"));
         if function.executor_type() == ExecutorType::Poolmgr
             && (has_hpa || strategy.target_cpu_percent > 0)

@@ -9,35 +9,37 @@ use std::{env, fs, io};
 
 use fissile_environments::Language;
 use fissile_fetcher::Archives;
-use fissile_fetcher::build::{CACHE_VARIABLE, Error, Job, Lines, Log, Output, Scrap, Workshop};
+use fissile_fetcher::build::{
+    CACHE_VARIABLE, Cache, Error, Job, Lines, Log, Output, Scrap, Workshop,
+};
 use fissile_model::BuilderShape;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 
 use super::life::Life;
 use super::runtimes::Runtimes;
+use super::sandbox::programs::Needs;
 use super::sandbox::{FOLDERS, Role};
 
 /// Of the server's variables, those that say how this machine reaches registries. One that ends in
 /// `_` is a prefix. Case does not matter.
-const PASSED_ON: [&str; 17] = [
+const PASSED_ON: [&str; 8] = [
     "ALL_PROXY",
-    "CARGO_HTTP_",
-    "CARGO_REGISTRIES_",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
-    "GONOSUMDB",
-    "GOPRIVATE",
-    "GOPROXY",
-    "GOSUMDB",
     "HTTPS_PROXY",
     "HTTP_PROXY",
-    "NODE_EXTRA_CA_CERTS",
     "NO_PROXY",
-    "NPM_CONFIG_",
-    "PIP_",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_",
+];
+/// Those for one language's registry, by its name. They may hold a password, which the install
+/// scripts of another language's libraries have no business with.
+const OF_LANGUAGES: [(&str, &[&str]); 4] = [
+    ("go", &["GONOSUMDB", "GOPRIVATE", "GOPROXY", "GOSUMDB"]),
+    ("nodejs", &["NODE_EXTRA_CA_CERTS", "NPM_CONFIG_"]),
+    ("python", &["PIP_"]),
+    ("rust", &["CARGO_HTTP_", "CARGO_REGISTRIES_"]),
 ];
 /// Requests go first.
 const NICENESS: i32 = 10;
@@ -53,6 +55,7 @@ pub(super) struct Builders {
     pub scratch: PathBuf,
     /// Holds a folder for each namespace, and in that one for each environment.
     pub caches: PathBuf,
+    pub cache_bytes: u64,
 }
 
 impl Builders {
@@ -68,7 +71,25 @@ impl Builders {
             (Scrap::within(&self.scratch)?, self.caches.join(namespace).join(&builder.environment));
         let (folder, host) = (scrap.path(), &self.runtimes.host);
         FOLDERS.iter().try_for_each(|(part, _)| fs::create_dir(folder.join(part)))?;
-        fs::create_dir_all(&cache)?;
+        let caches = self.caches.clone();
+        let all = move || {
+            let inner =
+                |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+            inner(caches).flat_map(inner).collect()
+        };
+        let _in_use = Cache::open(cache.clone(), all, self.cache_bytes).await?;
+        let language = Language::of_image(&builder.image).ok();
+        let variables: Vec<_> = passed_on(language)
+            .chain(
+                builder
+                    .plain_variables()
+                    .into_iter()
+                    .map(|(name, value)| (name.into(), value.into())),
+            )
+            .collect();
+        let view = host.view(&needs(&tools, language, &variables).mounts());
+        let path = search_path(&tools);
+        let path = view.as_ref().map_or(path.clone(), |view| view.search_path(&path));
         let workshop = Workshop::set_up(job, &*self.storage, &folder.join("userfunc")).await?;
         let seen = |part: &Path| host.seen(folder, Path::new("userfunc").join(part));
         let (reader, writer) = io::pipe()?;
@@ -78,18 +99,14 @@ impl Builders {
             let mut command =
                 Command::new(if program == "/usr/local/bin/build" { "build" } else { program });
             command.args(job.command.iter().skip(1)).current_dir(seen(&workshop.working));
-            command
-                .env_clear()
-                .envs(passed_on())
-                .env("LANG", "C.UTF-8")
-                .env("PATH", search_path(&tools));
-            command.envs(["HOME", "TMPDIR"].map(|name| (name, host.seen(folder, "home"))));
-            command.env(CACHE_VARIABLE, host.seen_cache(&cache)).envs(builder.plain_variables());
+            command.env_clear().env("LANG", "C.UTF-8").env("PATH", &path);
+            command.env("HOME", host.seen(folder, "home")).env("TMPDIR", host.seen(folder, "tmp"));
+            command.env(CACHE_VARIABLE, host.seen_cache(&cache)).envs(variables.clone());
             command
                 .env("SRC_PKG", seen(&workshop.source))
                 .env("DEPLOY_PKG", seen(&workshop.deploy));
             command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer.try_clone()?);
-            host.spawn(folder, command, Role::Build(&cache), Default::default())
+            host.spawn(folder, command, (Role::Build(&cache), view.as_ref()), Default::default())
         };
         let mut attempts = 0;
         let pid = loop {
@@ -149,13 +166,38 @@ impl Builders {
     }
 }
 
-fn passed_on() -> impl Iterator<Item = (OsString, OsString)> {
-    env::vars_os().filter(|(name, _)| {
+/// A build script, and a builder of the user's own, may be for any language.
+fn passed_on(language: Option<Language>) -> impl Iterator<Item = (OsString, OsString)> {
+    let is_its =
+        move |of: &str| language.is_none_or(|it| it == Language::Binary || it.name() == of);
+    env::vars_os().filter(move |(name, _)| {
         let name = name.to_string_lossy().to_ascii_uppercase();
-        PASSED_ON
-            .iter()
+        let own = OF_LANGUAGES.iter().filter(|(of, _)| is_its(of)).flat_map(|(_, names)| *names);
+        (PASSED_ON.iter().chain(own))
             .any(|known| name == *known || (known.ends_with('_') && name.starts_with(known)))
     })
+}
+
+/// Its toolchain, and the certificates and local registries that its variables name.
+fn needs(
+    tools: &[PathBuf],
+    language: Option<Language>,
+    variables: &[(OsString, OsString)],
+) -> Needs {
+    let mut needs = Needs::default();
+    for folder in tools {
+        needs.tools(folder);
+    }
+    // These may be installed apart from their languages.
+    match language {
+        Some(Language::Nodejs) => needs.program("npm"),
+        Some(Language::Php) => needs.program("composer"),
+        _ => &mut needs,
+    };
+    for (_, value) in variables {
+        needs.named_in(&value.to_string_lossy());
+    }
+    needs
 }
 
 fn search_path(first: &[PathBuf]) -> OsString {

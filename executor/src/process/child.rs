@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use fissile_fetcher::build::Scrap;
 use futures_util::future::BoxFuture;
 use tempfile::TempDir;
 use tokio::net::unix::pipe;
@@ -17,6 +18,7 @@ use super::life::Life;
 use super::logs::Output;
 use super::memory::Cgroup;
 use super::ports::Lease;
+use super::quota::Account;
 use crate::Launch;
 
 /// How long the last output is waited for, should something outside the group hold the pipe.
@@ -51,6 +53,7 @@ pub(super) struct Process {
     pub output: Arc<Output>,
     /// Set if it has a memory limit.
     pub cgroup: Arc<OnceLock<Cgroup>>,
+    pub account: Arc<Account>,
     /// Held while the pool asks whether it is up. A function that was loaded first would take that
     /// question for a call.
     pub probe: Arc<Mutex<()>>,
@@ -59,12 +62,15 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn supervise(berth: Berth, life: Life) -> Self {
+    pub fn supervise(berth: Berth, life: Life) -> io::Result<Self> {
         let Berth { name, folder, lease, key, output, printed, cgroup } = berth;
         let ((orders, inbox), (ended, end)) = (mpsc::channel(1), watch::channel(None));
+        let pid = life.pid.as_raw_nonzero().get().unsigned_abs();
+        let account = Account::new(pid, life.handle.try_clone()?, folder.path().into());
         let process = Self {
             name,
-            pid: life.pid.as_raw_nonzero().get().unsigned_abs(),
+            pid,
+            account: account.clone(),
             address: lease.address,
             folder: folder.path().to_owned(),
             key,
@@ -80,16 +86,22 @@ impl Process {
             let (status, asked) = life.supervise(inbox).await;
             let exceeded = cgroup.get().and_then(Cgroup::exceeded);
             let was_killed = |status: &ExitStatus| status.signal() == Some(libc::SIGKILL);
-            let struck = exceeded.is_none() && status.as_ref().map_or(true, was_killed);
-            let cause = describe(status, exceeded);
+            let excess = account.excess.get().cloned();
+            let struck =
+                exceeded.is_none() && excess.is_none() && status.as_ref().map_or(true, was_killed);
+            let cause = excess.unwrap_or_else(|| describe(status, exceeded));
             let _ = tokio::time::timeout(LAST_WORDS, copying).await;
             if !asked {
                 output.note(&format!("[fissile] the instance {cause}"));
             }
             ended.send_replace(Some(End { cause, struck }));
-            tokio::task::spawn_blocking(move || drop((folder, lease, cgroup)));
+            tokio::task::spawn_blocking(move || {
+                // It may have made a folder read-only.
+                let _ = Scrap::remove(&folder.keep());
+                drop((lease, cgroup));
+            });
         });
-        process
+        Ok(process)
     }
 
     pub fn has_ended(&self) -> bool {

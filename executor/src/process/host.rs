@@ -9,65 +9,96 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use fissile_model::Mount;
 use rustix::process::Pid;
 use serde_json::json;
 use socket2::Socket;
 use tempfile::TempDir;
 use tokio::net::unix::pipe;
 
-use super::Machine;
 use super::child::{Berth, Process, furnish};
 use super::life::Life;
 use super::logs::{Logs, Output};
 use super::memory::Cgroups;
 use super::parent::{Channel, Parent};
 use super::ports::Ports;
-use super::sandbox::{self, FOLDERS, Role, Sandbox};
+use super::quota::{Enforcer, Quota};
+use super::sandbox::{self, Allowlist, FOLDERS, Plan, Role, Sandbox, View};
 use super::spawn::{self, INHERITED};
+use super::{Error, Machine};
 use crate::Launch;
 
 const BACKLOG: i32 = 4096;
 
 type Variables = BTreeMap<String, String>;
 
+/// A command, and what it needs besides that which every process gets.
+pub(super) struct Program {
+    pub command: Command,
+    pub variables: Variables,
+    pub mounts: Vec<Mount>,
+}
+
 pub(super) struct Host {
     folder: PathBuf,
     router_url: String,
     pub logs: Arc<Logs>,
     ports: Ports,
-    sandbox: Option<Sandbox>,
+    pub sandbox: Option<Sandbox>,
+    quota: Quota,
+    pub enforcer: Enforcer,
     pub cgroups: Option<Cgroups>,
 }
 
 impl Host {
     /// Says in the log what the system does not allow.
-    pub fn new(machine: &Machine) -> io::Result<Self> {
+    pub fn new(machine: &Machine) -> Result<Self, Error> {
         let folder = machine.scratch.join("instances");
         fs::create_dir_all(&folder)?;
         let cgroups = Cgroups::find()
             .inspect_err(|error| tracing::warn!("memory limits are not applied: {error}"));
-        let example = make_folder(&folder, "trial")?;
-        let sandbox = match machine.confine {
-            true => Sandbox::new(
-                machine.scratch.join("root"),
-                [&machine.data, &machine.build_caches],
-                &machine.runtimes,
-                example.path(),
-            )
-            .map_err(|error| {
-                format!("this system does not allow user and mount namespaces: {error}")
-            }),
-            false => Err("that is turned off".into()),
-        };
-        if let Err(why) = &sandbox {
+        let mut sandbox = None;
+        if machine.confine {
+            let hidden = [&*machine.data, &machine.build_caches];
+            let allowlist = Allowlist::new(hidden, &machine.runtimes, &machine.readable)?;
+            let (root, example) = (machine.scratch.join("root"), make_folder(&folder, "trial")?);
+            sandbox =
+                Some(Sandbox::new(root, allowlist, example.path()).map_err(Error::Unconfinable)?);
+        } else {
             tracing::warn!(
-                "functions are not confined, because {why}. They can read the data folder, and find \
-                 their own files by USERFUNCVOL, FISSILE_SECRETS_DIR and FISSILE_CONFIGS_DIR"
+                "functions are not confined (--no-confinement). They can read and write all that \
+                 this user can, the data folder too, and find their own files by USERFUNCVOL, \
+                 FISSILE_SECRETS_DIR and FISSILE_CONFIGS_DIR"
             );
         }
-        let (router_url, logs, ports) =
-            (machine.router_url.clone(), Arc::default(), Ports::default());
-        Ok(Self { folder, router_url, logs, ports, sandbox: sandbox.ok(), cgroups: cgroups.ok() })
+        Ok(Self {
+            enforcer: Enforcer::start(machine.quota, folder.clone())?,
+            router_url: machine.router_url.clone(),
+            logs: Arc::default(),
+            ports: Ports::default(),
+            quota: machine.quota,
+            cgroups: cgroups.ok(),
+            folder,
+            sandbox,
+        })
+    }
+
+    fn has_namespaces(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(Sandbox::has_namespaces)
+    }
+
+    /// Why a function cannot have this mount, if it cannot.
+    pub fn check_mount(&self, mount: &Mount) -> Result<(), String> {
+        match &self.sandbox {
+            Some(sandbox) => sandbox.check(mount),
+            None if mount.host == mount.path && !mount.read_only => Ok(()),
+            None => Err("the server runs with --no-confinement, so it can neither move a path nor guard one".into()),
+        }
+    }
+
+    /// `None` for an unconfined process, which sees everything.
+    pub fn view(&self, mounts: &[Mount]) -> Option<View> {
+        self.sandbox.as_ref().map(|sandbox| sandbox.allowlist.view(mounts))
     }
 
     /// Where the process that has `folder` sees something in it.
@@ -76,74 +107,61 @@ impl Host {
             let rest = part.as_ref().strip_prefix(name).ok()?;
             Some(Path::new(at).components().chain(rest.components()).collect())
         };
-        let inside = self.sandbox.as_ref().and_then(|_| FOLDERS.into_iter().find_map(mounted));
+        let inside = FOLDERS.into_iter().find_map(mounted).filter(|_| self.has_namespaces());
         inside.unwrap_or_else(|| folder.join(&part))
     }
 
     /// Where a build sees its cache.
     pub fn seen_cache<'a>(&self, cache: &'a Path) -> &'a Path {
-        self.sandbox.as_ref().map_or(cache, |_| sandbox::CACHE.as_ref())
+        if self.has_namespaces() { sandbox::CACHE.as_ref() } else { cache }
     }
 
     /// A runtime inherits its listening socket, so connections queue even before it is up.
-    pub fn start_runtime(
-        &self,
-        stem: &str,
-        mut command: Command,
-        variables: &Variables,
-    ) -> io::Result<Process> {
+    pub fn start_runtime(&self, stem: &str, program: Program) -> io::Result<Process> {
         let (berth, socket, output) = self.berth(stem)?;
         socket.listen(BACKLOG)?;
-        self.equip(&mut command, &berth, variables);
+        let (mut command, view) = self.equip(program, &berth);
         command
             .env("FISSILE_LISTEN_FD", INHERITED.to_string())
             .env("FISSILE_SPECIALIZE_KEY", &berth.key);
-        self.run(berth, command, output, Some(socket.into()), Role::Instance)
+        self.run(berth, command, output, Some(socket.into()), (Role::Instance, view.as_ref()))
     }
 
     /// A server binds the number in `PORT`, and has its function's files from the start.
-    pub fn start_server(&self, launch: &Launch, mut command: Command) -> io::Result<Process> {
+    pub fn start_server(&self, launch: &Launch, program: Program) -> io::Result<Process> {
         let (berth, _, output) = self.berth(&launch.function.name)?;
         furnish(berth.folder.path(), &berth.output, launch)?;
-        self.equip(&mut command, &berth, &launch.revision.variables);
+        let (mut command, view) = self.equip(program, &berth);
         command.env("PORT", berth.lease.address.port().to_string());
         if let Some((cgroups, bytes)) =
             self.cgroups.as_ref().zip(launch.revision.blueprint.resources.memory_limit())
         {
             let _ = berth.cgroup.set(cgroups.make(&berth.name, bytes)?);
         }
-        self.run(berth, command, output, None, Role::Instance)
+        self.run(berth, command, output, None, (Role::Instance, view.as_ref()))
     }
 
     /// A runtime of the user's own binds the number in `PORT` too.
-    pub fn start_own_runtime(
-        &self,
-        stem: &str,
-        mut command: Command,
-        variables: &Variables,
-    ) -> io::Result<Process> {
+    pub fn start_own_runtime(&self, stem: &str, program: Program) -> io::Result<Process> {
         let (berth, _, output) = self.berth(stem)?;
-        self.equip(&mut command, &berth, variables);
+        let (mut command, view) = self.equip(program, &berth);
         command.envs(
             ["PORT", "RUNTIME_PORT"].map(|name| (name, berth.lease.address.port().to_string())),
         );
         command.env("FISSILE_SPECIALIZE_KEY", &berth.key);
-        self.run(berth, command, output, None, Role::Instance)
+        self.run(berth, command, output, None, (Role::Instance, view.as_ref()))
     }
 
-    pub fn start_parent(
-        &self,
-        stem: &str,
-        mut command: Command,
-        variables: &Variables,
-    ) -> io::Result<Parent> {
+    pub fn start_parent(&self, stem: &str, program: Program) -> io::Result<Parent> {
         let ((berth, _, output), (control, theirs)) = (self.berth(stem)?, Channel::pair()?);
-        self.equip(&mut command, &berth, variables);
+        let (mut command, view) = self.equip(program, &berth);
         command.env("FISSILE_FORK_FD", INHERITED.to_string());
-        command.env("FISSILE_CONFINED", if self.sandbox.is_some() { "1" } else { "" });
+        command.env("FISSILE_NAMESPACES", if self.has_namespaces() { "1" } else { "" });
+        let confinement = (Role::Parent(&self.folder), view.as_ref());
         Ok(Parent {
-            process: self.run(berth, command, output, Some(theirs), Role::Parent(&self.folder))?,
+            process: self.run(berth, command, output, Some(theirs), confinement)?,
             control,
+            view,
         })
     }
 
@@ -151,23 +169,33 @@ impl Host {
     pub async fn fork(&self, stem: &str, parent: Arc<Parent>) -> io::Result<Process> {
         let (berth, socket, output) = self.berth(stem)?;
         socket.listen(BACKLOG)?;
-        let (folder, among_all) =
-            (berth.folder.path(), Path::new(sandbox::INSTANCES).join(&berth.name));
+        let folder = berth.folder.path();
         let paths =
             self.paths(folder).map(|(name, path)| (name, path.to_string_lossy().into_owned()));
         let mut variables = BTreeMap::from(paths);
         variables.insert("FISSILE_SPECIALIZE_KEY", berth.key.clone());
+        let (mut mounts, mut ruleset) = (Vec::new(), None);
+        if let Some((sandbox, view)) = self.sandbox.as_ref().zip(parent.view.as_ref()) {
+            if sandbox.has_namespaces() {
+                mounts = sandbox::mounts_of_fork(folder, view)?;
+            } else if let Plan::Landlock(made) =
+                sandbox.plan(folder, folder, Role::Instance, view)?
+            {
+                ruleset = Some(made);
+            }
+        }
         let settings = json!({
             "folder": self.seen(folder, "home").to_string_lossy(),
             "variables": variables,
-            "mounts": FOLDERS.map(|(name, at)| (among_all.join(name), at)),
+            "mounts": mounts,
             "hidden": sandbox::INSTANCES,
         });
         // In a task of its own, so that a start that is dropped leaves no child without an owner.
         let forking = tokio::spawn(async move {
+            let settings = settings.to_string();
             let life =
-                parent.fork(settings.to_string().as_bytes(), socket.into(), output.into()).await?;
-            Ok(Process::supervise(berth, life))
+                parent.fork(settings.as_bytes(), socket.into(), output.into(), ruleset).await?;
+            Process::supervise(berth, life)
         });
         forking.await?
     }
@@ -207,7 +235,7 @@ impl Host {
     fn paths(&self, folder: &Path) -> [(&'static str, PathBuf); 5] {
         let parts = [
             ("HOME", "home"),
-            ("TMPDIR", "home"),
+            ("TMPDIR", "tmp"),
             ("USERFUNCVOL", "userfunc"),
             ("FISSILE_SECRETS_DIR", "secrets"),
             ("FISSILE_CONFIGS_DIR", "configs"),
@@ -216,13 +244,16 @@ impl Host {
     }
 
     /// Of this process's own variables, an instance gets `PATH` alone.
-    fn equip(&self, command: &mut Command, berth: &Berth, variables: &Variables) {
+    fn equip(&self, program: Program, berth: &Berth) -> (Command, Option<View>) {
+        let (Program { mut command, variables, mounts }, path) = (program, search_path());
+        let view = self.view(&mounts);
         command
             .env_clear()
-            .env("PATH", search_path())
+            .env("PATH", view.as_ref().map_or(path.clone(), |view| view.search_path(&path)))
             .env("LANG", "C.UTF-8")
             .env("FISSILE_ROUTER_URL", &self.router_url);
         command.envs(self.paths(berth.folder.path())).envs(variables);
+        (command, view)
     }
 
     fn run(
@@ -231,29 +262,32 @@ impl Host {
         mut command: Command,
         output: PipeWriter,
         inherited: Option<OwnedFd>,
-        role: Role<'_>,
+        confinement: (Role<'_>, Option<&View>),
     ) -> io::Result<Process> {
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let cgroup = berth.cgroup.get().map(|cgroup| cgroup.members()).transpose()?;
-        let options = spawn::Options { inherited, cgroup, sandbox: None };
-        let pid = self.spawn(berth.folder.path(), command, role, options)?;
-        Ok(Process::supervise(berth, Life::of_child(pid)?))
+        let keeps_orphans = matches!(confinement.0, Role::Instance);
+        // It only holds the line until the quota's next look, which gives the reason.
+        let tasks = keeps_orphans.then_some(2 * self.quota.processes as u64);
+        let options = spawn::Options { inherited, cgroup, keeps_orphans, tasks, sandbox: None };
+        let pid = self.spawn(berth.folder.path(), command, confinement, options)?;
+        Process::supervise(berth, Life::of_child(pid)?)
     }
 
-    /// Confines the process, if that can be done here. The caller must wait for it.
+    /// The caller must wait for the process.
     pub fn spawn(
         &self,
         folder: &Path,
         mut command: Command,
-        role: Role<'_>,
+        (role, view): (Role<'_>, Option<&View>),
         options: spawn::Options,
     ) -> io::Result<Pid> {
         let working =
             command.get_current_dir().map_or_else(|| self.seen(folder, "home"), Path::to_owned);
-        let plan = |sandbox: &Sandbox| sandbox.plan(folder, &working, role);
-        let sandbox = self.sandbox.as_ref().map(plan).transpose()?;
-        // A confined process enters a folder that exists only in its own view.
-        command.current_dir(if sandbox.is_some() { Path::new("/") } else { &working });
+        let plan = |(sandbox, view): (&Sandbox, _)| sandbox.plan(folder, &working, role, view);
+        let sandbox = self.sandbox.as_ref().zip(view).map(plan).transpose()?;
+        // With namespaces it enters a folder that exists only in its own root.
+        command.current_dir(if self.has_namespaces() { Path::new("/") } else { &working });
         spawn::spawn(command, spawn::Options { sandbox, ..options })
     }
 }

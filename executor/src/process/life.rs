@@ -26,7 +26,7 @@ pub(super) fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 pub(super) struct Life {
     pub pid: Pid,
     /// Unlike its number, this never comes to mean another process.
-    handle: OwnedFd,
+    pub handle: OwnedFd,
     /// `None` if it had ended before it could be tied.
     tether: Option<Tether>,
     status: BoxFuture<'static, io::Result<ExitStatus>>,

@@ -10,9 +10,12 @@ mod memory;
 mod parent;
 mod pool;
 mod ports;
+mod processor;
+mod quota;
 mod runtimes;
 mod sandbox;
 mod spawn;
+mod tasks;
 mod tether;
 
 use std::collections::HashMap;
@@ -33,15 +36,18 @@ use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
     BuilderShape, Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape,
-    Workload,
+    Workload, annotation,
 };
-use host::Host;
+use host::{Host, Program};
 use parking_lot::Mutex;
 use pool::WarmPool;
-use runtimes::{Purpose, Runtimes};
-
+use processor::{Meter, ThreadMeter};
+pub use quota::Quota;
+use runtimes::{Purpose, Runtimes, needs_its_own};
+use sandbox::programs;
 use tokio::sync::oneshot;
 
+use crate::scheduler::ProcessorUse;
 use crate::{Adopted, Backend, Checks, Launch, Pool, Running};
 
 /// A drained instance has nothing to finish, and counts against its function's limit until it is
@@ -62,14 +68,31 @@ pub struct Machine {
     pub data: PathBuf,
     /// For functions that call others.
     pub router_url: String,
-    /// Confine instances, if the system allows it.
     pub confine: bool,
+    /// What every confined instance and build may read, besides the system's folders.
+    pub readable: Vec<PathBuf>,
+    pub quota: Quota,
+    /// Of all builds' caches together.
+    pub cache_bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot confine functions: {0}. With --no-confinement they run all the same, and can read \
+         and write all that this user can"
+    )]
+    Unconfinable(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
 pub struct ProcessBackend {
     runtimes: Arc<Runtimes>,
     builders: Builders,
     cache: Cache,
+    meter: Mutex<ThreadMeter>,
+    cores: u32,
     pools: Mutex<HashMap<ObjectName, WarmPool>>,
     instances: Arc<Mutex<HashMap<InstanceId, Loaded>>>,
 }
@@ -77,12 +100,13 @@ pub struct ProcessBackend {
 struct Loaded {
     process: Arc<Process>,
     grace: Duration,
+    meter: Meter,
     /// In a process that it shares with other functions: its code, and the way to end it alone.
     tenancy: Option<(tempfile::TempDir, oneshot::Sender<()>)>,
 }
 
 impl ProcessBackend {
-    pub fn new(machine: Machine, storage: Arc<dyn Archives>) -> io::Result<Self> {
+    pub fn new(machine: Machine, storage: Arc<dyn Archives>) -> Result<Self, Error> {
         let scratch = &machine.scratch;
         if scratch.exists() {
             Scrap::remove(scratch)?;
@@ -98,9 +122,12 @@ impl ProcessBackend {
                 storage: storage.clone(),
                 scratch: builds,
                 caches: machine.build_caches,
+                cache_bytes: machine.cache_bytes,
             },
             runtimes,
             cache: Cache::new(packages, storage),
+            meter: Mutex::default(),
+            cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
             pools: Mutex::default(),
             instances: Arc::default(),
         })
@@ -155,7 +182,11 @@ impl ProcessBackend {
             return Ok(());
         };
         furnish(&process.folder, &process.output, launch)?;
-        self.cache.place(archive, runtime.keep_archive, code).await?;
+        // A process that functions share is not to blame for the next one's code.
+        *process.account.opened.lock() = std::time::SystemTime::now() + launch.patience;
+        let placed = self.cache.place(archive, runtime.keep_archive, code).await;
+        self.runtimes.host.enforcer.watch(&process.account);
+        placed?;
         let (host, own) = (&self.runtimes.host, launch.revision.blueprint.resources.memory_limit());
         // A process that functions share has its environment's limit.
         host.limit_memory(
@@ -181,14 +212,16 @@ impl ProcessBackend {
         launch: &Launch,
         shape: &RuntimeShape,
     ) -> Result<Running, Failure> {
-        let process = match self.with_pool(launch, shape, WarmPool::take).flatten() {
+        let is_generic = !needs_its_own(&launch.revision, shape);
+        let warm = is_generic.then(|| self.with_pool(launch, shape, WarmPool::take)).flatten();
+        let process = match warm.flatten() {
             Some(process) => process,
-            None => self.runtimes.spawn(shape, Purpose::Load).await?,
+            None => self.runtimes.spawn(shape, Purpose::Load(&launch.revision)).await?,
         };
         match self.specialize(launch, shape, process.clone()).await {
             // It may have been dead when it was taken. So may the next in the pool.
             Err(_) if process.was_struck() => {
-                let fresh = self.runtimes.spawn(shape, Purpose::Load).await?;
+                let fresh = self.runtimes.spawn(shape, Purpose::Load(&launch.revision)).await?;
                 self.specialize(launch, shape, fresh).await
             }
             outcome => outcome,
@@ -237,9 +270,16 @@ impl ProcessBackend {
         if !container.working_dir.is_empty() {
             command.current_dir(&container.working_dir);
         }
-        let process = self.runtimes.host.start_server(launch, command);
+        let (revision, host) = (&launch.revision, &self.runtimes.host);
+        let mounts =
+            [programs::of_container(container), revision.blueprint.mounts.clone()].concat();
+        let process = host.start_server(
+            launch,
+            Program { command, variables: revision.variables.clone(), mounts },
+        );
         let process =
             process.map_err(|error| Failure::new(format!("cannot start {program}: {error}")))?;
+        host.enforcer.watch(&process.account);
         let listening = async {
             while tokio::net::TcpStream::connect(process.address).await.is_err() {
                 tokio::time::sleep(PORT_POLL).await;
@@ -262,6 +302,7 @@ impl ProcessBackend {
         let (evict, evicted) = oneshot::channel();
         let shares = own.is_some();
         let loaded = Loaded {
+            meter: Meter::new(),
             process,
             grace: launch.grace.min(LONGEST_GRACE),
             tenancy: own.map(|own| (own, evict)),
@@ -301,6 +342,11 @@ impl Checks for ProcessBackend {
     }
 
     fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid> {
+        for mount in function.mounts().unwrap_or_default() {
+            let refused =
+                |why| Invalid::field(format!("metadata.annotations.{}", annotation::MOUNTS), why);
+            self.runtimes.host.check_mount(&mount).map_err(refused)?;
+        }
         checks::function(function, self.runtimes.host.cgroups.is_some())
     }
 }
@@ -348,15 +394,33 @@ impl Backend for ProcessBackend {
     }
 
     async fn start(&self, launch: Launch) -> Result<Running, Failure> {
+        // A disk may have gone since the function was stored.
+        for mount in &launch.revision.blueprint.mounts {
+            let refused = |why| Failure::new(format!("cannot mount {mount}: {why}"));
+            self.runtimes.host.check_mount(mount).map_err(refused)?;
+        }
         match &launch.revision.blueprint.workload {
             Workload::Code { runtime, .. } => self.start_runtime(&launch, runtime).await,
             Workload::Container(container) => self.start_container(&launch, container).await,
         }
     }
 
+    fn processor_use(&self, instances: &[InstanceId]) -> Option<ProcessorUse> {
+        let (mut loaded, now) = (self.instances.lock(), std::time::Instant::now());
+        let shares = instances.iter().filter_map(|id| {
+            let Loaded { process, meter, .. } = loaded.get_mut(id)?;
+            meter.of_tree(process.pid, now)
+        });
+        let (shares, server): (Vec<_>, _) =
+            (shares.collect(), self.meter.lock().of_own_threads(now));
+        let instances =
+            (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)?;
+        Some(ProcessorUse { instances, server, cores: self.cores })
+    }
+
     async fn stop(&self, instance: &InstanceId) {
         let loaded = self.instances.lock().remove(instance);
-        if let Some(Loaded { process, grace, tenancy: None }) = loaded {
+        if let Some(Loaded { process, grace, tenancy: None, .. }) = loaded {
             process.stop(grace).await;
         }
     }

@@ -18,10 +18,13 @@ use tokio::io::unix::AsyncFd;
 
 use super::child::Process;
 use super::life::{Life, watch};
+use super::sandbox::View;
 
 pub(super) struct Parent {
     pub process: Process,
     pub control: Channel,
+    /// What it sees, and so its children do, unless it is unconfined.
+    pub view: Option<View>,
 }
 
 impl Parent {
@@ -31,9 +34,10 @@ impl Parent {
         settings: &[u8],
         listener: OwnedFd,
         output: OwnedFd,
+        ruleset: Option<OwnedFd>,
     ) -> io::Result<Life> {
         let (channel, theirs) = Channel::pair()?;
-        channel.send(settings, &[]).await?;
+        channel.send(settings, &Vec::from_iter(ruleset.as_ref().map(AsFd::as_fd))).await?;
         let asked =
             self.control.send(b"f", &[theirs.as_fd(), listener.as_fd(), output.as_fd()]).await;
         drop((theirs, listener, output));

@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use fissile_environments::{Installer, Language};
 use fissile_fetcher::RuntimeClient;
-use fissile_model::RuntimeShape;
 use fissile_model::link::Failure;
+use fissile_model::{Revision, RuntimeShape};
 use parking_lot::Mutex;
 
 use super::child::Process;
-use super::host::Host;
+use super::host::{Host, Program};
 use super::parent::Parent;
+use super::sandbox::programs::Needs;
+use super::sandbox::shown;
 
 pub(super) struct Runtimes {
     pub host: Host,
@@ -22,12 +24,22 @@ pub(super) struct Runtimes {
     pub parents: Mutex<Vec<(RuntimeShape, Arc<Parent>)>>,
 }
 
+/// What a loader or an interpreter reads only as it starts.
+const READ_AT_START: [&str; 4] =
+    ["LD_LIBRARY_PATH", "NODE_EXTRA_CA_CERTS", "PYTHONHASHSEED", "UV_THREADPOOL_SIZE"];
+
 /// What a process is started for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum Purpose<'a> {
     Pool,
     /// A load waits for it, so warming up would only delay that.
-    Load,
+    Load(&'a Revision),
+}
+
+/// Whether it needs what a process can be given only as it starts, and so none from a pool.
+pub(super) fn needs_its_own(revision: &Revision, shape: &RuntimeShape) -> bool {
+    let differs = |name: &&str| revision.variables.get(*name) != shape.variables.get(*name);
+    !revision.blueprint.mounts.is_empty() || READ_AT_START.iter().any(differs)
 }
 
 impl Runtimes {
@@ -35,31 +47,50 @@ impl Runtimes {
     pub async fn spawn(
         &self,
         shape: &RuntimeShape,
-        purpose: Purpose,
+        purpose: Purpose<'_>,
     ) -> Result<Arc<Process>, Failure> {
         let (host, stem, mut variables) = (&self.host, &shape.environment, shape.variables.clone());
         variables.extend(shape.shared.then(|| ("FISSILE_SHARED".into(), "1".into())));
-        if Path::new(&shape.image).is_absolute() {
-            let process = host.start_own_runtime(stem, Command::new(&shape.image), &variables);
+        let (mut mounts, mut is_generic) = (Vec::new(), true);
+        if let Purpose::Load(revision) = purpose {
+            let own =
+                READ_AT_START.iter().filter_map(|name| revision.variables.get_key_value(*name));
+            variables.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+            (mounts, is_generic) =
+                (revision.blueprint.mounts.clone(), !needs_its_own(revision, shape));
+        }
+        if let image = Path::new(&shape.image)
+            && image.is_absolute()
+        {
+            mounts.extend(Needs::default().program(image).with_folder(image).mounts());
+            let program = Program { command: Command::new(image), variables, mounts };
             let unstartable =
                 |error| Failure::new(format!("cannot start {}: {error}", shape.image));
-            return process.map(Arc::new).map_err(unstartable);
+            return host.start_own_runtime(stem, program).map(Arc::new).map_err(unstartable);
         }
         let language = Language::of_image(&shape.image).map_err(Failure::new)?;
         let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
         let installed = installed.map_err(Failure::new)?;
-        let command = || {
-            let mut command = Command::new(&installed.program);
-            command.args(&installed.arguments);
-            command
-        };
-        if purpose == Purpose::Load && !language.forks() {
+        let forks = language.forks() && !shape.shared && is_generic;
+        if purpose != Purpose::Pool && !language.forks() {
             variables.insert("FISSILE_AWAITED".into(), "1".into());
         }
-
-        let process = match language.forks() && !shape.shared {
-            true => self.fork(shape, || host.start_parent(stem, command(), &variables)).await,
-            false => host.start_runtime(stem, command(), &variables),
+        let program = || {
+            let mut command = Command::new(&installed.program);
+            command.args(&installed.arguments);
+            let toolchain = match language.native() {
+                Some(_) => vec![shown(&installed.program, true)],
+                None => Needs::default().program(&installed.program).mounts(),
+            };
+            Program {
+                command,
+                variables: variables.clone(),
+                mounts: [&mounts[..], &toolchain].concat(),
+            }
+        };
+        let process = match forks {
+            true => self.fork(shape, || host.start_parent(stem, program())).await,
+            false => host.start_runtime(stem, program()),
         };
         let program = installed.program.display();
         process

@@ -1,6 +1,6 @@
 //! Starts a command as the leader of a new group, in a sandbox if there is one.
 //!
-//! Only a new process can be the first of a PID namespace. So in a sandbox, the process that the
+//! Only a new process can be the first of a PID namespace. So with namespaces, the process that the
 //! standard library forks clones a sibling, tells its number and ends, and the sibling runs the
 //! command. No process stands between the server and an instance.
 #![allow(unsafe_code)]
@@ -13,8 +13,8 @@ use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_open, set_parent_process_death_signal,
-    setpgid, waitpid,
+    Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions, getpid, pidfd_open,
+    set_child_subreaper, set_parent_process_death_signal, setpgid, setrlimit, waitpid,
 };
 
 use super::sandbox::Plan;
@@ -30,13 +30,17 @@ pub(super) struct Options {
     pub sandbox: Option<Plan>,
     /// The list of processes of the cgroup that it is to be in.
     pub cgroup: Option<File>,
+    /// All that it starts is to stay its descendant, where that can be counted.
+    pub keeps_orphans: bool,
+    /// The most processes and threads in its user namespace, if it gets one. Root has no such limit.
+    pub tasks: Option<u64>,
 }
 
 /// The caller must wait for the process, and must be a thread that lasts as long as the server:
 /// the process is killed when that thread ends.
 pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
     let (server, (mut numbers, teller)) = (pidfd_open(getpid(), PidfdFlags::empty())?, io::pipe()?);
-    let confined = options.sandbox.is_some();
+    let confined = matches!(options.sandbox, Some(Plan::Namespaces(_)));
     let prepare = move || {
         if let Some(members) = &options.cgroup {
             rustix::io::write(members, b"0")?;
@@ -63,6 +67,13 @@ pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
             }
         }
         options.sandbox.as_ref().map_or(Ok(()), Plan::carry_out)?;
+        if let Some(most) = options.tasks.filter(|_| confined) {
+            // It fails if the server's own limit is lower.
+            let _ = setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) });
+        }
+        if options.keeps_orphans {
+            set_child_subreaper(Some(getpid()))?;
+        }
         setpgid(None, None)?;
         set_parent_process_death_signal(Some(Signal::KILL))?;
         // The server may have ended before that took effect.

@@ -148,7 +148,7 @@ impl Autoscaler {
 
     /// How long a call takes now. One that has not ended yet takes at least as long as it has run,
     /// but a function that is known to be fast is not thought slow for one hiccup.
-    fn turn_around(&self, now: Instant) -> f64 {
+    pub(super) fn turn_around(&self, now: Instant) -> f64 {
         let stalled = (now - self.progressed).as_secs_f64();
         match self.window_mean().into_iter().chain(self.recent).reduce(f64::min) {
             Some(measured) if stalled < HICCUP => measured,

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_model::link::{Assignment, Closed, Failure, Report, RouterId, ToRouter};
+use fissile_model::link::{Assignment, Closed, Failure, InstanceId, Report, RouterId, ToRouter};
 use fissile_model::{ObjectName, Revision, RevisionId, Slots};
 
 use super::autoscaler::{Autoscaler, Demand};
 use super::instance::{Instance, Share, State};
+use super::processor::{Processor, ProcessorUse};
 use super::rollout::Rollout;
 use super::sharing::{self, Claim};
 use super::{Action, Policy, StartId, Summary, Ticket};
@@ -19,6 +20,9 @@ const LEAST_IDLE: Duration = Duration::from_millis(250);
 const IN_USE: Duration = Duration::from_secs(1);
 /// An instance that dies this young is replaced only after as long again, unless requests wait.
 const CRASH_LOOP: Duration = Duration::from_secs(3);
+
+/// So many of a function's instances stand for all in a measurement.
+const MEASURED: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Start {
@@ -39,6 +43,7 @@ pub(super) struct Fleet {
     pub claims: BTreeMap<RouterId, Claim>,
     pub tickets: Vec<Ticket>,
     pub autoscaler: Autoscaler,
+    processor: Processor,
     pub last_fault: Option<String>,
     pub told: Option<Summary>,
     rest_until: Option<Instant>,
@@ -57,6 +62,7 @@ impl Fleet {
             claims: BTreeMap::new(),
             tickets: Vec::new(),
             autoscaler: Autoscaler::new(now),
+            processor: Processor::default(),
             last_fault: None,
             told: None,
             rest_until: None,
@@ -136,20 +142,36 @@ impl Fleet {
         }
     }
 
+    pub fn measure(
+        &mut self,
+        measure: impl Fn(&[InstanceId]) -> Option<ProcessorUse>,
+        now: Instant,
+    ) {
+        let (demand, serving) = (self.demand(), self.serving().count() as u32);
+        if demand.waiting == 0 && demand.in_flight <= serving {
+            return;
+        }
+        let is_busy = |instance: &&Instance| demand.waiting > 0 || instance.in_flight() > 0;
+        let busy: Vec<_> =
+            self.serving().filter(is_busy).take(MEASURED).map(|it| it.id.clone()).collect();
+        if let Some(used) = measure(&busy) {
+            self.processor.observe(used, self.autoscaler.turn_around(now), now);
+        }
+    }
+
     /// Removes an instance that has ended, and says whether that was unasked for.
     pub fn remove(&mut self, index: usize, cause: &str, now: Instant) -> bool {
         let instance = self.instances.remove(index);
         for (router, claim) in &mut self.claims {
             claim.stale |= instance.grant(router).is_some();
         }
-        let fault = instance.state != State::Stopping;
+        // A router may notice a death before the back end does, and so have it stopped.
+        let was_stopped = instance.state == State::Stopping;
+        let fault = !was_stopped || instance.refused;
         if fault {
-            self.last_fault = Some(format!("instance {} {cause}", instance.id));
+            let first = if was_stopped { "refused a connection, and " } else { "" };
+            self.last_fault = Some(format!("instance {} {first}{cause}", instance.id));
             self.rest_until = (now - instance.started < CRASH_LOOP).then(|| now + CRASH_LOOP);
-        } else if instance.refused {
-            // A router may notice a death before the back end does.
-            self.last_fault =
-                Some(format!("instance {} refused a connection, and {cause}", instance.id));
         }
         fault
     }
@@ -363,6 +385,7 @@ impl Fleet {
             _ => {
                 let needed =
                     self.autoscaler.slots_needed(demand, now).div_ceil(nominal_slots(good));
+                let needed = needed.min(self.processor.enough(now).unwrap_or(u32::MAX));
                 let allowance = self.autoscaler.allowance(usable, starting);
                 needed.saturating_sub(usable + starting).min(allowance)
             }

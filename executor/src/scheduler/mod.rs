@@ -6,6 +6,7 @@ pub mod autoscaler;
 mod fleet;
 mod instance;
 mod plateau;
+mod processor;
 mod ration;
 mod rollout;
 mod routers;
@@ -20,6 +21,7 @@ use fissile_model::link::{self, Failure, InstanceId, RouterId, ToRouter};
 use fissile_model::{ObjectName, Revision, RevisionId};
 use fleet::Fleet;
 pub use instance::{Instance, State};
+pub use processor::ProcessorUse;
 use rollout::Rollout;
 use routers::Presence;
 use sharing::Claim;
@@ -229,6 +231,20 @@ impl Scheduler {
             return false;
         };
         fleet.remove(index, cause, now)
+    }
+
+    /// Has the functions that could grow measured. `measure` gets some of one's busy instances.
+    pub fn measure(
+        &mut self,
+        measure: impl Fn(&[InstanceId]) -> Option<ProcessorUse>,
+        now: Instant,
+    ) {
+        for function in &self.awake {
+            self.fleets
+                .get_mut(function)
+                .into_iter()
+                .for_each(|fleet| fleet.measure(&measure, now));
+        }
     }
 
     /// Works out what follows from the events since the last call, and from the time.

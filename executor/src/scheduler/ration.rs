@@ -25,8 +25,14 @@ impl Scheduler {
         let mut brisk = starts.filter(|start| now - start.began < SLOW_START).count() as u32;
         let mut total: u32 =
             self.awake_fleets().map(|f| (f.instances.len() + f.starts.len()) as u32).sum();
-        while brisk < self.limits.starts && total < self.limits.instances {
-            let wishing = queue.iter_mut().filter(|(wishes, _)| !wishes.is_empty());
+        // An evicted instance may have a long call to finish. A function with none does not wait for that.
+        let instances = self.awake_fleets().flat_map(|fleet| &fleet.instances);
+        let lent = instances.filter(|it| it.evicted && it.in_flight() > 0).count() as u32;
+        while brisk < self.limits.starts && total < self.limits.instances + lent {
+            let has_room =
+                |name: &ObjectName| total < self.limits.instances || size(&self.fleets[name]) == 0;
+            let wishing =
+                queue.iter_mut().filter(|(wishes, name)| !wishes.is_empty() && has_room(name));
             let Some((wishes, function)) = wishing.min_by_key(|(_, name)| size(&self.fleets[name]))
             else {
                 break;
@@ -42,18 +48,19 @@ impl Scheduler {
         let unserved = queue.into_iter().filter(|(wishes, _)| !wishes.is_empty());
         self.wishing = unserved.map(|(_, function)| function).collect();
         if total >= self.limits.instances {
-            self.make_room();
+            self.make_room((total - self.limits.instances) as usize);
         }
     }
 
-    /// Frees one place for each function that waits for one, counting those already draining.
-    fn make_room(&mut self) {
+    /// Frees one place for each function that waits for one, counting those already draining,
+    /// but for the `excess` whose places have been taken.
+    fn make_room(&mut self, excess: usize) {
         let instances = self.awake_fleets().flat_map(|fleet| &fleet.instances);
         let leaving =
             instances.filter(|i| i.evicted || (!i.is_serving() && i.in_flight() == 0)).count();
         let mut wishing = self.wishing.clone();
         wishing.sort_by_key(|function| size(&self.fleets[function]));
-        for function in wishing.iter().skip(leaving) {
+        for function in wishing.iter().skip(leaving.saturating_sub(excess)) {
             let Some((victim, index)) = self.victim(&self.fleets[function]) else { continue };
             if let Some(fleet) = self.fleets.get_mut(&victim) {
                 fleet.instances[index].evicted = true;

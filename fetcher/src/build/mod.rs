@@ -1,6 +1,7 @@
 //! One build: the source is put in a folder, a command runs there, and what it leaves is packed.
 //! The caller runs the command, in a sandbox or in a builder's pod.
 
+mod cache;
 mod client;
 mod pod;
 mod scrap;
@@ -11,6 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+pub use cache::Cache;
 pub use client::Client;
 use fissile_model::Archive;
 pub use pod::{Builder, FOLDER, GROUP_VARIABLE};
@@ -18,10 +20,12 @@ pub use scrap::Scrap;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::{Archives, Chunks, MAX_SIZE, blocking, cache, pack};
+use crate::{Archives, Chunks, MAX_SIZE, blocking, pack};
 
 /// A folder that lasts between builds, for what compilers and package managers keep.
 pub const CACHE_VARIABLE: &str = "FISSILE_BUILD_CACHE";
+/// The most that builders' caches keep, unless the server is told otherwise.
+pub const CACHE_MEBIBYTES: u64 = 4096;
 const PATH: &str = "/v1/build";
 /// A longer line is split.
 const MAX_LINE: u64 = 4096;
@@ -86,7 +90,7 @@ impl<'a> Workshop<'a> {
         folder: &Path,
     ) -> Result<Self, Error> {
         let (source, deploy) = (PathBuf::from("source"), PathBuf::from("deploy"));
-        cache::place_once(folder, storage, &job.source, false, &folder.join(&source))
+        crate::cache::place_once(folder, storage, &job.source, false, &folder.join(&source))
             .await
             .map_err(|error| Error::Failed(format!("cannot use the source: {error}")))?;
         let working = if folder.join(&source).is_dir() { source.clone() } else { PathBuf::new() };

@@ -19,7 +19,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 
-use super::{CACHE_VARIABLE, Error, Frame, Job, Lines, PATH, Scrap, Workshop, built_text};
+use super::{
+    CACHE_MEBIBYTES, CACHE_VARIABLE, Cache, Error, Frame, Job, Lines, PATH, Scrap, Workshop,
+    built_text,
+};
 use crate::pod::{Granted, KEY_VARIABLE, READINESS, recipient, unix_time};
 use crate::{blocking, chunks_of, digest_of_file};
 
@@ -83,7 +86,9 @@ impl Builder {
     async fn run(&self, workshop: &Workshop<'_>, answer: &Answer) -> Result<ExitStatus, Error> {
         let (folder, words) = (&workshop.folder, &workshop.job.command);
         let (home, cache) = (folder.join("home"), self.folder.join("cache"));
-        [&home, &cache].into_iter().try_for_each(fs::create_dir_all)?;
+        fs::create_dir_all(&home)?;
+        let only = vec![cache.clone()];
+        let _in_use = Cache::open(cache.clone(), || only, CACHE_MEBIBYTES << 20).await?;
         let (reader, writer) = io::pipe()?;
         let mut command = tokio::process::Command::new(words.first().map_or("", String::as_str));
         command.args(words.iter().skip(1)).current_dir(folder.join(&workshop.working));

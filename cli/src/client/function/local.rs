@@ -60,6 +60,9 @@ pub struct Local {
     /// Where it is then served, on loopback; 0 takes a free port
     #[arg(long, default_value_t = 8888)]
     port: u16,
+    /// Let the function read and write all that you can
+    #[arg(long)]
+    no_confinement: bool,
     #[command(flatten, next_help_heading = "The one call")]
     call: Call,
 }
@@ -82,7 +85,8 @@ impl Local {
             .or(self.env.clone())
             .or_else(|| Some(built_in(&code.names())?.name().into()));
         let image = image.context("cannot tell the language from the files: give --image")?;
-        let platform = Throwaway::start(if serves { self.port } else { 0 }).await?;
+        let platform =
+            Throwaway::start(if serves { self.port } else { 0 }, !self.no_confinement).await?;
         let session = Session::of(platform.client()?);
         let work = async {
             self.establish(&session, &image).await?;

@@ -1,7 +1,8 @@
 """The system calls that give a forked instance its own processes and folders.
 
 The executor has confined the parent, but left it the right to make namespaces and the view of all
-instances' folders. A child uses both once, and gives them up before it runs any function.
+instances' folders. A child uses both once, and gives them up before it runs any function. Where
+there are no namespaces, it takes on a Landlock ruleset that has only its own folder.
 """
 
 import contextlib
@@ -12,16 +13,16 @@ import signal
 _CLONE_NEWNS = 0x20000
 _CLONE_NEWIPC = 0x8000000
 _CLONE_NEWPID = 0x20000000
-_MS_NOSUID_NODEV_NOEXEC = 0xE
-_MS_BIND = 0x1000
 _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_SYS_LANDLOCK_RESTRICT_SELF = 446
 _CAPABILITY_VERSION = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up in the parent, so that each child does not pay for it.
 _unshare, _setns, _mount, _umount = _libc.unshare, _libc.setns, _libc.mount, _libc.umount2
-_prctl, _capset = _libc.prctl, _libc.capset
+_prctl, _capset, _syscall = _libc.prctl, _libc.capset, _libc.syscall
 _HEADER = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
 _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
 
@@ -46,16 +47,25 @@ def fork() -> int:
     return pid
 
 
-def enter(mounts: list[tuple[str, str]], hidden: str) -> None:
-    """Mounts each source at its target, and then takes `hidden` and every privilege away."""
+def enter(mounts: list[tuple[str, str, str, int, str]], hidden: str) -> None:
+    """Calls `mount` with each of `mounts`, and then takes `hidden` and every privilege away."""
     _check(_unshare(_CLONE_NEWNS | _CLONE_NEWIPC), "make a mount namespace")
-    for source, target in mounts:
-        bind = ctypes.c_ulong(_MS_BIND)
-        _check(_mount(os.fsencode(source), os.fsencode(target), None, bind, None), "mount")
+    for source, target, kind, flags, options in mounts:
+        names = map(os.fsencode, (source, target, kind))
+        _check(_mount(*names, ctypes.c_ulong(flags), options.encode()), f"mount {target}")
     _check(_umount(os.fsencode(hidden), _MNT_DETACH), "hide the other instances")
-    flags = ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC)
-    _check(_mount(b"proc", b"/proc", b"proc", flags, None), "mount /proc")
     _check(_capset(_HEADER, _NO_CAPABILITIES), "drop privileges")
+
+
+def restrict(ruleset: int) -> None:
+    arguments = map(ctypes.c_long, (_SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0))
+    _check(_syscall(*arguments), "take on the Landlock ruleset")
+    os.close(ruleset)
+
+
+def keep_orphans() -> None:
+    """All that the instance starts then stays its descendant, where the executor counts it."""
+    _check(_prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)), "keep its orphans")
 
 
 def end_with_parent() -> None:

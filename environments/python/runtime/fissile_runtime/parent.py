@@ -27,7 +27,7 @@ class _Child:
 
 def fork_instances(control: socket.socket) -> None:
     """Returns only in a child, which is then as an instance that was started by itself."""
-    confined = os.environ.pop("FISSILE_CONFINED", "") == "1"
+    confined = os.environ.pop("FISSILE_NAMESPACES", "") == "1"
     children: dict[int, _Child] = {}
     events = select.poll()
     events.register(control, select.POLLIN)
@@ -81,12 +81,16 @@ def _report_end(handle: int, child: _Child) -> None:
 def _become_instance(channel: socket.socket, listener: int, output: int, *, confined: bool) -> None:
     try:
         confinement.end_with_parent()
+        confinement.keep_orphans()
         os.setsid()
         for stream in (1, 2):
             os.dup2(output, stream)
         os.close(output)
         with channel:
-            settings = json.loads(channel.recv(MAX_SETTINGS_BYTES))
+            message, rulesets, _, _ = socket.recv_fds(channel, MAX_SETTINGS_BYTES, 1)
+        settings = json.loads(message)
+        for ruleset in rulesets:
+            confinement.restrict(ruleset)
         if confined:
             confinement.enter(settings["mounts"], settings["hidden"])
         os.chdir(settings["folder"])

@@ -1,0 +1,136 @@
+//! Confines instances and builds to an allowlist of the machine's files: by namespaces where the
+//! system allows them, and else by Landlock.
+
+mod landlock;
+mod namespaces;
+pub(super) mod programs;
+mod view;
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use fissile_model::Mount;
+pub(super) use namespaces::{CACHE, INSTANCES, mounts_of_fork};
+use rustix::process::{WaitOptions, waitpid};
+pub(super) use view::{Allowlist, View, shown};
+
+use super::spawn::{Options, spawn};
+
+/// An instance's folders, and where it sees them if it has namespaces.
+pub(super) const FOLDERS: [(&str, &str); 5] = [
+    ("userfunc", "/userfunc"),
+    ("secrets", "/secrets"),
+    ("configs", "/configs"),
+    ("home", "/instance"),
+    ("tmp", "/tmp"),
+];
+
+/// What a process is for, with the one further folder that this gives it.
+#[derive(Clone, Copy)]
+pub(super) enum Role<'a> {
+    Instance,
+    Parent(&'a Path),
+    Build(&'a Path),
+}
+
+pub(super) struct Sandbox {
+    pub allowlist: Allowlist,
+    /// With namespaces: an empty folder, over which each process mounts its own root.
+    root: Option<PathBuf>,
+}
+
+/// It is worked out ahead, because the process that carries it out may not allocate.
+pub(super) enum Plan {
+    Namespaces(namespaces::Plan),
+    Landlock(OwnedFd),
+}
+
+impl Sandbox {
+    /// Tries each means out on `example`, an instance's folder. The error says why neither works.
+    pub fn new(root: PathBuf, allowlist: Allowlist, example: &Path) -> io::Result<Self> {
+        fs::create_dir_all(&root)?;
+        let mut sandbox = Self { allowlist, root: Some(root) };
+        let Err(refusal) = sandbox.try_out(example) else { return Ok(sandbox) };
+        sandbox.root = None;
+        match sandbox.try_out(example) {
+            Ok(()) => tracing::info!(
+                "functions are confined by Landlock, as this system refuses user and mount \
+                 namespaces: {refusal}. They find their own files by USERFUNCVOL, \
+                 FISSILE_SECRETS_DIR and FISSILE_CONFIGS_DIR"
+            ),
+            Err(error) => {
+                return Err(io::Error::other(format!(
+                    "this system allows neither user namespaces ({refusal}) nor Landlock ({error})"
+                )));
+            }
+        }
+        Ok(sandbox)
+    }
+
+    fn try_out(&self, example: &Path) -> io::Result<()> {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", ":"]).stdin(Stdio::null());
+        let plan = self.plan(example, Path::new("/"), Role::Instance, &self.allowlist.view(&[]))?;
+        let pid = spawn(command, Options { sandbox: Some(plan), ..Options::default() })?;
+        match waitpid(Some(pid), WaitOptions::empty())? {
+            Some((_, status)) if status.exit_status() == Some(0) => Ok(()),
+            _ => Err(io::Error::other("a shell does not run there")),
+        }
+    }
+
+    /// Whether it can show a folder at another path than its own.
+    pub fn has_namespaces(&self) -> bool {
+        self.root.is_some()
+    }
+
+    pub fn plan(
+        &self,
+        folder: &Path,
+        working: &Path,
+        role: Role<'_>,
+        view: &View,
+    ) -> io::Result<Plan> {
+        match (&self.root, role) {
+            (Some(root), _) => {
+                namespaces::Plan::new(root, folder, working, role, view).map(Plan::Namespaces)
+            }
+            (None, Role::Instance) => landlock::ruleset(view, &[folder]).map(Plan::Landlock),
+            (None, Role::Parent(more) | Role::Build(more)) => {
+                landlock::ruleset(view, &[folder, more]).map(Plan::Landlock)
+            }
+        }
+    }
+
+    /// Why a function cannot have this mount, if it cannot.
+    pub fn check(&self, mount: &Mount) -> Result<(), String> {
+        let (host, path) = (mount.host.display(), mount.path.display());
+        let real =
+            mount.host.canonicalize().map_err(|error| format!("{host} on the server: {error}"))?;
+        let is_own = FOLDERS.iter().map(|(_, at)| *at).chain(["/proc"]).any(|at| mount.path == *at);
+        if self.allowlist.is_the_servers(&real) {
+            Err(format!("{host} is in the server's own folders, which no function may see"))
+        } else if !self.has_namespaces() && mount.host != mount.path {
+            Err(format!(
+                "this server is confined by Landlock, which cannot move a path: use {host}:{host}"
+            ))
+        } else if self.has_namespaces() && is_own {
+            Err(format!("{path} is the instance's own: choose a path below it, or another"))
+        } else if !mount.path.exists() && view::is_the_systems(&mount.path) {
+            Err(format!("{path} does not exist, and cannot be made in the system's folders"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Plan {
+    /// For a new process, before it runs its command.
+    pub fn carry_out(&self) -> io::Result<()> {
+        match self {
+            Self::Namespaces(plan) => plan.carry_out(),
+            Self::Landlock(ruleset) => landlock::restrict(ruleset),
+        }
+    }
+}
