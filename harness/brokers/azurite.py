@@ -80,7 +80,8 @@ class Azurite(Broker):
         def send(message: Message) -> None:
             text = escape(message.body.decode())
             body = f"<QueueMessage><MessageText>{text}</MessageText></QueueMessage>".encode()
-            answer = pool.request("POST", f"{self.endpoint}/{topic}/messages?{signature}", body)
+            query = signature + (f"&messagettl={message.lifetime}" if message.lifetime else "")
+            answer = pool.request("POST", f"{self.endpoint}/{topic}/messages?{query}", body)
             if answer.status != 201:
                 raise RuntimeError(f"Azurite gave {answer.status}: {answer.data!r}")
 
@@ -96,6 +97,10 @@ class Azurite(Broker):
         found = queue.receive_messages(messages_per_page=32, visibility_timeout=86400)
         self._taken[topic] += [Message((each.content or "").encode()) for each in found]
         return list(self._taken[topic])
+
+    def has_visible(self, topic: str) -> bool:
+        """Whether it has a message that no consumer holds."""
+        return bool(self._service.get_queue_client(topic).peek_messages())
 
     def backlog(self, topic: str, consumer: str) -> int:
         properties = self._service.get_queue_client(topic).get_queue_properties()

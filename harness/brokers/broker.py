@@ -18,12 +18,15 @@ USER = "fissile"
 
 @dataclass(frozen=True)
 class Message:
-    """A broker drops what it has no place for. Only Kafka has keys and partitions."""
+    """A broker drops what it has no place for. Only Kafka has keys, partitions and tombstones."""
 
     body: bytes
     headers: Mapping[str, str] = field(default_factory=dict)
     key: bytes | None = None
     partition: int | None = None
+    is_tombstone: bool = False
+    lifetime: int | None = None
+    """The seconds after which it expires, on Azure."""
 
 
 def installed(path: Path) -> Path:

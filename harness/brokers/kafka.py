@@ -147,7 +147,7 @@ class Kafka(Broker):
         for count, message in enumerate(messages, 1):
             self._producer.produce(
                 topic,
-                message.body,
+                None if message.is_tombstone else message.body,
                 message.key,
                 -1 if message.partition is None else message.partition,
                 on_delivery=lambda error, _: errors.append(error),
@@ -189,6 +189,7 @@ class Kafka(Broker):
                 {name: (value or b"").decode() for name, value in record.headers() or []},
                 record.key(),
                 record.partition(),
+                is_tombstone=record.value() is None,
             )
             for record in records
         ]

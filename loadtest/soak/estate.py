@@ -35,6 +35,8 @@ def create(site: Site, witness: str, broker: JetStream) -> None:
         ECHO: ["--rpp=8", "--concurrency=4", "--entrypoint=echo"],
     }.items():
         functions.deploy(client, name, CODE, *shared, *flags)
+    for name in (STEADY, CHANGING):
+        client.cli("route", "update", "--name", name, "--async-header")
     broker.create(TOPIC)
     client.cli(
         *("mqtrigger", "create", "--name", TOPIC, "--function", CHANGING, "--topic", TOPIC),

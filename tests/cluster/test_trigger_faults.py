@@ -116,7 +116,7 @@ def test_a_full_queue_refuses_clearly_and_recovers(server, recorder):
     arguments = server.release.pods["triggers"][0]["spec"]["containers"][0]["args"]
     bound, body = 16 << 20, bytes(256 << 10)
     assert f"--queue-max-bytes={bound}" in arguments
-    function, ids = recorder(), set()
+    function, other, ids = recorder(), recorder(), set()
     function.hold()
     while (answer := function.offer(body=body))[0] == 202:
         ids.add(accepted(answer))
@@ -124,7 +124,9 @@ def test_a_full_queue_refuses_clearly_and_recovers(server, recorder):
     status, headers, refusal = answer
     assert (status, json.loads(refusal)["reason"]) == (503, "queue_full")
     assert int(headers["Retry-After"]) > 0
-    assert len(ids) * len(body) > bound / 2
+    # One function has half, which on NATS is an estimate.
+    assert bound / 4 < len(ids) * len(body) < bound * 3 / 4
+    other.await_calls(1, other.submit(body=body))
 
     function.release()
     wait_until(lambda: function.offer(body=body)[0] == 202, "room in the queue")

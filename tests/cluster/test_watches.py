@@ -112,6 +112,13 @@ def test_a_deleted_watch_sends_no_more(server, recorder, function):
     assert len(function.calls()) == 1
 
 
+def test_a_watch_is_not_ready_without_its_function(server, function):
+    name = Changes(function).watch
+    server.cli("fn", "delete", "--name", function.name)
+    assert await_condition(server, WATCHES, name, "Ready", "False")["reason"] == "FunctionNotFound"
+    await_condition(server, WATCHES, name, "Subscribed", "True")
+
+
 def test_the_cli_refuses_secrets(server, name):
     flags = ["--name", name, "--function", name, "--type", "secrets"]
     assert_refused(server.run("watch", "create", *flags), "spec.type")

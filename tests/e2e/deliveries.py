@@ -65,6 +65,18 @@ class Recorder:
         """A runtime's control path is refused without a call, and is no miss of the table."""
         return "X-Fission-Route-Miss" not in internal(self.install, f"{self.path}/specialize")[1]
 
+    def add_route(self, *flags):
+        """A route at or under its name, on which public clients may send the async header."""
+        names = ["--name", self.name, "--function", self.name]
+        self.install.cli("route", "create", *names, "--async-header", *flags)
+
+    def route(self):
+        """Such a route for GET and POST, which every router serves. Gives its path."""
+        path = f"/{self.name}"
+        self.add_route("--url", path, "--method", "GET", "--method", "POST")
+        self.install.await_route(path)
+        return path
+
     def answer(self, *statuses, body="done", headers=None):
         """A status for each attempt, and the last for all later ones. `?status=` overrides them."""
         self._answer = {"statuses": statuses, "body": body, "headers": headers or {}}

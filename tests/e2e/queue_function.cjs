@@ -1,7 +1,7 @@
 // The container function behind the tests' message queue triggers: node queue_function.cjs FOLDER
 //
 // It notes each call and its answer in FOLDER/<topic>.calls, and answers "re:" and the message.
-// It crashes while FOLDER/down exists. A message in the form of a query steers it:
+// It crashes while FOLDER/down exists. A query steers it, in X-Orders or else as the message:
 //
 //     gate=NAME    waits until FOLDER/NAME exists, or the same up to its first hyphen
 //     status=N     answers with that status
@@ -30,7 +30,7 @@ async function answer(request, message, response) {
   const note = (entry) => appendFileSync(ledger, `${JSON.stringify({ call, ...entry })}\n`);
   note({ method, target, headers, content: message.toString("base64"), time: Date.now() / 1000 });
 
-  const orders = new URLSearchParams(message.toString());
+  const orders = new URLSearchParams(headers["x-orders"] ?? message.toString());
   while (orders.has("gate") && !isOpen(orders.get("gate"))) await setTimeout(20);
   const fails = Number(headers["x-fission-invocation-attempt"]) <= Number(orders.get("failures"));
   const status = fails ? 500 : Number(orders.get("status") ?? 200);

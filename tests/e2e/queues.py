@@ -47,8 +47,9 @@ class Function:
     def deploy(self):
         code = Path(__file__).with_name("queue_function.cjs")
         command = shlex.join(map(str, [program("node"), code, self.folder]))
-        scale = ("--minscale", "1", "--maxscale", "1", "--fntimeout", "300")
-        self.install.cli("fn", "run-container", "--name", self.name, "--command", command, *scale)
+        flags = ["--minscale", "1", "--maxscale", "1", "--fntimeout", "300"]
+        flags += ["--mount", f"{self.folder}:{self.folder}"]
+        self.install.cli("fn", "run-container", "--name", self.name, "--command", command, *flags)
         return self
 
 

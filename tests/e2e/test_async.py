@@ -10,16 +10,11 @@ from tests.e2e.deliveries import ASYNC, accepted, internal
 from tests.e2e.install import assert_refused
 
 
-def add_route(server, function, *flags):
-    """A route at or under the function's name."""
-    server.cli("route", "create", "--name", function.name, "--function", function.name, *flags)
-
-
 def test_the_answer_does_not_wait_for_the_function(server, recorder):
     function = recorder()
-    server.route(function.name)
+    path = function.route()
     function.hold()
-    answer = server.get(f"/{function.name}", method="POST", body=b"order", headers=ASYNC)
+    answer = server.get(path, method="POST", body=b"order", headers=ASYNC)
     id = accepted(answer)
     assert re.fullmatch("[0-9a-f]{32}", id)
     assert answer[1]["Content-Type"] == "application/json"
@@ -28,10 +23,30 @@ def test_the_answer_does_not_wait_for_the_function(server, recorder):
     assert (call.method, call.target, call.body) == ("POST", "/", b"order")
 
 
+def test_public_clients_may_send_the_header_only_to_a_route_that_allows_it(server, recorder):
+    function = recorder()
+    server.route(function.name)
+    path, update = f"/{function.name}", ["route", "update", "--name", function.name]
+    status, _, body = server.get(f"{path}?refused", headers=ASYNC)
+    assert (status, "--async-header" in json.loads(body)["message"]) == (501, True)
+
+    server.cli(*update, "--async-header")
+    server.expect(202, path, headers=ASYNC)
+    server.cli(*update, "--method", "GET")
+    annotations = server.read(f"triggers/http{path}")["metadata"]["annotations"]
+    assert annotations["fissile/async-header"] == "true"
+    assert server.get(path)[0] == 200
+
+    server.cli(*update, "--async-header=false")
+    server.expect(501, path, headers=ASYNC)
+    assert {call.target for call in function.await_calls(2)} == {"/"}
+
+
 def test_a_route_can_make_every_call_async(server, recorder):
     function = recorder()
     path = f"/{function.name}"
-    add_route(server, function, "--url", path, "--invocation-mode", "async")
+    flags = ["--function", function.name, "--url", path, "--invocation-mode", "async"]
+    server.cli("route", "create", "--name", function.name, *flags)
     server.await_route(path)
     assert server.read(f"triggers/http{path}")["spec"]["invocationMode"] == "async"
     assert function.await_calls(1, accepted(server.get(path)))[0].method == "GET"
@@ -46,7 +61,7 @@ def test_a_route_can_make_every_call_async(server, recorder):
 def test_path_parameters_and_the_full_url_are_kept(server, recorder):
     function = recorder()
     path = f"/{function.name}/7/a%2Fb%20c"
-    add_route(server, function, "--url", f"/{function.name}/{{id}}/{{rest}}", "--method", "PUT")
+    function.add_route("--url", f"/{function.name}/{{id}}/{{rest}}", "--method", "PUT")
     server.await_route(path)
     forged = {"X-Fission-Params-Id": "8", "X-Fission-Params-Role": "admin"}
     accepted(server.get(f"{path}?x=%2F", method="PUT", headers=ASYNC | forged))
@@ -61,7 +76,7 @@ def test_path_parameters_and_the_full_url_are_kept(server, recorder):
 def test_the_subpath_and_query_arrive_as_in_an_ordinary_call(server, recorder, keep):
     function = recorder()
     prefix = f"/{function.name}"
-    add_route(server, function, "--prefix", prefix, *["--keepprefix"] * keep)
+    function.add_route("--prefix", prefix, *["--keepprefix"] * keep)
     server.await_route(prefix)
     for rest in ("", "/", "/a/b%2Fc?d=%20&d=+&e", "//a/../b"):
         assert server.get(prefix + rest)[0] == 200
@@ -82,19 +97,26 @@ def test_an_internal_url_keeps_its_subpath_and_not_the_token(server, recorder):
 
 def test_content_and_custom_headers_are_kept_but_not_credentials_or_forgeries(server, recorder):
     function = recorder()
-    server.route(function.name)
+    path = function.route()
+    function.answer(400)
     kept = {"content-type": "text/csv", "accept": "text/plain", "x-tenant": "corner shop"}
-    dropped = ["Authorization", "Cookie", "X-Fission-Invocation-Id", "X-Fission-Timer-Name"]
+    kept |= {"stripe-signature": "t=1,v1=5257a8", "idempotency-key": "order-7"}
+    kept |= {"user-agent": "shop/1", "accept-language": "nb", "if-match": '"v7"'}
+    dropped = ["Authorization", "Proxy-Authorization", "Cookie", "X-Fissile-Token"]
+    dropped += ["X-Fission-Invocation-Id", "X-Fission-Timer-Name"]
     dropped += ["X-Fission-Function-Name", "X-Fission-Full-Url", "X-Fissile-Tick-Time"]
     dropped += ["X-Forwarded-For", "X-Forwarded-Host", "X_Fission_Params_Id"]
     counts = {"X-Fission-Invocation-Attempt": "9", "X-Fission-Invocation-Depth": "9"}
     headers = ASYNC | kept | counts | dict.fromkeys(dropped, "forged")
-    id = accepted(server.get(f"/{function.name}", method="POST", body=b"a,b", headers=headers))
+    id = accepted(server.get(path, method="POST", body=b"a,b", headers=headers))
     (call,) = function.await_calls(1)
     assert call.headers.items() >= kept.items()
     assert [name for name, value in call.headers.items() if "forged" in value] == []
     assert (call.id, call.attempt, call.depth) == (id, 1, 0)
     assert "x-fission-invoke-mode" not in call.headers
+    function.await_dead_letters(1)
+    stored = server.cli("fn", "dlq", "show", "--id", id)
+    assert ("order-7" in stored, "forged" in stored) == (True, False)
 
 
 def test_a_body_may_have_256_kib_of_any_bytes(recorder):

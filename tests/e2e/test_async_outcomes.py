@@ -147,4 +147,10 @@ def test_a_chain_of_destinations_ends_at_depth_three(server, name, recorder):
     capped = server.metric("fission_async_depth_cap_total")
     function.submit()
     await_metric(server, capped + 1, "fission_async_depth_cap_total")
+    (letter,) = function.await_dead_letters(1)
+    assert letter["reason"] == "Undeliverable"
     assert [call.depth for call in function.calls()] == [0, 1, 2, 3]
+
+    server.cli("fn", "dlq", "redrive", "--id", letter["id"])
+    (report,) = function.await_calls(1, letter["id"])
+    assert json.loads(report.body)["requestContext"]["depth"] == 3

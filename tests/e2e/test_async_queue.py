@@ -10,6 +10,7 @@ import pytest
 
 from harness.clients import wait_until
 from tests.e2e.deliveries import ASYNC, accepted
+from tests.e2e.install import assert_refused
 
 pytestmark = pytest.mark.one_machine("the queue is a file of `serve`, and its flags bound it")
 
@@ -18,6 +19,17 @@ DEPTH = "fission_async_queue_depth"
 
 def await_depth(server, depth):
     wait_until(lambda: server.metric(DEPTH) == depth, f"{depth} calls in the queue")
+
+
+def fill(function):
+    """The ids of the calls that it gets into the queue, where they stay, before one is refused."""
+    function.hold()
+    ids = set()
+    while (answer := function.offer())[0] == 202:
+        ids.add(accepted(answer))
+        assert len(ids) < 100
+    assert (answer[0], json.loads(answer[2])["reason"]) == (503, "queue_full")
+    return ids
 
 
 def test_every_accepted_call_is_delivered_after_kills(start, recorder):
@@ -90,9 +102,10 @@ def test_a_stop_lets_a_call_finish_and_does_not_repeat_it(start, recorder):
 
 @pytest.mark.parametrize(
     ("flag", "bound", "size"),
-    [("--queue-max-calls", 3, 1), ("--queue-max-bytes", 350_000, 100_000)],
+    [("--queue-max-calls", 5, 1), ("--queue-max-bytes", 550_000, 100_000)],
 )
 def test_a_full_queue_refuses_clearly_and_recovers(start, recorder, flag, bound, size):
+    """A function that is alone has half of the bound."""
     server = start(flag, str(bound))
     function = recorder(on=server)
     function.hold()
@@ -111,9 +124,27 @@ def test_a_full_queue_refuses_clearly_and_recovers(start, recorder, flag, bound,
     assert {call.id for call in function.await_calls(4)} == ids
 
 
+def test_a_function_leaves_room_for_others_also_after_a_kill(start, recorder):
+    server = start("--queue-max-calls", "8")
+    first, *others = functions = [recorder(on=server) for _ in range(4)]
+    ids = [fill(first)]
+    server.kill()
+    server.start()
+    assert first.offer()[0] == 503
+    ids += map(fill, others)
+    assert list(map(len, ids)) == [4, 2, 1, 1]
+
+    for function in functions:
+        function.release()
+    await_depth(server, 0)
+    assert [{call.id for call in function.calls()} for function in functions] == ids
+    assert len(fill(others[-1])) == 4
+
+
 def test_a_call_is_kept_while_the_dead_letters_are_full(start, recorder):
-    server = start("--queue-max-calls", "2")
-    function = recorder(on=server)
+    """They are full for the function that has half of them, and for no other."""
+    server = start("--queue-max-calls", "4")
+    function, other = recorder(on=server), recorder(on=server)
     function.answer(400)
     for count in (1, 2):
         function.submit()
@@ -122,10 +153,31 @@ def test_a_call_is_kept_while_the_dead_letters_are_full(start, recorder):
     last = function.submit()
     function.await_calls(1, last)
     function.await_calls(1, function.submit("?status=200"))
+    other.submit("?status=400")
+    other.await_dead_letters(1)
     await_depth(server, 1)
+    assert len(function.dead_letters()) == 2
 
     server.cli("fn", "dlq", "purge")
     assert [letter["id"] for letter in function.await_dead_letters(1)] == [last]
+
+
+def test_a_letter_stays_when_the_queue_has_no_room_to_redrive_it(start, recorder):
+    server = start("--queue-max-calls", "4")
+    function = recorder(on=server)
+    function.answer(400)
+    id = function.submit()
+    function.await_dead_letters(1)
+    await_depth(server, 0)
+    function.answer(200)
+    fill(function)
+    assert_refused(server.run("fn", "dlq", "redrive", "--all"), "full")
+    assert [letter["id"] for letter in function.dead_letters()] == [id]
+
+    function.release()
+    await_depth(server, 0)
+    assert server.cli("fn", "dlq", "redrive", "--all") == "1 dead letter redriven\n"
+    function.await_calls(2, id)
 
 
 def test_a_slow_function_takes_only_its_share_and_blocks_no_other(start, recorder):
@@ -156,8 +208,7 @@ def test_a_function_without_a_free_slot_uses_no_attempts(start, recorder):
 def test_a_second_router_stores_calls_in_the_same_queue(start, recorder):
     server = start(routers=2)
     function = recorder(on=server)
-    server.route(function.name)
-    second, path = server.routers[1], f"/{function.name}"
+    second, path = server.routers[1], function.route()
     function.await_calls(1, accepted(second.get(path, headers=ASYNC)))
 
     server.kill()

@@ -2,6 +2,8 @@
 
 import base64
 import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -79,6 +81,23 @@ def test_a_letter_that_fails_again_comes_back_once(server, failing):
         failing.await_calls(3 * round)
         assert sorted(letter["id"] for letter in failing.await_dead_letters(3)) == sorted(ids)
     assert len(failing.calls()) == 9
+
+
+def test_redrives_that_overlap_run_each_letter_once(server, failing):
+    ids = bury(failing, 150)
+    failing.answer(200)
+
+    def redrive(chosen):
+        status, answer = dlq(server, "POST", "redrive", chosen, namespace=server.namespace)
+        assert status == 200, answer
+        return answer["count"]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(redrive, [{"all": True}, {"all": True}, {"ids": ids}])) == len(ids)
+    failing.await_calls(2 * len(ids))
+    failing.await_calls(1, last := failing.submit())
+    assert Counter(call.id for call in failing.calls()) == dict.fromkeys(ids, 2) | {last: 1}
+    assert listed(server) == set()
 
 
 def test_letters_are_purged_by_id_or_all_at_once(server, failing):

@@ -37,7 +37,7 @@ def neighbour(server):
 def prefix_route(server, function):
     path = f"/{function.name}"
     flags = ["--function", function.name, "--prefix", path, "--method", "POST"]
-    server.cli("route", "create", "--name", function.name, *flags)
+    server.cli("route", "create", "--name", function.name, "--async-header", *flags)
     server.await_route(path)
     return path
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness.brokers.broker import Message
 from harness.clients import wait_until
-from tests.e2e.deliveries import await_metric, dlq
+from tests.e2e.deliveries import await_condition, await_metric, dlq
 from tests.e2e.queues import *  # noqa: F403
 from tests.e2e.queues import AZURE, KAFKA, NATS, ON_LOOPBACK, Function
 
@@ -30,6 +30,12 @@ def attempts(calls, text):
 
 def lowered(message):
     return {name.lower(): value for name, value in message.headers.items()}
+
+
+def await_next_second():
+    """A trigger's creation is in seconds."""
+    now = int(time.time())
+    wait_until(lambda: time.time() >= now + 1, "the next second")
 
 
 def test_a_message_is_posted_with_fissions_headers_and_its_response_is_published(queue):
@@ -150,6 +156,14 @@ def test_without_an_error_topic_a_failed_message_is_a_dead_letter_that_can_be_re
     wait_until(queue.dead_letters, "it to be a dead letter again")
 
 
+def test_the_response_to_a_redriven_message_is_published_with_its_key(queue):
+    (call,) = queue.subscribe(errors=False).deliver(Message(b"failures=1", key=b"k"))
+    queue.install.cli("fn", "dlq", "redrive", "--id", call.id)
+    (response,) = wait_until(lambda: queue.broker.read(queue.responses), "the response")
+    key = b"k" if queue.broker.mqtype == KAFKA else None
+    assert (response.body, response.key, queue.dead_letters()) == (b"re:failures=1", key, [])
+
+
 def test_a_response_that_can_never_fit_makes_a_dead_letter(queue):
     too_large = f"size={2 << 20}"
     queue.subscribe().deliver(too_large, "small")
@@ -241,12 +255,78 @@ def test_kafka_calls_one_message_ahead_of_a_response_that_is_not_confirmed(new_q
 @only(KAFKA)
 def test_kafkas_group_is_the_triggers_uid_and_latest_skips_what_came_before_it(queue):
     queue.send("before")
-    sent = int(time.time())
-    wait_until(lambda: time.time() >= sent + 1, "the next second, since creation is in seconds")
+    await_next_second()
     queue.subscribe(consumerGroup=None, offsetResetPolicy="latest").send("after")
     group = queue.install.read(queue.path)["metadata"]["uid"]
     wait_until(lambda: queue.broker.backlog(queue.topic, group) == 0, "the group's commit")
     assert [call.body for call in queue.calls()] == [b"after"]
+
+
+def test_kafka_starts_at_the_newest_for_fissions_kind_unless_told(new_queue):
+    usual, told = (new_queue(KAFKA).with_topics() for _ in range(2))
+    for queue in (usual, told):
+        queue.send("before")
+    await_next_second()
+    usual.subscribe("--mqtkind", "fission")
+    told.subscribe("--mqtkind", "fission", offsetResetPolicy="earliest")
+    assert [call.body for call in usual.deliver("after")] == [b"after"]
+    assert [call.body for call in told.deliver("after")] == [b"before", b"after"]
+
+
+@only(KAFKA)
+def test_a_tombstone_is_told_from_an_empty_message_and_stays_one_in_the_error_topic(queue):
+    messages = [
+        Message(b"", {"X-Orders": orders} | forged, b"k", is_tombstone=not forged)
+        for orders in ("size=0", "size=2", "status=500")
+        for forged in ({}, {"X-Fissile-Tombstone": "true"})
+    ]
+    calls = queue.subscribe().deliver(*messages)
+    seen = [(call.body, call.headers.get("x-fissile-tombstone")) for call in calls]
+    assert seen == [(b"", "true"), (b"", None)] * 3
+    responses, errors = map(queue.broker.read, (queue.responses, queue.errors))
+    assert [found.body for found in responses if not found.is_tombstone] == [b"", b"", b"xx", b"xx"]
+    assert [(found.key, found.is_tombstone) for found in errors] == [(b"k", True), (b"k", False)]
+
+
+@only(AZURE)
+def test_an_azure_message_whose_retry_would_come_after_its_expiry_is_given_up_at_once(queue):
+    queue.subscribe("--maxretries", "3", "--retry-backoff", "1m", errors=False)
+    (call,) = queue.deliver(Message(b"status=500", lifetime=40))
+    (letter,) = queue.dead_letters()
+    assert (letter["id"], letter["reason"], letter["attempts"]) == (call.id, "EventAgeExceeded", 1)
+
+
+def test_an_azure_message_that_expires_while_it_waits_is_kept_and_not_called(
+    server, new_queue, name
+):
+    """One waits for its turn, and one for a function that does not exist."""
+    busy = new_queue(AZURE).with_topics().subscribe("--concurrency", "1")
+    early = new_queue(AZURE, Function(server, name)).with_topics().subscribe(errors=False)
+    busy.send(busy.gate)
+    busy.await_calls(1)
+    await_condition(server, early.path, "BindingReady", "True", "Subscribed")
+    for queue in (busy, early):
+        queue.send(Message(b"brief", lifetime=5))
+    expiry = time.time() + 5
+    wait_until(lambda: time.time() > expiry, "their expiry")
+    busy.open_gate()
+    assert wait_until(lambda: busy.texts(busy.errors), "the error queue") == ["brief"]
+    assert [call.body.decode() for call in busy.calls()] == [busy.gate]
+    (letter,) = wait_until(early.dead_letters, "the dead letter")
+    assert (letter["function"], letter["reason"]) == (name, "EventAgeExceeded")
+
+
+@only(AZURE)
+def test_an_azure_message_is_not_called_once_another_consumer_may_have_it(server, queue):
+    queue.subscribe("--concurrency", "1", lease="2s").send(queue.gate)
+    queue.await_calls(1)
+    queue.send("waiting")
+    wait_until(lambda: not queue.broker.has_visible(queue.topic), "the trigger to hold both")
+    with server.executor_paused():
+        wait_until(lambda: len(queue.texts(queue.topic)) == 2, "the test to have taken both")
+    queue.open_gate()
+    queue.send("later")
+    assert [call.body.decode() for call in queue.await_calls(2)] == [queue.gate, "later"]
 
 
 @only(NATS)
@@ -289,11 +369,14 @@ def test_a_function_that_does_not_exist_yet_costs_no_attempt(server, new_queue, 
         queue.send("early")
     for queue in queues:
         queue.await_delivering("False", "FunctionNotFound")
+        assert name in queue.await_unready("FunctionNotFound")
+        await_condition(server, queue.path, "BindingReady", "True", "Subscribed")
     late.deploy()
     for queue in queues:
         assert attempts(queue.deliver(), "early") == [1]
         assert queue.texts(queue.errors) == []
         queue.await_delivering("True", "Delivered")
+        queue.await_ready()
 
 
 def test_an_update_takes_effect_and_repeats_nothing(queue):

@@ -34,6 +34,7 @@ from tests.e2e.archiving import (
     upload,
 )
 from tests.e2e.fixtures import running
+from tests.e2e.flaky_bucket import BREAK, STALL, flaky_bucket
 from tests.e2e.install import INLINE_LIMIT, assert_refused, digest
 from tests.e2e.relay import relay_to
 
@@ -310,11 +311,27 @@ def test_a_wrong_key_is_named_when_an_upload_fails(seaweed, start):
     assert_refused(install.run("archive", "upload", "--name", install.write("a", "a")), "403")
 
 
+def through(proxy, seaweed):
+    return {name: proxy.url if "ENDPOINT" in name else value for name, value in seaweed.env.items()}
+
+
+@ON_S3
+def test_a_download_that_stalls_or_breaks_goes_on_from_where_it_was(seaweed, start):
+    content = random.randbytes(MIB)
+    with flaky_bucket(seaweed.env["AWS_ENDPOINT"], sha256(content), STALL, BREAK) as proxy:
+        place = f"s3://{BUCKET}/flaky"
+        install = start("--storage", place, env=through(proxy, seaweed), python=False)
+        upload(install, content)
+        status, _, body = request(install, "GET", f"/v2/archives/{sha256(content)}")
+    assert (status, sha256(body)) == (200, sha256(content))
+    first, second = (int(each.removeprefix("bytes=").split("-")[0]) for each in proxy.ranges[1:])
+    assert 0 < first < second
+
+
 @ON_S3
 def test_an_outage_fails_what_needs_the_bucket_and_then_passes(seaweed, start):
     with relay_to(seaweed.env["AWS_ENDPOINT"]) as relay:
-        env = {k: relay.url if "ENDPOINT" in k else v for k, v in seaweed.env.items()}
-        install = start("--storage", f"s3://{BUCKET}/outage", env=env)
+        install = start("--storage", f"s3://{BUCKET}/outage", env=through(relay, seaweed))
         kept, new = random.randbytes(100), random.randbytes(100)
         waiting = package(install, "waiting", deployment=upload(install, kept))
         install.deploy("running", code=install.large_zip(saying("stored")))

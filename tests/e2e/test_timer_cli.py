@@ -117,14 +117,20 @@ def test_a_timer_is_created_listed_updated_and_deleted(server, name):
     spec |= {"method": "POST", "subpath": "/"}
     assert server.read(path)["spec"] == spec
 
-    await_condition(server, path, "Ready", "True", "CronRegistered")
+    await_condition(server, path, "Scheduled", "True", "CronRegistered")
+    await_condition(server, path, "Ready", "False", "FunctionNotFound")
     cells = {"NAME": name, "CRON": "@yearly", "FUNCTION_NAME": "f", "METHOD": "POST"}
-    assert row(server.cli("timetrigger", "list"), name) == cells | {"SUBPATH": "/", "READY": "True"}
-    assert "CronRegistered" in server.cli("timer", "get", "--name", name)
+    cells |= {"SUBPATH": "/", "READY": "False"}
+    assert row(server.cli("timetrigger", "list"), name) == cells
+    text = server.cli("timer", "get", "--name", name)
+    assert "CronRegistered" in text
+    assert re.search(r"^Last run:\s+never$", text, re.MULTILINE), text
+    assert re.search(r"^Next run:\s+\d{4}-01-01T00:00:00Z", text, re.MULTILINE), text
     assert json.loads(server.cli("timer", "get", "--name", name, "-o", "json"))["spec"] == spec
 
     retries = ["--maxretries", "2", "--retry-backoff", "5s", "--retry-backoff-cap", "1m"]
-    output = server.cli("timer", "update", "--name", name, "--subpath", "/a", *retries)
+    changes = ["--subpath", "/a", "--starting-deadline", "30s", *retries]
+    output = server.cli("timer", "update", "--name", name, *changes)
     assert f"trigger '{name}' updated" in output
     assert_refused(server.run("timer", "update", "--name", name, "--cron", "61 * * * *"), "minute")
     stored = server.read(path)
@@ -133,6 +139,7 @@ def test_a_timer_is_created_listed_updated_and_deleted(server, name):
         "fissile/max-retries": "2",
         "fissile/retry-backoff": "5s",
         "fissile/retry-backoff-cap": "1m",
+        "fissile/starting-deadline": "30s",
     }
 
     assert server.cli("timer", "delete", "--name", name) == f"trigger '{name}' deleted\n"
@@ -157,6 +164,7 @@ def test_the_timers_of_a_function_are_deleted_together(server, name):
         (["--subpath", "/a#b"], "spec.subpath"),
         (["--retry-backoff", "soon"], "retry-backoff"),
         (["--maxretries=-1"], "retries"),
+        (["--starting-deadline", "soon"], "starting-deadline"),
     ],
 )
 def test_other_bad_settings_are_refused(server, name, flags, field):

@@ -1,16 +1,16 @@
 """Timers at work: what they send and when, and what becomes of a tick that is late or fails."""
 
 import re
-from datetime import datetime
 from itertools import pairwise
 
 import pytest
 
 from harness.clients import wait_until
-from tests.e2e.deliveries import await_condition, await_metric
+from tests.e2e.deliveries import await_condition
+from tests.e2e.install import BROKEN
+from tests.e2e.ticks import await_last_run, await_outcome, logs_a_skip, seconds, tick
 
 EVERY_SECOND = "* * * * * *"
-DELIVERIES = "fissile_trigger_deliveries_total"
 
 
 @pytest.fixture
@@ -27,19 +27,6 @@ def timer(server, name):
     yield make
     for each in made:
         server.api("DELETE", f"/v2/triggers/time/{each}")
-
-
-def seconds(text):
-    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
-
-
-def tick(call):
-    return seconds(call.headers["x-fissile-tick-time"])
-
-
-def await_outcome(server, timer, outcome, count=1):
-    labels = {"source": "timer", "trigger_namespace": server.namespace, "trigger_name": timer}
-    await_metric(server, count, DELIVERIES, outcome=outcome, **labels)
 
 
 def test_a_tick_is_an_empty_post_that_names_its_timer_time_and_id(server, recorder, timer):
@@ -61,6 +48,7 @@ def test_a_tick_is_an_empty_post_that_names_its_timer_time_and_id(server, record
         await_condition(server, path, kind, "True", "CronRegistered")
     await_condition(server, path, "Delivering", "True", "Delivered")
     await_outcome(server, name, "delivered", 3)
+    assert seconds(await_last_run(server, name, "Succeeded")["time"]) in map(tick, function.calls())
 
 
 def test_six_fields_start_with_seconds_and_every_counts_from_creation(server, recorder, timer):
@@ -100,6 +88,7 @@ def test_a_slow_call_delays_no_other_timer_and_its_own_skips_to_the_latest_tick(
     slow.release()
     assert tick(slow.await_calls(2)[1]) >= tick(held) + 3
     await_outcome(server, name, "skipped", 2)
+    assert server.on_cluster or logs_a_skip(server, name)
 
 
 def test_an_update_and_a_deletion_take_effect(server, recorder, timer):
@@ -145,6 +134,7 @@ def test_a_failed_tick_is_not_retried_but_kept_and_can_be_redriven(server, recor
         server, f"triggers/time/{name}", "Delivering", "False", "CallFailed"
     )
     assert "500" in condition["message"]
+    assert "500" in await_last_run(server, name, "Failed")["message"]
     await_outcome(server, name, "dead_letter")
 
     function.answer(200)
@@ -169,11 +159,31 @@ def test_a_timer_with_retries_repeats_a_tick_under_its_id(server, recorder, time
 
 def test_a_timer_waits_for_a_function_that_does_not_exist_yet(server, name, recorder, timer):
     path = f"triggers/time/{timer(f'{name}-0', '--retry-backoff', '50ms')}"
-    await_condition(server, path, "Delivering", "False", "FunctionNotFound")
+    for kind in ("Ready", "Delivering"):
+        await_condition(server, path, kind, "False", "FunctionNotFound")
     function = recorder()
     assert function.await_calls(1)[0].attempt == 1
     await_condition(server, path, "Delivering", "True", "Delivered")
+    await_condition(server, path, "Ready", "True", "CronRegistered")
     assert function.dead_letters() == []
+
+
+def test_between_its_ticks_a_timer_is_ready_only_while_its_function_is(server, name, timer):
+    path = f"triggers/time/{timer(name, cron='@yearly')}"
+
+    def await_unready(reason):
+        assert name in await_condition(server, path, "Ready", "False", reason)["message"]
+        await_condition(server, path, "Scheduled", "True", "CronRegistered")
+
+    await_unready("FunctionNotFound")
+    code = ["--env", "python", "--code", server.probe(on_load=BROKEN), "--no-wait"]
+    server.cli("fn", "create", "--name", name, *code)
+    server.soon(lambda: server.api("POST", f"/v2/functions/{name}/load")[0] == 422, "a failure")
+    await_unready("FunctionNotReady")
+    server.update(name, code=server.probe())
+    await_condition(server, path, "Ready", "True", "CronRegistered")
+    server.cli("fn", "delete", "--name", name)
+    await_unready("FunctionNotFound")
 
 
 @pytest.mark.one_machine("a cluster's timers fail over between replicas")

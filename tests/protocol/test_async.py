@@ -27,6 +27,7 @@ ACCEPTED = Got(202, headers={ID: re.compile("[0-9a-f]{32}"), "Content-Type": "ap
 TOO_LARGE = failure(413, "router", "body_too_large", "async-body-size")
 LARGEST = bytes(range(256)) * 1024
 FRIEND = "https://friend.test"
+CREDENTIALS = ["Authorization", "Proxy-Authorization", "Cookie"]
 
 over_all = pytest.mark.parametrize("protocol", PROTOCOLS)
 over_http1 = pytest.mark.parametrize("protocol", HTTP1)
@@ -35,7 +36,13 @@ over_http1 = pytest.mark.parametrize("protocol", HTTP1)
 @pytest.fixture(scope="module")
 def site(launch):
     """A site of its own, where a delivery that is left over can meet no other module's test."""
-    return launch()
+    return launch("--async-header")
+
+
+@pytest.fixture(scope="module")
+def strict(launch):
+    """One that leaves the header to each route, as is the default."""
+    return launch("--public-function-paths")
 
 
 def post(*headers, body=None, path="/origin"):
@@ -79,6 +86,14 @@ STORED = {
     "mode in capitals": (request("POST /origin", "X-Fission-Invoke-Mode: ASYNC"), Seen()),
     "repeated header": (post("X-A: 1", "X-A: 2"), Seen(headers={"X-A": "1, 2"})),
     "header that is not UTF-8": (post("X-A: caf\xe9"), Seen(headers={"X-A": "caf\xe9"})),
+    "headers of any name": (
+        post("Stripe-Signature: t=1,v1=ab", "Idempotency-Key: 7"),
+        Seen(headers={"Stripe-Signature": "t=1,v1=ab", "Idempotency-Key": "7"}),
+    ),
+    "credentials": (
+        post(*(f"{name}: secret" for name in CREDENTIALS)),
+        Seen(headers=dict.fromkeys(CREDENTIALS)),
+    ),
     "encoded body": (
         post("Content-Encoding: gzip", body=b"\x1f\x8b"),
         Seen(headers={"Content-Encoding": "gzip"}, body=b"\x1f\x8b"),
@@ -92,6 +107,13 @@ def test_a_call_is_stored_and_its_connection_goes_on(site, protocol, sent, seen)
     client = site.connect(protocol)
     check_delivered(site, client.ask(sent), seen)
     assert client.ask(request("GET /router-healthz")).status == 200
+
+
+@over_http1
+def test_the_headers_of_one_hop_are_not_stored(site, protocol):
+    hop = {"Hop": "1", "X-Hop": "1", "Keep-Alive": "timeout=5", "Proxy-Connection": "keep-alive"}
+    sent = post("Connection: hop, x-hop", *map(": ".join, hop.items()))
+    check_delivered(site, site.connect(protocol).ask(sent), Seen(headers=dict.fromkeys(hop)))
 
 
 def test_http_1_0_can_ask_too(site):
@@ -222,9 +244,22 @@ def test_a_preflight_is_answered_and_the_202_has_cors_headers(site, protocol):
     check_delivered(site, answer, Seen("PUT /"))
 
 
+@over_all
+def test_by_default_the_header_works_only_on_a_route_that_allows_it(strict, protocol):
+    closed, allowed = (strict.guarded({"async-header": value}) for value in ("false", "true"))
+    for path in ("/origin", "/fission-function/origin", closed):
+        answer = strict.connect(protocol).ask(post(body=b"refused", path=path))
+        assert (answer.status, answer.header(ID)) == (501, None), path
+        assert "--async-header" in json.loads(answer.body)["message"]
+    answer = strict.connect(protocol).ask(post(body=b"1", path=allowed))
+    check_delivered(strict, answer, Seen(body=b"1"))
+    check_nothing_else_arrived(strict)
+
+
 def test_without_the_header_only_async_routes_and_internal_calls_are_stored(launch):
     site = launch("--no-async-header")
-    assert site.connect().ask(post()).status == 501
+    for path in ("/origin", site.guarded({"async-header": "true"})):
+        assert site.connect().ask(post(path=path)).status == 501
     path = site.guarded({}, invocationMode="async")
     check_delivered(site, site.connect().ask(post(body=b"1", path=path)), Seen(body=b"1"))
     token, path = f"X-Fissile-Token: {site.server.token}", "/fission-function/origin"
@@ -234,7 +269,7 @@ def test_without_the_header_only_async_routes_and_internal_calls_are_stored(laun
 
 
 def test_the_installs_jwt_comes_before_the_queue(launch):
-    site = launch("--auth", AUTH_PASSWORD="sesame", JWT_SIGNING_KEY="k" * 32)
+    site = launch("--auth", "--async-header", AUTH_PASSWORD="sesame", JWT_SIGNING_KEY="k" * 32)
     assert site.connect().ask(post()).status == 401
     token = site.server.cli("token", "create", "--username", "admin", "--password", "sesame")
     answer = site.connect().ask(post(f"Authorization: Bearer {token.strip()}", body=b"body"))
