@@ -5,10 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_model::access::{JWT_KEY, PASSWORDS_KEY};
 use fissile_model::ingress::{Claim, clashes};
 use fissile_model::validate::Validate;
-use fissile_model::{Condition, Function, HttpTrigger, ObjectName, PlainStatus, Resource};
-use fissile_store::{Error, Store, batches, follow};
+use fissile_model::{
+    Condition, Function, HttpTrigger, Kind, ObjectName, PlainStatus, Resource, Secret,
+};
+use fissile_store::{Change, Error, Store, batches, follow};
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
@@ -40,6 +43,23 @@ type Cause = (&'static str, String);
 /// Each function, with why it cannot be called, if that is known.
 type Functions = Mirror<Option<String>>;
 
+/// Each secret, with those of its keys that a guard may read.
+type Secrets = Mirror<Vec<&'static str>>;
+
+/// What triggers refer to.
+#[derive(Default)]
+struct Referents {
+    functions: Functions,
+    secrets: Secrets,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Functions,
+    Secrets,
+    Triggers,
+}
+
 /// What is wrong with a trigger.
 #[derive(Clone, Default, PartialEq)]
 struct Verdict {
@@ -56,6 +76,8 @@ struct Entry {
     /// What it matches, or why it is invalid.
     claim: Result<Arc<Claim>, String>,
     functions: Vec<ObjectName>,
+    /// Its guards' secrets, each with the key that it must have, if that is fixed.
+    secrets: Vec<(ObjectName, Option<&'static str>)>,
     has_methods: bool,
     generation: i64,
     /// What its status is known to say.
@@ -73,6 +95,12 @@ impl Entry {
                 Ok(Claim::new("trigger", metadata, shape, spec.listed_methods()).into())
             }),
             functions: weighted.map(|(name, _)| metadata.sibling(name)).collect(),
+            secrets: trigger
+                .options()
+                .access
+                .secrets()
+                .map(|(name, key)| (metadata.sibling(name), key))
+                .collect(),
             has_methods: !spec.listed_methods().is_empty(),
             generation: metadata.generation,
             told: None,
@@ -82,7 +110,9 @@ impl Entry {
     /// Keeps what was told if that still stands, so that our own write calls for no pass.
     fn after(before: Option<Self>, trigger: HttpTrigger) -> Self {
         let now = Self::of(&trigger);
-        let same = before.filter(|old| old.claim == now.claim && old.functions == now.functions);
+        let same = before.filter(|old| {
+            (&old.claim, &old.functions, &old.secrets) == (&now.claim, &now.functions, &now.secrets)
+        });
         let told = same.and_then(|old| old.told).filter(|told| status(trigger, told).is_none());
         Self { told, ..now }
     }
@@ -111,12 +141,22 @@ impl Entry {
     }
 
     /// For one that is in the routers' tables.
-    fn admitted(&self, functions: &Functions) -> Verdict {
+    fn admitted(&self, Referents { functions, secrets }: &Referents) -> Verdict {
+        let locked =
+            self.secrets.iter().find_map(|(secret, key)| match (secrets.get(secret), key) {
+                (None, _) => Some(format!("secret '{}' does not exist", secret.name)),
+                (Some(keys), Some(key)) if !keys.contains(key) => {
+                    Some(format!("secret '{}' has no key '{key}'", secret.name))
+                }
+                _ => None,
+            });
         let outage = self.functions.iter().find_map(|function| functions.get(function)?.clone());
         let unmatched = (!self.has_methods).then(|| ("NoMethods", "it lists no method".into()));
         Verdict {
             refused: None,
-            failing: unmatched.or(outage.map(|why| ("FunctionNotReady", why))),
+            failing: unmatched
+                .or(locked.map(|why| ("SecretNotFound", why)))
+                .or(outage.map(|why| ("FunctionNotReady", why))),
             degraded: self.missing(functions).map(|why| why + ", so the others take its share"),
         }
     }
@@ -124,43 +164,48 @@ impl Entry {
 
 /// Never returns.
 pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
-    let (mut functions, mut entries) = (Mirror::new(), Mirror::new());
-    let mut of_functions =
-        follow(store.clone(), Function::KIND.plural).map(|change| (true, change));
-    // No trigger is judged before the functions are known.
-    let first = stream::iter(of_functions.next().await);
-    let of_triggers = follow(store.clone(), HttpTrigger::KIND.plural).map(|change| (false, change));
-    let mut batches = batches(first.chain(stream::select(of_functions, of_triggers)), BATCH);
+    let (mut referents, mut entries) = (Referents::default(), Mirror::new());
+    let changes =
+        |kind: Kind, source| follow(store.clone(), kind.plural).map(move |it| (source, it));
+    let mut of_functions = changes(Function::KIND, Source::Functions);
+    let mut of_secrets = changes(Secret::KIND, Source::Secrets);
+    // No trigger is judged before these are known.
+    let first =
+        stream::iter([of_functions.next().await, of_secrets.next().await].into_iter().flatten());
+    let all = stream::select_all([
+        of_functions,
+        of_secrets,
+        changes(HttpTrigger::KIND, Source::Triggers),
+    ]);
+    let mut batches = batches(first.chain(all), BATCH);
     let mut of_ingresses = claims.of_ingresses.subscribe();
     loop {
         let (batch, mut changed) = tokio::select! {
             Some(batch) = batches.next() => (batch, false),
             _ = of_ingresses.changed() => (Vec::new(), true),
         };
-        for (is_function, change) in batch {
-            if is_function {
-                let (known, mut is_new) = (functions.len(), false);
-                mirror::apply(&mut functions, change, |record, before| {
-                    let outage = Function::outage_in(&record.json);
-                    is_new |= before.as_ref() != Some(&outage);
-                    Some(outage)
-                });
-                changed |= is_new || functions.len() != known;
-            } else {
-                let known = entries.len();
-                mirror::apply(&mut entries, change, |record, before| {
-                    let entry = Entry::after(before, HttpTrigger::from_json(&record.json).ok()?);
-                    changed |= entry.told.is_none();
-                    Some(entry)
-                });
-                changed |= entries.len() != known;
-            }
+        for (source, change) in batch {
+            changed |= match source {
+                Source::Functions => update(&mut referents.functions, change, Function::outage_in),
+                Source::Secrets => update(&mut referents.secrets, change, guards_keys),
+                Source::Triggers => {
+                    let (known, mut is_untold) = (entries.len(), false);
+                    mirror::apply(&mut entries, change, |record, before| {
+                        let entry =
+                            Entry::after(before, HttpTrigger::from_json(&record.json).ok()?);
+                        is_untold |= entry.told.is_none();
+                        Some(entry)
+                    });
+                    is_untold || entries.len() != known
+                }
+            };
         }
         if changed {
-            let standings: Vec<_> = entries.values().map(|it| it.standing(&functions)).collect();
+            let standings: Vec<_> =
+                entries.values().map(|it| it.standing(&referents.functions)).collect();
             publish(&claims.of_triggers, standings.iter().flatten().copied().cloned().collect());
             let verdicts =
-                judge(&entries, &functions, &standings, &of_ingresses.borrow_and_update());
+                judge(&entries, &referents, &standings, &of_ingresses.borrow_and_update());
             for (name, verdict) in verdicts {
                 if let Some(entry) = entries.get_mut(&name) {
                     tell(&*store, &name, entry, verdict).await;
@@ -171,10 +216,26 @@ pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
     }
 }
 
+/// Returns whether what is kept has changed.
+fn update<T: PartialEq>(kept: &mut Mirror<T>, change: Change, digest: fn(&str) -> T) -> bool {
+    let (known, mut is_new) = (kept.len(), false);
+    mirror::apply(kept, change, |record, before| {
+        let now = Some(digest(&record.json));
+        is_new |= before != now;
+        now
+    });
+    is_new || kept.len() != known
+}
+
+fn guards_keys(secret: &str) -> Vec<&'static str> {
+    let values = Secret::from_json(secret).map(|secret| secret.values()).unwrap_or_default();
+    [PASSWORDS_KEY, JWT_KEY].into_iter().filter(|key| values.contains_key(*key)).collect()
+}
+
 /// The verdicts that are new. Of routes that match the same requests, the oldest is admitted.
 fn judge(
     entries: &Mirror<Entry>,
-    functions: &Functions,
+    referents: &Referents,
     standings: &[Result<&Arc<Claim>, Cause>],
     of_ingresses: &[Arc<Claim>],
 ) -> Vec<(ObjectName, Verdict)> {
@@ -185,7 +246,7 @@ fn judge(
     let verdicts = entries.iter().zip(standings).filter_map(|((name, entry), standing)| {
         let refused = |cause| Verdict { refused: Some(cause), ..Verdict::default() };
         let verdict = match standing.as_ref().map(|claim| winners.get(&claim.owner)) {
-            Ok(None) => entry.admitted(functions),
+            Ok(None) => entry.admitted(referents),
             Ok(Some(winner)) => {
                 refused(("RouteConflict", format!("{winner} matches the same requests")))
             }

@@ -9,7 +9,7 @@ use fissile_model::signing::Trust;
 use fissile_model::validate::Validate;
 use fissile_model::{
     Blueprint, BuildStatus, ConfigMap, Environment, ExecutorType, Function, Lookup, ObjectName,
-    Package, Phase, Resource, Revision, RuntimeShape, Secret, Workload,
+    Package, Phase, Resource, Revision, RuntimeShape, Secret,
 };
 use fissile_store::{Change, Record, Version};
 
@@ -214,17 +214,11 @@ impl Catalog {
             (Some(environment), Some(found)) => {
                 let blueprint =
                     Blueprint::for_code(function, valid(environment)?, built(valid(found)?)?);
-                self.check_trust(&blueprint)
+                blueprint
+                    .check_trust(&self.trust)
                     .map_err(|why| format!("package '{package}': {why}"))?;
                 Ok(blueprint)
             }
-        }
-    }
-
-    fn check_trust(&self, blueprint: &Blueprint) -> Result<(), fissile_model::signing::Error> {
-        match &blueprint.workload {
-            Workload::Code { archive, .. } => self.trust.may_load(archive, &blueprint.provenance),
-            Workload::Container(_) => Ok(()),
         }
     }
 
@@ -255,7 +249,7 @@ impl Catalog {
         let recorded = || {
             let blueprint =
                 status.last_good.as_deref().filter(|kept| kept.validate(None).is_ok())?;
-            self.check_trust(blueprint).ok()?;
+            blueprint.check_trust(&self.trust).ok()?;
             resolve(blueprint.clone()).ok()
         };
         let has_environment = |good: &Arc<Revision>| {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::meta::is_unset;
-use crate::signing::Provenance;
+use crate::signing::{self, Provenance};
 use crate::{
     Archive, Base64, ConfigMap, Container, EnvFrom, EnvVar, Environment, ExecutorType, Function,
     KeyRef, Mount, NameRef, ObjectName, Package, PodSpec, Resources, RuntimeShape, Secret,
@@ -150,6 +150,13 @@ impl Blueprint {
         match &self.workload {
             Workload::Code { runtime, .. } => Some(runtime),
             Workload::Container(_) => None,
+        }
+    }
+
+    pub fn check_trust(&self, trust: &signing::Trust) -> Result<(), signing::Error> {
+        match &self.workload {
+            Workload::Code { archive, .. } => trust.may_load(archive, &self.provenance),
+            Workload::Container(_) => Ok(()),
         }
     }
 

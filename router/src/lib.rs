@@ -17,4 +17,5 @@ pub mod table;
 mod telemetry;
 
 pub use config::{Auth, Config, IngressSettings, Limits, Tracing};
+pub use guard::lets_anyone_in;
 pub use server::{Error, Listeners, Progress, Router, Tls};

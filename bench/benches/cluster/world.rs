@@ -151,7 +151,8 @@ impl World {
 }
 
 fn revision(slots: Slots) -> Arc<Revision> {
-    let (provenance, resources, env, env_from, secrets, configmaps, mounts, pod) = Default::default();
+    let (provenance, resources, env, env_from, secrets, configmaps, mounts, pod) =
+        Default::default();
     let (workload, deployed) = (Workload::Container(Default::default()), false);
     #[rustfmt::skip]
     let blueprint = Blueprint {

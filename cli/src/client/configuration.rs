@@ -9,6 +9,7 @@ use fissile_model::references::uses;
 use fissile_model::{
     Base64, ConfigMap, Environment, Function, HttpTrigger, ObjectName, Resource, Secret,
 };
+use fissile_router::lets_anyone_in;
 
 use super::Session;
 use super::flags::{Deletion, Shown};
@@ -173,11 +174,8 @@ async fn update<R: Configuration>(
     force: bool,
 ) -> Result<()> {
     let (name, given, noun) = (&entries.name, entries.read()?, R::COMMAND);
-    let (before, mut users) = (session.get::<R>(name).await?.entries(), Vec::new());
-    if !force {
-        check_routes::<R>(session, name, remove).await?;
-        users = functions_using::<R>(session, name).await?;
-    }
+    let (stored, mut users) = (session.get::<R>(name).await?, Vec::new());
+    let before = stored.entries();
     let edit = |object: &mut R| {
         let mut values = object.entries();
         for key in remove {
@@ -187,13 +185,25 @@ async fn update<R: Configuration>(
         object.set_entries(values);
         check(object)
     };
+    if !force {
+        let mut edited = stored;
+        edit(&mut edited)?;
+        check_routes::<R>(session, name, [&before, &edited.entries()]).await?;
+        users = functions_using::<R>(session, name).await?;
+    }
     session.update(name, edit).await?;
     let names = || users.iter().map(|user| user.metadata.object_name()).collect::<Vec<_>>();
     let mut broken = load_all(session, names()).await?;
-    let is_new = |name: &ObjectName| {
-        users.iter().any(|it| it.metadata.name == name.name && it.load_failure().is_none())
-    };
-    broken.extract_if(.., |(name, _)| !is_new(name)).for_each(|(_, failure)| output::warn(failure));
+    for user in users.iter().filter(|user| user.load_failure().is_some()) {
+        let Some(at) = broken.iter().position(|(name, _)| name.name == user.metadata.name) else {
+            continue;
+        };
+        if user.status.last_good.is_some() {
+            broken[at].1.push_str("\nIts last good revision serves, and would first meet the new values at a restart.");
+        } else {
+            output::warn(broken.remove(at).1);
+        }
+    }
     if broken.is_empty() {
         return Ok(());
     }
@@ -215,19 +225,19 @@ async fn update<R: Configuration>(
 async fn check_routes<R: Configuration>(
     session: &Session,
     name: &str,
-    removed: &[String],
+    [before, after]: [&Values; 2],
 ) -> Result<()> {
-    if R::KIND != Secret::KIND || removed.is_empty() {
+    if R::KIND != Secret::KIND {
         return Ok(());
     }
     for route in session.all::<HttpTrigger>().await? {
         for (_, key) in route.options().access.secrets().filter(|(secret, _)| *secret == name) {
-            if let Some(key) = key.filter(|key| removed.iter().any(|it| it == key)) {
-                bail!(
-                    "trigger '{}' needs the key '{key}'; --force removes it anyway",
-                    route.metadata.name
-                );
-            }
+            ensure!(
+                lets_anyone_in(after, key) || !lets_anyone_in(before, key),
+                "trigger '{}' would let nobody in, as it could use nothing in the key '{}'; --force updates it anyway",
+                route.metadata.name,
+                key.unwrap_or("of each user")
+            );
         }
     }
     Ok(())

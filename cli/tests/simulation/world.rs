@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_executor::scheduler::{Action, Instance, Limits, Plan, Policy, Scheduler, StartId};
+use fissile_executor::scheduler::{
+    Action, Instance, Limits, Plan, Policy, Scheduler, StartId, State,
+};
 use fissile_model::link::{Closed, Failure, InstanceId, ToExecutor};
 use fissile_model::{Method, ObjectName, Revision, Slots};
 use fissile_router::admission::{Denial, Slot};
@@ -280,8 +282,12 @@ impl World {
                 alike as u32 <= self.store[&function].policy.max,
                 "{function} has too many instances"
             );
+            // A function that has none does not wait for the one that makes room to drain.
+            let draining =
+                executor.instances().filter(|(_, it)| it.state != State::Serving).count();
+            let early = if alike == 1 { draining } else { 0 };
             assert!(
-                self.cluster.alive.len() as u32 <= self.limits.instances,
+                (self.cluster.alive.len() - early) as u32 <= self.limits.instances,
                 "the machine has too many instances"
             );
             executor.started(&function, id, outcome, self.now);

@@ -6,7 +6,7 @@ use axum::extract::rejection::BytesRejection;
 use axum::http::Method;
 use axum::response::Response;
 use fissile_model::report::{Figures, InstanceInfo, Point, Progress};
-use fissile_model::validate::Validate;
+use fissile_model::validate::{Invalid, Validate};
 use fissile_model::{Blueprint, Environment, Function, FunctionStatus, ObjectName, Resource};
 use futures_util::stream;
 use serde::Deserialize;
@@ -168,6 +168,9 @@ async fn restore(
     let name = existing::<Function>(&api, name, scope).await?;
     let Restoration { last_good } = json_body(body)?;
     last_good.validate(None).map_err(|invalid| ApiError::invalid(Function::KIND, invalid))?;
+    last_good.check_trust(&api.builds.trust).map_err(|why| {
+        ApiError::invalid(Function::KIND, Invalid::field("status.lastGood", why.to_string()))
+    })?;
     let _hold = api.storage.hold().await;
     if let Some(id) = last_good.storage_id() {
         api.storage.size(id).await.map_err(|error| ApiError::archive(id, error))?;

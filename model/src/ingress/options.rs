@@ -7,7 +7,7 @@ use regex_automata::meta::Regex;
 use super::Ingress;
 use crate::CorsConfig;
 use crate::access::{Access, BasicAuth, Rate, Reader, items};
-use crate::validate::Problem;
+use crate::validate::{Problem, misplaced_rule};
 
 const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 /// Of the annotations that are not honoured, one that holds any of these guards something. Serving
@@ -134,8 +134,13 @@ impl Options {
         };
         let (mut refusals, mut ignored) = (reader.problems, Vec::new());
         for (key, value) in &metadata.annotations {
-            let Some(name) = key.strip_prefix(PREFIX) else { continue };
             let problem = |message| Problem::new(format!("metadata.annotations.{key}"), message);
+            if misplaced_rule(key).is_some() {
+                refusals.push(problem(
+                    "guards only a function's route: an Ingress takes ingress-nginx's annotations",
+                ));
+            }
+            let Some(name) = key.strip_prefix(PREFIX) else { continue };
             let guards = GUARDING.iter().any(|part| name.contains(part))
                 && !TUNING.iter().any(|part| name.starts_with(part))
                 && !["", "false", "off"].contains(&value.trim());

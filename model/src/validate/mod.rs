@@ -7,6 +7,7 @@ mod near_miss;
 mod pod;
 mod trigger;
 
+pub(crate) use near_miss::misplaced_rule;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

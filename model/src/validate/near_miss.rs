@@ -2,7 +2,7 @@
 
 use super::{Findings, annotation_field};
 use crate::access::RULES;
-use crate::{ObjectMeta, annotation};
+use crate::{HttpTrigger, ObjectMeta, annotation};
 
 /// Under our own prefix, an unknown name with one of these words means the rule beside it.
 const HINTS: [(&str, &str); 14] = [
@@ -44,7 +44,13 @@ fn meant_by(key: &str) -> Option<&'static str> {
     let hinted = || HINTS.iter().find(|(word, _)| name.contains(word)).map(|(_, rule)| *rule);
     nearest
         .map(|(_, rule)| rule)
-        .or_else(|| hinted().filter(|_| is_ours && !name.contains("author")))
+        .or_else(|| hinted().filter(|_| is_ours))
+        .filter(|_| !name.starts_with("author") || name.starts_with("authoriz"))
+}
+
+/// The access rule that a key of ours looks like, for an object that takes none.
+pub(crate) fn misplaced_rule(key: &str) -> Option<&'static str> {
+    meant_by(key).filter(|_| key.to_ascii_lowercase().contains("fissile"))
 }
 
 fn key_of(rule: &str) -> String {
@@ -52,7 +58,8 @@ fn key_of(rule: &str) -> String {
 }
 
 impl Findings {
-    pub(super) fn access_rules_of_route(&mut self, metadata: &ObjectMeta) {
+    pub(super) fn access_rules_of_route(&mut self, route: &HttpTrigger) {
+        let metadata = &route.metadata;
         for (key, rule) in metadata.annotations.keys().filter_map(|key| Some((key, meant_by(key)?)))
         {
             if *key != key_of(rule) {
@@ -67,21 +74,24 @@ impl Findings {
                 self.error(&annotation_field(&key_of(rule)), message);
             }
         }
-        self.misplaced("labels", metadata.labels.keys());
+        self.misplaced("metadata.labels", metadata.labels.keys());
+        self.misplaced(
+            "spec.ingressconfig.annotations",
+            route.spec.ingressconfig.annotations.keys(),
+        );
     }
 
     /// `fn create --url ... --annotation ...` annotates the function, and not its route.
     pub(super) fn access_rules_of_function(&mut self, metadata: &ObjectMeta) {
-        self.misplaced("annotations", metadata.annotations.keys());
-        self.misplaced("labels", metadata.labels.keys());
+        self.misplaced("metadata.annotations", metadata.annotations.keys());
+        self.misplaced("metadata.labels", metadata.labels.keys());
     }
 
     fn misplaced<'a>(&mut self, part: &str, keys: impl Iterator<Item = &'a String>) {
-        let ours = keys.filter(|key| key.to_ascii_lowercase().contains("fissile"));
-        for (key, rule) in ours.filter_map(|key| Some((key, meant_by(key)?))) {
+        for (key, rule) in keys.filter_map(|key| Some((key, misplaced_rule(key)?))) {
             let message =
                 format!("guards nothing here: give the route the annotation '{}'", key_of(rule));
-            self.error(&format!("metadata.{part}.{key}"), message);
+            self.error(&format!("{part}.{key}"), message);
         }
     }
 }

@@ -16,7 +16,7 @@ impl Validate for HttpTrigger {
         let others =
             [annotation::APPLIED_FUNCTIONS, annotation::CANARY_WEIGHTS, annotation::KEEP_PATH];
         findings.read(&self.metadata, self.read_options().1, &others);
-        findings.access_rules_of_route(&self.metadata);
+        findings.access_rules_of_route(self);
         findings.choice(&self.metadata, annotation::KEEP_PATH, &["true", "false"]);
         findings.path(spec);
         if !spec.host.is_empty() {

@@ -17,6 +17,7 @@ use fissile_model::ObjectName;
 use fissile_model::access::Access;
 use ipnet::IpNet;
 use rate::Limiter;
+pub use vault::lets_anyone_in;
 pub(crate) use vault::{SecretSlot, Vault};
 
 use crate::decision::{Refusal, Reply, Request};

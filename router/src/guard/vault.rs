@@ -1,7 +1,7 @@
 //! What the router keeps of secrets: certificates, password hashes and keys for JWTs, and nothing
 //! else. Routes hold a secret's slot, so a change takes effect without a new table.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -29,6 +29,27 @@ pub(super) struct Material {
     pub file: Users,
     pub map: Users,
     pub jwt: Option<jwt::Verifier>,
+}
+
+impl Material {
+    fn of(values: &BTreeMap<String, Bytes>) -> Self {
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            file: Users::of_file(&values.get(PASSWORDS_KEY).map(text).unwrap_or_default()),
+            map: Users::of(values.iter().map(|(user, hash)| (user.clone(), text(hash)))),
+            jwt: values.get(JWT_KEY).and_then(|key| jwt::Verifier::new(key)),
+        }
+    }
+}
+
+/// Whether a guard could pass a client with a secret of these values. `key` is the one that it reads.
+pub fn lets_anyone_in(values: &BTreeMap<String, Bytes>, key: Option<&str>) -> bool {
+    let material = Material::of(values);
+    match key {
+        Some(JWT_KEY) => material.jwt.is_some(),
+        Some(_) => !material.file.is_empty(),
+        None => !material.map.is_empty(),
+    }
 }
 
 /// It is parsed when it is first needed, as most of a cluster's never are.
@@ -106,12 +127,7 @@ impl Vault {
         let name = ObjectName::new(&record.namespace, &record.name);
         let values =
             Secret::from_json(&record.json).map(|secret| secret.values()).unwrap_or_default();
-        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
-        let material = Material {
-            file: Users::of_file(&values.get(PASSWORDS_KEY).map(text).unwrap_or_default()),
-            map: Users::of(values.iter().map(|(user, hash)| (user.clone(), text(hash)))),
-            jwt: values.get(JWT_KEY).and_then(|key| jwt::Verifier::new(key)),
-        };
+        let material = Material::of(&values);
         let is_useful =
             !material.file.is_empty() || !material.map.is_empty() || material.jwt.is_some();
         let slot = self.slot(name.clone());

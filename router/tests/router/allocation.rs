@@ -147,7 +147,9 @@ async fn a_warm_request_allocates_nothing() {
     let mut counts = Vec::new();
     // Warming up fills the thread's pools. On a stalled machine a pooled connection may expire, so
     // one clean round is what counts; an allocation that a request needs would be in every round.
-    while counts.last() != Some(&0) && counts.len() < 10 {
+    // Only an upload too large to wait for has a record, by which one that stalls is found.
+    let large_uploads = 120 / requests.len() as u64;
+    while counts.last() != Some(&large_uploads) && counts.len() < 10 {
         let before = COUNT.load(SeqCst);
         for request in requests.iter().cycle().take(120) {
             client.write_all(request.as_bytes()).await.unwrap();
@@ -155,6 +157,6 @@ async fn a_warm_request_allocates_nothing() {
         }
         counts.push(COUNT.load(SeqCst) - before);
     }
-    assert!(counts[0] > 0, "the allocator did not see the request thread");
-    assert_eq!(counts.last(), Some(&0), "{counts:?}");
+    assert!(counts[0] > large_uploads, "the allocator did not see the request thread");
+    assert_eq!(counts.last(), Some(&large_uploads), "{counts:?}");
 }

@@ -175,7 +175,7 @@ pub fn ignore_file(path: &Path, folder: &Path) -> Result<Gitignore> {
     let at = |line, cause| anyhow!("{}:{line}: {cause}", path.display());
     let text = manifest::decode(&saved).map_err(|(line, cause)| at(line, cause))?;
     let mut rules = GitignoreBuilder::new(folder);
-    for (line, rule) in (1..).zip(text.lines()) {
+    for (line, rule) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
         rules.add_line(None, rule).map_err(|error| at(line, error.to_string()))?;
     }
     Ok(rules.build()?)

@@ -5,7 +5,10 @@ mod exposure;
 
 use anyhow::{Result, bail, ensure};
 use fissile_control::client::Write;
-use fissile_model::{Function, FunctionReference, HttpTrigger, HttpTriggerSpec, Secret};
+use fissile_model::access::RULES;
+use fissile_model::{
+    Function, FunctionReference, HttpTrigger, HttpTriggerSpec, ObjectMeta, Secret, annotation,
+};
 
 use super::Session;
 use super::flags::{Deletion, Meta, Shown, annotate, set};
@@ -144,6 +147,21 @@ impl Settings {
         self.exposure.apply(&mut trigger.spec)
     }
 
+    /// An empty value removes a rule. A new route has none, so it is likely an unset variable.
+    fn refuse_empty_rules(&self) -> Result<()> {
+        let keys = RULES.map(|(rule, _)| format!("{}{rule}", annotation::PREFIX));
+        let annotations = keys.iter().map(|key| (key.clone(), String::new())).collect();
+        let mut guarded = ObjectMeta { annotations, ..ObjectMeta::default() };
+        self.access.apply(&mut guarded);
+        self.meta.apply(&mut guarded);
+        match RULES.iter().zip(&keys).find(|(_, key)| guarded.annotation(key).is_none()) {
+            Some(((rule, _), _)) => {
+                bail!("{rule} is empty, and would guard nothing: give it a value, or leave it out")
+            }
+            None => Ok(()),
+        }
+    }
+
     async fn prepare(
         &self,
         session: &Session,
@@ -238,6 +256,7 @@ impl Command {
                     settings.matching.url.is_some() || settings.matching.prefix.is_some(),
                     "give --url or --prefix"
                 );
+                settings.refuse_empty_rules()?;
                 let mut trigger = blank(session, name);
                 settings.prepare(session, Write::Create, &mut trigger).await?;
                 session.announce(format_args!(

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fissile_model::ingress::{Claim, clashes};
+use fissile_model::ingress::{Claim, Clash, clashes};
 use fissile_model::validate::Problem;
 use fissile_model::{
     CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionReference, HttpTrigger,
@@ -59,32 +59,41 @@ impl Folder {
     }
 
     /// Against each other, and against the routes that are `staying` on the server.
-    pub fn check_routes<'a>(&self, staying: impl Iterator<Item = &'a Value>, report: &mut Report) {
-        let claim = |trigger: HttpTrigger, age: &str| {
-            let claim = Claim::new(
-                "trigger",
-                &trigger.metadata,
-                trigger.spec.shape()?,
-                trigger.spec.listed_methods(),
-            );
-            Some(Claim { seniority: format!("{age} {}", claim.seniority), ..claim })
+    pub fn check_routes<'a>(
+        &self,
+        live: Option<&Live>,
+        staying: impl Iterator<Item = &'a Value>,
+        report: &mut Report,
+    ) {
+        let claim = |trigger: HttpTrigger| {
+            let (shape, methods) = (trigger.spec.shape()?, trigger.spec.listed_methods());
+            Some(Claim::new("trigger", &trigger.metadata, shape, methods))
         };
-        let own: Vec<_> = self
-            .objects
-            .iter()
-            .filter_map(|object| Some((claim(object.typed()?, "new")?, object)))
-            .collect();
+        let own_claim = |object: &Object| {
+            let mut trigger: HttpTrigger = object.typed()?;
+            let stored = live.and_then(|live| live.get(object.class, &object.name()));
+            let created = stored.and_then(|it| it["metadata"]["creationTimestamp"].as_str());
+            // A word sorts after every date.
+            trigger.metadata.creation_timestamp = created.unwrap_or("new").into();
+            claim(trigger)
+        };
+        let own: Vec<_> =
+            self.objects.iter().filter_map(|object| Some((own_claim(object)?, object))).collect();
         let claimants: HashMap<_, _> =
             own.iter().map(|(claim, object)| (&claim.owner, object)).collect();
-        let others = staying
-            .filter_map(|stored| claim(HttpTrigger::from_value(stored.clone()).ok()?, "aged"));
+        let others =
+            staying.filter_map(|stored| claim(HttpTrigger::from_value(stored.clone()).ok()?));
         let others: Vec<_> = others.filter(|other| !claimants.contains_key(&other.owner)).collect();
-        for clash in clashes(own.iter().map(|(claim, _)| claim).chain(&others)) {
-            let message = format!(
-                "{} matches the same requests, and only the older is served",
-                clash.winner.owner
-            );
-            if let Some(object) = claimants.get(&clash.loser.owner) {
+        for Clash { loser, winner } in clashes(own.iter().map(|(claim, _)| claim).chain(&others)) {
+            if let Some(object) = claimants.get(&loser.owner) {
+                let message = format!(
+                    "{} matches the same requests, and would be served instead",
+                    winner.owner
+                );
+                report.refuse(object, "spec", message);
+            } else if let Some(object) = claimants.get(&winner.owner) {
+                let message =
+                    format!("{} matches the same requests, and is not served", loser.owner);
                 report.remark(object, &Problem::new("spec", message));
             }
         }

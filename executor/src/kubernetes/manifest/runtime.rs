@@ -18,6 +18,7 @@ use super::{
 };
 
 const FETCHER_USER: u32 = 10001;
+const TEMPORARY: &str = "fissile-tmp";
 
 /// All that makes generic pods differ.
 pub(in super::super) struct PodShape<'a> {
@@ -102,7 +103,7 @@ impl<'a> PodShape<'a> {
             "containers": [main, fetcher_container(settings)],
             "volumes": FOLDERS.map(|(name, _)| json!({ "name": name, "emptyDir": {} })),
         });
-        merge(&mut spec["volumes"], "volumes", json!([pod_info()]));
+        merge(&mut spec["volumes"], "volumes", json!([pod_info(), temporary()]));
         merge::pod(&mut spec, &pod.spec, &[&name]);
         merge::pod(&mut spec, &self.own, &[&name, &runtime.environment]);
         // The executor reads the runtime's port from the first.
@@ -135,6 +136,7 @@ impl<'a> PodShape<'a> {
         let shared = self.runtime.shared.then(|| json!({ "name": "FISSILE_SHARED", "value": "1" }));
         let mut mounts = mounts();
         mounts.push(json!({ "name": "podinfo", "mountPath": "/etc/podinfo" }));
+        mounts.push(json!({ "name": TEMPORARY, "mountPath": "/tmp" }));
         let own = json!({
             "name": self.runtime.environment,
             "image": self.runtime.image,
@@ -169,6 +171,11 @@ const FOLDERS: [(&str, &str); 3] =
 
 fn mounts() -> Vec<Value> {
     FOLDERS.iter().map(|(name, path)| json!({ "name": name, "mountPath": path })).collect()
+}
+
+/// The kubelet evicts a pod that outgrows it, before the node's disk is full.
+fn temporary() -> Value {
+    json!({ "name": TEMPORARY, "emptyDir": { "sizeLimit": "512Mi" } })
 }
 
 fn pod_info() -> Value {
