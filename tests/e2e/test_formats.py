@@ -84,7 +84,8 @@ def test_the_queued_call_and_the_dead_letter_are_whole_and_can_be_delivered(open
         _, letter = dlq(opened, "GET", "show", id=contents["calls"][body])
         assert (base64.b64decode(letter["body"]).decode(), letter["reason"]) == (body, reason)
     notes = opened.write("notes", "")
-    opened.update("later", "--env-var", f"NOTES={notes}", "--async-max-age", "1h")
+    flags = ["--env-var", f"NOTES={notes}", "--mount", f"{notes.parent}:{notes.parent}"]
+    opened.update("later", *flags, "--async-max-age", "1h")
     assert dlq(opened, "POST", "redrive", {"all": True}) == (200, {"count": 2})
     expected = {"dead n=1 red", "queued n=1 red"}
     wait_until(lambda: set(notes.read_text().splitlines()) == expected, "both deliveries")
@@ -98,6 +99,9 @@ def test_the_export_is_imported_and_serves(start, fixture, contents):
     assert len(objects) == len(contents["objects"])
     assert_has(install, objects)
     assert {name: answer(install, name) for name in ANSWERS} == ANSWERS
+    # The first format does not hold last good revisions.
+    if fixture.name != "1":
+        assert answer(install, "broken") == "last good"
 
 
 def test_the_present_format_has_a_fixture(start, tmp_path):

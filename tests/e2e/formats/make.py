@@ -78,6 +78,7 @@ def furnish(install):
     function("later", LATER, "--async-retry-max-attempts", "1", "--async-max-age", f"{MAX_AGE}s")
     for name in ("inline", "archived", "built", "broken", "later"):
         install.route(name)
+    install.cli("route", "update", "--name", "later", "--async-header")
     for name in ("old", "new"):
         function(name, printing(name))
     Canary(install, "running").create(interval="1h").await_steps(50)
@@ -105,7 +106,7 @@ def make(target, work):
         # This folds the write-ahead log, which is many times the size, into the file.
         with closing(sqlite3.connect(install.data / name)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    passing = shutil.ignore_patterns("scratch", "incoming", "addresses.json", "lock")
+    passing = shutil.ignore_patterns("scratch", "incoming", "addresses.json", "lock", "reserve")
     shutil.copytree(install.data, target / "data", ignore=passing)
     shutil.copy(work / "export.tar", target)
     (target / "contents.json").write_text(json.dumps(contents, indent=1) + "\n")
