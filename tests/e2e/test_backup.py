@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import random
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -286,6 +287,22 @@ def test_overwrite_brings_the_last_good_revision_too(limping, target):
         target.deploy(name, code=target.write("a.py", saying("replaced")))
     target.cli("import", limping, "--overwrite", "--wait")
     assert_limping(target)
+
+
+@whole_installs
+def test_a_trusted_key_refuses_an_unsigned_last_good_revision(start, target, tmp_path):
+    key, public = tmp_path / "key.pem", tmp_path / "key.pub"
+    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", key], check=True)
+    subprocess.run(["openssl", "pkey", "-in", key, "-pubout", "-out", public], check=True)
+    target.add_environment("python", "--poolsize", "0")
+    target.deploy("unsigned")
+    wait_until(lambda: "lastGood" in target.status("unsigned"), "a good revision")
+    target.update("unsigned", "--no-wait", "--sign-key", key, code=target.write("a.py", BROKEN))
+    target.cli("export", "-o", tmp_path / "a.tar")
+    strict = start("--trusted-key", str(public), "--drain-delay", "0s", python=False)
+    done = strict.run("import", tmp_path / "a.tar")
+    assert (done.returncode, "not signed" in done.stderr) == (1, True), done.stderr
+    assert strict.get("/unsigned")[0] == 503
 
 
 @whole_installs

@@ -17,9 +17,10 @@ def test_the_folder_does_not_prune_a_copy_in_another_namespace(project):
         path.write_text(path.read_text().replace("metadata:\n", placed))
     project.apply()
     project.cli("export", "-o", "a.tar", "-n", project.namespace)
-    project.cli("import", "a.tar", "--into", "copy")
+    # Of two routes that are made within a second, the one that sorts first is served.
+    project.cli("import", "a.tar", "--into", "twin")
     assert project.apply("--delete") == [UNCHANGED]
-    assert list(project.names("Function", "copy")) == ["a"]
+    assert list(project.names("Function", "twin")) == ["a"]
 
 
 def test_after_a_failed_build_an_export_has_the_last_good_one_and_says_so(project):

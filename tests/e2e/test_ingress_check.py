@@ -124,6 +124,13 @@ def test_a_finding_names_its_field(check, given, verdict, field):
     assert any(finding["field"].endswith(field) for finding in report["findings"]), report
 
 
+@pytest.mark.parametrize("key", ["fissile/jwt-secret", "fissile.io/basic_auth_secret"])
+def test_an_ingress_with_a_routes_guard_is_not_served(check, key):
+    given = ingress("guarded")
+    given["metadata"]["annotations"][key] = "keys"
+    assert verdicts(check([given], "-o", "json")) == {"guarded": "not served"}
+
+
 def test_a_wildcard_host_means_the_same(check):
     given = ingress("wild")
     given["spec"]["rules"][0]["host"] = "*.shop.test"

@@ -255,8 +255,20 @@ class TestInvalidFolders:
             ([trigger("TimeTrigger", "a", cron="often")], ["TimeTrigger 'a'", "cron"]),
             ([settings("ConfigMap", "Not A Name")], ["Not A Name", "name"]),
             ([route("a") | {"metadata": MISTYPED_GUARD}], ["fissile/jwt-secret"]),
+            ([route("a") | {"metadata": {"name": "z"}}], ["same requests"]),
         ],
-        ids=["twice", "package", "function", "archive", "unused", "files", "cron", "name", "guard"],
+        ids=[
+            "twice",
+            "package",
+            "function",
+            "archive",
+            "unused",
+            "files",
+            "cron",
+            "name",
+            "guard",
+            "clash",
+        ],
     )
     def test_one_fault_stops_all_of_it(self, project, server, documents, fragments):
         project.add_function("a")
@@ -290,9 +302,8 @@ class TestInvalidFolders:
             ([archive("z", "a.py"), package("z")], "Package 'z'"),
             ([archive("z", "a.py"), package("z"), function("z", secrets=[{"name": "db"}])], "db"),
             ([{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "z"}}], "Service"),
-            ([route("a") | {"metadata": {"name": "z"}}], "same requests"),
         ],
-        ids=["unused-package", "missing-secret", "other-kind", "clash"],
+        ids=["unused-package", "missing-secret", "other-kind"],
     )
     def test_what_is_only_doubtful_warns(self, project, documents, fragment):
         project.add_function("a")
@@ -301,9 +312,18 @@ class TestInvalidFolders:
         assert re.search(rf"^Warning: .*z\.yaml:\d+: .*{fragment}", output, re.M), output
         assert "a" in project.names("Function")
 
-    def test_a_clash_with_a_route_on_the_server_warns(self, project):
+    def test_a_route_that_would_lose_to_one_on_the_server_is_refused(self, project):
         project.cli("route", "create", "--name", "by-hand", "--function", "b", "--url", "/a")
         project.add_function("a")
+        for verb in ("validate", "apply"):
+            assert_refused(project.run("spec", verb), "a.yaml:", "by-hand", "same requests")
+        assert project.names("Function") == []
+
+    def test_a_clash_that_the_folders_route_wins_only_warns(self, project):
+        project.add_function("a")
+        project.apply()
+        rival = route("a") | {"metadata": {"name": "by-hand", "namespace": project.namespace}}
+        project.server.create("triggers/http", rival)
         output = project.cli("spec", "apply")
         assert re.search(r"^Warning: .*a\.yaml:\d+: .*by-hand", output, re.M), output
 

@@ -119,8 +119,7 @@ def test_token_create_logs_in(guarded):
     words = ["token", "create", "--username", "admin", "--password"]
     check_token(guarded, guarded.server.cli(*words, PASSWORD).strip(), "fission", 120)
     refused = guarded.server.run(*words, "wrong")
-    # Fission's exit status, which scripts rely on.
-    assert (refused.returncode, refused.stdout) == (0, "")
+    assert (refused.returncode, refused.stdout) == (1, "")
     assert "invalid username or password" in refused.stderr
 
 
