@@ -103,7 +103,7 @@ def test_content_and_custom_headers_are_kept_but_not_credentials_or_forgeries(se
     kept |= {"stripe-signature": "t=1,v1=5257a8", "idempotency-key": "order-7"}
     kept |= {"user-agent": "shop/1", "accept-language": "nb", "if-match": '"v7"'}
     dropped = ["Authorization", "Proxy-Authorization", "Cookie", "X-Fissile-Token"]
-    dropped += ["X-Fission-Invocation-Id", "X-Fission-Timer-Name"]
+    dropped += ["X-Fission-Invocation-Id", "X-Fission-Timer-Name", "X-Kubernetes-Event-Type"]
     dropped += ["X-Fission-Function-Name", "X-Fission-Full-Url", "X-Fissile-Tick-Time"]
     dropped += ["X-Forwarded-For", "X-Forwarded-Host", "X_Fission_Params_Id"]
     counts = {"X-Fission-Invocation-Attempt": "9", "X-Fission-Invocation-Depth": "9"}

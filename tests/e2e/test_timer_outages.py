@@ -49,6 +49,22 @@ def runs(server, timer):
     return seconds(found[1]), found[2], seconds(found[3])
 
 
+def test_an_old_timer_that_the_queue_has_no_record_of_repeats_no_tick(server, recorder):
+    """As after a takeover, where another platform has fired it."""
+    function = recorder(on=server)
+    add_timer(function, "moved")
+    born = server.read("triggers/time/moved")["metadata"]["creationTimestamp"]
+    server.stop()
+    with closing(sqlite3.connect(server.data / "queue.db")) as database, database:
+        database.execute("DELETE FROM marks")
+    with closing(sqlite3.connect(server.data / "store.db")) as database, database:
+        database.execute("UPDATE objects SET json = replace(json, ?, ?)", (born, "2020" + born[4:]))
+    server.start()
+    assert server.read("triggers/time/moved")["metadata"]["creationTimestamp"] < "2021"
+    function.await_calls(1, last := function.submit())
+    assert [call.id for call in function.calls()] == [last]
+
+
 def test_the_latest_missed_tick_fires_however_late_unless_its_deadline_has_passed(server, recorder):
     function = recorder(on=server)
     add_timer(function, "patient")

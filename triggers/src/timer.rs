@@ -143,7 +143,10 @@ impl Timer {
         let (mark, now, metadata) = (self.read().await?, Timestamp::now(), &self.trigger.metadata);
         let (second, is_marked) = match &mark {
             Some(mark) if mark.cron == self.trigger.spec.cron => (mark.second, true),
-            None if metadata.generation <= 1 => (metadata.created().as_second(), false),
+            // An old timer without a mark has had its ticks elsewhere, as before a takeover.
+            None if metadata.generation <= 1 && now - PATIENCE < metadata.created() => {
+                (metadata.created().as_second(), false)
+            }
             other => (other.as_ref().map_or(0, |mark| mark.second).max(now.as_second()), false),
         };
         let Mark { second: claimed, running, last_run, .. } = mark.unwrap_or_default();

@@ -551,6 +551,12 @@ spec:
               phase:
                 nullable: true
                 type: string
+              restored:
+                description: >-
+                  Changes when `lastGood` is put there from a backup, so that the executor takes
+                  it up.
+                nullable: true
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

@@ -71,7 +71,6 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: A status that holds only conditions.
             nullable: true
             properties:
               conditions:
@@ -102,6 +101,23 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+              lastRun:
+                description: What became of a tick.
+                nullable: true
+                properties:
+                  message:
+                    nullable: true
+                    type: string
+                  outcome:
+                    description: "`Succeeded`, `Failed`, `Skipped` or `Interrupted`."
+                    nullable: true
+                    type: string
+                  time:
+                    description: When it was due.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 nullable: true
                 type: integer

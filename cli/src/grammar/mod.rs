@@ -51,7 +51,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the whole platform on this machine
-    Serve(server::Serve),
+    Serve(Box<server::Serve>),
     #[command(flatten)]
     Client(client::Command),
     /// Print a script with which a shell completes commands and flags

@@ -72,7 +72,8 @@ impl Field {
             b"x-fission-auth-",
             b"x-fissile-token",
         ];
-        let of_deliveries: [&[u8]; 5] = [
+        let of_deliveries: [&[u8]; 6] = [
+            b"x-fissile-truncated",
             b"x-fission-invocation-",
             b"x-fission-mqtrigger-",
             b"x-fission-timer-name",
@@ -83,6 +84,8 @@ impl Field {
             () if !starts(b"x-f") => {
                 if is(b"x-real-ip") {
                     Self::Forwarded
+                } else if is(b"x-kubernetes-event-type") || is(b"x-kubernetes-object-type") {
+                    Self::Delivery
                 } else {
                     Self::Other
                 }

@@ -67,6 +67,7 @@ pub struct Core {
     internal_limits: Limits,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each request")]
 pub enum Decision {
     /// The head for the function has been written.
     Forward(Call),

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs};
 
@@ -138,7 +139,8 @@ pub(in crate::process) fn of_container(container: &Container) -> Vec<Mount> {
     }
     for word in words.filter_map(|word| word.rsplit('=').next()).filter(|word| !word.is_empty()) {
         let path = plain(&working.join(word));
-        if path.is_file() || path.is_dir() {
+        if path.metadata().is_ok_and(|it| it.is_file() || it.is_dir() || it.file_type().is_socket())
+        {
             needs.with_folder(&path);
         }
     }
