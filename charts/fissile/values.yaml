@@ -29,6 +29,8 @@ podSecurityContext:
   fsGroup: 10001
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
+# Leave runAsUser, runAsGroup and fsGroup out of that, for a cluster that assigns them itself.
+openShift: false
 
 router:
   # Not used while autoscaling is enabled.
@@ -45,6 +47,15 @@ router:
     annotations: {}
     # For a NodePort or a LoadBalancer. Local keeps the clients' addresses.
     externalTrafficPolicy: Cluster
+    # For those two types as well. With 0, Kubernetes chooses.
+    nodePorts: {http: 0, https: 0}
+    # SingleStack, PreferDualStack or RequireDualStack, and a list of IPv4 and IPv6, the primary one
+    # first. Empty means the cluster's primary family alone.
+    ipFamilyPolicy: ""
+    ipFamilies: []
+  # Ports of its node on which each router is reached; 0 means none. A node then has room for one
+  # router, so an upgrade stops each before it starts the next.
+  hostPorts: {http: 0, https: 0}
   # Names of kubernetes.io/tls Secrets. With any, the Service has port 443. The first is the default.
   tlsSecrets: []
   # Networks, as CIDRs, of load balancers that may name the client in a PROXY protocol header.
@@ -52,6 +63,14 @@ router:
   # Let the router read the Secrets of the watched namespaces, as a function route with basic or JWT
   # authentication needs. ingress.enabled implies it.
   readSecrets: false
+  # Let a route take requests that an older route of another namespace serves. Otherwise the older one
+  # must allow it, by the annotation fissile/share-with.
+  shareRoutes: false
+  # Authorities, in PEM, that an https auth-url is checked against besides the system's.
+  authCa:
+    # In the release's namespace. Routers read it when they start.
+    configMap: ""
+    key: ca.crt
   # Want a JWT from clients. The password is in the Secret fission-internal-auth.
   auth:
     enabled: false
@@ -85,6 +104,7 @@ router:
     limits: {memory: 1Gi}
   extraArgs: []
   extraEnv: []
+  serviceAccountAnnotations: {}
 
 # The router as an Ingress controller, for the watched namespaces and the release's own. It can then
 # read every Secret in them, and its Service has port 443.
@@ -103,6 +123,16 @@ ingress:
   defaultCertificate: ""
   # IP addresses or host names for the Ingresses' status. Empty means those of the router's Service.
   addresses: []
+  # The Strict-Transport-Security of hosts under an Ingress's tls. Empty leaves it to the back end.
+  hsts: max-age=31536000; includeSubDomains
+
+# A trigger's Ingress or HTTPRoute is made in the release's namespace. These say what a trigger of
+# another namespace may use there.
+triggerIngresses:
+  # Names of that namespace's Secrets, such as a wildcard certificate.
+  sharedSecrets: []
+  # Keys of annotations that are otherwise refused. One may end in *.
+  sharedAnnotations: []
 
 # Make an HTTPRoute for each trigger whose routeConfig asks for one. It needs the Gateway API's CRDs.
 gatewayRoutes:
@@ -115,6 +145,9 @@ canaries:
 executor:
   # One leads, and the others stand by.
   replicas: 1
+  # A Helm hook removes function and builder pods before an uninstall removes their NetworkPolicies.
+  # If you apply the output of `helm template`, give that --no-hooks or turn this off.
+  dismantleOnUninstall: true
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
@@ -123,6 +156,7 @@ executor:
     limits: {memory: 1Gi}
   extraArgs: []
   extraEnv: []
+  serviceAccountAnnotations: {}
 
 # The Deployment and the Service are named storagesvc, which is what Fission's CLI looks for.
 control:
@@ -147,6 +181,7 @@ control:
     limits: {memory: 1Gi}
   extraArgs: []
   extraEnv: []
+  serviceAccountAnnotations: {}
 
 # Timers, message queues, Kubernetes watches and async calls.
 triggers:
@@ -176,6 +211,7 @@ triggers:
     limits: {memory: 1Gi}
   extraArgs: []
   extraEnv: []
+  serviceAccountAnnotations: {}
 
 # Where the triggers keep async calls, watch events, dead letters and the timers' last ticks.
 queue:
@@ -239,6 +275,7 @@ logger:
     limits: {memory: 256Mi}
   extraArgs: []
   extraEnv: []
+  serviceAccountAnnotations: {}
 
 monitoring:
   # This and the alerts need the Prometheus Operator, and the labels that your Prometheus selects.
@@ -264,7 +301,7 @@ monitoring:
 networkPolicy:
   enabled: true
   # Where function pods get their policy when watchNamespaces is empty. In a namespace without it,
-  # any pod can load code into a warm runtime.
+  # any pod can call a function directly, and load code into a warm runtime of Fission's.
   functionNamespaces: [default]
   # Lists of NetworkPolicy peers: who may scrape /metrics, and who besides Fissile itself may call
   # the control service and the router's internal port. A port-forward needs no entry.

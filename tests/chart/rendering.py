@@ -20,13 +20,20 @@ PUBLIC_KEY = "-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n"
 EVERYTHING = {
     "image.pullSecret": "pull",
     "watchNamespaces": ["a", "b"],
+    "openShift": True,
     "trustedKeys": [PUBLIC_KEY.format("one"), PUBLIC_KEY.format("two")],
     "router.tlsSecrets": ["one", "two.example"],
     "router.auth.enabled": True,
     "router.autoscaling.enabled": True,
     "router.service.type": "LoadBalancer",
     "router.proxyProtocolFrom": ["10.0.0.0/8", "fd00::/8"],
+    "router.service.nodePorts": {"http": 30080, "https": 30443},
+    "router.service.ipFamilyPolicy": "RequireDualStack",
+    "router.service.ipFamilies": ["IPv6", "IPv4"],
+    "router.hostPorts": {"http": 80, "https": 443},
     "router.readSecrets": True,
+    "router.shareRoutes": True,
+    "router.authCa": {"configMap": "authorities", "key": "bundle.pem"},
     "router.accessLog": True,
     "router.tracing": {"endpoint": "https://traces.example.test", "headersSecret": "otlp"},
     "ingress": {
@@ -37,6 +44,7 @@ EVERYTHING = {
         "defaultCertificate": "wildcard",
         "addresses": ["192.0.2.1", "2001:db8::", "edge.example.test"],
     },
+    "triggerIngresses": {"sharedSecrets": ["wildcard"], "sharedAnnotations": ["a.test/*", "*"]},
     "gatewayRoutes.enabled": True,
     "canaries.prometheusUrl": "http://prometheus.monitoring:9090",
     "triggers.extraWatchRules": [{"apiGroups": ["apps"], "resources": ["deployments"]}],
@@ -88,8 +96,8 @@ class Release:
         return found["spec"]
 
     def template(self, component):
-        kind = {"queue": "StatefulSet", "logger": "DaemonSet"}.get(component, "Deployment")
-        return self.spec(kind, component)["template"]
+        kinds = {"queue": "StatefulSet", "logger": "DaemonSet", "dismantle": "Job"}
+        return self.spec(kinds.get(component, "Deployment"), component)["template"]
 
     def labels(self, component):
         return self.template(component)["metadata"]["labels"]
@@ -108,8 +116,8 @@ class Release:
 
     def selected(self, labels):
         """The components whose pods have these labels."""
-        made = self.names("Deployment", "StatefulSet", "DaemonSet")
-        present = (name for name in (*WORKLOADS, "logger") if name in made)
+        made = self.names("Deployment", "StatefulSet", "DaemonSet", "Job")
+        present = (name for name in (*WORKLOADS, "logger", "dismantle") if name in made)
         return [name for name in present if labels.items() <= self.labels(name).items()]
 
     def secrets(self, component):

@@ -12,6 +12,11 @@ FLAGS = {
     "--read-secrets": (["router", "storagesvc"], [""]),
     "--default-certificate": (["router"], [f"{NAMESPACE}/wildcard"]),
     "--proxy-protocol-from": (["router"], ["10.0.0.0/8", "fd00::/8"]),
+    "--hsts": (["router"], ["max-age=31536000; includeSubDomains"]),
+    "--auth-ca": (["router"], ["/auth-ca/bundle.pem"]),
+    "--share-routes": (["router", "storagesvc"], [""]),
+    "--shared-secret": (["storagesvc"], ["wildcard"]),
+    "--shared-annotation": (["storagesvc"], ["a.test/*", "*"]),
     "--ingress-address": (["storagesvc"], ["192.0.2.1", "2001:db8::", "edge.example.test"]),
     "--gateway-routes": (["storagesvc"], [""]),
     "--prometheus-url": (["storagesvc"], ["http://prometheus.monitoring:9090"]),
@@ -51,3 +56,19 @@ def test_a_class_that_exists_is_served_and_left_alone():
     release = Release({"ingress": {"enabled": True, **values}})
     assert not release.all("IngressClass")
     assert release.flags("router", "--ingress-class") == ["nginx"]
+
+
+@pytest.mark.parametrize(("value", "given"), [("max-age=60", "max-age=60"), ("", ""), (None, "")])
+def test_hsts_can_be_changed_or_turned_off(value, given):
+    release = Release({"ingress": {"enabled": True, "hsts": value}})
+    assert release.flags("router", "--hsts") == [given]
+
+
+def test_the_auth_services_authorities_are_mounted_where_the_router_is_told_to_look():
+    release = Release({"router.authCa.configMap": "authorities"})
+    (volume,), (mount,) = (
+        release.pod("router")["volumes"],
+        release.container("router")["volumeMounts"],
+    )
+    assert volume == {"name": mount["name"], "configMap": {"name": "authorities"}}
+    assert release.flags("router", "--auth-ca") == [f"{mount['mountPath']}/ca.crt"]

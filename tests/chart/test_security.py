@@ -62,7 +62,7 @@ def test_no_credential_is_rendered_so_every_rendering_is_the_same():
 
 def test_pods_meet_the_restricted_security_standard():
     release = Release(EVERYTHING)
-    for pod in map(release.pod, WORKLOADS):
+    for pod in map(release.pod, [*WORKLOADS, "dismantle"]):
         user = pod["securityContext"]
         assert (user["runAsNonRoot"], user["seccompProfile"]) == (True, {"type": "RuntimeDefault"})
         for container in pod["containers"] + pod.get("initContainers", []):
@@ -71,6 +71,25 @@ def test_pods_meet_the_restricted_security_standard():
                 "readOnlyRootFilesystem": True,
                 "capabilities": {"drop": ["ALL"]},
             }
+
+
+def test_on_openshift_no_pod_but_the_loggers_names_a_user_or_a_group():
+    usual, assigned = Release({**EVERYTHING, "openShift": False}), Release(EVERYTHING)
+    for name in (*WORKLOADS, "dismantle"):
+        before, after = (release.pod(name)["securityContext"] for release in (usual, assigned))
+        assert dict(after, runAsUser=10001, runAsGroup=10001, fsGroup=10001) == before != after
+        assert not after.keys() & {"runAsUser", "runAsGroup", "fsGroup"}
+    assert assigned.pod("logger") == usual.pod("logger")
+
+
+def test_each_account_has_its_own_components_annotations():
+    sections = {name: name for name in (*COMPONENTS, "logger")} | {"storagesvc": "control"}
+    values = {f"{s}.serviceAccountAnnotations": {"role": name} for name, s in sections.items()}
+    release = Release({"logger": dict(EVERYTHING["logger"]), **values})
+    accounts = [account["metadata"] for account in release.all("ServiceAccount")]
+    assert {account["name"]: account["annotations"] for account in accounts} == {
+        release.pod(name)["serviceAccountName"]: {"role": name} for name in sections
+    }
 
 
 def test_watched_namespaces_bound_every_right():
@@ -220,7 +239,7 @@ def test_the_tls_port_is_open_from_service_to_listener_or_nowhere(values, is_ope
         in release.spec("Service", "router")["ports"],
         callers(release, "router", 8443) == {"anyone"},
         {"name": "https", "containerPort": 8443} in release.container("router")["ports"],
-        release.flags("router", "--tls-addr") == ["0.0.0.0:8443"],
+        release.flags("router", "--tls-addr") == [":8443"],
     ] == [is_open] * 4
 
 
@@ -236,6 +255,7 @@ def test_only_the_routers_public_ports_are_open_to_anyone():
         ("queue", 4222): {"triggers"},
         ("queue", 8222): set(),
         **{(name, 8080): {"others"} for name in (*COMPONENTS, "logger")},
+        ("router", 8080): {"others", "router"},
     }
     everyone = [*WORKLOADS, "logger"]
     ports = [(n, p["containerPort"]) for n in everyone for p in release.container(n)["ports"]]
@@ -269,7 +289,8 @@ def test_a_component_is_let_in_where_it_is_told_to_call(caller, flag):
 def test_no_scrapers_means_nobody_and_not_everybody():
     values = {**EVERYTHING, "networkPolicy.metricsFrom": []}
     release = Release(values)
-    assert not any(callers(release, name, 8080) for name in (*COMPONENTS, "logger"))
+    let_in = {name: callers(release, name, 8080) for name in (*COMPONENTS, "logger")}
+    assert {name: found for name, found in let_in.items() if found} == {"router": {"router"}}
     assert "WARNING: networkPolicy.metricsFrom is empty" in notes(values)
 
 
@@ -306,6 +327,7 @@ def test_whoever_builds_or_loads_code_has_each_trusted_key_whole():
     [
         ("fissionCli.unsignedStorage", "storagesvc", "--unsigned-storage"),
         ("fissionCli.publicFunctionPaths", "router", "--public-function-paths"),
+        ("router.shareRoutes", "router", "--share-routes"),
         ("ingress.allowExternalName", "router", "--allow-external-name"),
     ],
 )

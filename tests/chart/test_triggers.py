@@ -2,10 +2,12 @@
 
 import os
 import re
+import socket
 import subprocess
 
 import pytest
 
+from harness.ports import free_ports
 from tests.chart.rendering import EVERYTHING, NAMESPACE, ROOT, Release, helm, notes
 
 OWN_NATS = {"url": "tls://a.example.test:4222,tls://b.example.test:4222", "secret": "mine"}
@@ -82,6 +84,23 @@ def test_an_older_nats_takes_the_settings_without_the_sync_interval(tmp_path):
     assert "max_file_store: 4500000000\n" in file.read_text()
     assert release.container("queue")["args"] == ["--config", f"/run/queue/{file.name}"]
     subprocess.run([ROOT / ".tools/bin/nats-server", "-t", "--config", file], check=True)
+
+
+def test_nats_listens_on_both_families(tmp_path):
+    release = Release({"queue.nats.syncInterval": ""})
+    file = initialize(release, "queue", tmp_path / "queue", "token")
+    ports = dict(zip(["4222", "8222"], free_ports(2), strict=True))
+    settings = re.sub(r"(?<=port: )\d+", lambda port: str(ports[port[0]]), file.read_text())
+    file.write_text(settings.replace("/data", str(tmp_path)))
+    command = [ROOT / ".tools/bin/nats-server", "--config", file]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Server is ready" in line for line in server.stderr)
+            for port in ports.values():
+                for host in ("127.0.0.1", "::1"):
+                    socket.create_connection((host, port), timeout=10).close()
+        finally:
+            server.kill()
 
 
 def test_the_users_nats_takes_the_place_of_the_charts():

@@ -53,6 +53,18 @@ def test_helm_lint_has_no_warning(values):
             "isDefaultClass",
         ),
         ({"router.proxyProtocolFrom": ["everyone"]}, "proxyProtocolFrom"),
+        ({"router.service.nodePorts.http": 30080}, "router.service.type"),
+        ({"router.service": {"type": "NodePort", "nodePorts": {"https": 30443}}}, "tlsSecrets"),
+        ({"router.hostPorts.https": 443}, "tlsSecrets"),
+        ({"router.hostPorts.http": 65536}, "hostPorts"),
+        ({"router.service.ipFamilyPolicy": "DualStack"}, "ipFamilyPolicy"),
+        ({"router.service.ipFamilies": ["IPv4", "IPv6"]}, "ipFamilyPolicy"),
+        ({"router.service.ipFamilies": ["ipv6"]}, "ipFamilies"),
+        ({"router.authCa.key": "../ca.crt"}, "key"),
+        ({"ingress.hsts": "max-age=1\r\nX: y"}, "hsts"),
+        ({"triggerIngresses.sharedSecrets": ["elsewhere/name"]}, "sharedSecrets"),
+        ({"triggerIngresses.sharedAnnotations": ["*/snippet"]}, "sharedAnnotations"),
+        ({"control.serviceAccountAnnotations": {"role": 1}}, "serviceAccountAnnotations"),
         ({"canaries.prometheusUrl": "prometheus:9090"}, "prometheusUrl"),
         ({"triggers.asyncConcurrency": 0}, "asyncConcurrency"),
         ({"triggers.kafka.brokers": ["kafka"]}, "brokers"),
@@ -134,6 +146,54 @@ def test_a_router_is_replaced_before_it_stops_and_is_not_killed_while_it_drains(
     assert release.pod("router")["terminationGracePeriodSeconds"] > 320
 
 
+def test_every_listener_is_on_both_families():
+    addresses = re.findall(r"--(?:[a-z]+-)?addr=(.*)", Release(EVERYTHING).text)
+    assert len(addresses) > len(COMPONENTS)
+    assert [address for address in addresses if not re.fullmatch(r":\d+", address)] == []
+
+
+def test_the_routers_service_has_the_node_ports_and_families_that_are_asked_for():
+    assert not re.search("nodePort|hostPort|ipFamil", Release().text)
+    service = Release(EVERYTHING).spec("Service", "router")
+    assert {p["port"]: p["nodePort"] for p in service["ports"]} == {80: 30080, 443: 30443}
+    assert service["ipFamilyPolicy"] == "RequireDualStack"
+    assert service["ipFamilies"] == ["IPv6", "IPv4"]
+
+
+def test_a_router_with_host_ports_gives_them_up_before_the_next_needs_them():
+    release = Release(EVERYTHING)
+    ports = release.container("router")["ports"]
+    assert {p["containerPort"]: p["hostPort"] for p in ports if "hostPort" in p} == {
+        8888: 80,
+        8443: 443,
+    }
+    update = release.spec("Deployment", "router")["strategy"]["rollingUpdate"]
+    assert update == {"maxUnavailable": 1, "maxSurge": 0}
+
+
+def test_routers_find_each_other_whether_they_are_ready_or_not():
+    release = Release()
+    service = release.spec("Service", "router-peers")
+    assert (service["clusterIP"], service["publishNotReadyAddresses"]) == ("None", True)
+    assert release.selected(service["selector"]) == ["router"]
+    (port,) = release.flags("router", "--metrics-addr")
+    assert release.flags("router", "--peers") == [f"router-peers.{NAMESPACE}.svc{port}"]
+
+
+def test_before_an_uninstall_a_job_with_the_executors_settings_dismantles():
+    extra = {"extraArgs": ["--max-starts=3"], "extraEnv": [{"name": "A", "value": "b"}]}
+    release = Release({**EVERYTHING, "executor": extra})
+    (job,) = release.all("Job")
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
+    hook, executor = release.container("dismantle"), release.container("executor")
+    assert hook["args"] == [*executor["args"], "--dismantle"]
+    assert (hook["image"], hook["env"]) == (executor["image"], executor["env"])
+    assert release.flags("dismantle", "--max-starts") == ["3"]
+    assert hook["env"][-1] == {"name": "A", "value": "b"}
+    assert release.pod("dismantle")["serviceAccountName"] == "fissile-executor"
+    assert not Release({"executor.dismantleOnUninstall": False}).all("Job")
+
+
 def test_the_routers_replicas_belong_to_the_values_or_to_the_autoscaler():
     fixed = Release({"router.replicas": 3})
     assert fixed.spec("Deployment", "router")["replicas"] == 3
@@ -151,7 +211,7 @@ def test_services_and_budgets_select_their_own_component():
     for name in ["router", "executor", "triggers"]:
         selector = release.spec("PodDisruptionBudget", name)["selector"]["matchLabels"]
         assert release.selected(selector) == [name]
-    assert release.selected({"team": "a"}) == WORKLOADS
+    assert release.selected({"team": "a"}) == [*WORKLOADS, "dismantle"]
 
 
 def test_each_url_given_to_a_component_leads_to_a_port_that_is_listened_on():
@@ -162,9 +222,7 @@ def test_each_url_given_to_a_component_leads_to_a_port_that_is_listened_on():
         service = release.spec("Service", name)
         (target,) = (p["targetPort"] for p in service["ports"] if p["port"] == int(port or 80))
         (component,) = release.selected(service["selector"])
-        assert any(
-            a.endswith(f"addr=0.0.0.0:{target}") for a in release.container(component)["args"]
-        )
+        assert any(a.endswith(f"addr=:{target}") for a in release.container(component)["args"])
 
 
 @pytest.mark.parametrize(
@@ -174,7 +232,7 @@ def test_each_url_given_to_a_component_leads_to_a_port_that_is_listened_on():
 def test_fissions_cli_finds_one_service_whose_last_port_is_plain_http(
     application, component, target
 ):
-    release = Release(EVERYTHING)
+    release = Release({**EVERYTHING, "router.service.nodePorts": {}})
     label = {"application": application}
     (service,) = (
         s for s in release.all("Service") if label.items() <= s["metadata"]["labels"].items()
@@ -195,7 +253,7 @@ def test_fissions_labels_can_be_left_off_and_nothing_else_depends_on_them():
 
 
 def test_each_certificate_is_mounted_where_the_router_is_told_to_look():
-    release = Release(EVERYTHING)
+    release = Release({**EVERYTHING, "router.authCa": {}})
     secrets = {v["name"]: v["secret"]["secretName"] for v in release.pod("router")["volumes"]}
     mounts = release.container("router")["volumeMounts"]
     assert [secrets[mount["name"]] for mount in mounts] == EVERYTHING["router.tlsSecrets"]

@@ -8,6 +8,10 @@ ingress:
   allowExternalName: true
   # The test that needs this Secret makes it.
   defaultCertificate: default-certificate
+# Tests of triggers' Ingresses use these, and others that are refused.
+triggerIngresses:
+  sharedSecrets: [shared-certificate]
+  sharedAnnotations: ["traefik.ingress.kubernetes.io/router.*"]
 # The test that needs the HTTPRoute CRD makes it, so the others show that it may be absent.
 gatewayRoutes:
   enabled: true

@@ -1,6 +1,6 @@
 {{/*
 What the components' objects share. A template that takes a list wants the root context and
-then the component's name: router, executor, storagesvc, triggers, logger or queue.
+then the component's name: router, executor, storagesvc, triggers, logger, queue or dismantle.
 */}}
 
 {{/* A list of the components that run Fissile itself, which is all but the queue. */}}
@@ -53,7 +53,7 @@ application: {{ . }}
 {{- define "fissile.podMetadata" -}}
 {{- $values := (first .).Values -}}
 {{- $own := include "fissile.labelsWithFissions" . | fromYaml -}}
-{{- $scrape := eq (last .) "queue" | ternary dict (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080") -}}
+{{- $scrape := has (last .) (list "queue" "dismantle") | ternary dict (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080") -}}
 labels: {{- merge $own ($values.podLabels | default dict) | toYaml | nindent 2 }}
 annotations: {{- merge dict ($values.podAnnotations | default dict) $scrape | toYaml | nindent 2 }}
 {{- end }}
@@ -65,10 +65,14 @@ annotations: {{- merge dict ($values.podAnnotations | default dict) $scrape | to
 {{- if eq (last .) "queue" -}}
 automountServiceAccountToken: false
 {{- else -}}
-serviceAccountName: fissile-{{ last . }}
+serviceAccountName: fissile-{{ eq (last .) "dismantle" | ternary "executor" (last .) }}
 {{- end }}
 enableServiceLinks: false
-securityContext: {{- toYaml $own.podSecurityContext | nindent 2 }}
+{{- $user := $own.podSecurityContext | default dict }}
+{{- if and $values.openShift (ne (last .) "logger") }}
+{{- $user = omit $user "runAsUser" "runAsGroup" "fsGroup" }}
+{{- end }}
+securityContext: {{- toYaml $user | nindent 2 }}
 {{- if ne (last .) "logger" }}
 topologySpreadConstraints:
   - topologyKey: kubernetes.io/hostname
@@ -137,12 +141,15 @@ routes, and the other reports on them.
 {{- if .Values.router.readSecrets }}
 {{- $args = append $args "--read-secrets" }}
 {{- end }}
+{{- if .Values.router.shareRoutes }}
+{{- $args = append $args "--share-routes" }}
+{{- end }}
 {{- toJson $args }}
 {{- end }}
 
 {{/* Takes the root context and the component's values. */}}
 {{- define "fissile.lastArgs" -}}
-- --metrics-addr=0.0.0.0:8080
+- --metrics-addr=:8080
 {{- range (first .).Values.watchNamespaces }}
 - --watch-namespace={{ . }}
 {{- end }}

@@ -22,7 +22,7 @@ spec:
           {{- include "fissile.containerSettings" (list . $control) | nindent 10 }}
           args:
             - control
-            - --addr=0.0.0.0:8000
+            - --addr=:8000
             - --data-dir=/data
             - {{ print "--storage=" $control.storage | quote }}
             - --gc-interval={{ $control.gcIntervalSeconds | int }}
@@ -42,6 +42,12 @@ spec:
             {{- range .Values.ingress.addresses }}
             - {{ print "--ingress-address=" . | quote }}
             {{- end }}
+            {{- end }}
+            {{- range .Values.triggerIngresses.sharedSecrets }}
+            - --shared-secret={{ . }}
+            {{- end }}
+            {{- range .Values.triggerIngresses.sharedAnnotations }}
+            - {{ print "--shared-annotation=" . | quote }}
             {{- end }}
             {{- if .Values.gatewayRoutes.enabled }}
             - --gateway-routes

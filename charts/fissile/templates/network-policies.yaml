@@ -21,6 +21,9 @@
     {{- with .Values.networkPolicy.apiFrom }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+# While the executor is away, routers hand slots to each other.
+- ports: [{port: 8080}]
+  from: {{- include "fissile.peer" (list . "router") | nindent 4 }}
 {{- end }}
 
 {{- define "fissile.ingress.executor" -}}

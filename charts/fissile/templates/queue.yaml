@@ -1,4 +1,4 @@
-{{/* The server's configuration, with %s where its token goes. */}}
+{{/* The server's configuration, with %s where its token goes. With no host it listens on both families. */}}
 {{- define "fissile.natsConfiguration" -}}
 port: 4222
 http_port: 8222

@@ -6,6 +6,9 @@ metadata:
   name: fissile-{{ $component }}
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "fissile.labels" (list $ $component) | nindent 4 }}
+  {{- with (eq $component "storagesvc" | ternary "control" $component | get $.Values).serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- range $.Values.watchNamespaces | default (list "") }}
 {{- include "fissile.grant" (list $ $component $component .) }}
 {{- end }}

@@ -3,6 +3,17 @@
 {{- if and $router.tracing.headersSecret (not $router.tracing.endpoint) }}
 {{- fail "router.tracing.headersSecret needs router.tracing.endpoint" }}
 {{- end }}
+{{- $nodePorts := $router.service.nodePorts }}
+{{- $hostPorts := $router.hostPorts }}
+{{- if and (or $nodePorts.http $nodePorts.https) (eq $router.service.type "ClusterIP") }}
+{{- fail "router.service.nodePorts needs router.service.type to be NodePort or LoadBalancer" }}
+{{- end }}
+{{- if and (or $nodePorts.https $hostPorts.https) (not $hasTls) }}
+{{- fail "an https port in router.hostPorts or router.service.nodePorts needs router.tlsSecrets or ingress.enabled" }}
+{{- end }}
+{{- if and (gt (len $router.service.ipFamilies) 1) (not (hasSuffix "DualStack" $router.service.ipFamilyPolicy)) }}
+{{- fail "two router.service.ipFamilies need ipFamilyPolicy to be PreferDualStack or RequireDualStack" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -16,7 +27,12 @@ spec:
   # An old router stops only when a new one has its routes and has had time to enter the Service.
   minReadySeconds: 2
   strategy:
+    {{- if or $hostPorts.http $hostPorts.https }}
+    # With a router on every node, a new one would wait for ever for the old one's ports.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+    {{- end }}
   selector:
     matchLabels: {{- include "fissile.selector" (list . "router") | nindent 6 }}
   template:
@@ -34,15 +50,16 @@ spec:
             {{- if .Values.triggers.enabled }}
             - --triggers-url=http://triggers.{{ .Release.Namespace }}.svc
             {{- end }}
-            - --router-addr=0.0.0.0:8888
-            - --internal-addr=0.0.0.0:8889
+            - --peers=router-peers.{{ .Release.Namespace }}.svc:8080
+            - --router-addr=:8888
+            - --internal-addr=:8889
             - --drain-delay={{ $router.drainDelaySeconds }}s
             - --drain-timeout={{ $router.drainTimeoutSeconds }}s
             {{- with $router.threads }}
             - --router-threads={{ . }}
             {{- end }}
             {{- if $hasTls }}
-            - --tls-addr=0.0.0.0:8443
+            - --tls-addr=:8443
             {{- end }}
             {{- range $router.tlsSecrets }}
             - --tls-cert=/tls/{{ . }}/tls.crt
@@ -56,6 +73,12 @@ spec:
             {{- end }}
             {{- if and .Values.ingress.enabled .Values.ingress.defaultCertificate }}
             - --default-certificate={{ .Release.Namespace }}/{{ .Values.ingress.defaultCertificate }}
+            {{- end }}
+            {{- if .Values.ingress.enabled }}
+            - {{ .Values.ingress.hsts | default "" | print "--hsts=" | quote }}
+            {{- end }}
+            {{- if $router.authCa.configMap }}
+            - --auth-ca=/auth-ca/{{ $router.authCa.key }}
             {{- end }}
             {{- if $router.auth.enabled }}
             - --auth
@@ -92,11 +115,11 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            - {name: http, containerPort: 8888}
+            - {name: http, containerPort: 8888{{ with $hostPorts.http }}, hostPort: {{ . }}{{ end }}}
             - {name: internal, containerPort: 8889}
             - {name: metrics, containerPort: 8080}
             {{- if $hasTls }}
-            - {name: https, containerPort: 8443}
+            - {name: https, containerPort: 8443{{ with $hostPorts.https }}, hostPort: {{ . }}{{ end }}}
             {{- end }}
           # Slow to fail: dropping a busy router would only load the others.
           readinessProbe:
@@ -104,14 +127,20 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 5
-      {{- with $router.tlsSecrets }}
+      {{- if or $router.tlsSecrets $router.authCa.configMap }}
           volumeMounts:
-            {{- range $index, $name := . }}
+            {{- range $index, $name := $router.tlsSecrets }}
             - {name: tls-{{ $index }}, mountPath: /tls/{{ $name }}, readOnly: true}
             {{- end }}
+            {{- if $router.authCa.configMap }}
+            - {name: auth-ca, mountPath: /auth-ca, readOnly: true}
+            {{- end }}
       volumes:
-        {{- range $index, $name := . }}
+        {{- range $index, $name := $router.tlsSecrets }}
         - {name: tls-{{ $index }}, secret: {secretName: {{ quote $name }}}}
+        {{- end }}
+        {{- with $router.authCa.configMap }}
+        - {name: auth-ca, configMap: {name: {{ quote . }}}}
         {{- end }}
       {{- end }}
 ---
@@ -129,13 +158,19 @@ spec:
   {{- if ne $router.service.type "ClusterIP" }}
   externalTrafficPolicy: {{ $router.service.externalTrafficPolicy }}
   {{- end }}
+  {{- with $router.service.ipFamilyPolicy }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
+  {{- with $router.service.ipFamilies }}
+  ipFamilies: {{ toJson . }}
+  {{- end }}
   selector: {{- include "fissile.selector" (list . "router") | nindent 4 }}
   # Fission's CLI forwards to the last port's target, which must be a number.
   ports:
     {{- if $hasTls }}
-    - {name: https, port: 443, targetPort: 8443}
+    - {name: https, port: 443, targetPort: 8443{{ with $nodePorts.https }}, nodePort: {{ . }}{{ end }}}
     {{- end }}
-    - {name: http, port: 80, targetPort: 8888}
+    - {name: http, port: 80, targetPort: 8888{{ with $nodePorts.http }}, nodePort: {{ . }}{{ end }}}
 ---
 apiVersion: v1
 kind: Service
@@ -147,6 +182,20 @@ spec:
   selector: {{- include "fissile.selector" (list . "router") | nindent 4 }}
   ports:
     - {name: http, port: 8889, targetPort: 8889}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: router-peers
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "fissile.labels" (list . "router") | nindent 4 }}
+spec:
+  clusterIP: None
+  # A router that drains, or is not ready, may still hold slots.
+  publishNotReadyAddresses: true
+  selector: {{- include "fissile.selector" (list . "router") | nindent 4 }}
+  ports:
+    - {name: peers, port: 8080, targetPort: 8080}
 {{- with $router.autoscaling }}
 {{- if .enabled }}
 {{- if gt (int .minReplicas) (int .maxReplicas) }}

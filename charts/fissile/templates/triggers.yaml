@@ -33,7 +33,7 @@ spec:
           {{- include "fissile.containerSettings" (list . $triggers) | nindent 10 }}
           args:
             - triggers
-            - --addr=0.0.0.0:8000
+            - --addr=:8000
             - --internal-url=http://router-internal.{{ .Release.Namespace }}.svc:8889
             - {{ $queue.external.url | default (printf "nats://queue.%s.svc:4222" .Release.Namespace) | print "--queue-url=" | quote }}
             {{- if $hasQueueSecret }}
