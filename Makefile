@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 PREFIX ?= $(HOME)/.local
 
-.PHONY: run build install dist test lint loadtest soak bench fuzz images cluster-up cluster-down
+.PHONY: run build install dist test test-full test-slow lint loadtest soak bench fuzz images test-images cluster-up cluster-down
 
 # Builds, serves and deploys an example. ARGS go to `fissile serve`.
 run: build
@@ -27,6 +27,14 @@ test: lint
 	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder -m 'not quiet'
 	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest tests/e2e -m quiet
 	FISSILE_BIN=$(TARGET)/debug/fissile scripts/cluster-test --if-possible
+
+# Those, and then the checks that take too long for every change.
+test-full: test
+	$(MAKE) test-slow
+
+# Five minutes without the API server, on a fresh test cluster.
+test-slow:
+	FISSILE_SKIP_STORE=1 scripts/cluster-test -m slow -n0 tests/cluster
 
 lint:
 	@scripts/setup test
@@ -70,8 +78,14 @@ fuzz:
 	scripts/fuzz $(ARGS)
 
 # Builds every image and pushes it: make images REGISTRY=registry.example.com/fissile [TAG=...]
+# scripts/publish-images lists the other settings, such as PLATFORMS=linux/amd64,linux/arm64.
 images:
 	@scripts/publish-images
+
+# Builds the Dockerfiles over stand-in base images, and runs what they make. ARGS go to pytest.
+test-images:
+	@scripts/setup cluster
+	scripts/test-images $(ARGS)
 
 # The test cluster, with the images built and the chart installed. ARGS go to Helm.
 cluster-up:
