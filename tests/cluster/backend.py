@@ -32,13 +32,15 @@ class Handler(BaseHTTPRequestHandler):
         finally:
             self.server.busy.remove(self)
 
-    do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = serve
 
     def log_message(self, *_):
         pass
 
     def begin(self, status, headers):
-        self.send_response(status)
+        """Without a `Server` header, unless it is given one."""
+        self.send_response_only(status)
+        self.send_header("Date", self.date_time_string())
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
@@ -60,6 +62,7 @@ class Handler(BaseHTTPRequestHandler):
         facts = {
             "name": self.server.name,
             "method": self.command,
+            "version": self.request_version,
             # `self.path` has its leading slashes merged.
             "target": self.requestline.split()[1],
             "headers": {key.lower(): ", ".join(self.headers.get_all(key)) for key in self.headers},
@@ -68,7 +71,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.seen.append(facts)
         status, headers = self.server.decide(facts)
         body = json.dumps(facts).encode()
-        self.begin(status, {**headers, "Content-Length": len(body)})
+        self.begin(
+            status, {**headers, "Content-Type": "application/json", "Content-Length": len(body)}
+        )
         self.wfile.write(body)
 
     def hold(self):

@@ -8,11 +8,13 @@ import socket
 import ssl
 import time
 import uuid
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.clients import binary, wait_until
 from harness.kubernetes import name_of
 from harness.servers import Process
+from tests.cluster import backend as program
 from tests.cluster.backend import Backend
 from tests.cluster.networking import (
     basic,
@@ -108,6 +110,11 @@ class Edge(ClusterInstall):
         for index, port in enumerate(ports or [self.backend(name, **options).port]):
             new = endpoint_slice(f"{name}-{index}", name, self.address, {"http": port})
             self.objects.create("endpointslices", new)
+
+    def add_function(self, name):
+        """It reports as the back ends do."""
+        flags = [*self.container_flags(Path(program.__file__)), "--env-var", f"VERSION={name}"]
+        self.cli("fn", "run-container", "--name", name, "--minscale", "1", *flags)
 
     def certify(self, secret_name, host):
         (folder := self.folder / new_name()).mkdir()

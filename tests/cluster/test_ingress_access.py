@@ -2,11 +2,13 @@
 
 import base64
 import hashlib
+import ssl
 from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from harness.certificates import Authority
 from tests.cluster.edge import Edge, Visitor, new_name
 from tests.cluster.networking import basic, ingress, path, rule, secret
 from tests.protocol.tools import tool
@@ -160,6 +162,16 @@ def test_auth_response_headers_come_from_the_service_alone_which_is_asked_by_aut
         headers = edge.ask(host, headers={"X-Key": key, "X-User": "root"}).facts["headers"]
         assert (headers.get("x-user"), headers.get("x-private")) == (user, None)
     assert sso.seen[-1]["method"] == "POST"
+
+
+def test_an_https_auth_url_is_believed_only_if_its_authority_is_given(edge, tmp_path):
+    authority, context = Authority(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    identity = authority.issue(edge.address)
+    context.load_cert_chain(identity.certificate, identity.key)
+    service = edge.backend("private-sso", tls=context)
+    host = edge.expose({"auth-url": f"https://{edge.address}:{service.port}/check"})
+    assert (edge.ask(host).refusal, service.seen) == ((500, "auth_service_failed"), [])
+    assert edge.reached(host, router=edge.own_router(f"--auth-ca={authority.certificate}")) == "a"
 
 
 def test_auth_signin_is_where_a_stranger_is_sent_with_the_way_back(edge, sso):

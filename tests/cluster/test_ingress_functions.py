@@ -1,13 +1,12 @@
 """Where triggers and Ingresses meet: clashes, what a trigger has made for it, and the JWT."""
 
 import json
+import re
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from harness.clients import wait_until
-from tests.cluster import backend
 from tests.cluster.edge import Edge, new_name, outlive_its_second, presented
 from tests.cluster.manifests import await_condition, trigger
 from tests.cluster.networking import NGINX, basic, ingress, path, rule, secret, tls_secret, to
@@ -15,14 +14,17 @@ from tests.protocol.certificates import Certificate
 
 FUNCTION = "function"
 HTTP_ROUTES = "httproutes.gateway.networking.k8s.io"
+# As in values.yaml.
+SHARED_SECRET = "shared-certificate"
+SHARED_ANNOTATION = "traefik.ingress.kubernetes.io/router.priority"
+SETTING = re.compile("shared-?(secret|annotation)", re.IGNORECASE)
 
 
 @pytest.fixture(scope="module")
 def edge(release, tmp_path_factory):
     """With a function, which reports as the back ends do."""
     with closing(Edge(release, tmp_path_factory.mktemp("edge"))) as edge:
-        code = edge.container_flags(Path(backend.__file__))
-        edge.cli("fn", "run-container", "--name", FUNCTION, "--minscale", "1", *code)
+        edge.add_function(FUNCTION)
         yield edge
 
 
@@ -62,6 +64,42 @@ def test_functions_and_services_share_a_host_and_the_most_specific_route_wins(ed
     add_trigger(edge, new_name(), host=host, relativeurl="/files/{name}")
     edge.await_reached(FUNCTION, host, "/files/a")
     assert edge.ask(host, "/files/a%2Fb").facts["name"] == FUNCTION
+
+
+def test_a_trigger_without_a_host_does_not_answer_on_a_host_that_an_ingress_names(edge):
+    name, domain = new_name(), edge.host()
+    add_trigger(edge, name)
+    edge.await_reached(FUNCTION, edge.host(), f"/{name}")
+    edge.publish(ingress(name, rule(f"*.{domain}", path("/app"))))
+    expected = {edge.expose({}, path("/app")): 404, edge.expose(): "a", f"x.{domain}": 404}
+    for method in ("GET", "DELETE"):
+        found = {host: edge.reached(host, f"/{name}", method) for host in expected}
+        assert found == expected, method
+
+    only_triggers = edge.host()
+    add_trigger(edge, new_name(), host=only_triggers, relativeurl="/own")
+    edge.await_reached(FUNCTION, only_triggers, "/own")
+    assert edge.reached(only_triggers, f"/{name}") == FUNCTION
+
+
+def test_a_triggers_own_ingress_leads_to_that_trigger_and_to_no_other(edge):
+    host, name, other = edge.host(), new_name(), new_name()
+    add_trigger(edge, other)
+    add_trigger(edge, name, createingress=True, ingressconfig={"host": host, "path": "/"})
+    await_made(edge, "ingresses", name)
+    edge.await_reached(FUNCTION, edge.host(), f"/{name}")
+    edge.sync()
+    assert [edge.reached(host, f"/{each}") for each in (name, other)] == [FUNCTION, 404]
+
+
+def test_an_ingress_that_the_operator_made_for_the_router_leads_to_every_function(edge):
+    host, own = edge.host(name := new_name()), edge.release.objects
+    add_trigger(edge, name)
+    edge.await_reached(FUNCTION, edge.host(), f"/{name}")
+    own.create("ingresses", ingress(name, rule(host, path("/", "router"))))
+    edge.cleanup.callback(own.delete, "ingresses", name)
+    edge.sync()
+    assert edge.reached(host, f"/{name}") == FUNCTION
 
 
 def test_the_older_of_a_trigger_and_an_ingress_is_served_and_the_younger_is_told(edge):
@@ -111,12 +149,12 @@ def test_createingress_makes_an_ingress_that_follows_its_trigger(edge):
 def test_ingressconfig_gives_a_function_tls_and_annotations_without_a_second_hop(edge, tmp_path):
     host, own = edge.host(name := new_name()), edge.release.objects
     certificate = Certificate(tmp_path, host)
-    own.create("secrets", tls_secret(name, certificate))
-    edge.cleanup.callback(own.delete, "secrets", name)
-    config = {"host": host, "path": f"/{name}", "tls": name}
+    own.create("secrets", tls_secret(SHARED_SECRET, certificate))
+    edge.cleanup.callback(own.delete, "secrets", SHARED_SECRET)
+    config = {"host": host, "path": f"/{name}", "tls": SHARED_SECRET}
     add_trigger(edge, name, createingress=True, ingressconfig=config)
     assert await_made(edge, "ingresses", name)["spec"]["tls"] == [
-        {"hosts": [host], "secretName": name}
+        {"hosts": [host], "secretName": SHARED_SECRET}
     ]
     edge.await_reached(308, host, f"/{name}")
     edge.sync()
@@ -133,7 +171,7 @@ def test_ingressconfig_gives_a_function_tls_and_annotations_without_a_second_hop
 
 @pytest.mark.parametrize(
     ("annotation", "value", "status"),
-    [("whitelist-source-range", "192.0.2.0/24", 403), ("server-snippet", "deny all;", 404)],
+    [("whitelist-source-range", "192.0.2.0/24", 403), ("proxy-body-size", "plenty", 404)],
 )
 def test_no_spelling_of_a_path_gets_round_the_ingress_of_a_function(
     edge, annotation, value, status
@@ -148,6 +186,87 @@ def test_no_spelling_of_a_path_gets_round_the_ingress_of_a_function(
     edge.await_reached(status, host, "/admin/x")
     for target in ("/admin/../x", "/admin/a%2F..%2F..%2Fx", "/admin//x", "/%61dmin/x"):
         assert edge.reached(host, target) in (status, 404), target
+
+
+def annotated(key, value):
+    return {"annotations": {key: value}}
+
+
+# By a word that the trigger's condition has.
+NOT_ALLOWED = {
+    "releases-own": {"tls": "releases-own"},
+    "configuration-snippet": annotated(f"{NGINX}configuration-snippet", "return 200;"),
+    "server-snippet": annotated(f"{NGINX}server-snippet", "deny all;"),
+    "users": {"annotations": {f"{NGINX}auth-type": "basic", f"{NGINX}auth-secret": "users"}},
+    "auth-tls-secret": annotated(f"{NGINX}auth-tls-secret", "auth-tls-secret"),
+    "custom-headers": annotated(f"{NGINX}custom-headers", "fission/headers"),
+    "default-backend": annotated(f"{NGINX}default-backend", "storagesvc"),
+    "canary": annotated(f"{NGINX}canary", "true"),
+    "server-alias": annotated(f"{NGINX}server-alias", "other.test"),
+    "mirror-target": annotated(f"{NGINX}mirror-target", "https://mirror.test/"),
+    "haproxy.org": annotated("haproxy.org/backend-config-snippet", "option forwardfor"),
+    "traefik": annotated("traefik.ingress.kubernetes.io/service.serversscheme", "https"),
+}
+
+
+@pytest.fixture(scope="module")
+def overreaching(edge):
+    """The name of a trigger for each of `NOT_ALLOWED`."""
+    names = {word: new_name() for word in NOT_ALLOWED}
+    for word, name in names.items():
+        add_trigger(edge, name, createingress=True, ingressconfig=NOT_ALLOWED[word])
+    yield names
+    for name in names.values():
+        edge.objects.delete("httptriggers", name)
+
+
+@pytest.mark.parametrize("word", NOT_ALLOWED)
+def test_a_trigger_gets_no_ingress_that_borrows_from_the_release(edge, overreaching, word):
+    name = overreaching[word]
+    condition = await_condition(edge, "httptriggers", name, "Exposed", "False")
+    assert condition["reason"] == "NotAllowed"
+    assert word in condition["message"]
+    assert SETTING.search(condition["message"]), condition
+    assert edge.release.objects.find("ingresses", name) is None
+
+
+def test_check_fails_on_those_triggers_and_not_on_one_that_is_allowed(edge, overreaching):
+    config = {"tls": SHARED_SECRET, **annotated(SHARED_ANNOTATION, "7")}
+    add_trigger(
+        edge, name := new_name(), host=edge.host(), createingress=True, ingressconfig=config
+    )
+    assert await_reason(edge, name, "Exposed", "True") == "Created"
+    assert await_made(edge, "ingresses", name)["metadata"]["annotations"][SHARED_ANNOTATION] == "7"
+
+    done = edge.run("check", FISSILE_URL="", FISSILE_TOKEN="", FISSION_DEFAULT_NAMESPACE="")
+    findings = [
+        text for text in done.stdout.split("\N{MULTIPLICATION SIGN}") if SETTING.search(text)
+    ]
+    listed = {each for each in (name, *overreaching.values()) if each in "".join(findings)}
+    assert (done.returncode, listed) == (1, set(overreaching.values())), done.stdout
+
+
+def test_an_ingress_goes_when_its_trigger_asks_for_too_much_and_comes_back(edge):
+    add_trigger(edge, name := new_name(), createingress=True)
+    await_made(edge, "ingresses", name)
+    change = {"provider": "ingress", "tls": "releases-own"}
+    edge.objects.patch("httptriggers", name, {"spec": {"routeConfig": change}})
+    assert await_reason(edge, name, "Exposed", "False") == "NotAllowed"
+    await_gone(edge, "ingresses", name)
+    edge.objects.patch("httptriggers", name, {"spec": {"routeConfig": None}})
+    assert await_reason(edge, name, "Exposed", "True") == "Created"
+    assert "tls" not in await_made(edge, "ingresses", name)["spec"]
+
+
+def test_a_trigger_in_the_releases_namespace_may_ask_for_anything(edge):
+    name, own = new_name(), edge.release.objects
+    config = {"tls": "releases-own", **annotated(f"{NGINX}server-alias", "other.test")}
+    new = trigger(name, host=edge.host(), createingress=True, ingressconfig=config)
+    own.create("httptriggers", new)
+    try:
+        assert await_made(edge, "ingresses", name)["spec"]["tls"][0]["secretName"] == "releases-own"
+    finally:
+        own.delete("httptriggers", name)
 
 
 def test_a_trigger_is_warned_that_its_ingress_guards_only_what_that_matches(edge):
@@ -227,6 +346,13 @@ def test_route_config_with_the_provider_gateway_makes_an_http_route(edge, http_r
     await_gone(edge, "httproutes", name)
 
 
+def test_an_http_routes_annotations_pass_the_same_rule(edge, http_routes):
+    gateway = {"provider": "gateway", "gateway": {"parentRefs": [{"name": "public"}]}}
+    add_trigger(edge, name := new_name(), routeConfig=gateway | NOT_ALLOWED["haproxy.org"])
+    assert await_reason(edge, name, "Exposed", "False") == "NotAllowed"
+    assert edge.release.objects.find("httproutes", name) is None
+
+
 def test_a_function_routes_own_authentication_reads_its_secret(edge):
     name = new_name()
     edge.objects.create("secrets", secret(name, {"auth": "ada:{PLAIN}lace"}))
@@ -247,8 +373,8 @@ def test_the_installs_jwt_guards_functions_and_leaves_ingress_routes_alone(edge)
     assert facts["headers"]["authorization"] == theirs["Authorization"]
     assert edge.reached(host, "/auth/login", "POST", body=b"{}", **guarded) == "b"
 
-    assert edge.reached(host, f"/{name}", **guarded) == 401
+    assert edge.reached(edge.host(), f"/{name}", **guarded) == 401
     login = json.dumps({"username": "ada", "password": "lace"}).encode()
     token = edge.ask("localhost", "/auth/login", "POST", body=login, **guarded).json["accesstoken"]
     ours = {"Authorization": f"Bearer {token}"}
-    assert edge.reached(host, f"/{name}", headers=ours, **guarded) == FUNCTION
+    assert edge.reached(edge.host(), f"/{name}", headers=ours, **guarded) == FUNCTION

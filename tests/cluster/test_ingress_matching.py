@@ -118,7 +118,7 @@ def test_rules_without_a_host_and_default_back_ends_take_what_is_left(apart):
     )
     expected = {
         (named, "/aaa"): "a",
-        (named, "/shared"): "c",
+        (named, "/shared"): "b",
         (named, "/ccc"): "b",
         (other, "/aaa"): "c",
         ("192.0.2.1", "/aaa"): "c",
@@ -130,6 +130,41 @@ def test_rules_without_a_host_and_default_back_ends_take_what_is_left(apart):
     expected |= {(other, "/ccc"): "rest", (other, "/"): "rest"}
     assert {asked: edge.reached(*asked) for asked in expected} == expected
     assert b"rest" not in edge.ask("192.0.2.1", "/readyz").body
+
+
+def test_a_named_hosts_requests_stay_within_its_own_rules(apart):
+    edge, private = apart, {"ingressClassName": PRIVATE_CLASS}
+    edge.serve("rest")
+    bare, own, ruleless, wild = (f"{x}.{edge.host('site')}" for x in ("bare", "own", "none", "x"))
+    edge.publish(
+        ingress("ruleless", {"host": ruleless}, defaultBackend=to("b"), **private),
+        ingress("bare", rule(bare, path("/app")), **private),
+        ingress("own", rule(own, path("/app")), defaultBackend=to("b"), **private),
+        ingress("wild", rule(f"*.{edge.host('site')}", path("/wild", "c")), **private),
+        ingress("any", rule("", path("/any", "c")), **private),
+        ingress("single", defaultBackend=to("rest"), **private),
+    )
+    expected = {
+        bare: ["a", 404, 404, 404],
+        own: ["a", "b", "b", "b"],
+        ruleless: ["b", "b", "b", "b"],
+        wild: [404, "c", 404, 404],
+        edge.host(): ["rest", "rest", "c", "rest"],
+    }
+    # The router resolves `..` before it chooses, on a way of its own.
+    for start in ("", "/x/.."):
+        targets = [start + target for target in ("/app", "/wild", "/any", "/else")]
+        found = {host: [edge.reached(host, target) for target in targets] for host in expected}
+        assert found == expected, start
+
+    edge.objects.delete("ingresses", "bare")
+    edge.await_reached("c", bare, "/wild")
+
+
+def test_a_default_back_end_without_rules_is_never_rewritten(apart):
+    spec = {"defaultBackend": to("b"), "ingressClassName": PRIVATE_CLASS}
+    apart.publish(ingress("single", nginx={"rewrite-target": "/"}, **spec))
+    assert apart.ask(apart.host(), "/a/b?c").facts["target"] == "/a/b?c"
 
 
 @pytest.mark.parametrize("secure", [False, True])

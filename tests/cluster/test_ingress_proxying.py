@@ -44,6 +44,9 @@ def certificate(edge):
             },
         ),
         ("/old", "/", {"/old": "/", "/old/deep?q": "/?q"}),
+        # A target that is the path itself rewrites nothing, and makes no expression of it.
+        ("/", "/", {"/": "/", "/a/b.css?v=1": "/a/b.css?v=1", "/a%2Fb//c": "/a%2Fb//c"}),
+        ("/app/", "/app/", {"/app/x": "/app/x", "/APP/x": None}),
         ("/u/([0-9]+)", "/user?id=$1", {"/u/7": "/user?id=7", "/u/7?x=1": "/user?id=7&x=1"}),
     ],
 )
@@ -52,6 +55,12 @@ def test_rewrite_target(edge, given, target, expected):
     answers = {asked: edge.ask(host, asked) for asked in expected}
     found = {k: None if one.status == 404 else one.facts["target"] for k, one in answers.items()}
     assert found == expected
+
+
+def test_of_one_ingresss_rules_only_those_that_differ_from_the_target_are_rewritten(edge):
+    host = edge.expose({"rewrite-target": "/"}, path("/"), path("/old", "b"))
+    answers = [edge.ask(host, target).facts for target in ("/new/x", "/old/x")]
+    assert [(facts["name"], facts["target"]) for facts in answers] == [("a", "/new/x"), ("b", "/")]
 
 
 def test_use_regex_tries_the_longest_first_from_the_start_and_in_any_case(edge):

@@ -37,6 +37,18 @@ def test_a_port_is_the_services_by_name_or_by_number(edge):
     assert {port: edge.reached(host, f"/{port}") for port in expected} == expected
 
 
+def test_a_port_may_also_be_the_services_target_port(edge):
+    new = service("targeted", {"web": 80, "admin": 9000})
+    for port, target in zip(new["spec"]["ports"], (8080, "console"), strict=True):
+        port["targetPort"] = target
+    edge.objects.create("services", new)
+    ports = {"web": edge.backends["a"].port, "admin": edge.backends["b"].port}
+    edge.objects.create("endpointslices", endpoint_slice("both", "targeted", edge.address, ports))
+    expected = {8080: "a", "console": "b"}
+    host = edge.expose({}, *(path(f"/{port}", "targeted", port=port) for port in expected))
+    assert {port: edge.reached(host, f"/{port}") for port in expected} == expected
+
+
 def test_idle_endpoints_take_turns_and_a_busy_one_is_passed_over(edge):
     backends = [edge.backend(name) for name in ("one", "two", "three")]
     edge.serve("balanced", *(backend.port for backend in backends))

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.cluster.edge import Edge, Visitor, new_name
-from tests.cluster.networking import NGINX, ingress, path, rule
+from tests.cluster.networking import NGINX, endpoint_slice, ingress, path, rule, service
 
 AFFINITY = {"affinity": "cookie"}
 
@@ -79,6 +79,14 @@ def test_the_session_cookie_annotations_shape_the_cookie(edge, settings, name, a
     assert (pair.partition("=")[0], set(rest)) == (name, attributes | {"HttpOnly"})
 
 
+def test_the_cookie_is_secure_when_it_is_set_over_https(edge):
+    def marks(host, secure):
+        return edge.ask(host, secure=secure).headers["Set-Cookie"].split("; ").count("Secure")
+
+    usual, always = edge.expose(AFFINITY), edge.expose(AFFINITY | {"session-cookie-secure": "true"})
+    assert [marks(usual, False), marks(usual, True), marks(always, True)] == [0, 1, 1]
+
+
 def test_canary_weight_is_exact_and_follows_changes(edge):
     host, name = with_canary(edge, {"canary-weight": 30})
     shares = spread(edge, host, 500)
@@ -93,10 +101,30 @@ def test_canary_weight_is_exact_and_follows_changes(edge):
     edge.await_reached("a", host)
 
 
-def test_canary_weight_total(edge):
-    host, _ = with_canary(edge, {"canary-weight": 3, "canary-weight-total": 4})
+@pytest.mark.parametrize(("weight", "total", "percent"), [(300, 400, 75), (30, 40, 30)])
+def test_canary_weight_total_is_at_least_100(edge, weight, total, percent):
+    host, _ = with_canary(edge, {"canary-weight": weight, "canary-weight-total": total})
     shares = spread(edge, host, 100)
-    assert abs(100 * shares["b"] / shares.total() - 75) <= 3
+    assert abs(100 * shares["b"] / shares.total() - percent) <= 3
+
+
+def test_the_main_service_takes_all_while_the_canarys_has_no_endpoint(edge):
+    edge.objects.create("services", service("unready"))
+    host, pinned = edge.expose(), {"X-Canary": "always"}
+    nginx = {"canary": "true", "canary-weight": 50, "canary-by-header": "X-Canary"}
+    edge.publish(ingress(new_name(), rule(host, path("/", "unready")), nginx=nginx))
+
+    def answering():
+        return [set(spread(edge, host, headers=headers)) for headers in ({}, pinned)]
+
+    assert answering() == [{"a"}, {"a"}]
+    ports = {"http": edge.backends["b"].port}
+    edge.objects.create("endpointslices", endpoint_slice("unready", "unready", edge.address, ports))
+    edge.sync()
+    assert answering() == [{"a", "b"}, {"b"}]
+    edge.objects.delete("services", "unready")
+    edge.sync()
+    assert answering() == [{"a"}, {"a"}]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +165,15 @@ def test_with_affinity_a_client_stays_on_its_side_of_a_canary(edge):
     answers = {answer.facts["name"]: answer for answer in (edge.ask(host) for _ in range(6))}
     for name in "ab":
         assert spread(edge, host, headers=cookie_of(answers[name])).keys() == {name}
+
+
+def test_an_affinity_cookie_goes_before_the_canarys_header_and_cookie(edge):
+    nginx = {"canary-by-header": "X-Canary", "canary-by-cookie": "beta"}
+    host, _ = with_canary(edge, nginx, main=AFFINITY)
+    for name, first, then in (("a", "never", "always"), ("b", "always", "never")):
+        cookie = cookie_of(edge.ask(host, headers={"X-Canary": first}))["Cookie"]
+        for sent in ({"Cookie": cookie, "X-Canary": then}, {"Cookie": f"{cookie}; beta={then}"}):
+            assert spread(edge, host, 2, sent).keys() == {name}, sent
 
 
 def test_a_canary_is_behind_the_main_ingresss_guard_and_serves_nothing_alone(edge):

@@ -1,6 +1,7 @@
 """Certificates from Secrets, the redirect to HTTPS, and cert-manager's HTTP-01 solver."""
 
 import pytest
+from cryptography import x509
 
 from harness.clients import wait_until
 from harness.kubernetes import name_of
@@ -67,6 +68,45 @@ def test_the_server_name_picks_the_certificate_and_the_default_serves_the_rest(e
     assert [edge.reached(host, secure=True) for host in (own, lacking, unnamed)] == ["a"] * 3
 
 
+def test_without_a_default_the_rest_get_a_generated_certificate(edge):
+    host, router = edge.expose(), edge.own_router()
+    (der,) = {presented(router, name) for name in (host, edge.host(), None)}
+    generated = x509.load_der_x509_certificate(der)
+    assert generated.subject.rfc4514_string() == "CN=Fissile fallback certificate"
+    assert generated.issuer == generated.subject
+    assert edge.reached(host, router=router, secure=True) == "a"
+
+
+def test_a_host_that_tls_omits_gets_the_first_of_its_ingresss_certificates_that_fits(edge):
+    domain, listed, uncovered = edge.host(), edge.host(), edge.host()
+    omitted = f"omitted.{domain}"
+    first, second, third = names = [new_name() for _ in range(3)]
+    hosts = listed, f"*.{domain}", omitted
+    given = {name: edge.certify(name, host) for name, host in zip(names, hosts, strict=True)}
+    entries = [*tls(first, listed), *tls(second, f"www.{domain}"), *tls(third, f"api.{domain}")]
+    edge.publish(ingress(new_name(), *map(rule, (listed, omitted, uncovered)), tls=entries))
+    assert {presented(router, omitted) for router in edge.routers} == {given[second].der}
+    assert [edge.reached(host) for host in (omitted, uncovered)] == [308, "a"]
+    assert "Strict-Transport-Security" in edge.ask(omitted, secure=True).headers
+    assert presented(edge, uncovered) not in {certificate.der for certificate in given.values()}
+
+
+def test_so_it_does_when_the_certificate_is_issued_later(edge):
+    host = edge.host(name := new_name())
+    edge.publish(ingress(name, rule(host), tls=tls(name, edge.host())))
+    assert edge.reached(host) == "a"
+    await_presented(edge, host, edge.certify(name, host))
+    edge.await_reached(308, host)
+
+
+def test_entries_without_hosts_are_told_apart_by_their_certificates(edge):
+    names = [new_name(), new_name()]
+    given = {edge.host(name): edge.certify(name, edge.host(name)).der for name in names}
+    entries = [{"secretName": name} for name in names]
+    edge.publish(ingress(new_name(), *map(rule, given), tls=entries))
+    assert {host: presented(edge, host) for host in given} == given
+
+
 @pytest.mark.parametrize("version", ["1.1", "2"])
 def test_curl_verifies_the_certificate_at_port_443_of_the_service(edge, tmp_path, version):
     _, host, certificate = secured(edge)
@@ -98,6 +138,13 @@ def test_a_host_with_tls_is_redirected_with_its_method_path_and_query(edge):
     answer = edge.ask(f"{host}:80", "/a%2Fb?c=d", "POST", {"X-Forwarded-Proto": "https"}, b"x")
     assert (answer.status, answer.headers["Location"]) == (308, f"https://{host}/a%2Fb?c=d")
     assert edge.reached(host, secure=True) == "a"
+
+
+def test_the_redirect_keeps_a_final_slash_as_preserve_trailing_slash_asks(edge):
+    name, host, _ = secured(edge, {"preserve-trailing-slash": "true"})
+    assert edge.ask(host, "/a/").headers["Location"] == f"https://{host}/a/"
+    wait_until(lambda: edge.published_at(name), "its address")
+    assert edge.warnings(name) == []
 
 
 def test_a_refused_ingress_still_gives_its_host_the_certificate_and_the_redirect(edge):

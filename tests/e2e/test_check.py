@@ -7,9 +7,11 @@ import re
 import pytest
 import yaml
 
+from tests.cluster.networking import NGINX
 from tests.e2e.archiving import inline, saying
 from tests.e2e.commandline import Offline
 from tests.e2e.install import assert_refused
+from tests.e2e.overlaps import SHARE_WITH, SPARING, TAKING, TRIGGER, among, as_files
 
 pytestmark = pytest.mark.one_machine("it reads files, or the install of `serve`")
 
@@ -130,6 +132,39 @@ def test_routes_clash_across_namespaces_but_not_across_methods_or_hosts(check):
     assert any("stall/odd" in text for text in failures(check([*SOUND, rival])))
 
 
+@pytest.mark.parametrize("case", among(TAKING, TRIGGER))
+def test_a_route_that_takes_another_namespaces_requests_fails_unless_it_is_allowed(check, case):
+    def found(**options):
+        return failures(check(as_files(TAKING[case], **options)))
+
+    (finding,) = found()
+    for part in ("shop/newer", "stall/older", SHARE_WITH, "--share-routes"):
+        assert part in finding
+    assert found(annotations={SHARE_WITH: "shop"}) == []
+    assert found(namespaces=("shop", "shop")) == []
+
+
+@pytest.mark.parametrize("case", among(SPARING, TRIGGER))
+def test_one_that_takes_nothing_passes(check, case):
+    assert failures(check(as_files(SPARING[case]))) == []
+
+
+@pytest.mark.parametrize(
+    ("config", "setting"),
+    [
+        ({"tls": "wildcard"}, "--shared-secret"),
+        ({"annotations": {f"{NGINX}server-snippet": "deny all;"}}, "--shared-annotation"),
+    ],
+)
+def test_a_route_whose_ingress_would_borrow_from_the_release_fails(check, config, setting):
+    def found(config):
+        exposed = changed(ROUTE, relativeurl="/odd", createingress=True, ingressconfig=config)
+        return failures(check([*SOUND, exposed]))
+
+    assert any("odd" in text and setting in text for text in found(config))
+    assert found({"annotations": {f"{NGINX}ssl-redirect": "false"}}) == []
+
+
 def test_a_list_from_kubectl_is_read_with_what_the_cluster_added(check):
     items = copy.deepcopy([*SOUND, TROUBLE["spec.tool"]])
     for item in items:
@@ -163,6 +198,18 @@ def test_a_file_that_cannot_be_read_does_not_pass(offline):
 @pytest.mark.parametrize("objects", [[], [{"kind": "Fucntion"}]], ids=["empty", "other kinds"])
 def test_files_without_a_resource_do_not_pass(check, objects):
     assert check(objects).returncode == 1
+
+
+def test_on_one_machine_a_namespace_may_take_anothers_requests(start):
+    server = start(python=False)
+    for namespace, where in (("first", "--prefix=/shop"), ("second", "--url=/shop/cart")):
+        flags = ["--name", "shop", "--namespace", namespace]
+        server.cli("env", "create", *flags, "--image", "python", "--poolsize", "0")
+        code = server.write("shop.py", saying(namespace))
+        server.cli("fn", "create", *flags, "--env", "shop", "--code", code, "--no-wait")
+        server.cli("route", "create", *flags, "--function", "shop", where)
+    assert server.get("/shop/cart")[::2] == (200, b"second")
+    assert failures(server.run("check")) == []
 
 
 def test_an_install_is_checked_with_the_objects_of_all_its_namespaces(server):

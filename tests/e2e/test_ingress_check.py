@@ -9,6 +9,7 @@ import yaml
 
 from harness.clients import binary
 from tests.e2e.install import assert_refused
+from tests.e2e.overlaps import INGRESS, SHARE_WITH, SPARING, TAKING, among, as_files
 
 pytestmark = pytest.mark.one_machine("it reads files, and needs no install")
 
@@ -87,6 +88,7 @@ def test_the_report_has_a_line_for_each_with_its_findings_and_a_summary(check):
         assert below.strip().startswith(f"metadata.annotations.{NGINX}{finding}")
     assert summary == "3 checked: 1 same, 1 with differences, 1 not served"
     assert remark.startswith("For all: ")
+    assert all(word in remark for word in ("proxy-body-size", "ConfigMap"))
 
 
 @pytest.mark.parametrize(("given", "status"), [(SAME, 0), (DIFFERS, 0), (NOT_SERVED, 1)])
@@ -122,6 +124,93 @@ def test_a_finding_names_its_field(check, given, verdict, field):
     (report,) = json.loads(check([given], "-o", "json").stdout)
     assert report["verdict"] == verdict
     assert any(finding["field"].endswith(field) for finding in report["findings"]), report
+
+
+AUTH_URL = "auth.test/check"
+CANARY = {"canary": "true", "canary-weight": "10"}
+MAIN = ingress("main", rules=ingress("x")["spec"]["rules"])
+# By a word that the finding has: what differs, and the nearest Ingress that does not.
+DIFFERENCES = {
+    "rewrite-target": (
+        ingress("x", {"rewrite-target": "/app"}, "/app"),
+        ingress("x", {"rewrite-target": "/"}),
+    ),
+    "x.test": (
+        ingress("x", tls=[{"hosts": ["other.test"], "secretName": "pair"}]),
+        ingress("x", tls=[{"hosts": ["x.test"], "secretName": "pair"}]),
+    ),
+    "--auth-ca": (
+        ingress("x", {"auth-url": f"https://{AUTH_URL}"}),
+        ingress("x", {"auth-url": f"http://{AUTH_URL}"}),
+    ),
+    "403": (
+        ingress("x", {"enable-cors": "true", "cors-allow-origin": "https://app.test"}),
+        ingress("x", {"enable-cors": "false"}),
+    ),
+    "preserve-trailing-slash": (
+        ingress("x", {"preserve-trailing-slash": "false"}),
+        ingress("x", {"preserve-trailing-slash": "true"}),
+    ),
+    "other hosts": (
+        ingress("x", rules=[{"host": "x.test"}], defaultBackend=SERVICE),
+        ingress("x", rules=[], defaultBackend=SERVICE),
+    ),
+}
+
+
+def findings(done, name):
+    (report,) = (one for one in json.loads(done.stdout) if one["name"] == name)
+    return [f"{finding['field']}: {finding['message']}" for finding in report["findings"]]
+
+
+@pytest.mark.parametrize("word", DIFFERENCES)
+def test_a_difference_is_reported_only_where_it_is_one(check, word):
+    differing, same = (check([given], "-o", "json") for given in DIFFERENCES[word])
+    assert (verdicts(differing), verdicts(same)) == ({"x": "differs"}, {"x": "same"})
+    assert any(word in text for text in findings(differing, "x")), differing.stdout
+
+
+def test_a_canary_is_reported_with_a_default_back_end_or_without_a_main_ingress(check):
+    def found(*given):
+        return findings(check(given, "-o", "json"), "x")
+
+    canary = ingress("x", CANARY)
+    assert found(MAIN, canary) == []
+    assert any("main Ingress" in text for text in found(canary))
+    with_rest = ingress("x", CANARY, defaultBackend=SERVICE)
+    assert any("defaultBackend" in text and "canary" in text for text in found(MAIN, with_rest))
+
+
+def test_a_target_that_is_the_path_makes_no_expressions_of_the_hosts_other_paths(check):
+    sibling = ingress("x", path="/api")
+    sibling["metadata"]["name"] = "sibling"
+    given = [ingress("x", {"rewrite-target": "/"}), sibling]
+    assert set(verdicts(check(given, "-o", "json")).values()) == {"same"}
+
+
+def about_sharing(done):
+    """The older Ingress loses nothing, so it has no such finding."""
+    assert SHARE_WITH not in "".join(findings(done, "older"))
+    return [text for text in findings(done, "newer") if SHARE_WITH in text]
+
+
+@pytest.mark.parametrize("case", among(TAKING, INGRESS))
+def test_taking_another_namespaces_requests_is_reported_unless_it_is_allowed(check, case):
+    def found(*flags, **options):
+        return about_sharing(check(as_files(TAKING[case], **options), *flags, "-o", "json"))
+
+    (finding,) = found()
+    assert all(part in finding for part in ("stall/older", "--share-routes")), finding
+    assert found(annotations={SHARE_WITH: "elsewhere"}) == [finding]
+    assert found("--share-routes") == []
+    assert found(namespaces=("shop", "shop")) == []
+    for value in ("*", "elsewhere, shop"):
+        assert found(annotations={SHARE_WITH: value}) == []
+
+
+@pytest.mark.parametrize("case", among(SPARING, INGRESS))
+def test_two_namespaces_whose_routes_take_nothing_from_each_other_are_not(check, case):
+    assert about_sharing(check(as_files(SPARING[case]), "-o", "json")) == []
 
 
 @pytest.mark.parametrize("key", ["fissile/jwt-secret", "fissile.io/basic_auth_secret"])

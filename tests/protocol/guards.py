@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import socketserver
+import ssl
 import threading
 
 from tests.protocol.site import Site
@@ -38,9 +39,11 @@ class AuthService(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), _Conversation)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
         self.answer = OK
         self.asked: list[Message] = []
         self.willing = threading.Event()

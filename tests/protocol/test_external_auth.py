@@ -2,11 +2,13 @@
 
 import contextlib
 import socket
+import ssl
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from harness.servers import wait_until
+from harness.certificates import Authority
+from harness.servers import Server, wait_until
 from tests.protocol.guards import DENIED, NO_VERDICT, AuthService, basic, passes, stops
 from tests.protocol.site import PROTOCOLS
 from tests.protocol.table import Case, Got, Seen, check_headers, run
@@ -106,6 +108,39 @@ def test_a_service_that_is_down_keeps_everyone_out(site):
         silent.bind(("127.0.0.1", 0))
         path = site.guarded({"auth-url": f"http://127.0.0.1:{silent.getsockname()[1]}/"})
         stops(site, request(f"GET {path}"), NO_VERDICT)
+
+
+def test_an_https_service_needs_a_certificate_for_its_name_from_a_given_authority(
+    site, launch, tmp_path
+):
+    first, second, stranger = (Authority(tmp_path) for _ in range(3))
+    bundle = tmp_path / "authorities.pem"
+    bundle.write_text(first.certificate.read_text() + second.certificate.read_text())
+    trusting = launch("--auth-ca", str(bundle))
+    for where, identity, is_believed in [
+        (trusting, second.issue("127.0.0.1"), True),
+        (trusting, second.issue("other.test"), False),
+        (trusting, stranger.issue("127.0.0.1"), False),
+        (site, second.issue("127.0.0.1"), False),
+    ]:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(identity.certificate, identity.key)
+        with contextlib.closing(AuthService(context)) as service:
+            sent = request(f"GET {where.guarded({'auth-url': service.url})}")
+            if is_believed:
+                passes(where, sent)
+            else:
+                stops(where, sent, NO_VERDICT)
+            assert len(service.asked) == int(is_believed)
+
+
+@pytest.mark.parametrize("content", [None, "no certificate"], ids=["missing", "not PEM"])
+def test_a_file_of_authorities_that_is_of_no_use_stops_the_start(tmp_path, content):
+    file = tmp_path / "authorities.pem"
+    if content:
+        file.write_text(content)
+    with pytest.raises(RuntimeError, match=r"Error: .*authorities\.pem"):
+        Server(tmp_path, "--auth-ca", str(file)).stop()
 
 
 def test_no_verdict_is_remembered(site, service, asking):

@@ -34,6 +34,14 @@ UNFORGED = {
     "X_Fission_Params_Admin": None,
     "X_Forwarded_For": None,
 }
+# Applications that were written for ingress-nginx believe these, and CGI makes HTTP_PROXY of one.
+NGINXS = [
+    "Proxy",
+    "X-Scheme",
+    "X-Forwarded-Scheme",
+    "X-Original-Forwarded-For",
+    "X-Original-Forwarded-Host",
+]
 UNCLAIMED = {
     "X-Forwarded-For": "127.0.0.1",
     "X-Forwarded-Host": HOST,
@@ -69,6 +77,8 @@ CASES = [
     upward("cookies", ["Cookie: a=1", "Cookie: b=2"], {"Cookie": ["a=1; b=2"]}, over=["h2c", "h2"]),
     upward("claims are replaced", CLAIMS, UNCLAIMED),
     upward("forgeries are replaced", FORGERIES, UNFORGED),
+    upward("nginx's are dropped", [f"{name}: forged" for name in NGINXS], dict.fromkeys(NGINXS)),
+    upward("other underscores pass", ["My_Header: 1"], {"My_Header": "1"}),
     upward(
         "hop-by-hop",
         ["Connection: x-hop", "X-Hop: 1", "Keep-Alive: 5", "TE: gzip", "Proxy-Authorization: x"],
@@ -145,11 +155,12 @@ BELIEVED = {
     "X-Forwarded-Host": "claimed.test",
     "X-Forwarded-Proto": "claimed",
     "X-Forwarded-Port": "1",
-    "X-Real-Ip": "192.0.2.1",
+    "X-Real-Ip": "192.0.2.2",
     "Forwarded": "for=192.0.2.1",
 }
 FROM_A_PROXY = [
     upward("claims are believed", CLAIMS, BELIEVED),
+    upward("a client that is named once", ["X-Real-Ip: 192.0.2.1"], {"X-Real-Ip": "192.0.2.1"}),
     upward("no claims", [], UNCLAIMED | {"X-Forwarded-For": "127.0.0.3"}),
     upward("forgeries are still replaced", FORGERIES, UNFORGED),
 ]
