@@ -1,19 +1,20 @@
 """Under load no request fails while the platform's own parts are replaced, killed or upgraded."""
 
 import contextlib
-import os
+import json
 import uuid
-from pathlib import Path
 
 import pytest
 
-from harness.clients import ROOT, fetch, wait_until
-from harness.kubernetes import OutOfReach, command, name_of
+from harness.clients import fetch, wait_until
+from harness.kubernetes import command, name_of
 from harness.release import CREDENTIALS
+from tests.cluster import apiserver, lifecycle
 from tests.cluster.changes import Changes
 from tests.cluster.manifests import await_condition, reference, resource
 from tests.cluster.networking import ingress, rule
 from tests.cluster.owned import OWNED, restarts
+from tests.e2e.archiving import stored
 from tests.e2e.install import EXECUTOR_TYPES
 from tests.e2e.traffic import Load, Service, call
 
@@ -161,14 +162,14 @@ def test_of_two_executors_one_leads_and_the_other_takes_over(site, functions, st
 def test_through_a_restart_of_the_api_server_after_which_changes_are_seen(
     site, functions, steady_load, recorder
 ):
-    if not (Path(os.environ.get("KUBECONFIG", "")).parent / "node.pid").exists():
-        raise OutOfReach("only the API server of scripts/cluster can be restarted")
+    apiserver.need_own()
     release, name = site.release, functions["poolmgr"]
-    routers, changes = restarts(release.pods["router"]), Changes(recorder(on=site))
+    pods = {component: restarts(pods) for component, pods in release.pods.items()}
+    changes = Changes(recorder(on=site))
     changes.add()
     changes.assert_delivered()
     with steady_load():
-        command(ROOT / "scripts/cluster", "restart-apiserver")
+        apiserver.restart()
         changes.add()
         release.settle()
         await_executor(site)
@@ -177,15 +178,21 @@ def test_through_a_restart_of_the_api_server_after_which_changes_are_seen(
         assert {call(router, name)["version"] for router in site.routers} == {"v3"}
     changes.assert_delivered()
     release.settle()
-    assert restarts(release.pods["router"]) == routers
+    assert {component: restarts(pods) for component, pods in release.pods.items()} == pods
+
+
+def tenant_with_a_function(start):
+    """The function has the namespace's name, and no pod."""
+    tenant = start(python=False)
+    tenant.add_environment("python", "--poolsize", "0")
+    tenant.deploy(tenant.namespace, "--no-wait")
+    return tenant
 
 
 @pytest.fixture
 def outsider(site, start):
     """Another tenant, with a function. It and `site` each get an Ingress."""
-    other = start(python=False)
-    other.add_environment("python", "--poolsize", "0")
-    other.deploy(other.namespace, "--no-wait")
+    other = tenant_with_a_function(start)
     for tenant in (other, site):
         host = f"{tenant.namespace}.test"
         redirecting = ingress("web", rule(host), nginx={"force-ssl-redirect": "true"})
@@ -219,10 +226,28 @@ def assert_only_served(site, other):
         assert allowed == [True, False]
 
 
+def assert_the_rest_are_served(site, functions, locked, deleted, archives):
+    """`locked` takes the release's rights away for a while. `archives` are not the site's."""
+    release, path = site.release, f"/{locked.namespace}"
+    with lifecycle.without_rights(locked):
+        wait_until(lambda: not release.kubernetes.objects().find("namespaces", deleted), deleted)
+        lifecycle.replace_pods(release)
+        await_executor(site)
+        cold_start(site)
+        for router in site.routers:
+            assert {router.get(f"/{name}")[0] for name in functions.values()} == {200}
+        lifecycle.assert_reported(site, {locked.namespace, deleted})
+        lifecycle.assert_collected_only_where_seen(site, archives)
+        # Only the last router is old enough to know the route.
+        assert [router.get(path, method="DELETE")[0] for router in site.routers] == [404, 405]
+    wait_until(lambda: all(router.get(path)[0] == 200 for router in site.routers), path)
+    wait_until(lambda: lifecycle.refused_namespaces(site) == {deleted}, "one to be allowed again")
+
+
 def test_through_a_helm_upgrade_that_keeps_all_state_and_narrows_the_namespaces(
-    site, functions, steady_load, recorder, outsider
+    site, functions, steady_load, recorder, outsider, start, subtests
 ):
-    """Both in one, since each upgrade waits for every pod to be replaced."""
+    """With all that needs a list of namespaces, since each upgrade replaces every pod."""
     release = site.release
     release.need_network()
 
@@ -236,10 +261,15 @@ def test_through_a_helm_upgrade_that_keeps_all_state_and_narrows_the_namespaces(
     changes = Changes(recorder("--idletimeout", "3600", on=site))
     changes.add()
     changes.assert_delivered()
-    try:
+    locked, deleted = tenant_with_a_function(start), site.add_namespace("deleted")
+    archives = {lifecycle.store_archive(tenant) for tenant in (outsider, locked)}
+    watched = json.dumps([site.namespace, locked.namespace, deleted])
+    with lifecycle.installed_anew_afterwards(release) as helm:
         with steady_load(), keeping_pods(site, functions):
             annotation = f'podAnnotations={{"upgrade":"{uuid.uuid4().hex}"}}'
-            release.upgrade(annotation, f'watchNamespaces=["{site.namespace}"]')
+            release.upgrade(annotation, f"watchNamespaces={watched}")
+        site.namespaces.remove(deleted)
+        release.kubernetes.objects().delete("namespaces", deleted)
         assert old.isdisjoint(pods())
         assert credentials["data"].keys() == {"secret", "password", "jwtSigningKey"}
         assert release.objects.get("secrets", CREDENTIALS)["data"] == credentials["data"]
@@ -247,5 +277,10 @@ def test_through_a_helm_upgrade_that_keeps_all_state_and_narrows_the_namespaces(
         changes.assert_delivered()
         assert [letter["id"] for letter in function.dead_letters()] == [dead]
         assert_only_served(site, outsider)
-    finally:
-        release.upgrade("watchNamespaces=[]")
+        with subtests.test("a refused namespace is reported, and the rest are served"):
+            assert_the_rest_are_served(site, functions, locked, deleted, archives)
+        with subtests.test("an uninstall leaves no pod, and keeps the resources"):
+            lifecycle.assert_uninstalled_whole(helm, site, locked)
+    assert release.objects.get("secrets", CREDENTIALS)["data"] == credentials["data"]
+    assert archives <= stored(site)
+    assert site.get(f"/{functions['poolmgr']}")[0] == 200

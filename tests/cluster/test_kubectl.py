@@ -4,7 +4,7 @@ import pytest
 
 from harness.clients import wait_until
 from harness.kubernetes import command
-from tests.cluster import manifests
+from tests.cluster import apiserver, manifests
 from tests.cluster.manifests import application, await_condition, kubectl
 from tests.cluster.owned import await_one, containers, everything
 from tests.e2e.traffic import Load, call, send
@@ -76,6 +76,45 @@ def test_an_edit_that_makes_a_function_invalid_leaves_it_serving(site, name):
     invalid = await_condition(site, "functions", name, "Valid", "False")
     assert "spec.requestsPerPod" in invalid["message"]
     assert call(site, name)["instance"] == before
+
+
+def test_an_edit_that_makes_a_function_unreadable_leaves_it_serving_on_every_router(site, name):
+    site.deploy(name, "--concurrency", "1")
+    before = call(site, name)["instance"]
+    site.objects.patch("functions", name, {"spec": {"resources": {"limits": {"cpu": ["one"]}}}})
+    await_condition(site, "functions", name, "Valid", "False")
+    # A router that serves this one has seen the edit.
+    site.deploy(f"{name}-later")
+    await_version(site, f"{name}-later", "v1")
+    assert {call(router, name)["instance"] for router in site.routers} == {before}
+    site.objects.delete("functions", name)
+
+
+def test_a_status_that_is_refused_delays_no_other_and_is_written_when_it_may_be(site, name):
+    def apply(name, **metadata):
+        resources = [*application(site, name), manifests.environment(site, name, image="")]
+        for resource in resources:
+            resource["metadata"] |= metadata
+        kubectl(site, "apply", *resources)
+
+    conditions = {
+        "functions": ("PackageReady", "True"),
+        "packages": ("Ready", "True"),
+        "httptriggers": ("Ready", "True"),
+        "environments": ("Valid", "False"),
+    }
+    # The first in every order.
+    refused, other = f"{name}-a", f"{name}-b"
+    with apiserver.refusing_statuses(site, name) as labels:
+        apply(refused, labels=labels)
+        apply(other)
+        for kind, condition in conditions.items():
+            await_condition(site, kind, other, *condition)
+        site.await_route(f"/{refused}")
+        assert call(site, refused)["version"] == "v1"
+        assert [kind for kind in conditions if "status" in site.objects.get(kind, refused)] == []
+    for kind, condition in conditions.items():
+        await_condition(site, kind, refused, *condition)
 
 
 def test_a_route_with_a_near_miss_of_a_guard_is_not_served(site, name):

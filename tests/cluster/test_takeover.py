@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import random
 import re
@@ -18,7 +19,9 @@ from tests.cluster import fission
 from tests.cluster.manifests import await_condition
 from tests.cluster.owned import OWNED, everything
 from tests.e2e import building
+from tests.e2e.archiving import stored
 from tests.e2e.install import INLINE_LIMIT, assert_refused
+from tests.e2e.traffic import Load, Service
 
 pytestmark = pytest.mark.alone
 
@@ -26,6 +29,8 @@ PAGE = (ROOT / "docs/moving.md").read_text().replace("\\\n", "")
 COMMANDS = re.findall(r"^ {7}((?:fissile|kubectl|helm) .*)$", PAGE, re.MULTILINE)
 KINDS = ("environments", "packages", "functions", *TRIGGERS)
 ANSWERS = {"small": "small", "large": "large", "unsummed": "unsummed", "built": "Fission's build"}
+# A router lets a request wait 10 s for an executor that is away.
+HANG = 15
 
 
 class Operator:
@@ -117,16 +122,16 @@ def large_source(shop, answer):
 
 
 def leave_as_fission_does(shop, storage):
-    def stored(name):
+    def uploaded(name):
         return storage.upload(shop, shop.large_zip(code(ANSWERS[name])))
 
     fission.environment(shop, "python")
     for name in ("small", "ticker", "borrower"):
         fission.package(shop, name, fission.inline(code(name)))
-    fission.package(shop, "large", stored("large"))
-    fission.package(shop, "unsummed", stored("unsummed") | fission.NO_ARCHIVE)
+    fission.package(shop, "large", uploaded("large"))
+    fission.package(shop, "unsummed", uploaded("unsummed") | fission.NO_ARCHIVE)
     source = storage.upload(shop, large_source(shop, "built again"))
-    fission.package(shop, "built", stored("built"), source=source, buildcmd=building.COMMAND)
+    fission.package(shop, "built", uploaded("built"), source=source, buildcmd=building.COMMAND)
     for name in ANSWERS:
         fission.function(shop, name, "newdeploy" if name == "built" else "poolmgr")
         fission.route(shop, name, exposed=name == "small")
@@ -200,6 +205,9 @@ def copy_archives(shop, operator):
     assert (now["url"], now["checksum"]["type"]) == (was["url"], "sha256")
     assert "0 archives copied" in operator.follow("from-fission")
     assert not [found for found in operator.findings() if "from-fission" in found]
+    # The namespace is not watched yet, so nothing is seen to use them.
+    shop.cli("archive", "gc", "--grace", "0")
+    assert {archive["checksum"]["sum"] for archive in archives(shop).values()} <= stored(shop)
 
 
 def take_over(shop, storage, operator):
@@ -239,6 +247,19 @@ def work_under_fissile(shop, operator):
     await_answer(shop, "built", "Fissile's build")
 
 
+def let_go(shop, operator):
+    """For a while old routers still have the routes, and the new executor has no function."""
+    shop.release.need_network()
+    routers = [Service(shop.release.service_url("router"))]
+    with Load(routers, f"{shop.namespace}/large", clients=1, pause=0.05) as load:
+        load.await_more(1)
+        operator.follow('watchNamespaces={$FISSILE_NAMESPACE}"')
+        load.await_more(2)
+    assert [load.sent[index].answer.status for index in (0, -1)] == [200, 404]
+    waits = [later.began - sent.began for sent, later in itertools.pairwise(load.sent)]
+    assert max(waits) < HANG
+
+
 def give_back(shop, storage, operator):
     before, held = archives(shop), storage.ids()
     build = shop.objects.get("packages", "built")["status"]
@@ -252,7 +273,9 @@ def give_back(shop, storage, operator):
     await_answer(shop, "large", "changed")
     await_answer(shop, "built", "Fissile's build")
 
-    operator.follow('watchNamespaces={$FISSILE_NAMESPACE}"')
+    let_go(shop, operator)
+    shop.cli("archive", "gc", "--grace", "0")
+    assert {archive["checksum"]["sum"] for archive in after.values()} <= stored(shop)
     operator.follow("-l fissile/owned=true")
     operator.follow("$FISSILE_NAMESPACE ingresses")
     assert shop.get(f"/{shop.namespace}/small")[0] == 404

@@ -16,7 +16,7 @@ from tests.e2e.breaches import BREACHES, KEY, ROUTES, refusal
 from tests.e2e.traffic import call, send
 
 INSIDER = Path(__file__).with_name("insider.py")
-FETCHERS_USER = 10001
+FETCHERS_USER = 65532
 RBAC = "rbac.authorization.k8s.io"
 
 
