@@ -5,6 +5,7 @@ fissile fn run-container --name app --command examples/container/server.py
 """
 
 import os
+import socket
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -33,5 +34,20 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
 
+class DualStackServer(Server):
+    address_family = socket.AF_INET6
+
+    def server_bind(self) -> None:
+        self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        super().server_bind()
+
+
 if __name__ == "__main__":
-    Server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+    port = int(os.environ["PORT"])
+    # On one machine the router calls over loopback. In a pod it calls an address of either family.
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        Server(("127.0.0.1", port), Handler).serve_forever()
+    elif socket.has_dualstack_ipv6():
+        DualStackServer(("::", port), Handler).serve_forever()
+    else:
+        Server(("0.0.0.0", port), Handler).serve_forever()

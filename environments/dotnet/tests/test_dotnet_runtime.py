@@ -3,14 +3,11 @@
 import io
 import json
 import shutil
-import socket
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from python_instance import read_until, wait_until
-
-from harness.ports import free_ports
+from python_instance import check_both_families, read_until, wait_until
 
 TEXT, HTML = "text/plain; charset=utf-8", "text/html; charset=utf-8"
 JSON = "application/json; charset=utf-8"
@@ -251,15 +248,8 @@ def test_the_key_guards_loading_and_children_see_only_the_functions_variables(st
     assert [each for each in ["LOST", "sesame", "FISSILE", "socket:"] if each in seen] == []
 
 
-def test_on_its_own_port_only_the_local_address_may_specialize(start, functions):
-    (port,) = free_ports(1)
-    instance = start(FISSILE_LISTEN_FD="", RUNTIME_PORT=str(port))
-    instance.port = port
-    wait_until(lambda: not instance.refuses_connections())
-    with socket.create_connection(("127.0.0.1", port), source_address=("127.0.0.2", 0)) as client:
-        client.sendall(b"POST /specialize HTTP/1.1\r\n\r\n")
-        assert b" 403 " in read_until(client, b"\r\n")
-    instance.load(functions)
+def test_its_own_port_has_both_families_and_only_loopback_may_specialize(start, functions):
+    check_both_families(start).load(functions)
 
 
 def test_a_connection_carries_requests_of_every_framing(shared):

@@ -122,10 +122,11 @@ def test_without_a_socket_it_listens_on_port(binary):
     with subprocess.Popen([binary], env={"PORT": "0"}, stderr=subprocess.PIPE) as process:
         try:
             port = int(process.stderr.readline().rpartition(b":")[2])
-            client = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
-            client.request("GET", "/")
-            assert client.getresponse().read() == b"GET / "
-            client.close()
+            for host in ("127.0.0.1", "::1"):
+                client = http.client.HTTPConnection(host, port, timeout=PATIENCE_SECONDS)
+                client.request("GET", "/")
+                assert client.getresponse().read() == b"GET / "
+                client.close()
         finally:
             process.kill()
     assert 'PORT "70000"' in refusal(binary, FISSILE_LISTEN_FD="", PORT="70000")

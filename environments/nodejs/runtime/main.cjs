@@ -51,7 +51,8 @@ async function main() {
   // A rehearsal doubles the cost of a start, and gains nothing for a load that waits already.
   if (!takeVariable("FISSILE_AWAITED")) await warmUp();
   const port = Number(process.env.RUNTIME_PORT || 8888);
-  const address = descriptor ? { fd: Number(descriptor) } : { host: "0.0.0.0", port };
+  // Given no host, Node listens on both families, or on IPv4 where there is no IPv6.
+  const address = descriptor ? { fd: Number(descriptor) } : { port };
   await server.listen(address, BACKLOG);
   surviveFunctionErrors();
 }

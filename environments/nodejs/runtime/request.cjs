@@ -46,7 +46,8 @@ class Request extends IncomingMessage {
   }
 
   get ip() {
-    return this.socket.remoteAddress;
+    // A socket of both families gives an IPv4 address as `::ffff:192.0.2.1`.
+    return this.socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, "");
   }
 
   get xhr() {

@@ -15,6 +15,7 @@ const { WebSockets } = require("./websockets.cjs");
 /** @typedef {import("./specialization.cjs").Specialization} Specialization */
 
 const SPECIALIZE_LIMIT = { bytes: 8 * 1024 * 1024, name: "8 MiB" };
+const LOOPBACK = new Set(["127.0.0.1", "::ffff:127.0.0.1", "::1"]);
 const SPECIALIZE_VERSIONS = new Map([
   ["/specialize", 1],
   ["/v2/specialize", 2],
@@ -94,7 +95,7 @@ class Runtime {
     if (this.#authorization && !timingSafeEqual(offered, this.#authorization)) {
       throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
     }
-    if (!this.#authorization && request.socket.remoteAddress !== "127.0.0.1") {
+    if (!this.#authorization && !LOOPBACK.has(request.socket.remoteAddress ?? "")) {
       throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
     }
     if (request.method !== "POST") throw new Refusal(405, "Specializing needs POST.");

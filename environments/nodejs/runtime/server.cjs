@@ -74,7 +74,7 @@ class Server {
   }
 
   /**
-   * @param {{fd: number} | {host: string, port: number}} address
+   * @param {{fd: number} | {port: number}} address
    * @param {number} backlog
    */
   async listen(address, backlog) {

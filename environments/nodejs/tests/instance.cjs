@@ -30,6 +30,7 @@ class Instance {
   /** The instance lasts as long as the test `t`. */
   static async start(t, variables = {}) {
     const instance = new Instance();
+    const ownPort = variables.FISSILE_LISTEN_FD === "";
     const listener = net.createServer().listen(0, "127.0.0.1");
     await once(listener, "listening");
     instance.port = listener.address().port;
@@ -37,10 +38,11 @@ class Instance {
       env: {
         PATH: process.env.PATH,
         FISSILE_LISTEN_FD: "3",
+        RUNTIME_PORT: String(instance.port),
         USERFUNCVOL: instance.folder,
         ...variables,
       },
-      stdio: ["ignore", "pipe", "pipe", listener._handle.fd],
+      stdio: ["ignore", "pipe", "pipe", ownPort ? "ignore" : listener._handle.fd],
     });
     listener.close();
     for (const stream of [instance.process.stdout, instance.process.stderr]) {
@@ -54,8 +56,8 @@ class Instance {
   }
 
   /** Resolves with the response as soon as its head arrives. */
-  async open(target = "/", { body, method = body === undefined ? "GET" : "POST", headers } = {}) {
-    const options = { host: "127.0.0.1", port: this.port, path: target, method, headers };
+  async open(target = "/", { body, method = body === undefined ? "GET" : "POST", ...more } = {}) {
+    const options = { host: "127.0.0.1", port: this.port, path: target, method, ...more };
     const [response] = await once(http.request(options).end(body), "response");
     return response;
   }

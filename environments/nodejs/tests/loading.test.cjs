@@ -152,3 +152,19 @@ test("a process that a load awaits does not rehearse, and serves the same", asyn
     module.exports = async () => ({ status: 200, body: [rehearsed, process.env.FISSILE_AWAITED] });`);
   assert.equal((await instance.request()).text, "[false,null]");
 });
+
+test("its own port has both families, and only loopback may specialize", async (t) => {
+  const instance = await Instance.start(t, { FISSILE_LISTEN_FD: "" });
+  await waitUntil(() => instance.request("/healthz").catch(() => false));
+  // A caller who may specialize gets as far as being told that the method is wrong.
+  for (const [host, localAddress, status] of [
+    ["::1", "::1", 405],
+    ["127.0.0.1", "127.0.0.1", 405],
+    ["127.0.0.1", "127.0.0.2", 403],
+  ]) {
+    assert.equal((await instance.request("/specialize", { host, localAddress })).status, status);
+  }
+  await instance.load("module.exports = ({ request }) => ({ status: 200, body: request.ip });");
+  assert.equal((await instance.request()).text, "127.0.0.1");
+  assert.equal((await instance.request("/", { host: "::1" })).text, "::1");
+});

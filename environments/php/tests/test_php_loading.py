@@ -6,9 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from python_instance import EXAMPLES, wait_until
-
-from harness.ports import free_ports
+from python_instance import EXAMPLES, check_both_families
 
 BOM = b"\xef\xbb\xbf"
 RUNTIME = Path(__file__).parents[1] / "runtime"
@@ -145,11 +143,8 @@ def test_a_shared_instance_keeps_functions_apart_and_replaces_them(start):
     assert answers[2].status == 503
 
 
-def test_it_listens_on_a_port_when_given_no_socket(start):
-    (port,) = free_ports(1)
-    php = start(FISSILE_LISTEN_FD="", RUNTIME_PORT=str(port))
-    php.port = port
-    wait_until(lambda: not php.refuses_connections())
+def test_its_own_port_has_both_families_and_only_loopback_may_specialize(start):
+    php = check_both_families(start)
     php.load(writes("yes"))
     assert php.request().text == "yes"
 

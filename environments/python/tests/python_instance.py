@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.ports import accepts
+from harness.ports import accepts, free_ports
 from harness.sources import write_source
 
 # A copy runs, so that no bytecode appears in the folder that the binary embeds.
@@ -56,6 +56,25 @@ def read_until(client, marker):
         assert byte, f"the connection closed after {received!r}"
         received += byte
     return received
+
+
+def check_both_families(start):
+    """`start` makes an instance from variables. Returns one that listens on a port of its own."""
+    (port,) = free_ports(1)
+    instance = start(FISSILE_LISTEN_FD="", RUNTIME_PORT=str(port))
+    instance.port = port
+    wait_until(lambda: accepts(port))
+    # A caller who may specialize gets as far as being told that the method is wrong.
+    for host, caller, status in [
+        ("::1", "::1", 405),
+        ("127.0.0.1", "127.0.0.1", 405),
+        ("127.0.0.1", "127.0.0.2", 403),
+    ]:
+        client = http.client.HTTPConnection(host, port, PATIENCE_SECONDS, (caller, 0))
+        client.request("GET", "/specialize")
+        assert client.getresponse().status == status, caller
+        client.close()
+    return instance
 
 
 class Instance:

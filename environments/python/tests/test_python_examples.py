@@ -1,9 +1,11 @@
 """The examples do what the manual says."""
 
+import socket
 import subprocess
 import sys
 import urllib.request
 
+import pytest
 from python_instance import EXAMPLES, FASTAPI, Instance, wait_until
 
 from harness.ports import accepts, free_ports
@@ -31,14 +33,18 @@ def test_fastapi_orders():
         assert instance.request("/", "POST", '{"count": 0}').status == 422
 
 
-def test_container_server():
+@pytest.mark.parametrize("pod", [{}, {"KUBERNETES_SERVICE_HOST": "::1"}])
+def test_container_server_leaves_loopback_only_in_a_pod(pod):
     (port,) = free_ports(1)
     command = [sys.executable, EXAMPLES / "container" / "server.py"]
-    with subprocess.Popen(command, env={"PORT": str(port)}) as server:
+    with subprocess.Popen(command, env={"PORT": str(port), **pod}) as server:
         try:
             wait_until(lambda: accepts(port))
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"http://127.0.0.1:{port}/") as response:
                 assert response.read() == b"Hello, world!\n"
+            for family, host in [(socket.AF_INET, "127.0.0.2"), (socket.AF_INET6, "::1")]:
+                with socket.socket(family) as client:
+                    assert (client.connect_ex((host, port)) == 0) == bool(pod)
         finally:
             server.kill()

@@ -2,9 +2,10 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
-from python_instance import Instance
+from python_instance import Instance, check_both_families
 
 HELLO = "def main():\n    return 'héllo'\n"
 
@@ -163,3 +164,10 @@ def test_a_shared_runtime_keeps_packages_apart():
         assert call("a").json == ["one"] * 4
         instance.load(package("three"), uid="a")
         assert [call("a").json, call("b").json] == [["three"] * 4, ["two"] * 4]
+
+
+def test_its_own_port_has_both_families_and_only_loopback_may_specialize():
+    with ExitStack() as stack:
+        instance = check_both_families(lambda **given: stack.enter_context(Instance(**given)))
+        instance.load("from flask import request\ndef main(): return request.remote_addr")
+        assert instance.request().text == "127.0.0.1"

@@ -52,7 +52,7 @@ sealed class Runtime(string codeFolder, string? key, bool shared)
         {
             IPAddress? peer = request.Peer;
             if (peer is { IsIPv4MappedToIPv6: true }) peer = peer.MapToIPv4();
-            if (IPAddress.Loopback.Equals(peer)) return;
+            if (IPAddress.Loopback.Equals(peer) || IPAddress.IPv6Loopback.Equals(peer)) return;
             throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
         }
         byte[] offered = Encoding.UTF8.GetBytes(request["Authorization"] ?? "");

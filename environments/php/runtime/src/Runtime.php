@@ -100,7 +100,7 @@ final class Runtime
         if ($this->authorization !== null && !hash_equals($this->authorization, $offered)) {
             throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
         }
-        if ($this->authorization === null && $request->peer !== '127.0.0.1') {
+        if ($this->authorization === null && !in_array($request->peer, ['127.0.0.1', '::1'], true)) {
             throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
         }
         if ($request->method !== 'POST') {

@@ -15,6 +15,12 @@ from .wsgi import Application, Environ, Refusal, plain_text
 Address = tuple[str, int]
 
 
+def _host(address: Address) -> str:
+    """A socket of both families gives an IPv4 address as `::ffff:192.0.2.1`."""
+    host = address[0]
+    return host.removeprefix("::ffff:") if "." in host else host
+
+
 class Connection:
     def __init__(
         self, client: socket.socket, own: Address, peer: Address, application: Application
@@ -25,9 +31,9 @@ class Connection:
         self._draining = False
         self._environ: Environ = {
             "SCRIPT_NAME": "",
-            "SERVER_NAME": own[0],
+            "SERVER_NAME": _host(own),
             "SERVER_PORT": str(own[1]),
-            "REMOTE_ADDR": peer[0],
+            "REMOTE_ADDR": _host(peer),
             "REMOTE_PORT": str(peer[1]),
             "wsgi.version": (1, 0),
             "wsgi.url_scheme": "http",

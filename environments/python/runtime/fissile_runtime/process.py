@@ -66,6 +66,10 @@ def _listen() -> socket.socket:
         return listener
     port = os.environ.get("RUNTIME_PORT") or "8888"
     try:
+        if socket.has_dualstack_ipv6():
+            return socket.create_server(
+                ("::", int(port)), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True
+            )
         return socket.create_server(("0.0.0.0", int(port)), backlog=BACKLOG)
     except (OSError, OverflowError, ValueError) as error:
         sys.exit(f"Cannot listen on port {port} (RUNTIME_PORT): {error}")

@@ -72,7 +72,7 @@ class Runtime:
         offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
         if self._authorization and not hmac.compare_digest(offered, self._authorization):
             raise Refusal(401, "Specializing needs the instance's key as a bearer token.")
-        if not self._authorization and environ["REMOTE_ADDR"] != "127.0.0.1":
+        if not self._authorization and environ["REMOTE_ADDR"] not in ("127.0.0.1", "::1"):
             raise Refusal(403, "Without a key, only the pod's own fetcher may specialize.")
         if environ["REQUEST_METHOD"] != "POST":
             raise Refusal(405, "Specializing needs POST.")
