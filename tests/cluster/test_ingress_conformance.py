@@ -58,9 +58,9 @@ def sites(edge):
     return hosts
 
 
-@pytest.mark.parametrize(("site", "target", "expected"), REQUESTS)
-def test_a_path_is_matched_by_its_type(edge, sites, site, target, expected):
-    assert edge.reached(sites[site], target) == expected
+@pytest.mark.parametrize(("kind", "target", "expected"), REQUESTS)
+def test_a_path_is_matched_by_its_type(edge, sites, kind, target, expected):
+    assert edge.reached(sites[kind], target) == expected
 
 
 @pytest.fixture(scope="module")

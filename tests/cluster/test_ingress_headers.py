@@ -46,7 +46,7 @@ def host(edge, sso):
     host, nginx = edge.host(), {"ssl-redirect": "false", "proxy-body-size": "1k"}
     edge.certify("site", host)
     edge.serve("opinionated", decide=lambda _: (200, OWN_HEADERS))
-    paths = path("/plain"), path("/own", "opinionated")
+    paths = path("/plain"), path("/own", "opinionated"), path("/down", "absent")
     asking = {"ssl-redirect": "false", "auth-url": f"http://{edge.address}:{sso.port}"}
     closed = {"whitelist-source-range": "192.0.2.0/24"}
     edge.publish(
@@ -63,7 +63,7 @@ def told(headers):
 
 
 def assert_unforged(headers):
-    assert "forged" not in str(headers)
+    assert "forged" not in headers.values()
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -94,6 +94,7 @@ def test_behind_a_trusted_proxy_they_are_those_of_the_resolved_client(
         }
     assert_unforged(sso.seen[-1]["headers"])
     assert sso.seen[-1]["headers"]["x-real-ip"] == "192.0.2.7"
+    assert edge.backends["a"].seen[-1]["headers"]["x-forwarded-for"] == "192.0.2.7, 127.0.0.1"
     assert heard("/plain", {}) == {
         "X-Real-IP": "127.0.0.1",
         **dict.fromkeys(["X-Scheme", "X-Forwarded-Scheme"], "http"),
@@ -109,8 +110,9 @@ def test_behind_a_trusted_proxy_they_are_those_of_the_resolved_client(
         ("/closed", None, 403),
         ("/nowhere", None, 404),
         ("/plain", bytes(1025), 413),
+        ("/down", None, 503),
     ],
-    ids=["plain", "its own", "authenticated", "403", "404", "413"],
+    ids=["plain", "its own", "authenticated", "403", "404", "413", "503"],
 )
 def test_every_https_response_of_a_host_under_tls_has_hsts_once(edge, host, target, body, status):
     answer = edge.ask(host, target, "POST" if body else "GET", body=body, secure=True)

@@ -201,6 +201,15 @@ def test_enable_cors_has_the_defaults_of_ingress_nginx(edge):
     }
 
 
+def test_enable_cors_answers_any_options_request_of_an_allowed_origin(edge):
+    origin = {"Origin": "https://app.test"}
+    anyone = edge.expose({"enable-cors": "true"})
+    listed = edge.expose({"enable-cors": "true", "cors-allow-origin": origin["Origin"]})
+    asked = [(anyone, {}), (anyone, origin), (listed, origin), (listed, {})]
+    found = [edge.reached(host, method="OPTIONS", headers=headers) for host, headers in asked]
+    assert found == [204, 204, 204, "a"]
+
+
 def test_the_cors_annotations_say_who_may_do_what(edge):
     nginx = {
         "enable-cors": "true",

@@ -88,7 +88,7 @@ def test_the_report_has_a_line_for_each_with_its_findings_and_a_summary(check):
         assert below.strip().startswith(f"metadata.annotations.{NGINX}{finding}")
     assert summary == "3 checked: 1 same, 1 with differences, 1 not served"
     assert remark.startswith("For all: ")
-    assert all(word in remark for word in ("proxy-body-size", "ConfigMap"))
+    assert all(word in remark for word in ("proxy-body-size", "HSTS", "affinity", "ConfigMap"))
 
 
 @pytest.mark.parametrize(("given", "status"), [(SAME, 0), (DIFFERS, 0), (NOT_SERVED, 1)])
@@ -181,6 +181,12 @@ def test_a_canary_is_reported_with_a_default_back_end_or_without_a_main_ingress(
     assert any("defaultBackend" in text and "canary" in text for text in found(MAIN, with_rest))
 
 
+def test_so_is_one_whose_main_service_has_other_rules_too(check):
+    done = check([MAIN, ingress("x", CANARY), ingress("second")], "-o", "json")
+    (finding,) = findings(done, "x")
+    assert "same Service" in finding
+
+
 def test_a_target_that_is_the_path_makes_no_expressions_of_the_hosts_other_paths(check):
     sibling = ingress("x", path="/api")
     sibling["metadata"]["name"] = "sibling"
@@ -201,6 +207,7 @@ def test_taking_another_namespaces_requests_is_reported_unless_it_is_allowed(che
 
     (finding,) = found()
     assert all(part in finding for part in ("stall/older", "--share-routes")), finding
+    assert verdicts(check(as_files(TAKING[case]), "-o", "json"))["newer"] == "not served"
     assert found(annotations={SHARE_WITH: "elsewhere"}) == [finding]
     assert found("--share-routes") == []
     assert found(namespaces=("shop", "shop")) == []
