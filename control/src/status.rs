@@ -1,17 +1,17 @@
 //! Keeps the status of HTTP triggers true. It works from watches, so it does not
 //! matter who wrote the objects, and routers need no right to write.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_model::access::{JWT_KEY, PASSWORDS_KEY};
-use fissile_model::ingress::{Claim, clashes};
+use fissile_model::ingress::{Claim, Conflicts};
 use fissile_model::validate::Validate;
 use fissile_model::{
     Condition, Function, HttpTrigger, Kind, ObjectName, PlainStatus, Resource, Secret,
 };
 use fissile_store::{Change, Error, Store, batches, follow};
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
@@ -19,14 +19,23 @@ use crate::mirror::{self, Mirror};
 
 /// Each pass looks at every trigger, so changes are left to gather for this long.
 const PAUSE: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_secs(2);
 const BATCH: usize = 4096;
 const ADMITTED: &str = "RouteAdmitted";
 
 /// Triggers and Ingresses share one table, so each kind's status depends on the other's claims.
 #[derive(Clone, Default)]
 pub struct Claims {
+    /// No route may take requests from an older one of another namespace, unless that allows it.
+    pub(crate) guards_namespaces: bool,
     pub(crate) of_triggers: watch::Sender<Vec<Arc<Claim>>>,
     pub(crate) of_ingresses: watch::Sender<Vec<Arc<Claim>>>,
+}
+
+impl Claims {
+    pub fn new(guards_namespaces: bool) -> Self {
+        Self { guards_namespaces, ..Self::default() }
+    }
 }
 
 /// Wakes the other side only if they differ.
@@ -91,8 +100,7 @@ impl Entry {
         let weighted = spec.functionref.weights().into_iter().filter(|(_, weight)| *weight > 0);
         Self {
             claim: valid.and_then(|_| {
-                let shape = spec.shape().ok_or("the path is invalid")?;
-                Ok(Claim::new("trigger", metadata, shape, spec.listed_methods()).into())
+                Ok(Claim::of_trigger("trigger", trigger).ok_or("the path is invalid")?.into())
             }),
             functions: weighted.map(|(name, _)| metadata.sibling(name)).collect(),
             secrets: trigger
@@ -178,11 +186,12 @@ pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
         changes(HttpTrigger::KIND, Source::Triggers),
     ]);
     let mut batches = batches(first.chain(all), BATCH);
-    let mut of_ingresses = claims.of_ingresses.subscribe();
+    let (mut of_ingresses, mut retry) = (claims.of_ingresses.subscribe(), None);
     loop {
         let (batch, mut changed) = tokio::select! {
             Some(batch) = batches.next() => (batch, false),
             _ = of_ingresses.changed() => (Vec::new(), true),
+            Some(()) = OptionFuture::from(retry.map(tokio::time::sleep_until)) => (Vec::new(), true),
         };
         for (source, change) in batch {
             changed |= match source {
@@ -204,11 +213,17 @@ pub async fn keep_current(store: Arc<dyn Store>, claims: Claims) {
             let standings: Vec<_> =
                 entries.values().map(|it| it.standing(&referents.functions)).collect();
             publish(&claims.of_triggers, standings.iter().flatten().copied().cloned().collect());
+            let others = of_ingresses.borrow_and_update().clone();
             let verdicts =
-                judge(&entries, &referents, &standings, &of_ingresses.borrow_and_update());
+                judge(&entries, &referents, &standings, &others, claims.guards_namespaces);
+            let had_failed = retry.take().is_some();
             for (name, verdict) in verdicts {
-                if let Some(entry) = entries.get_mut(&name) {
-                    tell(&*store, &name, entry, verdict).await;
+                if let Some(entry) = entries.get_mut(&name)
+                    && let Err(error) = tell(&*store, &name, entry, verdict).await
+                    && retry.replace(tokio::time::Instant::now() + RETRY).is_none()
+                    && !had_failed
+                {
+                    tracing::warn!("cannot write the status of trigger {name}: {error}; retrying");
                 }
             }
         }
@@ -238,18 +253,16 @@ fn judge(
     referents: &Referents,
     standings: &[Result<&Arc<Claim>, Cause>],
     of_ingresses: &[Arc<Claim>],
+    guards_namespaces: bool,
 ) -> Vec<(ObjectName, Verdict)> {
     let standing = standings.iter().flatten().copied();
-    let lost = clashes(standing.chain(of_ingresses).map(|claim| &**claim));
-    let winners: HashMap<_, _> =
-        lost.iter().map(|clash| (&clash.loser.owner, &clash.winner.owner)).collect();
+    let conflicts =
+        Conflicts::of(standing.chain(of_ingresses).map(|claim| &**claim), guards_namespaces);
     let verdicts = entries.iter().zip(standings).filter_map(|((name, entry), standing)| {
         let refused = |cause| Verdict { refused: Some(cause), ..Verdict::default() };
-        let verdict = match standing.as_ref().map(|claim| winners.get(&claim.owner)) {
+        let verdict = match standing.as_ref().map(|claim| conflicts.get(claim)) {
             Ok(None) => entry.admitted(referents),
-            Ok(Some(winner)) => {
-                refused(("RouteConflict", format!("{winner} matches the same requests")))
-            }
+            Ok(Some(conflict)) => refused(("RouteConflict", conflict.to_string())),
             Err(cause) => refused(cause.clone()),
         };
         (entry.told.as_ref() != Some(&verdict)).then(|| (name.clone(), verdict))
@@ -257,7 +270,12 @@ fn judge(
     verdicts.collect()
 }
 
-async fn tell(store: &dyn Store, name: &ObjectName, entry: &mut Entry, verdict: Verdict) {
+async fn tell(
+    store: &dyn Store,
+    name: &ObjectName,
+    entry: &mut Entry,
+    verdict: Verdict,
+) -> Result<(), Error> {
     // A newer generation brings its own event.
     let describe = |trigger: HttpTrigger| {
         Some(trigger)
@@ -266,8 +284,9 @@ async fn tell(store: &dyn Store, name: &ObjectName, entry: &mut Entry, verdict: 
     };
     match mirror::write_status(store, name, describe).await {
         Ok(_) | Err(Error::NotFound) => entry.told = Some(verdict),
-        Err(error) => tracing::warn!("cannot write the status of trigger {name}: {error}"),
+        Err(error) => return Err(error),
     }
+    Ok(())
 }
 
 fn status(trigger: HttpTrigger, verdict: &Verdict) -> Option<PlainStatus> {

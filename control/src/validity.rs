@@ -22,7 +22,7 @@ const VALID: &str = "Valid";
 const FISSIONS_FINALIZERS: [&str; 2] = ["fission.io/function-cleanup", "fission.io/state-cleanup"];
 /// Between looks at an invalid package, whose archive may have arrived since.
 const REVIEW: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(2);
 
 /// Never returns.
 pub async fn keep_current(api: Api) {
@@ -41,40 +41,47 @@ pub async fn keep_current(api: Api) {
 async fn judge<R: Admit>(api: &Api) {
     let mut changes = follow(Arc::clone(&api.store) as _, R::KIND.plural);
     let (mut awaiting, mut reviews) = (HashMap::new(), tokio::time::interval(REVIEW));
-    reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let (mut failed, mut retries) = (HashMap::new(), tokio::time::interval(RETRY));
+    for timer in [&mut reviews, &mut retries] {
+        timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    }
     loop {
         let records: Vec<Record> = tokio::select! {
             Some(change) = changes.next() => match change {
                 Change::Reset(listing) => {
                     awaiting.clear();
+                    failed.clear();
                     listing.records
                 }
                 Change::Put(record) => vec![record],
                 Change::Delete(record) => {
                     awaiting.remove(&name_of(&record));
+                    failed.remove(&name_of(&record));
                     continue;
                 }
             },
             _ = reviews.tick(), if !awaiting.is_empty() => awaiting.values().cloned().collect(),
+            _ = retries.tick(), if !failed.is_empty() => failed.values().cloned().collect(),
         };
         for record in records {
             match R::KIND == Package::KIND && awaits_an_archive(&record) {
                 true => awaiting.insert(name_of(&record), record.clone()),
                 false => awaiting.remove(&name_of(&record)),
             };
-            // After a conflict, the newer version brings its own event.
-            while let Err(error) = settle::<R>(api, &record).await
-                && !matches!(error, Error::Conflict | Error::NotFound)
-            {
-                tracing::warn!(
-                    "cannot write the status of {} {}: {error}",
-                    R::KIND.noun,
-                    record.name
-                );
-                if matches!(error, Error::Refused(_)) {
-                    break;
+            match settle::<R>(api, &record).await {
+                // After a conflict, the newer version brings its own event.
+                Ok(()) | Err(Error::Conflict | Error::NotFound) => {
+                    drop(failed.remove(&name_of(&record)))
                 }
-                tokio::time::sleep(RETRY).await;
+                Err(error) => {
+                    let name = name_of(&record);
+                    if failed.insert(name.clone(), record).is_none() {
+                        tracing::warn!(
+                            "cannot write the status of {} {name}: {error}; retrying",
+                            R::KIND.noun
+                        );
+                    }
+                }
             }
         }
     }
@@ -129,5 +136,12 @@ async fn examine<R: Admit>(api: &Api, mut object: Value) -> Result<Vec<Problem>,
     let typed = R::from_value(object)?;
     let mut warnings = typed.validate(None)?;
     warnings.extend(typed.admit(api).await?);
+    for (field, id) in typed.archives() {
+        if !api.storage.claim(id, &typed.metadata().namespace).await.map_err(Rejection::Storage)? {
+            let message =
+                format!("archive {id} belongs to another namespace; upload it for this one");
+            return Err(Invalid::field(field, message).into());
+        }
+    }
     Ok(warnings)
 }

@@ -67,6 +67,11 @@ pub trait Backend: Send + Sync + 'static {
         None
     }
 
+    /// Whether it cannot make further instances just now, as without the API server.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
+
     /// Ends an instance that routers no longer use.
     async fn stop(&self, instance: &InstanceId);
 

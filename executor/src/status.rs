@@ -1,6 +1,6 @@
 //! Writes functions' status, apart from the work that it describes: no cold start waits for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +9,14 @@ use fissile_model::{
     Archive, Blueprint, BuildStatus, Condition, Function, FunctionStatus, ObjectName, Phase,
     Resource, Revision, Workload,
 };
-use fissile_store::{Error, Store};
+use fissile_store::{Error, Store, vital};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use crate::scheduler::Summary;
 
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Update {
     pub uid: String,
@@ -34,7 +35,7 @@ pub(crate) type Updates = mpsc::UnboundedSender<(ObjectName, Update)>;
 
 pub(crate) fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Uploads>) -> Updates {
     let (updates, inbox) = mpsc::unbounded_channel();
-    tokio::spawn(Writer { store, storage }.run(inbox));
+    vital::spawn("the writer of functions' status", Writer { store, storage }.run(inbox));
     updates
 }
 
@@ -44,39 +45,49 @@ struct Writer {
 }
 
 impl Writer {
-    /// Only a function's newest update is written, and those that someone waits for go first.
+    /// Only a function's newest update is written, and those that someone waits for go first. One
+    /// that fails is set aside, and holds up no other.
     async fn run(self, mut inbox: mpsc::UnboundedReceiver<(ObjectName, Update)>) {
-        let mut pending: BTreeMap<ObjectName, Update> = BTreeMap::new();
-        let mut arrived = Vec::new();
+        let [mut pending, mut failed] = [(); 2].map(|()| BTreeMap::<ObjectName, Update>::new());
+        let (mut arrived, mut reported, mut retry) = (Vec::new(), HashSet::new(), Instant::now());
         loop {
-            if (pending.is_empty() || !inbox.is_empty())
-                && inbox.recv_many(&mut arrived, usize::MAX).await == 0
-            {
-                return;
+            if pending.is_empty() || !inbox.is_empty() {
+                let receiving = inbox.recv_many(&mut arrived, usize::MAX);
+                let count = match failed.is_empty() {
+                    true => Ok(receiving.await),
+                    false => timeout_at(retry, receiving).await,
+                };
+                match count {
+                    Ok(0) => return,
+                    Ok(_) => {}
+                    Err(_) => pending.append(&mut failed),
+                }
             }
             for (function, mut update) in arrived.drain(..) {
-                update
-                    .waiters
-                    .extend(pending.remove(&function).into_iter().flat_map(|old| old.waiters));
+                let old = pending.remove(&function).or_else(|| failed.remove(&function));
+                update.waiters.extend(old.into_iter().flat_map(|old| old.waiters));
                 pending.insert(function, update);
             }
             let awaited = pending.extract_if(.., |_, update| !update.waiters.is_empty()).next();
             let Some((function, mut update)) = awaited.or_else(|| pending.pop_first()) else {
                 continue;
             };
-            let outcome = self.write(&function, &update).await;
-            if !matches!(outcome, Err(Error::Conflict)) {
-                update.waiters.clear();
-            }
-            match outcome {
-                Ok(()) | Err(Error::NotFound) => continue,
-                Err(Error::Conflict) => {}
+            match self.write(&function, &update).await {
+                Ok(()) | Err(Error::NotFound) => drop(reported.take(&function)),
+                Err(Error::Conflict) => drop(pending.insert(function, update)),
                 Err(error) => {
-                    tracing::warn!("cannot write the status of function {function}: {error}");
-                    tokio::time::sleep(RETRY).await;
+                    if reported.insert(function.clone()) {
+                        tracing::warn!(
+                            "cannot write the status of function {function}: {error}; retrying"
+                        );
+                    }
+                    if failed.is_empty() {
+                        retry = Instant::now() + RETRY;
+                    }
+                    update.waiters.clear();
+                    failed.insert(function, update);
                 }
             }
-            pending.insert(function, update);
         }
     }
 
@@ -92,7 +103,7 @@ impl Writer {
         describe(&mut status, update);
         if let Some(good) = update.good.as_ref().filter(|_| update.restored == status.restored) {
             status.last_good =
-                Some(self.keep(&good.blueprint, status.last_good.as_deref()).await?.into());
+                Some(self.keep(name, &good.blueprint, status.last_good.as_deref()).await?.into());
         }
         if status != function.status {
             object["status"] = serde_json::to_value(status)?;
@@ -105,6 +116,7 @@ impl Writer {
     /// install without storage it stays inline.
     async fn keep(
         &self,
+        function: &ObjectName,
         blueprint: &Blueprint,
         recorded: Option<&Blueprint>,
     ) -> Result<Blueprint, Error> {
@@ -118,7 +130,7 @@ impl Writer {
             }
             if recorded != Some(&kept) {
                 let content = stream::iter([Ok(literal)]).boxed();
-                match self.storage.write(content).await {
+                match self.storage.write(content, Some(&function.namespace)).await {
                     Err(error) if error.kind() == std::io::ErrorKind::Unsupported => {
                         return Ok(blueprint.clone());
                     }

@@ -37,8 +37,9 @@ pub trait Archives: Send + Sync + 'static {
 #[async_trait]
 pub trait Uploads: Send + Sync + 'static {
     /// The archive is durable when this returns its id. An install without storage gives
-    /// [`io::ErrorKind::Unsupported`].
-    async fn write(&self, content: Chunks) -> io::Result<String>;
+    /// [`io::ErrorKind::Unsupported`]. In a cluster the archive then belongs to `namespace`, or
+    /// without one to the first whose package names it.
+    async fn write(&self, content: Chunks, namespace: Option<&str>) -> io::Result<String>;
 }
 
 pub fn chunks_of(file: tokio::fs::File) -> Chunks {

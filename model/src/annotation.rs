@@ -37,3 +37,7 @@ pub const MOUNTS: &str = "fissile/mounts";
 pub const CANARY_WEIGHTS: &str = "fissile/canary-weights";
 /// HTTPTrigger: its functions and weights as its spec file had them at the last apply.
 pub const APPLIED_FUNCTIONS: &str = "fissile/applied-functions";
+/// On a trigger or an Ingress: the namespaces whose newer routes may take some of its requests, or `*`.
+pub const SHARE_WITH: &str = "fissile/share-with";
+/// On a trigger's Ingress: it only keeps the trigger's path closed.
+pub const CLOSED: &str = "fissile/closed";

@@ -10,7 +10,7 @@ use crate::meta::is_unset;
 use crate::{Archive, Container, Environment, Package, PodSpec, annotation, sha256_hex};
 
 /// The stems of the images that have a builder of the same name.
-const BUILT_IN: [&str; 15] = [
+pub const BUILT_IN: [&str; 15] = [
     "binary",
     "csharp",
     "dotnet",

@@ -138,7 +138,7 @@ impl CorsConfig {
 /// Routes of one shape match the same requests, whatever their variables are called.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
-    pub(crate) host: String,
+    pub host: String,
     pub(crate) path: String,
 }
 

@@ -118,7 +118,8 @@ impl<'a> Signature<'a> {
     }
 }
 
-/// Lets a pod download the archives that it is told to load, and no others.
+/// Lets a pod download the archives that it is told to load, and no others. A grant names the
+/// pod's namespace, to which the archive must belong.
 #[derive(Clone)]
 pub struct Grants(Key);
 
@@ -129,12 +130,13 @@ impl Grants {
         Self(Key::derive(token, "downloads"))
     }
 
-    pub fn url(&self, control: &str, archive: &str) -> String {
-        format!("{control}{}/{archive}?grant={}", Self::ROUTE, self.0.sign(archive))
+    pub fn url(&self, control: &str, namespace: &str, archive: &str) -> String {
+        let grant = self.0.sign(&format!("{namespace}/{archive}"));
+        format!("{control}{}/{archive}?namespace={namespace}&grant={grant}", Self::ROUTE)
     }
 
-    pub fn allows(&self, archive: &str, grant: &str) -> bool {
-        self.0.has_signed(archive, grant)
+    pub fn allows(&self, namespace: &str, archive: &str, grant: &str) -> bool {
+        self.0.has_signed(&format!("{namespace}/{archive}"), grant)
     }
 }
 
@@ -157,11 +159,12 @@ mod tests {
     }
 
     #[test]
-    fn a_grant_is_for_one_archive() {
+    fn a_grant_is_for_one_archive_and_one_namespace() {
         let grants = Grants::new("token");
-        let url = grants.url("http://control", "one");
-        let (_, grant) = url.split_once("?grant=").unwrap();
-        assert!(grants.allows("one", grant));
-        assert!(!grants.allows("two", grant) && !Grants::new("other").allows("one", grant));
+        let url = grants.url("http://control", "a", "one");
+        let (_, grant) = url.split_once("&grant=").unwrap();
+        assert!(grants.allows("a", "one", grant));
+        assert!(!grants.allows("a", "two", grant) && !grants.allows("b", "one", grant));
+        assert!(!Grants::new("other").allows("a", "one", grant));
     }
 }

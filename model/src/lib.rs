@@ -39,7 +39,7 @@ mod time_trigger;
 pub mod validate;
 mod watch_trigger;
 
-pub use build::{BuildRecord, BuildStatus, BuilderShape, Recipe, needs_a_shell};
+pub use build::{BUILT_IN, BuildRecord, BuildStatus, BuilderShape, Recipe, needs_a_shell};
 pub use canary::{CanaryConfig, CanarySpec, CanaryStatus, CanaryStep, Gates, Sample, Tally};
 pub use condition::{Condition, Conditions};
 pub use configuration::{ConfigMap, Secret};

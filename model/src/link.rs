@@ -14,6 +14,8 @@ use crate::{ObjectName, Tally};
 
 /// Where the executor accepts routers, as a WebSocket.
 pub const PATH: &str = "/v2/executor/link";
+/// Where a router, on its metrics listener, takes another's [`Plea`].
+pub const SLOTS_PATH: &str = "/v2/slots";
 /// Each side sends something at least this often.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this long without a message, a side drops the stream.
@@ -87,6 +89,22 @@ pub struct Grant {
     pub once: bool,
 }
 
+/// While the executor is away, a router asks the others for slots of the functions that it has
+/// requests and no slot for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plea {
+    pub router: RouterId,
+    pub functions: Vec<ObjectName>,
+}
+
+/// The answer for one of those functions, from a router that has slots of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    pub function: ObjectName,
+    /// `None` while they are in use: ask again.
+    pub grant: Option<Grant>,
+}
+
 /// One function as one router sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -149,10 +167,13 @@ pub struct Pulse {
 #[error("{message}")]
 pub struct Failure {
     pub message: Arc<str>,
+    /// The machine lacked room or descriptors. That says nothing of the code, and may end at any time.
+    #[serde(skip)]
+    pub is_shortage: bool,
 }
 
 impl Failure {
     pub fn new(message: impl std::fmt::Display) -> Self {
-        Self { message: message.to_string().into() }
+        Self { message: message.to_string().into(), is_shortage: false }
     }
 }

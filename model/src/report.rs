@@ -145,6 +145,32 @@ pub struct ServerInfo {
     /// Whether it has no archive storage, and so runs only inline code.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inline_only: bool,
+    /// Watched namespaces that it may not read, and so does not serve.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused_namespaces: Vec<String>,
+    /// In a cluster, whether a route may take requests from another namespace's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_routes: bool,
+    /// In a cluster, the install's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ingress_classes: Vec<String>,
+    /// In a cluster, what triggers may use of the install's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<crate::exposure::Shared>,
+}
+
+impl ServerInfo {
+    pub fn guards_namespaces(&self) -> bool {
+        self.kubernetes && !self.shares_routes
+    }
+
+    /// Why a trigger does not get the Ingress or HTTPRoute that it asks for.
+    pub fn refusal_to_expose(&self, trigger: &crate::HttpTrigger) -> Option<String> {
+        let (_, object) = trigger.exposure(self.namespace.as_deref().unwrap_or_default())?;
+        self.shared.clone().unwrap_or_default().refusal(&object).filter(|_| self.kubernetes)
+    }
 }
 
 /// What a collection of garbage removed.

@@ -17,6 +17,12 @@ pub struct Config {
     pub ingress: Option<IngressSettings>,
     /// It follows secrets, for routes' passwords and keys and for Ingresses' certificates.
     pub reads_secrets: bool,
+    /// No route may take requests from an older one of another namespace, unless that allows it.
+    pub guards_namespaces: bool,
+    /// Authorities that an authentication service's certificate may have, besides the system's.
+    pub auth_authorities: Vec<reqwest::Certificate>,
+    /// The host and port of the install's routers, which hand slots over while the executor is away.
+    pub peers: Option<String>,
     /// Whether there is a TLS listener. The router sets it as it starts.
     pub has_tls: bool,
     /// If set, the public listeners want a JWT.
@@ -53,6 +59,9 @@ impl Default for Config {
             proxy_protocol_from: Vec::new(),
             ingress: None,
             reads_secrets: false,
+            guards_namespaces: false,
+            auth_authorities: Vec::new(),
+            peers: None,
             has_tls: false,
             auth: None,
             token: String::new(),
@@ -123,6 +132,8 @@ pub struct IngressSettings {
     pub own_service: Option<ObjectName>,
     /// The secret for names that no Ingress has a certificate for.
     pub default_certificate: Option<ObjectName>,
+    /// The `Strict-Transport-Security` of the hosts that are under `tls`.
+    pub hsts: Option<&'static str>,
 }
 
 /// Where spans go, by OTLP over HTTP.

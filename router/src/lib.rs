@@ -16,6 +16,7 @@ mod server;
 pub mod table;
 mod telemetry;
 
+pub use admission::Lender;
 pub use config::{Auth, Config, IngressSettings, Limits, Tracing};
 pub use guard::lets_anyone_in;
 pub use server::{Error, Listeners, Progress, Router, Tls};

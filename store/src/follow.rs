@@ -7,11 +7,14 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
-use crate::{Error, EventKind, Events, Listing, Record, Source, Version};
+use crate::{Error, EventKind, Events, Listing, Record, Source, Version, vital};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How often a namespace that was refused is asked for again.
+const RETRY_REFUSED: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
@@ -32,7 +35,8 @@ impl Change {
 
 /// Starts with a [`Change::Reset`] and never ends.
 pub fn follow(source: Arc<dyn Source>, collection: &'static str) -> BoxStream<'static, Change> {
-    let follower = Follower { source, collection, state: State::Unlisted, pause: FIRST_PAUSE };
+    let (state, pause) = (State::Unlisted, FIRST_PAUSE);
+    let follower = Follower { source, collection, state, pause, refused: None };
     stream::unfold(follower, |mut follower| async { Some((follower.next().await, follower)) })
         .boxed()
 }
@@ -45,12 +49,12 @@ pub fn batches<T: Send + 'static>(
 ) -> BoxStream<'static, Vec<T>> {
     let (sender, receiver) = tokio::sync::mpsc::channel(most);
     let mut reader = JoinSet::new();
-    reader.spawn(async move {
+    reader.spawn(vital::watched("the reader of changes", async move {
         let mut items = std::pin::pin!(items);
         while let Some(item) = items.next().await
             && sender.send(item).await.is_ok()
         {}
-    });
+    }));
     let next = move |(mut receiver, reader): (tokio::sync::mpsc::Receiver<T>, _)| async move {
         let mut batch = Vec::new();
         (receiver.recv_many(&mut batch, most).await > 0).then_some((batch, (receiver, reader)))
@@ -69,6 +73,8 @@ struct Follower {
     collection: &'static str,
     state: State,
     pause: Duration,
+    /// The namespaces that the last listing lacks, and when to ask for them again.
+    refused: Option<(Vec<String>, Instant)>,
 }
 
 impl Follower {
@@ -100,6 +106,8 @@ impl Follower {
             State::Unlisted => {
                 let listing = self.source.list(self.collection, None).await?;
                 self.state = State::Resuming(listing.version);
+                self.refused = (!listing.refused.is_empty())
+                    .then(|| (listing.refused.clone(), Instant::now() + RETRY_REFUSED));
                 Ok(Some(Change::Reset(listing)))
             }
             &mut State::Resuming(version) => {
@@ -109,7 +117,12 @@ impl Follower {
             }
             State::Watching(version, events) => {
                 let ended = || Error::Backend("the watch ended".into());
-                let event = events.next().await.ok_or_else(ended)??;
+                let next = match &self.refused {
+                    Some((_, due)) => timeout_at(*due, events.next()).await.ok(),
+                    None => Some(events.next().await),
+                };
+                let Some(event) = next else { return self.ask_again().await };
+                let event = event.ok_or_else(ended)??;
                 *version = event.record.version;
                 Ok(Some(match event.kind {
                     EventKind::Added | EventKind::Modified => Change::Put(event.record),
@@ -117,6 +130,18 @@ impl Follower {
                 }))
             }
         }
+    }
+
+    /// A watch would not tell what a namespace had before it was allowed, so all is listed anew.
+    async fn ask_again(&mut self) -> Result<Option<Change>, Error> {
+        let Some((namespaces, due)) = &mut self.refused else { return Ok(None) };
+        for namespace in namespaces {
+            if self.source.list(self.collection, Some(namespace)).await.is_ok() {
+                return Err(Error::Expired);
+            }
+        }
+        *due = Instant::now() + RETRY_REFUSED;
+        Ok(None)
     }
 }
 

@@ -7,6 +7,7 @@ pub mod kubernetes;
 mod reserve;
 pub mod schema;
 mod sqlite;
+pub mod vital;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,12 +32,14 @@ pub struct Record {
     pub json: Arc<str>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Listing {
     /// A watch from here misses nothing and repeats nothing.
     pub version: Version,
     /// By namespace, then name.
     pub records: Vec<Record>,
+    /// The namespaces that could not be read. Their objects are unknown, not gone.
+    pub refused: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,13 +111,24 @@ pub trait Store: Source {
     async fn update_status(&self, collection: &str, object: Value) -> Result<Record, Error>;
 
     async fn delete(&self, collection: &str, namespace: &str, name: &str) -> Result<Record, Error>;
+
+    /// Whether its listings take in this namespace or, for `None`, every one.
+    fn covers(&self, _namespace: Option<&str>) -> bool {
+        true
+    }
+
+    /// The namespaces that it covers, and was last refused.
+    fn refused(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 impl Listing {
+    /// Whether an object that was known before is to be kept.
     pub fn has(&self, namespace: &str, name: &str) -> bool {
         let found =
             self.records.binary_search_by_key(&(namespace, name), |r| (&r.namespace, &r.name));
-        found.is_ok()
+        found.is_ok() || self.refused.iter().any(|unread| unread == namespace)
     }
 }
 

@@ -131,7 +131,11 @@ impl Source for SqliteStore {
                  WHERE collection = ?1 AND (?2 IS NULL OR namespace = ?2) ORDER BY namespace, name",
             )?;
             let records = query.query_map(params![table.collection, namespace], record)?;
-            Ok(Listing { records: records.collect::<Result<_, _>>()?, version: clock(table.db)? })
+            Ok(Listing {
+                records: records.collect::<Result<_, _>>()?,
+                version: clock(table.db)?,
+                refused: Vec::new(),
+            })
         })
         .await
     }

@@ -30,7 +30,10 @@ impl Functions {
             self.0.send_if_modified(|all| {
                 let all = all.get_or_insert_default();
                 match &change {
-                    Change::Reset(listing) => *all = listing.records.iter().map(read).collect(),
+                    Change::Reset(listing) => {
+                        all.retain(|name, _| listing.has(&name.namespace, &name.name));
+                        all.extend(listing.records.iter().map(read));
+                    }
                     Change::Put(record) => match read(record) {
                         (name, entry) if all.get(&name) == Some(&entry) => return false,
                         (name, entry) => drop(all.insert(name, entry)),

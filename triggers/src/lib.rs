@@ -25,6 +25,7 @@ pub use brokers::Settings as BrokerSettings;
 use delivery::Caller;
 use fissile_model::{ObjectMeta, QueueTrigger, Resource, TimeTrigger, WatchTrigger};
 use fissile_store::Store;
+use fissile_store::vital;
 use functions::Functions;
 use metrics::Metrics;
 use queue::{Key, Queue};
@@ -100,10 +101,11 @@ impl Triggers {
             queue,
         });
         let own = core.clone();
-        tokio::spawn(async move {
+        vital::spawn("the triggers' view of functions", async move {
             own.stop.run_until_cancelled(own.functions.follow(own.store.clone())).await
         });
-        core.tasks.spawn(supervise::<QueueTrigger>(core.clone(), core.stop.clone()));
+        let queues = supervise::<QueueTrigger>(core.clone(), core.stop.clone());
+        core.tasks.spawn(vital::watched("the queue triggers' supervisor", queues));
         Ok(Self { calls: AsyncCalls::start(core.clone()), core })
     }
 
@@ -173,7 +175,11 @@ async fn sweep(core: &Core) -> Result<(), Box<dyn std::error::Error + Send + Syn
         if orphans.is_empty() {
             break;
         }
-        for record in core.store.list(plural, None).await?.records {
+        let listing = core.store.list(plural, None).await?;
+        if !listing.refused.is_empty() {
+            return Ok(());
+        }
+        for record in listing.records {
             orphans.remove(&Key::trigger(&serde_json::from_str::<Object>(&record.json)?.metadata));
         }
     }

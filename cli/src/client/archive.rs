@@ -93,7 +93,7 @@ impl Stored {
                 let unreadable = || format!("cannot read {}", name.display());
                 let file = File::open(&name).with_context(unreadable)?;
                 ensure!(!file.metadata()?.is_dir(), "{}: it is a folder", unreadable());
-                let id = upload(session, file).await?.identity();
+                let id = upload(session, file, None).await?.identity();
                 say(format_args!("File successfully uploaded with ID: {id}"));
             }
             Self::List { output, .. } => {
@@ -133,8 +133,8 @@ impl Stored {
     }
 }
 
-/// On a terminal, it shows its progress.
-pub async fn upload(session: &Session, file: File) -> Result<Archive> {
+/// On a terminal, it shows its progress. Without a namespace it is for the next that names it.
+pub async fn upload(session: &Session, file: File, namespace: Option<&str>) -> Result<Archive> {
     let size = file.metadata()?.len();
     ensure!(size <= MAX_SIZE, "the file has {} MiB, and an archive may have 1 GiB", size >> 20);
     ensure!(
@@ -147,7 +147,7 @@ pub async fn upload(session: &Session, file: File) -> Result<Archive> {
         let bar = bar.clone();
         move |chunk| bar.inc(chunk.len() as u64)
     });
-    let archive = session.client.upload(reqwest::Body::wrap_stream(counted)).await;
+    let archive = session.client.upload(reqwest::Body::wrap_stream(counted), namespace).await;
     bar.finish_and_clear();
     Ok(archive?)
 }

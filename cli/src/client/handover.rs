@@ -50,7 +50,8 @@ impl Handover {
         let (namespace, store) =
             (place.namespace_or(api.namespace()), KubeStore::new(api.clone(), &[]));
         let session = Session::open_remote(place).await?;
-        let (fission, stored) = (self.storage(api).await?, session.client.archives().await?);
+        let (fission, stored) =
+            (self.storage(api).await?, session.client.archives_of(Some(&namespace)).await?);
         let (mut copied, mut failures) = (0, Vec::new());
         let listing = store.list(Package::KIND.plural, Some(&namespace)).await;
         for record in
@@ -73,7 +74,9 @@ impl Handover {
                         return Ok(!is_there);
                     }
                     let copy = match direction {
-                        Direction::FromFission => fission.copy_from(&archive, &session).await?,
+                        Direction::FromFission => {
+                            fission.copy_from(&archive, &session, &namespace).await?
+                        }
                         Direction::ToFission => fission.copy_to(&archive, &session).await?,
                     };
                     record_copy(&store, &namespace, &record.name, &archive, &copy)
@@ -211,7 +214,12 @@ impl Storage {
         Ok(names_its_host && self.ask(Method::HEAD, archive).await?.status().is_success())
     }
 
-    async fn copy_from(&self, archive: &Archive, session: &Session) -> Result<Archive> {
+    async fn copy_from(
+        &self,
+        archive: &Archive,
+        session: &Session,
+        namespace: &str,
+    ) -> Result<Archive> {
         let (mut response, mut file) =
             (accepted(self.ask(Method::GET, archive).await?)?, tempfile::tempfile()?);
         while let Some(chunk) = response.chunk().await? {
@@ -224,7 +232,10 @@ impl Storage {
             stated.is_empty() || *stated == found,
             "its SHA-256 is {found}, but the package says {stated}"
         );
-        Ok(Archive { checksum: archive::upload(session, file).await?.checksum, ..archive.clone() })
+        Ok(Archive {
+            checksum: archive::upload(session, file, Some(namespace)).await?.checksum,
+            ..archive.clone()
+        })
     }
 
     async fn copy_to(&self, archive: &Archive, session: &Session) -> Result<Archive> {

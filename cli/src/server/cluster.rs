@@ -37,6 +37,9 @@ pub struct Served {
     /// Let routers read Secrets, for routes with passwords or keys; --ingress-class implies it
     #[arg(long)]
     read_secrets: bool,
+    /// Let a newer route take requests that another namespace serves
+    #[arg(long)]
+    pub share_routes: bool,
 }
 
 impl Served {

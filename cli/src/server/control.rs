@@ -14,6 +14,7 @@ use fissile_control::{Platform, ingress};
 use fissile_executor::kubernetes::{PodChecks, builder_group, builder_key};
 use fissile_executor::{Checks, Remote};
 use fissile_fetcher::build::{self, Job, Log, Output};
+use fissile_model::exposure::Shared;
 use fissile_model::ingress::{Ingress, Plan};
 use fissile_model::keys::Grants;
 use fissile_model::link::Failure;
@@ -23,7 +24,7 @@ use fissile_model::{
     BuilderShape, Environment, Function, HttpTrigger, Kind, ObjectName, QueueTrigger, Resource,
     Secret, Tally, TimeTrigger, WatchTrigger,
 };
-use fissile_store::Version;
+use fissile_store::{Version, vital};
 
 use super::cluster::{self, Served, Watched, base_url};
 use super::control_options::ControlOptions;
@@ -73,6 +74,12 @@ pub struct ClusterControl {
     /// An address or host name for the status of Ingresses; repeatable [default: the Service router's]
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "ingress_class")]
     ingress_address: Vec<String>,
+    /// A Secret of this namespace that any trigger's Ingress may name; repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    shared_secret: Vec<String>,
+    /// An annotation that any trigger's Ingress may have, whatever it reaches; it may end in *. Repeatable
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    shared_annotation: Vec<String>,
     /// Make the HTTPRoutes that triggers ask for
     #[arg(long)]
     gateway_routes: bool,
@@ -88,12 +95,18 @@ impl ClusterControl {
             listen::bind(self.addr, "--addr")?,
             listen::bind(self.metrics_addr, "--metrics-addr")?,
         );
-        let storage = self.control.open_storage(&self.data_dir)?;
+        let (store, claims) = (self.watched.store().await?, Claims::new(!self.served.share_routes));
+        let storage = self.control.open_storage(&self.data_dir, Some(Arc::new(store.clone())))?;
+        let shared = Shared { secrets: self.shared_secret, annotations: self.shared_annotation };
         let info = ServerInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             router: self.router_url,
             internal: self.internal_url,
             kubernetes: true,
+            namespace: Some(store.api().namespace().into()),
+            ingress_classes: self.served.ingress_class.clone(),
+            shares_routes: self.served.share_routes,
+            shared: Some(shared.clone()),
             ..ServerInfo::default()
         };
         let executor = Remote::new(self.executor_url, token.clone())?;
@@ -105,7 +118,6 @@ impl ClusterControl {
             served: self.served.clone(),
             without_triggers: self.without_triggers,
         });
-        let (store, claims) = (self.watched.store().await?, Claims::default());
         let api = self.control.start(
             &self.data_dir,
             Arc::new(store.clone()),
@@ -120,9 +132,10 @@ impl ClusterControl {
             allows_external_names: self.served.allow_external_name,
             addresses: self.ingress_address,
             makes_http_routes: self.gateway_routes,
+            shared,
         };
-        tokio::spawn(ingress::run(store, settings, claims));
-        tokio::spawn(fissile_control::validity::keep_current(api.clone()));
+        vital::spawn("the controller of Ingresses", ingress::run(store, settings, claims));
+        vital::spawn("the judge of validity", fissile_control::validity::keep_current(api.clone()));
         let archives = StorageService::routes(api.clone(), &token, self.unsigned_storage);
         let (registry, measured) = (prometheus::Registry::new(), Metrics::new(api.clone()));
         let routes = archives.merge(api.into_router(axum::Router::new()));
@@ -175,7 +188,10 @@ impl Platform for Cluster {
                        the route's own access settings hold for all";
         let open =
             (is_guarded && self.served.has_ingresses()).then(|| Problem::new("spec", message));
-        closed.into_iter().chain(open).collect()
+        let refusal = self.info.refusal_to_expose(trigger);
+        let unexposed =
+            refusal.map(|why| Problem::new("spec", format!("it is not exposed: {why}")));
+        closed.into_iter().chain(open).chain(unexposed).collect()
     }
 
     fn lacks(&self, kind: Kind) -> Option<&'static str> {
@@ -202,8 +218,10 @@ impl Platform for Cluster {
         let address = self.executor.builder(&group, waiting).await;
         let address = address
             .map_err(|why| build::Error::Failed(format!("the builder cannot run: {why}")))?;
-        let stored_at =
-            job.source.storage_id().map(|id| Grants::new(&self.token).url(&self.own_url, id));
+        let stored_at = job
+            .source
+            .storage_id()
+            .map(|id| Grants::new(&self.token).url(&self.own_url, namespace, id));
         let client =
             build::Client { address, group: group.name, key: builder_key(&self.token, namespace) };
         client.build(&Job { stored_at, ..job.clone() }, log).await

@@ -13,7 +13,7 @@ use fissile_control::canary::{self, Prometheus};
 use fissile_control::status::{self, Claims};
 use fissile_control::storage::{Collector, Place, Storage};
 use fissile_model::signing::{PublicKeys, Trust};
-use fissile_store::Store;
+use fissile_store::{Store, vital};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Archives and builds")]
@@ -63,8 +63,12 @@ impl TrustedKeys {
 }
 
 impl ControlOptions {
-    pub fn open_storage(&self, data: &Path) -> Result<Arc<Storage>> {
-        let storage = Storage::open(self.storage.clone(), data.join("archives"))
+    pub fn open_storage(
+        &self,
+        data: &Path,
+        cluster: Option<Arc<dyn Store>>,
+    ) -> Result<Arc<Storage>> {
+        let storage = Storage::open(self.storage.clone(), data.join("archives"), cluster)
             .with_context(|| format!("cannot open archive storage for {}", data.display()))?;
         let storage = Arc::new(storage);
         // Inline functions need no storage, so an outage does not keep the rest from starting.
@@ -97,9 +101,9 @@ impl ControlOptions {
         let builds = Builds::new(store.clone(), storage.clone(), platform.clone(), trust, limits);
         let grace = seconds(self.archive_grace);
         let collector = Collector { store: store.clone(), storage: storage.clone(), grace };
-        tokio::spawn(builds.clone().run());
-        tokio::spawn(collector.clone().run(seconds(self.gc_interval)));
-        tokio::spawn(status::keep_current(store.clone(), claims));
+        vital::spawn("the manager of builds", builds.clone().run());
+        vital::spawn("the collector of archives", collector.clone().run(seconds(self.gc_interval)));
+        vital::spawn("the judge of routes", status::keep_current(store.clone(), claims));
         let prometheus = self.prometheus_url.clone();
         let api = Api {
             store,
@@ -112,7 +116,7 @@ impl ControlOptions {
             token: token.into(),
             sessions: Sessions::new(data.join("sessions"), token).into(),
         };
-        tokio::spawn(canary::run(api.clone()));
+        vital::spawn("the controller of canaries", canary::run(api.clone()));
         api
     }
 }

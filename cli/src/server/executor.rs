@@ -25,6 +25,7 @@ use super::{Signals, listen};
 
 const LEASE: &str = "fissile-executor";
 const RETRY: Duration = Duration::from_secs(1);
+const DISMANTLING: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct ClusterExecutor {
@@ -58,6 +59,9 @@ pub struct ClusterExecutor {
     /// Its name in the lease, which no other executor may have
     #[arg(long, value_name = "NAME", env = "POD_NAME")]
     identity: String,
+    /// Serve nothing: take the lease, delete all that executors have made, and exit
+    #[arg(long)]
+    dismantle: bool,
     #[command(flatten)]
     watched: Watched,
     #[command(flatten)]
@@ -66,6 +70,9 @@ pub struct ClusterExecutor {
 
 impl ClusterExecutor {
     pub async fn run(self) -> Result<()> {
+        if self.dismantle {
+            return dismantle(self.watched.store().await?, &self.identity).await;
+        }
         let (mut signals, registry) = (Signals::watch()?, Registry::new());
         let (requests, leader) =
             (Requests::register(&registry)?, Arc::new(OnceLock::<Executor>::new()));
@@ -128,6 +135,20 @@ impl ClusterExecutor {
         tracing::info!("ready: this executor leads");
         Ok(executor)
     }
+}
+
+/// The lease is left to lapse, by when the executors are gone too.
+async fn dismantle(store: KubeStore, identity: &str) -> Result<()> {
+    let api = store.api();
+    let work = async {
+        let mut lease = Lease::seize(api.clone(), api.namespace(), LEASE, identity).await;
+        tokio::select! {
+            outcome = fissile_executor::kubernetes::dismantle(&store) => Ok(outcome?),
+            () = lease.hold() => bail!("lost lease {LEASE}"),
+        }
+    };
+    let outcome = tokio::time::timeout(DISMANTLING, work).await;
+    outcome.context("the functions' pods were not gone in time; a node may be lost")?
 }
 
 /// The install's token. Credentials are made here, and not by the chart, so that they survive an

@@ -1,15 +1,20 @@
 //! Binds the servers' sockets, and serves the plain HTTP services.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
+use socket2::{Domain, Socket, Type};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-/// Accepts `host:port`, and `:port` for every IPv4 address.
+/// Accepts `host:port`, and `:port` for every address: of both families, where there is IPv6.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let whole = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let whole = match text.starts_with(':') {
+        true if UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok() => format!("[::]{text}"),
+        true => format!("0.0.0.0{text}"),
+        false => text.to_owned(),
+    };
     let found = std::net::ToSocketAddrs::to_socket_addrs(&whole)
         .ok()
         .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
@@ -17,21 +22,25 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address)
-        .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
+    let listen = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        // The kernel lowers it to the most that it allows.
+        socket.listen(i32::MAX).map(|()| socket.into())
+    };
+    listen().with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
 }
 
 /// The URL by which a program on this machine reaches a listener.
 pub fn url(scheme: &str, listener: &TcpListener) -> Result<String> {
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     Ok(format!("{scheme}://{address}"))
 }
@@ -55,5 +64,5 @@ pub fn serve(listener: TcpListener, service: axum::Router) -> Result<Serving> {
     let service = service.into_make_service();
     let server =
         axum::serve(listener, service).with_graceful_shutdown(stop.clone().cancelled_owned());
-    Ok(Serving(stop, tokio::spawn(server.into_future())))
+    Ok(Serving(stop, fissile_store::vital::spawn("a listener", server.into_future())))
 }

@@ -38,7 +38,12 @@ pub fn routes_with<F: Future<Output = Pieces> + Send>(
                 (StatusCode::SERVICE_UNAVAILABLE, format!("no thread for the scrape: {error}\n"))
             })
     };
-    axum::Router::new().route("/metrics", get(scrape)).route("/healthz", get(async || ()))
+    axum::Router::new().route("/metrics", get(scrape)).route("/healthz", get(health))
+}
+
+pub async fn health() -> Result<(), (StatusCode, String)> {
+    let dead = fissile_store::vital::dead();
+    dead.map_or(Ok(()), |task| Err((StatusCode::SERVICE_UNAVAILABLE, format!("{task} has died\n"))))
 }
 
 /// Gathers series off the runtime's threads, since that takes time in step with the functions.

@@ -20,9 +20,10 @@ mod triggers;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 pub use control::ClusterControl;
 pub use executor::ClusterExecutor;
+use fissile_store::vital;
 pub use logger::Logger;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use serve::Serve;
@@ -65,7 +66,7 @@ pub fn run(server: impl Future<Output = Result<()>>) -> Result<()> {
     runtime.spawn(trim_memory());
     let outcome = runtime.block_on(server);
     runtime.shutdown_timeout(LAST_WORDS);
-    outcome
+    vital::dead().map_or(outcome, |task| Err(anyhow!("{task} has died, so the server has stopped")))
 }
 
 /// The allocator returns freed pages only as it frees more, so a server that falls quiet after a
@@ -77,19 +78,24 @@ async fn trim_memory() {
     }
 }
 
-/// SIGTERM and SIGINT.
-struct Signals([Signal; 2]);
+/// SIGTERM and SIGINT. The death of a vital task counts as one too, once.
+struct Signals {
+    signals: [Signal; 2],
+    has_mourned: bool,
+}
 
 impl Signals {
     fn watch() -> Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        Ok(Self { signals, has_mourned: false })
     }
 
     async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
+        let [terminate, interrupt] = &mut self.signals;
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            () = vital::death(), if !self.has_mourned => self.has_mourned = true,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -49,6 +49,9 @@ pub struct RouterOptions {
     /// Want a JWT from clients. Needs AUTH_PASSWORD and JWT_SIGNING_KEY; reads AUTH_USERNAME
     #[arg(long, env = "AUTHENTICATION_ENABLED", value_parser = BoolishValueParser::new())]
     auth: bool,
+    /// PEM authorities for the certificates of auth-url services, besides the system's
+    #[arg(long, value_name = "FILE", env = "FISSILE_AUTH_CA")]
+    auth_ca: Option<PathBuf>,
     /// Where clients log in
     #[arg(long, value_name = "PATH", default_value = "/auth/login")]
     auth_login_path: String,
@@ -147,9 +150,8 @@ impl RouterOptions {
             internal: listen::url("http", &internal)?,
             tls: tls.as_ref().map(|(listener, _)| listen::url("https", listener)).transpose()?,
             control: None,
-            kubernetes: false,
-            inline_only: false,
             metrics: listen::url("http", &metrics)?,
+            ..ServerInfo::default()
         };
         Ok(Bound { listeners: Listeners { public, internal, tls }, metrics, info })
     }
@@ -187,6 +189,14 @@ impl RouterOptions {
             proxy_protocol_from: self.proxy_protocol_from.clone(),
             ingress: None,
             reads_secrets: true,
+            guards_namespaces: false,
+            auth_authorities: self
+                .auth_ca
+                .as_deref()
+                .map(authorities)
+                .transpose()?
+                .unwrap_or_default(),
+            peers: None,
             has_tls: false,
             auth: self.auth.then(|| self.auth()).transpose()?,
             token: String::new(),
@@ -212,6 +222,15 @@ impl RouterOptions {
             lifetime: self.jwt_lifetime,
         })
     }
+}
+
+fn authorities(file: &Path) -> Result<Vec<reqwest::Certificate>> {
+    let read = || {
+        let all = reqwest::Certificate::from_pem_bundle(&std::fs::read(file)?)?;
+        ensure!(!all.is_empty(), "it holds no PEM certificate");
+        Ok(all)
+    };
+    read().with_context(|| format!("cannot use {} for --auth-ca", file.display()))
 }
 
 fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {

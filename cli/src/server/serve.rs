@@ -110,7 +110,7 @@ impl Serve {
             Arc::new(SqliteStore::open(&folder.database("store.db")?).with_context(unusable)?);
         let queue = Sqlite::open(&folder.database("queue.db")?, self.triggers.bounds());
         let queue = Arc::new(queue.with_context(unusable)?);
-        let storage = self.control.open_storage(&folder.path)?;
+        let storage = self.control.open_storage(&folder.path, None)?;
         let cache = folders::cache().unwrap_or_else(|_| folder.path.clone());
         let machine = Machine {
             scratch: folder.path.join("scratch"),
@@ -146,7 +146,7 @@ impl Serve {
         let settings = self.triggers.settings(&info.internal, &token, kafka);
         let triggers = Triggers::start(settings, store.clone(), queue, &registry)?;
         let leader = triggers.clone();
-        tokio::spawn(async move { leader.lead().await });
+        fissile_store::vital::spawn("the timers' supervisor", async move { leader.lead().await });
         let ready = format!(
             "ready: functions at {}, API at {control_url}, data in {}",
             info.router,

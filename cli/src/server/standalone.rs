@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
+use axum::Json;
+use axum::routing::post;
+use fissile_control::api::behind_token;
 use fissile_control::client::Error;
-use fissile_model::{Function, HttpTrigger, ObjectName, Resource, exposure};
+use fissile_model::{Function, HttpTrigger, ObjectName, Resource, exposure, link};
 use fissile_router::{Config, IngressSettings, Router};
 use fissile_store::kubernetes::KubeStore;
 use fissile_store::{Events, Listing, Source, Version};
@@ -36,6 +39,17 @@ pub struct Standalone {
     /// The TLS Secret for names that no Ingress has a certificate for
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = object_name, requires = "ingress_class")]
     default_certificate: Option<ObjectName>,
+    /// The Strict-Transport-Security of hosts under an Ingress's tls; empty for none
+    #[arg(long, value_name = "VALUE", value_parser = header_value, default_value = "max-age=31536000; includeSubDomains")]
+    hsts: String,
+    /// The routers' headless Service and metrics port. They hand slots over while the executor is away
+    #[arg(long, value_name = "HOST:PORT")]
+    peers: Option<String>,
+}
+
+fn header_value(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    is_plain.then(|| text.trim().into()).ok_or("it must be plain ASCII on one line")
 }
 
 fn object_name(text: &str) -> Result<ObjectName, &'static str> {
@@ -48,7 +62,8 @@ fn object_name(text: &str) -> Result<ObjectName, &'static str> {
 
 impl Standalone {
     pub async fn run(self) -> Result<()> {
-        let (signals, config) = (Signals::watch()?, self.router.config()?);
+        let (signals, config) =
+            (Signals::watch()?, Config { peers: self.peers.clone(), ..self.router.config()? });
         if let Some(executor) = self.executor_url.clone() {
             let (token, store) = (cluster::token()?, self.watched.store().await?);
             let home = store.api().namespace().to_owned();
@@ -57,6 +72,7 @@ impl Standalone {
                 allows_external_names: self.served.allow_external_name,
                 own_service: Some(ObjectName::new(&home, exposure::ROUTER.0)),
                 default_certificate: self.default_certificate.clone(),
+                hsts: (!self.hsts.is_empty()).then(|| &*self.hsts.clone().leak()),
             });
             let others =
                 if ingress.is_some() { store.with_namespace(&home) } else { store.clone() };
@@ -65,6 +81,7 @@ impl Standalone {
                 ingress,
                 triggers_url: self.triggers_url.clone(),
                 reads_secrets: self.served.reads_secrets(),
+                guards_namespaces: !self.served.share_routes,
                 ..config
             };
             return self
@@ -102,9 +119,15 @@ impl Standalone {
     ) -> Result<()> {
         let registry = prometheus::Registry::new();
         let Bound { listeners, metrics, info } = self.router.bind(config.ingress.is_some())?;
+        let token = config.token.clone();
         let router = Router::start(config, listeners, source, executor, &registry)?;
-        let series = router.series();
-        listen::serve(metrics, routes_with(registry, move || gathered(series.clone())))?;
+        let (series, lender) = (router.series(), router.lender());
+        let lend = async move |Json(plea)| Json(lender.answer(plea).await);
+        let slots = behind_token(axum::Router::new().route(link::SLOTS_PATH, post(lend)), &token);
+        listen::serve(
+            metrics,
+            routes_with(registry, move || gathered(series.clone())).merge(slots),
+        )?;
         output::say(serde_json::to_string(&info)?);
         signals
             .serve_until_told(router, format!("ready: functions at {}", info.router), async {})

@@ -81,7 +81,9 @@ impl ClusterTriggers {
         let metrics = listen::bind(self.metrics_addr, "--metrics-addr")?;
         let triggers = Triggers::start(settings, Arc::new(store), Arc::new(queue), &registry)?;
         let routes = fissile_control::api::behind_token(triggers.routes(), &token);
-        let routes = routes.route("/healthz", get(async || ())).route("/readyz", get(async || ()));
+        let routes = routes
+            .route("/healthz", get(super::metrics::health))
+            .route("/readyz", get(async || ()));
         let serving = listen::serve(listener, routes)?;
         listen::serve(metrics, super::metrics::routes(registry))?;
         tracing::info!("ready: async calls at {}", self.addr);

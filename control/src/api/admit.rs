@@ -39,6 +39,11 @@ pub(crate) trait Admit: Resource + ToSchema {
         None
     }
 
+    /// The stored archives that it names, each with its field.
+    fn archives(&self) -> Vec<(&'static str, &str)> {
+        Vec::new()
+    }
+
     /// What would break if the object of this name were deleted, where that is refused.
     fn users(_: &Api, _: &ObjectName) -> impl Future<Output = Result<Vec<String>, Error>> + Send {
         async { Ok(Vec::new()) }
@@ -67,13 +72,19 @@ impl Admit for Environment {
 impl Admit for Package {
     const NAMES_CODE: bool = true;
 
+    fn archives(&self) -> Vec<(&'static str, &str)> {
+        let both = [
+            ("spec.source.url", &self.spec.source),
+            ("spec.deployment.url", &self.spec.deployment),
+        ];
+        both.into_iter()
+            .filter_map(|(field, archive)| Some((field, archive.storage_id()?)))
+            .collect()
+    }
+
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
-        for (field, archive) in
-            [("spec.source.url", &self.spec.source), ("spec.deployment.url", &self.spec.deployment)]
-        {
-            if let Some(id) = archive.storage_id()
-                && let Err(error) = api.storage.size(id).await
-            {
+        for (field, id) in self.archives() {
+            if let Err(error) = api.storage.size(id).await {
                 return Err(match error.kind() {
                     io::ErrorKind::NotFound | io::ErrorKind::Unsupported => {
                         Invalid::field(field, format!("archive {id} is not in storage: {error}"))

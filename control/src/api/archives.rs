@@ -35,6 +35,18 @@ struct CollectOptions {
     dry_run: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+struct Owner {
+    /// In a cluster, the one that it belongs to. Without it, the first whose package names it.
+    namespace: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Among {
+    /// In a cluster, only those that belong to it.
+    namespace: Option<String>,
+}
+
 pub(super) fn add(routes: &mut Routes) {
     let one = format!("{ARCHIVES}/{{id}}");
     routes
@@ -43,11 +55,13 @@ pub(super) fn add(routes: &mut Routes) {
             ARCHIVES,
             "Store an archive; the answer goes into a package as it is",
         )
+        .query::<Owner>()
         .takes_bytes()
         .gives::<Archive>(201)
         .handle(upload);
     routes
         .describe(Method::GET, ARCHIVES, "The ids of all archives")
+        .query::<Among>()
         .gives_list::<String>()
         .handle(list);
     routes
@@ -70,14 +84,27 @@ pub(super) fn chunks(body: Body) -> Chunks {
     body.into_data_stream().map_err(broken).boxed()
 }
 
-async fn upload(State(api): State<Api>, body: Body) -> Result<Response, ApiError> {
-    let id = api.storage.write(chunks(body)).await.map_err(|error| ApiError::archive("", error))?;
+async fn upload(
+    State(api): State<Api>,
+    Params(owner): Params<Owner>,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let namespace = owner.namespace.as_deref().filter(|namespace| !namespace.is_empty());
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
+    if namespace.is_some_and(|name| name.len() > 63 || !name.chars().all(is_plain)) {
+        return Err(ApiError::bad_request("namespace is not the name of one"));
+    }
+    let id = api.storage.write(chunks(body), namespace).await;
+    let id = id.map_err(|error| ApiError::archive("", error))?;
     Ok((StatusCode::CREATED, Json(Archive::stored(&id))).into_response())
 }
 
-pub(super) async fn list(State(api): State<Api>) -> Result<Json<Vec<String>>, ApiError> {
-    let all = api.storage.list().await.map_err(|error| ApiError::archive("", error))?;
-    Ok(Json(all.into_iter().map(|stored| stored.id).collect()))
+async fn list(
+    State(api): State<Api>,
+    Params(among): Params<Among>,
+) -> Result<Json<Vec<String>>, ApiError> {
+    let ids = api.storage.ids(among.namespace.as_deref().filter(|name| !name.is_empty())).await;
+    ids.map(Json).map_err(|error| ApiError::archive("", error))
 }
 
 pub(super) async fn download(State(api): State<Api>, Name(id): Name) -> Result<Response, ApiError> {

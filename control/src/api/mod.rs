@@ -105,7 +105,8 @@ fn routes() -> Routes {
         .describe(Method::GET, "/", "The version, and where the parts listen")
         .gives::<ServerInfo>(200)
         .handle(async |State(api): State<Api>| {
-            Json(ServerInfo { inline_only: api.storage.is_absent(), ..api.platform.info() })
+            let (inline_only, refused_namespaces) = (api.storage.is_absent(), api.store.refused());
+            Json(ServerInfo { inline_only, refused_namespaces, ..api.platform.info() })
         });
     routes
         .describe(Method::GET, HEALTH, "Whether the service is up")

@@ -261,6 +261,13 @@ async fn write<R: Admit>(
     })?);
     fissile_model::store_defaults(R::KIND, &mut object);
     if !is_on(&options.dry_run) {
+        // The caller has the token, and so every namespace.
+        for (_, id) in typed.archives() {
+            api.storage
+                .give(id, Some(&name.namespace))
+                .await
+                .map_err(|error| ApiError::archive(id, error))?;
+        }
         let record = match existing {
             Some(_) => api.store.update(R::KIND.plural, object).await,
             None => api.store.create(R::KIND.plural, object).await,

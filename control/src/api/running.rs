@@ -174,6 +174,10 @@ async fn restore(
     let _hold = api.storage.hold().await;
     if let Some(id) = last_good.storage_id() {
         api.storage.size(id).await.map_err(|error| ApiError::archive(id, error))?;
+        api.storage
+            .give(id, Some(&name.namespace))
+            .await
+            .map_err(|error| ApiError::archive(id, error))?;
     }
     let restored = uuid::Uuid::new_v4().to_string();
     let describe = |function: Function| {

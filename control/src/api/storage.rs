@@ -43,6 +43,8 @@ pub struct StorageService {
 struct Granted {
     #[serde(default)]
     grant: String,
+    #[serde(default)]
+    namespace: String,
 }
 
 #[derive(Deserialize)]
@@ -55,13 +57,26 @@ impl StorageService {
     pub fn routes(api: Api, token: &str, unsigned: bool) -> axum::Router {
         let service =
             Self { api, token: token.into(), unsigned, turns: Semaphore::new(SIGNED_AT_ONCE) };
-        let granted =
-            async |State(service): State<Arc<Self>>, Name(id), Params(Granted { grant })| {
-                if !Grants::new(&service.token).allows(&id, &grant) {
-                    return Err(unauthorized("the grant is not for this archive"));
-                }
-                archives::download(State(service.api.clone()), Name(id)).await
+        let granted = async |State(service): State<Arc<Self>>,
+                             Name(id),
+                             Params(Granted { grant, namespace })| {
+            if !Grants::new(&service.token).allows(&namespace, &id, &grant) {
+                return Err(unauthorized("the grant is not for this archive"));
+            }
+            let storage = &service.api.storage;
+            let claim = async {
+                storage.size(&id).await?;
+                storage.claim(&id, &namespace).await
             };
+            if !claim.await.map_err(|error| ApiError::archive(&id, error))? {
+                return Err(ApiError::new(
+                    403,
+                    "Forbidden",
+                    "the archive belongs to another namespace",
+                ));
+            }
+            archives::download(State(service.api.clone()), Name(id)).await
+        };
         let fissions = async |State(service): State<Arc<Self>>, Params(Named { id }), request| {
             service.serve(id, request).await
         };
@@ -83,7 +98,8 @@ impl StorageService {
                 Ok(self.with_kind(archives::download(api, id).await?))
             }
             (&Method::GET, None) => {
-                let ids = archives::list(api).await?;
+                let ids =
+                    api.storage.ids(None).await.map_err(|error| ApiError::archive("", error))?;
                 Ok(Json(Vec::from_iter(ids.iter().map(|id| self.outward(id)))).into_response())
             }
             (&Method::DELETE, Some(id)) => match archives::delete(api, id).await {
@@ -157,7 +173,7 @@ impl StorageService {
             if field.name() == Some(UPLOAD_FIELD) {
                 let content =
                     field.map_err(|error| io::Error::new(io::ErrorKind::ConnectionAborted, error));
-                let id = self.api.storage.write(content.boxed()).await;
+                let id = self.api.storage.write(content.boxed(), None).await;
                 let id = id.map_err(|error| ApiError::archive("", error))?;
                 return Ok(Json(json!({ "id": self.outward(&id) })).into_response());
             }

@@ -170,7 +170,7 @@ impl Builds {
                 let write = |line: &str| log.write(line);
                 let output = self.platform.build(namespace, &recipe.builder, &job, &write).await?;
                 let upload = self.storage.begin_upload();
-                Ok((self.keep(output).await?, upload))
+                Ok((self.keep(namespace, output).await?, upload))
             };
             match attempt.await {
                 Err(error @ build::Error::Interrupted(_)) if attempts < ATTEMPTS => {
@@ -181,10 +181,16 @@ impl Builds {
         }
     }
 
-    async fn keep(&self, Output { size, content }: Output) -> Result<Archive, build::Error> {
+    async fn keep(
+        &self,
+        namespace: &str,
+        Output { size, content }: Output,
+    ) -> Result<Archive, build::Error> {
         let kept = match self.storage.is_absent() && size <= LITERAL_LIMIT as u64 {
             true => content.try_collect().await.map(|all: Vec<_>| Archive::inline(all.concat())),
-            false => self.storage.write(content).await.map(|id| Archive::stored(&id)),
+            false => {
+                self.storage.write(content, Some(namespace)).await.map(|id| Archive::stored(&id))
+            }
         };
         kept.map_err(|error| match error.kind() {
             io::ErrorKind::ConnectionAborted => build::Error::Interrupted(error.to_string()),

@@ -14,12 +14,22 @@ use crate::api::{ARCHIVES, GARBAGE};
 use crate::storage::Collection;
 
 impl Client {
-    pub async fn upload(&self, content: impl Into<reqwest::Body>) -> Result<Archive, Error> {
-        self.parse(self.send(self.request(Method::POST, ARCHIVES, &[]).body(content)).await?).await
+    pub async fn upload(
+        &self,
+        content: impl Into<reqwest::Body>,
+        namespace: Option<&str>,
+    ) -> Result<Archive, Error> {
+        let request = self.request(Method::POST, ARCHIVES, &[]).query(&[("namespace", namespace)]);
+        self.parse(self.send(request.body(content)).await?).await
     }
 
     pub async fn archives(&self) -> Result<Vec<String>, Error> {
-        self.fetch(self.request(Method::GET, ARCHIVES, &[])).await
+        self.archives_of(None).await
+    }
+
+    pub async fn archives_of(&self, namespace: Option<&str>) -> Result<Vec<String>, Error> {
+        self.fetch(self.request(Method::GET, ARCHIVES, &[]).query(&[("namespace", namespace)]))
+            .await
     }
 
     pub async fn collect(&self, collection: &Collection) -> Result<Collected, Error> {
@@ -48,9 +58,11 @@ impl Archives for Client {
 
 #[async_trait]
 impl Uploads for Client {
-    async fn write(&self, content: Chunks) -> io::Result<String> {
-        let uploading =
-            tokio::time::timeout(PATIENCE, self.upload(reqwest::Body::wrap_stream(content)));
+    async fn write(&self, content: Chunks, namespace: Option<&str>) -> io::Result<String> {
+        let uploading = tokio::time::timeout(
+            PATIENCE,
+            self.upload(reqwest::Body::wrap_stream(content), namespace),
+        );
         let archive = uploading.await?.map_err(|error| match error.has_reason("NoStorage") {
             true => io::Error::new(io::ErrorKind::Unsupported, error),
             false => io::Error::other(error),

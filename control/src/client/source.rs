@@ -45,6 +45,7 @@ impl Source for Client {
         let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
         let objects: Vec<&RawValue> = serde_json::from_slice(&body)?;
         Ok(Listing {
+            refused: Vec::new(),
             version,
             records: objects
                 .iter()

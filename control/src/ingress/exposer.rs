@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_model::exposure::HTTP_ROUTES;
+use fissile_model::exposure::{self, HTTP_ROUTES, Shared, TRIGGER_NAMESPACE};
 use fissile_model::ingress::INGRESSES;
 use fissile_model::validate::Validate;
 use fissile_model::{Condition, HttpTrigger, ObjectName, Resource, sha256_hex};
@@ -27,19 +27,22 @@ const BATCH: usize = 4096;
 struct Request {
     seniority: String,
     wanted: Option<(&'static str, Value)>,
+    /// Why it may not have what it asks for.
+    refusal: Option<String>,
     /// Its condition's reason and message.
     told: Option<(String, String)>,
 }
 
 struct Exposer<'a> {
     store: &'a KubeStore,
+    shared: &'a Shared,
     requests: Mirror<Request>,
     /// Of each kind that it makes, those in the install's namespace.
     objects: BTreeMap<&'static str, Mirror<Record>>,
 }
 
 /// Never returns.
-pub(super) async fn run(store: &KubeStore, makes_http_routes: bool) {
+pub(super) async fn run(store: &KubeStore, makes_http_routes: bool, shared: &Shared) {
     let home = Arc::new(KubeStore::new(store.api().clone(), &[store.api().namespace().into()]));
     let kinds = [INGRESSES].into_iter().chain(makes_http_routes.then_some(HTTP_ROUTES));
     let objects: BTreeMap<_, _> = kinds.map(|plural| (plural, Mirror::new())).collect();
@@ -50,14 +53,16 @@ pub(super) async fn run(store: &KubeStore, makes_http_routes: bool) {
     streams.extend(objects.keys().map(|plural| of(home.clone(), plural)));
     let mut batches = batches(first.chain(stream::select_all(streams)), BATCH);
     let (mut exposer, mut unsettled) =
-        (Exposer { store, requests: Mirror::new(), objects }, BTreeSet::new());
+        (Exposer { store, shared, requests: Mirror::new(), objects }, BTreeSet::new());
+    let mut retries = tokio::time::interval(RETRY);
+    retries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let names = tokio::select! {
             Some(batch) = batches.next() => {
                 let touched = batch.into_iter().flat_map(|(plural, change)| exposer.note(plural, change));
                 touched.map(|name| name.name).collect()
             }
-            () = tokio::time::sleep(RETRY), if !unsettled.is_empty() => unsettled.clone(),
+            _ = retries.tick(), if !unsettled.is_empty() => unsettled.clone(),
         };
         for name in names {
             match exposer.settle(&name).await {
@@ -85,14 +90,22 @@ impl Exposer<'_> {
             None => mirror::apply(&mut self.requests, change, |record, _| {
                 let trigger = HttpTrigger::from_json(&record.json).ok()?;
                 let wanted = trigger.exposure(home).filter(|_| trigger.validate(None).is_ok());
+                let refusal = wanted.as_ref().and_then(|(_, object)| self.shared.refusal(object));
+                let wanted = match &refusal {
+                    Some(why) => wanted.and_then(|(plural, object)| {
+                        Some((plural, exposure::closed(&object, why)?))
+                    }),
+                    None => wanted,
+                };
                 let told = trigger
                     .status
                     .conditions
                     .get(EXPOSED)
                     .map(|own| (own.reason.clone(), own.message.clone()));
-                (wanted.is_some() || told.is_some()).then(|| Request {
+                (wanted.is_some() || refusal.is_some() || told.is_some()).then(|| Request {
                     seniority: trigger.metadata.seniority(),
                     wanted,
+                    refusal,
                     told,
                 })
             }),
@@ -134,6 +147,7 @@ impl Exposer<'_> {
                     Some(_) => ("NameTaken", format!("{what} exists and is not this trigger's")),
                 }
             });
+            let verdict = request.refusal.clone().map(|why| ("NotAllowed", why)).or(verdict);
             if verdict.clone().map(|(reason, message)| (reason.into(), message)) != request.told {
                 mirror::write_status(self.store, trigger, |now| with_condition(now, &verdict))
                     .await?;
@@ -154,7 +168,7 @@ impl Exposer<'_> {
         let api = self.store.api();
         let holder = existing
             .as_ref()
-            .map(|object| object["metadata"]["labels"]["triggerNamespace"].as_str());
+            .map(|object| object["metadata"]["labels"][TRIGGER_NAMESPACE].as_str());
         let chosen = wanted
             .iter()
             .find(|(namespace, _)| holder.is_none_or(|holder| holder == Some(namespace)));

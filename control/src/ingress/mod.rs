@@ -5,6 +5,7 @@ mod exposer;
 mod review;
 mod status;
 
+use fissile_model::exposure::Shared;
 use fissile_store::kubernetes::KubeStore;
 
 use crate::status::Claims;
@@ -18,6 +19,7 @@ pub struct Settings {
     /// For the status. Empty means those of the router's Service.
     pub addresses: Vec<String>,
     pub makes_http_routes: bool,
+    pub shared: Shared,
 }
 
 /// Never returns.
@@ -27,5 +29,5 @@ pub async fn run(store: KubeStore, settings: Settings, claims: Claims) {
             status::keep_current(&store, &settings, claims).await;
         }
     };
-    tokio::join!(reporting, exposer::run(&store, settings.makes_http_routes));
+    tokio::join!(reporting, exposer::run(&store, settings.makes_http_routes, &settings.shared));
 }

@@ -1,10 +1,10 @@
 //! What there is to tell an Ingress's author.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fissile_model::ingress::{Claim, Ingress, Plan, Service, ServiceBackend, clashes};
-use fissile_model::{Methods, ObjectName};
+use fissile_model::ObjectName;
+use fissile_model::ingress::{Claim, Conflict, Conflicts, Ingress, Plan, Service, ServiceBackend};
 
 use crate::mirror::Mirror;
 
@@ -22,7 +22,10 @@ pub(super) struct Review {
     is_canary: bool,
     warnings: Vec<Warning>,
     backends: Vec<ServiceBackend>,
-    rules: Vec<Rule>,
+    /// Each rule's host and path.
+    places: Vec<String>,
+    /// For those, and then for its default back end.
+    claims: Vec<Arc<Claim>>,
     /// Each with a key that it must have.
     secrets: Vec<(String, Option<&'static str>)>,
 }
@@ -31,18 +34,11 @@ pub(super) struct Review {
 pub(super) struct Surroundings<'a> {
     pub services: &'a Mirror<Service>,
     pub allows_external_names: bool,
+    pub guards_namespaces: bool,
     /// Each one's keys.
     pub secrets: &'a Mirror<Vec<String>>,
     /// The namespace whose secrets are not known, if there is one.
     pub unread: Option<&'a str>,
-}
-
-struct Rule {
-    claim: Arc<Claim>,
-    /// Its host and its path.
-    place: String,
-    /// It leads to the router itself, and so takes nothing from a trigger.
-    is_entrance: bool,
 }
 
 impl Review {
@@ -51,12 +47,6 @@ impl Review {
         let is_served = plan.refusals.is_empty();
         let refusals = plan.refusals.iter().map(|problem| ("NotServed", problem.to_string()));
         let ignored = plan.warnings.iter().map(|problem| (IGNORED, problem.to_string()));
-        let rules = plan.rules.iter().map(|rule| Rule {
-            claim: Claim::new("Ingress", metadata, rule.shape(), Methods::ALL).into(),
-            place: format!("{}{}", rule.host, rule.path),
-            is_entrance: is_served
-                && rule.backend.iter().any(|to| metadata.sibling(&to.name) == *router),
-        });
         let named =
             plan.tls.iter().map(|entry| &*entry.secret_name).filter(|name| !name.is_empty());
         let pairs = named.flat_map(|name| ["tls.crt", "tls.key"].map(|key| (name, Some(key))));
@@ -67,59 +57,53 @@ impl Review {
             is_canary: plan.options.canary.is_some(),
             warnings: refusals.chain(ignored).collect(),
             backends: plan.backends().cloned().collect(),
-            rules: rules.collect(),
+            places: plan.rules.iter().map(|rule| format!("{}{}", rule.host, rule.path)).collect(),
+            claims: Claim::of_ingress(ingress, &plan, Some(router))
+                .into_iter()
+                .map(Arc::new)
+                .collect(),
             is_served,
         }
     }
-
-    fn own_rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().filter(|_| !self.is_canary)
-    }
 }
 
-/// The claims that can clash with those of triggers.
 pub(super) fn claims(reviews: &[&Review]) -> Vec<Arc<Claim>> {
-    let rules = reviews.iter().flat_map(|review| review.own_rules());
-    rules.filter(|rule| !rule.is_entrance).map(|rule| rule.claim.clone()).collect()
+    reviews.iter().flat_map(|review| &review.claims).cloned().collect()
 }
 
 /// For each of the reviews, in their order.
 pub(super) fn warnings(
     reviews: &[&Review],
     of_triggers: &[Arc<Claim>],
-    Surroundings { services, allows_external_names, secrets, unread }: Surroundings<'_>,
+    Surroundings { services, allows_external_names, guards_namespaces, secrets, unread }: Surroundings<'_>,
 ) -> Vec<BTreeSet<Warning>> {
-    let rules = || reviews.iter().flat_map(|review| review.own_rules());
-    let others =
-        rules().filter(|rule| !rule.is_entrance).map(|rule| &rule.claim).chain(of_triggers);
-    let mut lost = clashes(rules().map(|rule| &*rule.claim));
-    if !of_triggers.is_empty() {
-        lost.extend(clashes(others.map(|claim| &**claim)));
-    }
-    let winners: HashMap<_, _> =
-        lost.iter().map(|clash| (std::ptr::from_ref(clash.loser), &clash.winner.owner)).collect();
-    let has_main = |canary: &Review, rule: &Rule| {
-        let neighbours =
-            reviews.iter().filter(|other| other.name.namespace == canary.name.namespace);
-        neighbours.flat_map(|other| other.own_rules()).any(|main| main.place == rule.place)
+    let claims = reviews.iter().flat_map(|review| &review.claims).chain(of_triggers);
+    let conflicts = Conflicts::of(claims.map(|claim| &**claim), guards_namespaces);
+    let has_main = |canary: &Review, place: &String| {
+        let mut mains = reviews
+            .iter()
+            .filter(|other| !other.is_canary && other.name.namespace == canary.name.namespace);
+        mains.any(|main| main.places.contains(place))
     };
     let of_review = |review: &&Review| {
         let mut all: BTreeSet<_> = review.warnings.iter().cloned().collect();
-        for rule in &review.rules {
-            if let Some(winner) = winners.get(&Arc::as_ptr(&rule.claim)) {
-                all.insert((
+        for (at, claim) in review.claims.iter().enumerate() {
+            let place = review.places.get(at).unwrap_or(&claim.shape.host);
+            all.extend(conflicts.get(claim).map(|conflict| match conflict {
+                Conflict::Clash(winner) => (
                     "RouteConflict",
-                    format!("{}: {winner} is older and matches the same requests", rule.place),
-                ));
-            } else if review.is_canary && !has_main(review, rule) {
-                all.insert((
-                    IGNORED,
-                    format!(
-                        "{}: a canary needs a main Ingress with this host and path",
-                        rule.place
-                    ),
-                ));
-            }
+                    format!("{place}: {} is older and matches the same requests", winner.owner),
+                ),
+                trespass => ("RouteConflict", format!("{place}: {trespass}")),
+            }));
+        }
+        for place in
+            review.places.iter().filter(|place| review.is_canary && !has_main(review, place))
+        {
+            all.insert((
+                IGNORED,
+                format!("{place}: a canary needs a main Ingress with this host and path"),
+            ));
         }
         let faults = review.backends.iter().filter_map(|backend| {
             let service = services.get(&ObjectName::new(&review.name.namespace, &backend.name));

@@ -127,6 +127,7 @@ impl State<'_> {
         let surroundings = Surroundings {
             services: &self.services,
             allows_external_names: self.settings.allows_external_names,
+            guards_namespaces: claims.guards_namespaces,
             secrets: &self.secrets,
             unread: Some(&*self.router.namespace).filter(|home| !store.watches(home)),
         };

@@ -2,7 +2,8 @@
 //!
 //! An archive is needed while a package or a function names it, and for a grace period after its
 //! upload, when its package may be yet to come. The same period follows a package's change, while a
-//! function's status may be yet to record the old code as its last good revision.
+//! function's status may be yet to record the old code as its last good revision. In a cluster it
+//! also stays while a namespace that it belongs to is not watched, or cannot be read.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -37,6 +38,14 @@ pub struct Collection {
     /// In place of the install's.
     pub grace: Option<Duration>,
     pub dry_run: bool,
+}
+
+#[derive(Default)]
+struct Users {
+    /// Each archive that is named, and one object that names it.
+    names: HashMap<String, String>,
+    /// The namespaces that could not be read.
+    refused: Vec<String>,
 }
 
 impl Collector {
@@ -91,9 +100,10 @@ impl Collector {
             collected.packages = orphans.iter().map(ToString::to_string).collect();
         }
         let as_if_gone = if collection.dry_run { &orphans[..] } else { &[] };
-        let is_garbage = |stored: &Stored, users: &HashMap<String, String>| {
+        let is_garbage = |stored: &Stored, users: &Users| {
             let touched = self.storage.touched.lock().get(&stored.id).copied();
-            !users.contains_key(&stored.id) && touched.max(Some(stored.written)) < Some(cutoff)
+            !users.names.contains_key(&stored.id)
+                && touched.max(Some(stored.written)) < Some(cutoff)
         };
         let (mut garbage, users) = (self.storage.list().await?, self.users(as_if_gone).await?);
         garbage.retain(|stored| is_garbage(stored, &users));
@@ -103,6 +113,11 @@ impl Collector {
                 let _alone = self.storage.gate.write().await;
                 let users = self.users(as_if_gone).await?;
                 for stored in batch.iter().filter(|stored| is_garbage(stored, &users)) {
+                    if let Some(owners) = &self.storage.owners
+                        && !owners.are_in_sight(&stored.id, &users.refused).await?
+                    {
+                        continue;
+                    }
                     due.extend(self.storage.begin_deletion(&stored.id).map(|it| (stored, it)));
                 }
             }
@@ -133,7 +148,7 @@ impl Collector {
     pub async fn delete(&self, id: &str) -> io::Result<Result<(), String>> {
         self.storage.size(id).await?;
         let alone = self.storage.gate.write().await;
-        if let Some(user) = self.users(&[]).await?.remove(id) {
+        if let Some(user) = self.users(&[]).await?.names.remove(id) {
             return Ok(Err(user));
         }
         let deletion = self.storage.begin_deletion(id).ok_or(io::ErrorKind::NotFound)?;
@@ -147,16 +162,16 @@ impl Collector {
         oldest.unwrap_or_else(SystemTime::now).checked_sub(grace).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
-    /// Each archive that is named, and one object that names it.
-    async fn users(&self, ignored: &[ObjectName]) -> io::Result<HashMap<String, String>> {
-        let mut users = HashMap::new();
+    async fn users(&self, ignored: &[ObjectName]) -> io::Result<Users> {
+        let mut users = Users::default();
         // In this order, because a name passes from a package to a function.
         for (kind, ignored) in [(Package::KIND, ignored), (Function::KIND, &[])] {
             let listing = self.store.list(kind.plural, None).await.map_err(io::Error::other)?;
             for record in listing.records.iter().filter(|one| !ignored.contains(&name_of(one))) {
                 let user = || format!("{} '{}'", kind.noun, record.name);
-                users.extend(digests(record).map(|id| (id.into(), user())));
+                users.names.extend(digests(record).map(|id| (id.into(), user())));
             }
+            users.refused.extend(listing.refused);
         }
         Ok(users)
     }
@@ -169,9 +184,11 @@ impl Collector {
     ) -> Result<Vec<ObjectName>, Error> {
         let (namespace, _alone) =
             (collection.namespace.as_deref(), self.storage.gate.write().await);
-        let packages = self.store.list(Package::KIND.plural, namespace).await?.records;
-        let mut used = HashSet::new();
-        for record in self.store.list(Function::KIND.plural, namespace).await?.records {
+        let mut packages = self.store.list(Package::KIND.plural, namespace).await?.records;
+        let (functions, mut used) =
+            (self.store.list(Function::KIND.plural, namespace).await?, HashSet::new());
+        packages.retain(|package| !functions.refused.contains(&package.namespace));
+        for record in functions.records {
             let function = record.to_value()?;
             let package = function["spec"]["package"]["packageref"]["name"].as_str();
             used.extend(package.map(|name| ObjectName::new(&record.namespace, name)));
@@ -202,6 +219,6 @@ impl Collector {
 }
 
 /// Every SHA-256 in an object, so that one which is invalid, or newer than this release, is safe too.
-fn digests(record: &Record) -> impl Iterator<Item = &str> {
+pub(super) fn digests(record: &Record) -> impl Iterator<Item = &str> {
     record.json.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| is_sha256(word))
 }

@@ -4,6 +4,7 @@
 mod bucket;
 mod collect;
 mod disk;
+mod owners;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -17,7 +18,10 @@ pub use collect::{Collection, Collector};
 use disk::Disk;
 use fissile_fetcher::{Archives, Chunks, MAX_SIZE, Uploads};
 use fissile_model::is_sha256;
+use fissile_store::Store;
 use futures_util::TryStreamExt;
+use futures_util::future::OptionFuture;
+use owners::Owners;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::TempPath;
@@ -86,7 +90,9 @@ trait Shelf: Send + Sync {
 
 pub struct Storage {
     place: Place,
-    shelf: Option<Box<dyn Shelf>>,
+    shelf: Option<Arc<dyn Shelf>>,
+    /// Set in a cluster.
+    owners: Option<Owners>,
     incoming: PathBuf,
     /// Shared by whoever makes an archive needed, and exclusive for whoever decides to delete one.
     gate: RwLock<()>,
@@ -112,7 +118,10 @@ struct Deletion<'a>(&'a Storage, String);
 
 impl Deletion<'_> {
     async fn carry_out(self) -> io::Result<()> {
-        self.0.shelf()?.delete(&self.1).await
+        self.0.shelf()?.delete(&self.1).await?;
+        OptionFuture::from(self.0.owners.as_ref().map(|it| it.forget(&self.1)))
+            .await
+            .unwrap_or(Ok(()))
     }
 }
 
@@ -124,20 +133,36 @@ impl Drop for Deletion<'_> {
 
 impl Storage {
     /// `folder` holds uploads in progress, and on a disk the archives. Removes the uploads that an
-    /// earlier run did not finish.
-    pub fn open(place: Place, folder: PathBuf) -> io::Result<Self> {
+    /// earlier run did not finish. With a cluster's store, archives belong to namespaces.
+    pub fn open(
+        place: Place,
+        folder: PathBuf,
+        cluster: Option<Arc<dyn Store>>,
+    ) -> io::Result<Self> {
         let incoming = folder.join("incoming");
         if incoming.exists() {
             std::fs::remove_dir_all(&incoming)?;
         }
         std::fs::create_dir_all(&incoming)?;
-        let shelf: Option<Box<dyn Shelf>> = match &place {
-            Place::Disk => Some(Box::new(Disk(folder))),
-            Place::S3 { bucket, prefix } => Some(Box::new(Bucket::open(bucket, prefix)?)),
-            Place::Nowhere => None,
+        let open = |part: &str| -> io::Result<Option<Box<dyn Shelf>>> {
+            Ok(match &place {
+                Place::Disk => {
+                    std::fs::create_dir_all(folder.join(part))?;
+                    Some(Box::new(Disk(folder.join(part))))
+                }
+                Place::S3 { bucket, prefix } => {
+                    Some(Box::new(Bucket::open(bucket, &format!("{prefix}/{part}"))?))
+                }
+                Place::Nowhere => None,
+            })
         };
+        let (shelf, mut owners) = (open("")?.map(Arc::from), None);
+        if let Some((store, archives)) = cluster.zip(shelf.clone()) {
+            let (scratch, table) = (incoming.clone(), Default::default());
+            owners = open("owners")?.map(|shelf| Owners { shelf, archives, store, scratch, table });
+        }
         let (gate, deleting, uploads, touched) = Default::default();
-        Ok(Self { place, shelf, incoming, gate, deleting, uploads, touched })
+        Ok(Self { place, shelf, owners, incoming, gate, deleting, uploads, touched })
     }
 
     pub fn place(&self) -> &Place {
@@ -166,6 +191,18 @@ impl Storage {
         Ok(self.shelf_of(id)?.find(id).await?.size)
     }
 
+    /// Lets a namespace use an archive or, for `None`, the next that names it.
+    pub(crate) async fn give(&self, id: &str, namespace: Option<&str>) -> io::Result<()> {
+        let Some(owners) = &self.owners else { return Ok(()) };
+        owners.give(id, namespace).await
+    }
+
+    /// Whether a namespace may use an archive that exists.
+    pub(crate) async fn claim(&self, id: &str, namespace: &str) -> io::Result<bool> {
+        let Some(owners) = &self.owners else { return Ok(true) };
+        owners.claim(id, namespace).await
+    }
+
     async fn await_deletion(&self, id: &str) {
         let _ = self.deleting.subscribe().wait_for(|all| !all.contains(id)).await;
     }
@@ -182,6 +219,18 @@ impl Storage {
         all.retain(|stored| is_sha256(&stored.id));
         all.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(all)
+    }
+
+    /// The ids of those that belong to a namespace, or of all.
+    pub(crate) async fn ids(&self, namespace: Option<&str>) -> io::Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for Stored { id, .. } in self.list().await? {
+            match self.owners.as_ref().zip(namespace) {
+                Some((owners, namespace)) if !owners.has(&id, namespace).await? => {}
+                _ => ids.push(id),
+            }
+        }
+        Ok(ids)
     }
 
     /// No deletion begins while this is held. Hold it from finding that an archive is there
@@ -215,7 +264,7 @@ impl Archives for Storage {
 #[async_trait]
 impl Uploads for Storage {
     /// The id is known only at the end, so the content goes to a local file first.
-    async fn write(&self, content: Chunks) -> io::Result<String> {
+    async fn write(&self, content: Chunks, namespace: Option<&str>) -> io::Result<String> {
         let (shelf, _upload) = (self.shelf()?, self.begin_upload());
         let (file, draft) = tempfile::NamedTempFile::new_in(&self.incoming)?.into_parts();
         let id = receive(content, &mut File::from_std(file), MAX_SIZE).await?;
@@ -225,6 +274,8 @@ impl Uploads for Storage {
             self.touch(id.clone());
         }
         self.await_deletion(&id).await;
+        // First, or a namespace that names it already could adopt it.
+        self.give(&id, namespace).await?;
         shelf.put(&id, draft).await?;
         self.touch(id.clone());
         Ok(id)

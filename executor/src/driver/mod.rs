@@ -1,5 +1,6 @@
 //! The one task that owns the scheduler: it feeds it events and carries out its actions.
 
+mod loading;
 mod reconcile;
 mod reports;
 
@@ -12,9 +13,10 @@ use fissile_model::exposition::LONG;
 use fissile_model::link::{Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
 use fissile_model::signing::Trust;
 use fissile_model::{ObjectName, Revision, Tally, annotation};
-use fissile_store::{Change, Store, follow};
+use fissile_store::{Change, Record, Store, follow, vital};
 use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt};
+use loading::{Horizons, Round};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
@@ -58,6 +60,8 @@ pub(crate) enum Event {
     /// With the cause, and how long it was watched.
     Ended(ObjectName, InstanceId, String, Duration),
     Load(ObjectName, LoadReply),
+    /// What a load has read from the store, in one of its rounds.
+    Read(ObjectName, LoadReply, Vec<(Collection, Record)>, Round),
     Look(Box<dyn FnOnce(&Driver) + Send>),
     Tallies(oneshot::Sender<Vec<Tally>>),
     ShutDown(oneshot::Sender<()>),
@@ -83,6 +87,7 @@ pub(crate) struct Driver {
     pids: HashMap<InstanceId, u32>,
     tickets: HashMap<Ticket, LoadReply>,
     last_ticket: Ticket,
+    horizons: Horizons,
     ledger: Ledger,
     tracks: Tracks,
 }
@@ -113,6 +118,7 @@ impl Driver {
             pids: HashMap::new(),
             tickets: HashMap::new(),
             last_ticket: 0,
+            horizons: Horizons::default(),
             ledger: Ledger::default(),
             tracks: Tracks::default(),
         };
@@ -129,13 +135,13 @@ impl Driver {
             driver.scheduler.adopt(&function, instance, Instant::now());
         }
         driver.forward(driver.backend.arrivals().map(Event::Arrived));
-        tokio::spawn(driver.run(inbox));
+        vital::spawn("the executor's driver", driver.run(inbox));
         events
     }
 
     fn forward(&self, mut source: impl Stream<Item = Event> + Send + Unpin + 'static) {
         let events = self.events.clone();
-        tokio::spawn(async move {
+        vital::spawn("a source of the executor's events", async move {
             while let Some(event) = source.next().await
                 && events.send(event).await.is_ok()
             {}
@@ -150,6 +156,7 @@ impl Driver {
                 measured = Instant::now();
                 self.scheduler.measure(|instances| self.backend.processor_use(instances), measured);
             }
+            self.scheduler.is_cut_off = self.backend.is_cut_off();
             for action in self.scheduler.advance(Instant::now()) {
                 self.act(action);
             }
@@ -167,7 +174,7 @@ impl Driver {
             let pause = self.tracks.due().map_or(pause, |due| pause.min(due - now));
             let _ = tokio::time::timeout(pause, inbox.recv_many(&mut batch, EVENT_BACKLOG)).await;
             for event in batch.drain(..) {
-                if let Some(done) = self.handle(event).await {
+                if let Some(done) = self.handle(event) {
                     self.shut_down().await;
                     return drop(done);
                 }
@@ -176,10 +183,13 @@ impl Driver {
     }
 
     /// Returns whom to tell, if the event is the order to shut down.
-    async fn handle(&mut self, event: Event) -> Option<oneshot::Sender<()>> {
+    fn handle(&mut self, event: Event) -> Option<oneshot::Sender<()>> {
         let now = Instant::now();
         match event {
-            Event::Stored(collection, change) => self.stored(collection, change),
+            Event::Stored(collection, change) => {
+                self.horizons.note(collection, &change);
+                self.stored(collection, change)
+            }
             Event::Hello { session, holdings, outbox } => {
                 // What was decided for an earlier stream must not reach this one.
                 self.sessions.remove(&session.router);
@@ -218,14 +228,10 @@ impl Driver {
                     self.count(&function, |it| it.crashes += 1);
                 }
             }
-            Event::Load(function, reply) => match self.refresh(&function).await {
-                Ok(()) => {
-                    self.last_ticket += 1;
-                    self.tickets.insert(self.last_ticket, reply);
-                    self.scheduler.load(&function, self.last_ticket, Instant::now());
-                }
-                Err(error) => drop(reply.send(Err(Failure::new(error)))),
-            },
+            Event::Load(function, reply) => self.read_for_load(function, reply, Round::Function),
+            Event::Read(function, reply, records, round) => {
+                self.go_on_loading(function, reply, records, round)
+            }
             Event::Look(look) => look(self),
             Event::Tallies(reply) => drop(reply.send(self.ledger.take(now))),
             Event::ShutDown(done) => return Some(done),

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use fissile_model::validate::Validate;
 use fissile_model::{BuilderShape, Function, ObjectName, Package, Revision};
-use fissile_store::{Change, Error};
+use fissile_store::Change;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
@@ -95,37 +95,6 @@ impl Driver {
             good: self.scheduler.good(name).is_some(),
         });
         self.backend.keep(&function.metadata, standing);
-    }
-
-    /// Reads a function and all that it refers to, without waiting for the watches.
-    pub(super) async fn refresh(&mut self, name: &ObjectName) -> Result<(), Error> {
-        let function =
-            self.store.get(Collection::Functions.plural(), &name.namespace, &name.name).await?;
-        self.stored(Collection::Functions, Change::Put(function));
-        let Some(function) = self.catalog.functions.get(name).cloned() else { return Ok(()) };
-        let (spec, namespace) = (&function.spec, &name.namespace);
-        self.read(Collection::Environments, namespace, &[&spec.environment.name]).await?;
-        self.read(Collection::Packages, namespace, &[&spec.package.packageref.name]).await?;
-        let Ok(blueprint) = self.catalog.blueprint(&function) else { return Ok(()) };
-        let (secrets, config_maps) = blueprint.configuration();
-        self.read(Collection::Secrets, namespace, &secrets).await?;
-        self.read(Collection::ConfigMaps, namespace, &config_maps).await
-    }
-
-    async fn read(
-        &mut self,
-        collection: Collection,
-        namespace: &str,
-        names: &[&str],
-    ) -> Result<(), Error> {
-        for name in names {
-            match self.store.get(collection.plural(), namespace, name).await {
-                Ok(record) => self.stored(collection, Change::Put(record)),
-                Err(Error::NotFound) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn resize_pool(&mut self, name: &ObjectName) {

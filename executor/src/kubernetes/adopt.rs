@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_fetcher::pod::{CallError, Holding, Holdings};
-use fissile_store::follow;
+use fissile_store::{follow, vital};
 use futures_util::{StreamExt, stream};
 
 use super::Cluster;
@@ -17,8 +17,10 @@ use super::state::Identity;
 use crate::Adopted;
 
 const PODS_AT_ONCE: usize = 64;
-const ATTEMPTS: usize = 2;
-const PAUSE: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_millis(500);
+/// A pod that is ready, and yet does not answer for this long, is of no use.
+const PATIENCE: Duration = Duration::from_secs(300);
+const CLOSED: Holdings = Holdings { loaded: Vec::new(), closed: true };
 
 impl Cluster {
     pub(super) async fn adopt(self: &Arc<Self>) -> Vec<Adopted> {
@@ -29,10 +31,13 @@ impl Cluster {
         let adopted = greetings.buffer_unordered(PODS_AT_ONCE).concat().await;
         found.iter().for_each(|pod| self.look_after(pod));
         let cluster = self.clone();
-        tokio::spawn(changes.for_each(move |change| {
-            cluster.pods.apply(change).iter().for_each(|pod| cluster.look_after(pod));
-            std::future::ready(())
-        }));
+        vital::spawn(
+            "the watch of pods",
+            changes.for_each(move |change| {
+                cluster.pods.apply(change).iter().for_each(|pod| cluster.look_after(pod));
+                std::future::ready(())
+            }),
+        );
         self.keeper.start().await;
         adopted
     }
@@ -45,11 +50,44 @@ impl Cluster {
         if !pod.can_serve() || pod.label("owner") == BUILD_MANAGER && !pod.has_fetcher {
             return Vec::new();
         }
-        let Holdings { mut loaded, closed } =
-            self.holdings(&pod).await.unwrap_or(Holdings { loaded: Vec::new(), closed: true });
+        let Some(holdings) = self.holdings(&pod).await else {
+            self.pods.take(&pod.object_name());
+            tokio::spawn(self.greet_later(pod));
+            return Vec::new();
+        };
+        self.take_loaded(&pod, holdings)
+    }
+
+    /// Its silence may be the network's, or a busy node's. Nobody else has the pod meanwhile.
+    async fn greet_later(self: Arc<Self>, pod: Arc<Pod>) {
+        let name = pod.object_name();
+        let current = || Some(self.pods.track(&name)?.borrow().clone());
+        let asking = async {
+            while let Some(pod) = current().filter(|pod| !pod.deleting && !pod.is_spoiled()) {
+                match self.holdings(&pod).await {
+                    None => tokio::time::sleep(PAUSE).await,
+                    answer => return answer,
+                }
+            }
+            None
+        };
+        let holdings = tokio::time::timeout(PATIENCE, asking).await.ok().flatten();
+        self.pods.forget(&name);
+        let Some(pod) = current() else { return };
+        for arrival in self.take_loaded(&pod, holdings.unwrap_or(CLOSED)) {
+            let _ = self.arrivals.send(arrival);
+        }
+        self.look_after(&pod);
+    }
+
+    fn take_loaded(
+        self: &Arc<Self>,
+        pod: &Arc<Pod>,
+        Holdings { mut loaded, closed }: Holdings,
+    ) -> Vec<Adopted> {
         loaded.retain(|holding| holding.function.namespace == pod.namespace);
         if loaded.is_empty() && closed {
-            self.drop_pod(&pod);
+            self.drop_pod(pod);
         }
         let adopt = |holding: Holding| {
             let is_own = *holding.instance == pod.name;
@@ -60,7 +98,7 @@ impl Cluster {
             let identity = Identity { name: function.clone(), uid: function_uid };
             let place = if is_own { Place::Own } else { Place::Shared };
             Adopted {
-                running: self.register(instance, &identity, &pod, place),
+                running: self.register(instance, &identity, pod, place),
                 function,
                 revision,
                 slots,
@@ -69,15 +107,13 @@ impl Cluster {
         loaded.into_iter().map(adopt).collect()
     }
 
+    /// `None` if it does not answer.
     async fn holdings(&self, pod: &Pod) -> Option<Holdings> {
-        let fetcher = self.fetcher(pod)?;
-        for _ in 0..ATTEMPTS {
-            match fetcher.holdings().await {
-                Err(CallError::Unreachable(_)) => tokio::time::sleep(PAUSE).await,
-                outcome => return outcome.ok(),
-            }
+        let Some(fetcher) = self.fetcher(pod) else { return Some(CLOSED) };
+        match fetcher.holdings().await {
+            Err(CallError::Unreachable(_)) => None,
+            outcome => Some(outcome.unwrap_or(CLOSED)),
         }
-        None
     }
 
     fn look_after(self: &Arc<Self>, pod: &Pod) {

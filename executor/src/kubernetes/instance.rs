@@ -15,7 +15,7 @@ use super::state::{Identity, Lodging, Tenant};
 use crate::Running;
 
 /// A drained pod has nothing to finish, and counts against its function's limit until it is gone.
-const LONGEST_GRACE: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_GRACE: Duration = Duration::from_secs(5);
 /// A pod that outlasts such a deletion by this long is on a lost node, and may stay for ever.
 const OVERDUE: Duration = Duration::from_secs(20);
 /// Time for a Deployment to shrink first, so that it does not replace a pod that was stopped.

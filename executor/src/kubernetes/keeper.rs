@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fissile_model::{ObjectName, sha256_hex};
 use fissile_store::kubernetes::KubeStore;
-use fissile_store::{Change, Error, Record, Store, follow};
+use fissile_store::{Change, Error, Record, Store, follow, vital};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    fn plural(self) -> &'static str {
+    pub fn plural(self) -> &'static str {
         match self {
             Self::Secret => "secrets",
             Self::Deployment => "deployments",
@@ -139,11 +139,14 @@ impl Keeper {
             streams.push(changes.map(move |change| (kind, change)));
         }
         let keeper = self.clone();
-        tokio::spawn(stream::select_all(streams).for_each(move |(kind, change)| {
-            keeper.observe(kind, change);
-            std::future::ready(())
-        }));
-        tokio::spawn(self.clone().work());
+        vital::spawn(
+            "the watch of the executor's objects",
+            stream::select_all(streams).for_each(move |(kind, change)| {
+                keeper.observe(kind, change);
+                std::future::ready(())
+            }),
+        );
+        vital::spawn("the keeper of the executor's objects", self.clone().work());
     }
 
     fn observe(&self, kind: Kind, change: Change) {

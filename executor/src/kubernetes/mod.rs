@@ -6,6 +6,7 @@
 mod adopt;
 mod checks;
 mod deployed;
+mod dismantle;
 mod instance;
 mod keeper;
 mod logs;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use checks::PodChecks;
+pub use dismantle::dismantle;
 use fissile_fetcher::pod as fetcher;
 use fissile_model::link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
@@ -125,6 +127,10 @@ enum Waiting<T> {
 impl Backend for KubeBackend {
     fn has_pods(&self) -> bool {
         true
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.cluster.store.api().is_away()
     }
 
     fn set_pool(&self, environment: &ObjectName, pool: Option<Pool>) {

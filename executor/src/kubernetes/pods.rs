@@ -235,7 +235,7 @@ impl Pods {
         self.table.lock().taken.insert(name.clone())
     }
 
-    /// For a pod that was taken in advance, and was never made.
+    /// For a pod that was taken in advance, and was never made or used.
     pub fn forget(&self, name: &ObjectName) {
         self.table.lock().taken.remove(name);
     }

@@ -3,6 +3,7 @@
 mod build;
 mod checks;
 mod child;
+mod failure;
 mod host;
 mod life;
 mod logs;
@@ -28,6 +29,7 @@ use std::{fs, io};
 use async_trait::async_trait;
 use build::Builders;
 use child::{Process, furnish};
+use failure::{failure, unstartable};
 use fissile_environments::{Installer, Language};
 use fissile_fetcher::build::{Error as BuildError, Job, Log, Output, Scrap};
 use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
@@ -235,11 +237,8 @@ impl ProcessBackend {
         process: Arc<Process>,
     ) -> Result<Running, Failure> {
         let userfunc = process.folder.join("userfunc");
-        let own = shape
-            .shared
-            .then(|| tempfile::tempdir_in(&userfunc))
-            .transpose()
-            .map_err(Failure::new)?;
+        let own =
+            shape.shared.then(|| tempfile::tempdir_in(&userfunc)).transpose().map_err(failure)?;
         let code = own
             .as_ref()
             .map_or(&*userfunc, |own| own.path())
@@ -248,9 +247,9 @@ impl ProcessBackend {
             match self.load(launch, &process, &code).await {
                 Err(error @ (fetcher::Error::Unreachable(_) | fetcher::Error::Write(_))) => {
                     tokio::time::sleep(DEATH_NOTICE).await;
-                    Err(Failure::new(error))
+                    Err(failure(error))
                 }
-                outcome => outcome.map_err(Failure::new),
+                outcome => outcome.map_err(failure),
             }
         };
         let outcome = unless_it_ends(&process, "while it loaded the function", loading).await;
@@ -277,8 +276,7 @@ impl ProcessBackend {
             launch,
             Program { command, variables: revision.variables.clone(), mounts },
         );
-        let process =
-            process.map_err(|error| Failure::new(format!("cannot start {program}: {error}")))?;
+        let process = process.map_err(|error| unstartable(&program, error))?;
         host.enforcer.watch(&process.account);
         let listening = async {
             while tokio::net::TcpStream::connect(process.address).await.is_err() {

@@ -42,7 +42,14 @@ impl WarmPool {
     pub fn new(runtimes: Arc<Runtimes>, Pool { shape, size }: Pool) -> Self {
         let shelf = Mutex::new((size as usize, VecDeque::new()));
         let stock = Arc::new(Stock { shape, shelf, changed: Notify::new() });
-        Self { refiller: tokio::spawn(refill(stock.clone(), runtimes)).abort_handle(), stock }
+        Self {
+            refiller: fissile_store::vital::spawn(
+                "a pool's refiller",
+                refill(stock.clone(), runtimes),
+            )
+            .abort_handle(),
+            stock,
+        }
     }
 
     pub fn shape(&self) -> &RuntimeShape {

@@ -142,11 +142,12 @@ impl Enforcer {
 
 /// Calls `look` again and again, on a thread that sleeps while there is no instance.
 fn watch(
-    name: &str,
+    name: &'static str,
     mut look: impl FnMut(&[Arc<Account>]) + Send + 'static,
 ) -> io::Result<mpsc::Sender<Weak<Account>>> {
     let (sender, inbox) = mpsc::channel::<Weak<Account>>();
     std::thread::Builder::new().name(name.into()).spawn(move || {
+        let _vital = fissile_store::vital::Guard(name);
         // Where that is allowed, so that it gets its turn among the processes that it must count.
         let _ = setpriority_process(Some(rustix::thread::gettid()), -10);
         while let Ok(first) = inbox.recv() {

@@ -11,6 +11,7 @@ use fissile_model::{Revision, RuntimeShape};
 use parking_lot::Mutex;
 
 use super::child::Process;
+use super::failure::{failure, unstartable};
 use super::host::{Host, Program};
 use super::parent::Parent;
 use super::sandbox::programs::Needs;
@@ -64,13 +65,14 @@ impl Runtimes {
         {
             mounts.extend(Needs::default().program(image).with_folder(image).mounts());
             let program = Program { command: Command::new(image), variables, mounts };
-            let unstartable =
-                |error| Failure::new(format!("cannot start {}: {error}", shape.image));
-            return host.start_own_runtime(stem, program).map(Arc::new).map_err(unstartable);
+            return host
+                .start_own_runtime(stem, program)
+                .map(Arc::new)
+                .map_err(|error| unstartable(&shape.image, error));
         }
         let language = Language::of_image(&shape.image).map_err(Failure::new)?;
         let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
-        let installed = installed.map_err(Failure::new)?;
+        let installed = installed.map_err(failure)?;
         let forks = language.forks() && !shape.shared && is_generic;
         if purpose != Purpose::Pool && !language.forks() {
             variables.insert("FISSILE_AWAITED".into(), "1".into());
@@ -93,9 +95,7 @@ impl Runtimes {
             false => host.start_runtime(stem, program()),
         };
         let program = installed.program.display();
-        process
-            .map(Arc::new)
-            .map_err(|error| Failure::new(format!("cannot start {program}: {error}")))
+        process.map(Arc::new).map_err(|error| unstartable(program, error))
     }
 
     /// A parent's death may come to light only by the attempt.

@@ -14,6 +14,8 @@ use super::rollout::Rollout;
 use super::sharing::{self, Claim};
 use super::{Action, Policy, StartId, Summary, Ticket};
 
+/// A router may learn of a function first. One that stays unknown for this long is not served here.
+const UNKNOWN: Duration = Duration::from_secs(3);
 /// No instance is idle sooner, because routers report only every 100 ms.
 const LEAST_IDLE: Duration = Duration::from_millis(250);
 /// An instance that answered within this time is in use.
@@ -177,11 +179,19 @@ impl Fleet {
     }
 
     /// Does all that is due but for starting instances, which the scheduler rations.
-    pub fn step(&mut self, sequence: &mut u64, actions: &mut Vec<Action>, now: Instant) {
+    pub fn step(
+        &mut self,
+        sequence: &mut u64,
+        actions: &mut Vec<Action>,
+        keeps_all: bool,
+        now: Instant,
+    ) {
         self.autoscaler.observe(self.demand(), self.usable(), now);
         self.retire_outdated(actions, now);
         self.answer_tickets(actions);
-        self.retire_needless(now);
+        if !keeps_all {
+            self.retire_needless(now);
+        }
         self.settled = self.is_settled();
         if !self.settled {
             sharing::share(&mut self.instances, &self.claims, now);
@@ -334,8 +344,8 @@ impl Fleet {
     }
 
     fn refuse(&mut self, actions: &mut Vec<Action>, now: Instant) {
-        let hopeless =
-            self.policy.is_some() && self.starts.is_empty() && self.serving().next().is_none();
+        let is_judged = self.policy.is_some() || self.rollout.has_stood(UNKNOWN, now);
+        let hopeless = is_judged && self.starts.is_empty() && self.serving().next().is_none();
         let Some(failure) = self.rollout.refusal(now).filter(|_| hopeless) else { return };
         for (router, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.waiting > 0) {
             (claim.waiting, claim.overdue) = (0, 0);

@@ -116,6 +116,8 @@ pub struct Scheduler {
     /// Numbers assignments and starts.
     sequence: u64,
     ticked: Instant,
+    /// While instances cannot be replaced, none is stopped for being needless.
+    pub is_cut_off: bool,
 }
 
 impl Scheduler {
@@ -130,6 +132,7 @@ impl Scheduler {
             actions: Vec::new(),
             sequence: 0,
             ticked: now,
+            is_cut_off: false,
         }
     }
 
@@ -273,7 +276,7 @@ impl Scheduler {
                 fleet.claims.entry(router.clone()).or_insert_with(|| Claim::new(now));
             }
         }
-        fleet.step(&mut self.sequence, &mut self.actions, now);
+        fleet.step(&mut self.sequence, &mut self.actions, self.is_cut_off, now);
         let summary = Some(fleet.summary());
         if fleet.policy.is_some() && fleet.told != summary {
             fleet.told = summary;

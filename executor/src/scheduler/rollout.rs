@@ -99,7 +99,11 @@ impl Rollout {
     }
 
     pub fn has_settled(&self, now: Instant) -> bool {
-        now - self.changed >= SETTLING
+        self.has_stood(SETTLING, now)
+    }
+
+    pub fn has_stood(&self, time: Duration, now: Instant) -> bool {
+        now - self.changed >= time
     }
 
     /// Whether an untried candidate may still get the first request of an idle function.
@@ -125,7 +129,7 @@ impl Rollout {
         let pause = match self.setback(revision) {
             // Starts that ran side by side count as one failure.
             Some(earlier) if now < earlier.until => earlier.pause,
-            _ if is_shortage(&failure) => FIRST_BACKOFF,
+            _ if failure.is_shortage => FIRST_BACKOFF,
             Some(earlier) => (earlier.pause * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF),
             None => FIRST_BACKOFF,
         };
@@ -153,11 +157,4 @@ impl Rollout {
     fn setback(&self, revision: RevisionId) -> Option<&Setback> {
         self.setbacks.iter().find(|setback| setback.revision == revision)
     }
-}
-
-/// The machine lacked room or descriptors. That says nothing of the code, and may end at any time.
-fn is_shortage(failure: &Failure) -> bool {
-    [libc::ENOSPC, libc::EDQUOT, libc::EMFILE, libc::ENFILE]
-        .iter()
-        .any(|code| failure.message.contains(&format!("(os error {code})")))
 }

@@ -3,18 +3,22 @@
 
 mod clash;
 mod comparison;
+mod conflict;
 mod options;
 mod plan;
+mod trespass;
 
 use std::collections::BTreeSet;
 
-pub use clash::{Claim, Clash, clashes};
+pub use clash::{Claim, Clash, Holder, clashes};
 pub use comparison::differences;
+pub use conflict::{Conflict, Conflicts};
 pub use options::{Affinity, CanaryRule, HeaderMatch, Options, Protocol, Redirect, Timeouts};
 pub use plan::{Matcher, Plan, Rule};
 use serde::Deserialize;
+pub use trespass::Territory;
 
-use crate::ObjectMeta;
+use crate::{ObjectMeta, ObjectName};
 
 /// Their collections in the store.
 pub const INGRESSES: &str = "ingresses";
@@ -23,7 +27,7 @@ pub const SERVICES: &str = "services";
 pub const ENDPOINT_SLICES: &str = "endpointslices";
 /// What an IngressClass names to be Fissile's.
 pub const CONTROLLER: &str = "fission.io/fissile";
-const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+pub(crate) const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -102,6 +106,12 @@ impl Ingress {
         Self::from_value(serde_json::from_str(json).unwrap_or_default())
     }
 
+    /// The trigger that it was made for. Labels say so only of one in the install's namespace, `home`.
+    pub fn trigger(&self, home: &str) -> Option<ObjectName> {
+        let namespace = self.metadata.labels.get(crate::exposure::TRIGGER_NAMESPACE)?;
+        (self.metadata.namespace == home).then(|| ObjectName::new(namespace, &self.metadata.name))
+    }
+
     pub fn class(&self) -> Option<&str> {
         self.spec
             .ingress_class_name
@@ -141,8 +151,8 @@ impl Classes {
 /// What matters of a Service.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
-    /// Each port's name and number.
-    ports: Vec<(String, u16)>,
+    /// Each port's name, number and target.
+    ports: Vec<(String, u16, String)>,
     pub external_name: Option<String>,
 }
 
@@ -150,7 +160,9 @@ impl Service {
     pub fn of(object: &serde_json::Value) -> Self {
         let spec = &object["spec"];
         let port = |port: &serde_json::Value| {
-            Some((port["name"].as_str().unwrap_or_default().into(), port["port"].as_u64()? as u16))
+            let (name, target) = (port["name"].as_str().unwrap_or_default(), &port["targetPort"]);
+            let target = target.as_str().map_or_else(|| target.to_string(), String::from);
+            Some((name.into(), port["port"].as_u64()? as u16, target))
         };
         let name = spec["externalName"].as_str().filter(|_| spec["type"] == "ExternalName");
         Self {
@@ -159,16 +171,20 @@ impl Service {
         }
     }
 
-    /// The port's name, by which EndpointSlices know it, and its number. An ExternalName need not
-    /// list its ports.
+    /// The port's name, by which EndpointSlices know it, and its number. As in ingress-nginx, it
+    /// may be asked for by its target. An ExternalName need not list its ports.
     pub fn port(&self, wanted: &ServicePort) -> Option<(&str, u16)> {
-        let fits = |(name, number): &&(String, u16)| match wanted.number {
+        let fits = |(name, number, _): &&(String, u16, String)| match wanted.number {
             0 => *name == wanted.name,
             _ => *number == wanted.number,
         };
         let unlisted = self.external_name.as_ref().filter(|_| wanted.number != 0);
-        let listed = self.ports.iter().find(fits).map(|(name, number)| (name.as_str(), *number));
-        listed.or(unlisted.map(|_| ("", wanted.number)))
+        let by_target = || self.ports.iter().find(|(.., target)| *target == wanted.to_string());
+        let listed =
+            self.ports.iter().find(fits).or_else(|| by_target().filter(|_| unlisted.is_none()));
+        listed
+            .map(|(name, number, _)| (name.as_str(), *number))
+            .or(unlisted.map(|_| ("", wanted.number)))
     }
 }
 

@@ -42,6 +42,7 @@ const CORS_HEADERS: &str = "DNT, Keep-Alive, User-Agent, X-Requested-With, If-Mo
 pub struct Options {
     /// With `$1` to `$9` for the path's groups.
     pub rewrite: Option<String>,
+    /// `use-regex`.
     pub regex: bool,
     pub redirect: Redirect,
     pub protocol: Protocol,
@@ -80,8 +81,10 @@ pub struct Timeouts {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Affinity {
     pub cookie: String,
-    /// What follows the value in `Set-Cookie`, but for the path.
+    /// What follows the value in `Set-Cookie`, but for the path and the flags.
     pub attributes: String,
+    /// Over plain HTTP too.
+    pub is_secure: bool,
     pub path: Option<String>,
 }
 
@@ -108,6 +111,16 @@ impl Default for Timeouts {
 }
 
 impl Options {
+    /// The target for a rule with this path. As in ingress-nginx, one that equals the path is none.
+    pub fn rewrite_of(&self, path: &str) -> Option<&str> {
+        self.rewrite.as_deref().filter(|target| *target != path)
+    }
+
+    /// Whether such a path, unless it is `Exact`, is an expression.
+    pub fn is_expression(&self, path: &str) -> bool {
+        self.regex || self.rewrite_of(path).is_some()
+    }
+
     /// Also gives what keeps the Ingress from being served, and what has no effect.
     pub(super) fn of(ingress: &Ingress) -> (Self, Vec<Problem>, Vec<Problem>) {
         let (metadata, mut reader) = (&ingress.metadata, Reader::new(&ingress.metadata, PREFIX));
@@ -118,8 +131,12 @@ impl Options {
             (_, Some(false)) => Redirect::Never,
             _ => Redirect::WithTls,
         };
+        // A redirect always keeps it.
+        if reader.text("preserve-trailing-slash").is_some_and(|given| given != "true") {
+            reader.asked.pop();
+        }
         let options = Self {
-            regex: regex || rewrite.is_some(),
+            regex,
             protocol: protocol(&mut reader),
             body_size: reader
                 .parsed("proxy-body-size", "a size such as 8m", size)
@@ -134,8 +151,11 @@ impl Options {
         };
         let (mut refusals, mut ignored) = (reader.problems, Vec::new());
         for (key, value) in &metadata.annotations {
-            let problem = |message| Problem::new(format!("metadata.annotations.{key}"), message);
-            if misplaced_rule(key).is_some() {
+            let problem =
+                |message: &str| Problem::new(format!("metadata.annotations.{key}"), message);
+            if key == crate::annotation::CLOSED {
+                refusals.push(problem(value));
+            } else if misplaced_rule(key).is_some() {
                 refusals.push(problem(
                     "guards only a function's route: an Ingress takes ingress-nginx's annotations",
                 ));
@@ -277,18 +297,17 @@ fn affinity(reader: &mut Reader<'_>) -> Option<Affinity> {
         ages[0].or(ages[1]).map(|seconds| format!("; Max-Age={seconds}")),
         reader.plain("session-cookie-domain").map(|domain| format!("; Domain={domain}")),
         reader.token("session-cookie-samesite").map(|policy| format!("; SameSite={policy}")),
-        reader.switch("session-cookie-secure").filter(|secure| *secure).map(|_| "; Secure".into()),
-        Some("; HttpOnly".into()),
     ];
     Some(Affinity {
         cookie: reader.token("session-cookie-name").unwrap_or_else(|| "INGRESSCOOKIE".into()),
         attributes: attributes.into_iter().flatten().collect(),
+        is_secure: reader.switch("session-cookie-secure") == Some(true),
         path: reader.plain("session-cookie-path"),
     })
 }
 
 fn canary(reader: &mut Reader<'_>) -> CanaryRule {
-    let total = reader.number("canary-weight-total").filter(|total| *total > 0).unwrap_or(100);
+    let total = reader.number("canary-weight-total").unwrap_or(0).max(100);
     let header = reader.token("canary-by-header").map(|name| {
         let pattern = reader.parsed("canary-by-header-pattern", "a regular expression", |text| {
             crate::path::regex(text, false).ok()

@@ -1,5 +1,7 @@
 //! An Ingress as rules that a router can match.
 
+use std::collections::BTreeSet;
+
 use regex_automata::meta::Regex;
 
 use super::{Backend, Ingress, Options, ServiceBackend, Tls};
@@ -10,6 +12,8 @@ use crate::validate::Problem;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub rules: Vec<Rule>,
+    /// Those that its rules name, even without a path. Empty stands for any.
+    pub hosts: BTreeSet<String>,
     pub default_backend: Option<ServiceBackend>,
     /// An entry without hosts has been given those of the rules.
     pub tls: Vec<Tls>,
@@ -62,10 +66,12 @@ impl Plan {
             for (inner, given) in of_host.http.paths.iter().enumerate() {
                 let field = format!("spec.rules[{outer}].http.paths[{inner}]");
                 let path = if given.path.is_empty() { "/" } else { &given.path };
-                let compiled = matcher(path, given.path_type == "Exact", &options).or_else(|why| {
+                let is_exact = given.path_type == "Exact";
+                let is_expression = !is_exact && options.is_expression(path);
+                let compiled = matcher(path, is_exact, is_expression).or_else(|why| {
                     refusals.push(Problem::new(format!("{field}.path"), why));
                     // All that it might match is closed, lest a wider rule serve that unguarded.
-                    matcher(plain_start(path), false, &options)
+                    matcher(plain_start(path), false, is_expression)
                         .ok()
                         .filter(|_| is_guarded)
                         .ok_or(())
@@ -88,7 +94,19 @@ impl Plan {
             }
         };
         let tls = spec.tls.iter().map(complete).collect();
-        Self { rules, default_backend, tls, options, refusals, warnings }
+        let hosts = spec.rules.iter().map(|rule| rule.host.to_ascii_lowercase()).collect();
+        Self { rules, hosts, default_backend, tls, options, refusals, warnings }
+    }
+
+    /// The hosts of its rules that `tls` omits, if it has `tls`. A certificate may yet be valid for them.
+    pub fn unlisted_hosts(&self) -> impl Iterator<Item = &String> {
+        let is_listed = |host: &str| {
+            let mut listed = self.tls.iter().flat_map(|entry| &entry.hosts);
+            listed.any(|listed| listed == host || wildcard_of(host).as_ref() == Some(listed))
+        };
+        self.hosts
+            .iter()
+            .filter(move |host| !self.tls.is_empty() && !host.is_empty() && !is_listed(host))
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &ServiceBackend> {
@@ -96,8 +114,13 @@ impl Plan {
     }
 }
 
+/// The wildcard that stands for a host.
+pub(super) fn wildcard_of(host: &str) -> Option<String> {
+    host.split_once('.').filter(|(first, _)| *first != "*").map(|(_, rest)| format!("*.{rest}"))
+}
+
 /// What every path that an expression matches starts with, unless it has a `|` outside any group.
-fn plain_start(expression: &str) -> &str {
+pub(super) fn plain_start(expression: &str) -> &str {
     let text = expression.trim_start_matches('^');
     let rest = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "/-_".contains(c));
     let optional = rest.starts_with(['?', '*', '{']);
@@ -105,8 +128,12 @@ fn plain_start(expression: &str) -> &str {
 }
 
 /// ImplementationSpecific is the same as Prefix, unless the annotations ask for expressions.
-fn matcher(path: &str, exact: bool, options: &Options) -> Result<(Matcher, Option<Regex>), String> {
-    if options.regex && !exact {
+fn matcher(
+    path: &str,
+    exact: bool,
+    is_expression: bool,
+) -> Result<(Matcher, Option<Regex>), String> {
+    if is_expression {
         let compiled = regex(&format!("^(?:{})", path.trim_start_matches('^')), true);
         return Ok((Matcher::Regex, Some(compiled.map_err(|error| error.to_string())?)));
     }

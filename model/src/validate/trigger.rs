@@ -13,8 +13,12 @@ impl Validate for HttpTrigger {
     fn check(&self, findings: &mut Findings) {
         let spec = &self.spec;
         findings.metadata(&self.metadata, Findings::subdomain);
-        let others =
-            [annotation::APPLIED_FUNCTIONS, annotation::CANARY_WEIGHTS, annotation::KEEP_PATH];
+        let others = [
+            annotation::APPLIED_FUNCTIONS,
+            annotation::CANARY_WEIGHTS,
+            annotation::KEEP_PATH,
+            annotation::SHARE_WITH,
+        ];
         findings.read(&self.metadata, self.read_options().1, &others);
         findings.access_rules_of_route(self);
         findings.choice(&self.metadata, annotation::KEEP_PATH, &["true", "false"]);

@@ -95,6 +95,18 @@ impl Instance {
         self.update(|state| Some(State(u64::from(slots) << 32 | u64::from(state.0 as u32))));
     }
 
+    pub fn slots(&self) -> u32 {
+        self.state().slots()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state().closed().is_some()
+    }
+
+    pub fn grant(&self, slots: u32) -> Grant {
+        Grant { instance: self.id.clone(), address: self.address, slots, once: self.once }
+    }
+
     /// Whether it takes requests, now or when one ends.
     pub fn is_open(&self) -> bool {
         let state = self.state();

@@ -13,6 +13,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
 use super::Broker;
+use super::peers::Peers;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
@@ -33,6 +34,7 @@ enum Error {
 
 pub(crate) struct Link {
     pub broker: Broker,
+    pub peers: Peers,
     /// The executor's base URL, starting with `http://`.
     pub executor: String,
     pub token: String,
@@ -90,6 +92,7 @@ impl Link {
         let (connected, _) =
             self.meanwhile(connecting).await.map_err(|_| Error::Other("it does not answer"))??;
         let socket = socket.insert(connected);
+        self.peers.stop();
         let (mut outgoing, mut spoke) = (vec![self.broker.hello(Instant::now())], Instant::now());
         *heard = spoke;
         let (mut tallied, mut pulsed) = (spoke, spoke);
@@ -116,6 +119,8 @@ impl Link {
                     self.receive(&message.ok_or(Error::Other("it closed the stream"))??, *heard);
                 }
                 () = self.broker.alerted() => {}
+                // Its slots are the executor's to move.
+                Some(_) = self.peers.pleas.recv() => {}
                 () = sleep_until(wake.into()) => {}
             }
             if heard.elapsed() >= SILENCE {
@@ -152,14 +157,16 @@ impl Link {
         self.broker.receive(message, now);
     }
 
-    /// Keeps the broker running while there is no stream, so that it turns hopeless waiters away.
+    /// Keeps the broker running while there is no stream, so that it trades slots with other routers and
+    /// turns hopeless waiters away.
     async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
+        let (mut work, targets) = (std::pin::pin!(work), self.broker.targets.clone());
         loop {
             self.broker.poll(Instant::now());
             tokio::select! {
                 done = &mut work => return done,
-                () = self.broker.alerted() => {}
+                () = targets.alerts.raised.notified() => {}
+                () = self.peers.step(&mut self.broker) => {}
                 () = sleep(RECONNECT_PAUSE) => {}
             }
         }

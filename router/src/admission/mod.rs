@@ -6,6 +6,7 @@
 mod broker;
 mod instance;
 pub(crate) mod link;
+pub(crate) mod peers;
 mod settings;
 mod tally;
 mod target;
@@ -20,6 +21,7 @@ use fissile_model::ObjectName;
 use fissile_model::link::Pulse;
 pub use instance::Slot;
 use parking_lot::Mutex;
+pub use peers::Lender;
 pub(crate) use settings::{Settings, TimeLimits};
 pub(crate) use tally::{Counter, Tallies};
 pub use target::{Denial, Target, Waiter};

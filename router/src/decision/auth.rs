@@ -48,7 +48,7 @@ impl Authenticator {
             (Method::Post, Some(body)) => Decision::Reply(self.issue(body)),
             _ => Decision::Reply(
                 Cors::Forbidden
-                    .preflight(request)
+                    .preflight(request, false)
                     .unwrap_or_else(|| Reply::not_allowed(Method::Post.into())),
             ),
         })

@@ -38,6 +38,7 @@ pub struct Call {
     pub(crate) http2: bool,
     extras: Option<Box<Extras>>,
     explain: bool,
+    pub(super) hsts: Option<&'static str>,
     pub(crate) arrived: Instant,
     /// When its last attempt began.
     pub(crate) began: Option<Instant>,
@@ -69,6 +70,7 @@ pub(super) struct Extras {
     /// With cookie affinity: the endpoint that the client asked for, and the one that it got.
     wanted: Option<u64>,
     got: AtomicU64,
+    is_https: bool,
 }
 
 impl Extras {
@@ -89,6 +91,7 @@ impl Extras {
                     .unwrap_or_default(),
                 wanted: affinity.flatten(),
                 got: 0.into(),
+                is_https: request.scheme() == "https",
             })
         })
     }
@@ -154,6 +157,7 @@ impl Call {
             http2,
             extras,
             explain: core.may_explain(request),
+            hsts: None,
             arrived: now,
             began: None,
             is_upgrade: request.facts.upgrade.is_some(),
@@ -399,6 +403,7 @@ impl Call {
         let of_service = limit.map(|limit| Refusal::Service(refusal.clone().into(), limit));
         let mut reply = self.refuse(core, of_service.as_ref().unwrap_or(refusal));
         self.write_cors(false, &mut reply.headers);
+        super::response::write_hsts(self.hsts, &mut reply.headers);
         self.count(reply.status, Instant::now(), false);
         reply.is_counted = true;
         reply
@@ -428,7 +433,13 @@ impl Call {
             let own = rule.regex.is_none().then(|| super::escape(rule.path.as_bytes(), b"/"));
             let path = affinity.path.as_deref().or(own.as_deref()).unwrap_or("/");
             let (name, attributes) = (&affinity.cookie, &affinity.attributes);
-            put!(out, format!("Set-Cookie: {name}={got:016x}; Path={path}{attributes}\r\n"));
+            let secure = if affinity.is_secure || extras.is_https { "; Secure" } else { "" };
+            put!(
+                out,
+                format!(
+                    "Set-Cookie: {name}={got:016x}; Path={path}{attributes}{secure}; HttpOnly\r\n"
+                )
+            );
         }
     }
 }

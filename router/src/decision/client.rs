@@ -70,9 +70,28 @@ impl<'a> Request<'a> {
         self.headers.iter().take(Limits::MOST_HEADERS).enumerate().map(bit).sum()
     }
 
-    /// Those that a back end gets as they came.
-    pub(crate) fn passed_headers(&self) -> impl Iterator<Item = &Header<'a>> {
-        let all = self.headers.iter().take(Limits::MOST_HEADERS).enumerate();
-        all.filter(|(index, _)| self.facts.dropped >> index & 1 == 0).map(|(_, header)| header)
+    /// Those that ingress-nginx never passes on, so that what is behind it believes them. To CGI and
+    /// WSGI a name with `_` is the same as one with `-`.
+    pub(crate) fn forgeable_headers(&self) -> u128 {
+        const OWN: [&str; 5] = [
+            "x-real-ip",
+            "x-scheme",
+            "x-forwarded-scheme",
+            "x-original-forwarded-for",
+            "x-original-forwarded-host",
+        ];
+        // Of an untrusted peer, those are dropped already.
+        let is_own =
+            |name: &str| self.peer.trusted && OWN.iter().any(|own| name.eq_ignore_ascii_case(own));
+        self.headers_where(|name| name.as_bytes().contains(&b'_') || is_own(name))
+    }
+
+    /// Those that a back end gets as they came, unless they are among `withheld`.
+    pub(crate) fn passed_headers(&self, withheld: u128) -> impl Iterator<Item = &Header<'a>> {
+        let (all, dropped) =
+            (self.headers.iter().take(Limits::MOST_HEADERS), self.facts.dropped | withheld);
+        all.enumerate()
+            .filter(move |(index, _)| dropped >> index & 1 == 0)
+            .map(|(_, header)| header)
     }
 }

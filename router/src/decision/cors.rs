@@ -67,15 +67,24 @@ impl Cors {
     }
 
     /// The router's own answer, if the request is a preflight that it has to answer.
-    pub(super) fn preflight(&self, request: &Request<'_>) -> Option<Box<Reply>> {
-        request.preflight()?;
-        match (self, self.origin(request)) {
+    /// For an Ingress every OPTIONS of an allowed origin is one, as in ingress-nginx.
+    pub(super) fn preflight(&self, request: &Request<'_>, is_ingress: bool) -> Option<Box<Reply>> {
+        let is_preflight = request.preflight().is_some();
+        if !is_preflight && !(is_ingress && request.method == fissile_model::Method::Options) {
+            return None;
+        }
+        let anyone = || match self {
+            Self::Allowed(policy) => policy.origins.iter().position(|origin| origin == "*"),
+            _ => None,
+        };
+        match (self, self.origin(request).or_else(anyone)) {
             (Self::Untouched, _) => None,
+            (_, None) if !is_preflight => None,
             (Self::Allowed(policy), Some(origin)) => {
                 let mut reply = Reply::new(204);
                 policy.write(
                     Some(origin),
-                    request.facts.origin?,
+                    request.facts.origin.unwrap_or_default(),
                     &policy.preflight,
                     false,
                     &mut reply.headers,

@@ -44,7 +44,9 @@ impl Field {
             b'u' if is(b"upgrade") => Self::Upgrade,
             b'e' if is(b"expect") => Self::Expect,
             b'k' if is(b"keep-alive") => Self::HopByHop,
-            b'p' if is(b"proxy-connection")
+            // CGI would make HTTP_PROXY of it.
+            b'p' if is(b"proxy")
+                || is(b"proxy-connection")
                 || is(b"proxy-authorization")
                 || is(b"proxy-authenticate") =>
             {
@@ -82,7 +84,7 @@ impl Field {
         ];
         match () {
             () if !starts(b"x-f") => {
-                if is(b"x-real-ip") {
+                if is(b"x-real-ip") || is(b"x-scheme") || starts(b"x-original-forwarded-") {
                     Self::Forwarded
                 } else if is(b"x-kubernetes-event-type") || is(b"x-kubernetes-object-type") {
                     Self::Delivery

@@ -24,6 +24,8 @@ pub(super) enum Recipient<'a> {
         settings: &'a Settings,
         path: &'a [u8],
         forwarded: &'a str,
+        /// Set if a proxy has named it, and has passed on an `X-Real-IP` that may be the client's own.
+        client: Option<Option<IpAddr>>,
     },
     Service {
         target: &'a str,
@@ -47,7 +49,16 @@ impl Head<'_> {
             Recipient::Service { target, .. } => put!(out, target),
         }
         put!(out, b" HTTP/1.1\r\nHost: ", host, b"\r\n");
-        let mut dropped = facts.dropped | self.withheld;
+        let mut dropped = facts.dropped
+            | self.withheld
+            | match self.recipient {
+                Recipient::Service { .. } => request.forgeable_headers(),
+                Recipient::Function { client: None, .. } => 0,
+                Recipient::Function { client: Some(client), .. } => {
+                    self.write_address(b"X-Real-IP: ", client, out);
+                    request.headers_where(|name| name.eq_ignore_ascii_case("x-real-ip"))
+                }
+            };
         if let Some(trace) = self.call.trace() {
             dropped |= request.headers_where(|name| trace.replaces(name));
             put!(out, trace.header());
@@ -104,17 +115,24 @@ impl Head<'_> {
         out.len() > before
     }
 
-    /// What applications behind ingress-nginx count on. A trusted proxy's word stands.
-    fn write_nginxs(&self, host: &[u8], client: Option<IpAddr>, out: &mut Vec<u8>) {
-        let (request, peer) = (self.request, self.request.peer);
-        let is_told = |name| peer.trusted && request.header(name).is_some();
-        match client.filter(|_| !is_told("x-real-ip")) {
-            Some(client) if client == peer.ip => {
-                put!(out, b"X-Real-IP: ", peer.address.as_bytes(), b"\r\n")
-            }
-            Some(client) => put!(out, b"X-Real-IP: ", client.to_string(), b"\r\n"),
+    fn write_address(&self, start: &[u8], client: Option<IpAddr>, out: &mut Vec<u8>) {
+        let peer = self.request.peer;
+        match client {
+            Some(client) if client == peer.ip => put!(out, start, peer.address.as_bytes(), b"\r\n"),
+            Some(client) => put!(out, start, client.to_string(), b"\r\n"),
             None => {}
         }
+    }
+
+    /// What applications behind ingress-nginx count on.
+    fn write_nginxs(&self, host: &[u8], client: Option<IpAddr>, out: &mut Vec<u8>) {
+        let (request, scheme) = (self.request, self.request.scheme());
+        let is_told = |name| request.peer.trusted && request.header(name).is_some();
+        self.write_address(b"X-Real-IP: ", client, out);
+        if request.facts.forwarded_for != 0 {
+            self.write_address(b"X-Original-Forwarded-For: ", client, out);
+        }
+        put!(out, b"X-Scheme: ", scheme, b"\r\nX-Forwarded-Scheme: ", scheme, b"\r\n");
         if !is_told("x-forwarded-port") {
             let usual: &[u8] = if request.scheme() == "https" { b"443" } else { b"80" };
             let given = memchr::memrchr(b':', host).map(|colon| &host[colon + 1..]);
@@ -162,7 +180,12 @@ impl Head<'_> {
             Door::Plain | Door::Internal => put!(out, b"X-Forwarded-Proto: http\r\n"),
         }
         put!(out, b"X-Forwarded-For: ");
-        if facts.forwarded_for != 0 {
+        // What stands before the client is the client's own word, and applications read the first.
+        if let Recipient::Service { client, .. } = self.recipient {
+            if let Some(client) = client.filter(|client| *client != peer.ip) {
+                put!(out, client.to_string(), b", ");
+            }
+        } else if facts.forwarded_for != 0 {
             for (_, header) in headers
                 .iter()
                 .enumerate()

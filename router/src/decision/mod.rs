@@ -171,7 +171,7 @@ impl Core {
 
     fn probe(&self, request: &Request<'_>, path: &[u8]) -> Option<Box<Reply>> {
         let healthy = match path {
-            b"/router-healthz" => true,
+            b"/router-healthz" => fissile_store::vital::dead().is_none(),
             b"/readyz" => self.is_ready() && !self.is_draining(),
             _ => return None,
         };

@@ -64,7 +64,7 @@ impl Reply {
 
     /// The answer on one of the router's own read-only paths.
     pub(super) fn built_in(request: &Request<'_>, answer: impl FnOnce() -> Box<Self>) -> Box<Self> {
-        Cors::Forbidden.preflight(request).unwrap_or_else(|| match request.method {
+        Cors::Forbidden.preflight(request, false).unwrap_or_else(|| match request.method {
             Method::Get | Method::Head => answer(),
             _ => Self::not_allowed(Method::Get.into()),
         })

@@ -23,6 +23,7 @@ struct Facts {
     chunked: bool,
     close: bool,
     dated: bool,
+    has_server: bool,
     typed_strictly: bool,
     varies_by_origin: bool,
     /// A bit for each header that the client does not get.
@@ -57,8 +58,12 @@ impl Call {
         if !facts.dated {
             write_date(out);
         }
-        // A Service's response gets only what its Ingress asks for.
-        if self.route.ingress.is_none() {
+        write_hsts(self.hsts, out);
+        if self.route.ingress.is_some() {
+            if !facts.has_server {
+                put!(out, b"Server: fissile\r\n");
+            }
+        } else {
             if !facts.typed_strictly {
                 put!(out, b"X-Content-Type-Options: nosniff\r\n");
             }
@@ -115,11 +120,19 @@ impl Call {
     fn note(&self, name: &str, value: &[u8], facts: &mut Facts) -> bool {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         facts.dated |= is("date");
+        facts.has_server |= is("server");
         facts.typed_strictly |= is("x-content-type-options");
         facts.varies_by_origin |= is("vary")
             && list(value).any(|item| item == b"*" || item.eq_ignore_ascii_case(b"origin"));
         !is("x-fission-route-miss")
+            && (self.hsts.is_none() || !is("strict-transport-security"))
             && !is(fissile_model::call::NOT_SENT)
             && (matches!(self.route.cors, Cors::Untouched) || !self.route.cors.replaces(name))
+    }
+}
+
+pub(super) fn write_hsts(value: Option<&str>, out: &mut Vec<u8>) {
+    if let Some(value) = value {
+        put!(out, b"Strict-Transport-Security: ", value, b"\r\n");
     }
 }

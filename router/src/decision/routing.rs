@@ -8,11 +8,12 @@ use fissile_model::ingress::Redirect;
 
 use super::call::{Extras, Terms};
 use super::forward::{Head, Recipient};
+use super::response::write_hsts;
 use super::{Body, Call, Core, Decision, Door, Errand, Refusal, Reply, Request, path};
 use crate::admission::TimeLimits;
 use crate::guard::{Denial, Guard};
 use crate::table::{
-    ACME, Among, Backend, Destination, Forwarding, Found, IngressRule, Query, Role, Route, Table,
+    ACME, Among, Destination, Forwarding, Found, IngressRule, Query, Role, Route, Table,
 };
 
 /// One request on its way through the table.
@@ -23,8 +24,8 @@ pub(super) struct Routing<'a> {
     /// Decoded.
     pub path: &'a [u8],
     pub now: Instant,
-    /// Set if it has come through an Ingress that leads to the router: that Ingress's guard.
-    pub entrance: Option<Option<&'a Arc<Guard>>>,
+    /// Set if it has come through an Ingress that leads to the router.
+    pub entrance: Option<&'a Route>,
 }
 
 impl<'a> Routing<'a> {
@@ -56,9 +57,31 @@ impl<'a> Routing<'a> {
             .then_some(route)
     }
 
+    pub fn public(&self, head: &mut Vec<u8>) -> Result<Decision, Refusal> {
+        let mut decision = self.admit(head)?;
+        if let Decision::Reply(reply) = &mut decision
+            && !reply.is_counted
+        {
+            write_hsts(self.hsts(), &mut reply.headers);
+        }
+        Ok(decision)
+    }
+
+    fn hsts(&self) -> Option<&'static str> {
+        let value = self.core.config.ingress.as_ref()?.hsts;
+        value.filter(|_| {
+            self.request.peer.door == Door::Secure
+                && self.table.certificates.cover(self.request.host())
+        })
+    }
+
+    fn outer_guard(&self) -> Option<&'a Arc<Guard>> {
+        self.entrance?.guard.as_ref()
+    }
+
     /// The router's own paths go before every route but that of an Ingress for the request's host.
     /// The install's JWT is for functions, unless their route has authentication of its own.
-    pub fn public(&self, head: &mut Vec<u8>) -> Result<Decision, Refusal> {
+    fn admit(&self, head: &mut Vec<u8>) -> Result<Decision, Refusal> {
         let (core, request, path, found) = (self.core, self.request, self.path, self.find());
         let route = found.ok();
         let is_claimed = route.is_some_and(|route| route.ingress.is_some() && route.host.is_some());
@@ -90,7 +113,13 @@ impl<'a> Routing<'a> {
         if !table.has_ingresses {
             return table.find(query);
         }
-        if self.entrance.is_some() || !self.path.starts_with(b"/") {
+        if let Some(rule) = self.entrance.and_then(|route| route.ingress.as_ref()) {
+            return table.find_among(
+                query,
+                if rule.trigger.is_some() { Among::Guests } else { Among::AllFunctions },
+            );
+        }
+        if !self.path.starts_with(b"/") {
             return table.find_among(query, Among::Functions);
         }
         let (mut scratch, mut found) = (path::Scratch::new(), table.find(query));
@@ -161,12 +190,14 @@ impl<'a> Routing<'a> {
         let screened = guard.map_or(Ok(()), |guard| guard.screen(client, self.now));
         // A browser sends no credentials with a preflight.
         if screened.is_ok()
-            && let Some(reply) = route.cors.preflight(request)
+            && let Some(reply) = route.cors.preflight(request, route.ingress.is_some())
         {
             return Ok(Decision::Reply(reply));
         }
         let outcome = screened.map_err(Denial::Refusal).and_then(|()| match guard {
-            Some(guard) => guard.authenticate(request, client, self.entrance.flatten()),
+            Some(guard) => {
+                guard.authenticate(request, client, self.outer_guard(), route.ingress.is_some())
+            }
             None => {
                 request.clearance.and_then(|so_far| so_far.denial.clone()).map_or(Ok(None), Err)
             }
@@ -231,7 +262,7 @@ impl<'a> Routing<'a> {
         head: &mut Vec<u8>,
     ) -> Result<Decision, Refusal> {
         let (request, options) = (self.request, &*rule.options);
-        let rewritten = options.rewrite.as_ref().filter(|_| !rule.path.starts_with(ACME));
+        let rewritten = options.rewrite.as_ref().filter(|_| rule.rewrites);
         let rewritten = rewritten
             .map(|to| path::rewrite(self.path, request.query(), rule.regex.as_deref(), to));
         let target = rewritten.as_deref().unwrap_or(request.target);
@@ -239,16 +270,21 @@ impl<'a> Routing<'a> {
             let (inner, mut scratch) = (request.with_target(target), path::Scratch::new());
             let path =
                 path::decode(inner.path().as_bytes(), &mut scratch).ok_or(path::BAD_ESCAPE)?;
-            let entrance = Some(route.guard.as_ref());
-            return Routing { request: &inner, path, entrance, ..*self }.public(head);
+            return Routing { request: &inner, path, entrance: Some(route), ..*self }.admit(head);
         }
         let cookie =
             options.affinity.as_ref().and_then(|affinity| request.cookie(&affinity.cookie));
         let wanted = cookie.and_then(|tag| u64::from_str_radix(str::from_utf8(tag).ok()?, 16).ok());
         let backend = route.split.as_ref().map_or(0, |split| {
-            let has = |tag| move |one: &Backend| matches!(&one.to, Destination::Service(to) if to.has(tag));
-            let kept = || route.backends.iter().position(has(wanted?));
-            split.pinned(request).or_else(kept).unwrap_or_else(|| split.next())
+            let upstream = |at: usize| match &route.backends[at].to {
+                Destination::Service(upstream) => Some(upstream),
+                Destination::Function(_) => None,
+            };
+            let kept = wanted
+                .and_then(|tag| (0..2).find(|at| upstream(*at).is_some_and(|to| to.has(tag))));
+            let has_canary = upstream(1).is_some_and(|canary| canary.endpoint_count() > 0);
+            let chosen = || split.pinned(request).unwrap_or_else(|| split.next());
+            kept.or_else(|| has_canary.then(chosen)).unwrap_or(0)
         });
         let terms = Terms {
             time_limits: TimeLimits::Streaming { idle: options.timeouts.read, most: None },
@@ -287,7 +323,9 @@ impl<'a> Routing<'a> {
         let (time_limits, http2) = (settings.time_limits, settings.http2);
         let terms = Terms { time_limits, http2, extras: Extras::of(request, route, None) };
         let call = self.call(route, backend, terms);
-        let recipient = Recipient::Function { settings, path: self.path, forwarded };
+        let told = request.facts.forwarded_for != 0 && request.header("x-real-ip").is_some();
+        let client = told.then(|| request.client(&self.core.config));
+        let recipient = Recipient::Function { settings, path: self.path, forwarded, client };
         Head { request, route, recipient, call: &call, withheld: self.withheld(route) }.write(head);
         if self.is_async(route) {
             let (function, target) = (&target.name, [forwarded, request.query()].concat());
@@ -297,7 +335,9 @@ impl<'a> Routing<'a> {
     }
 
     fn call(&self, route: &Arc<Route>, backend: usize, terms: Terms) -> Call {
-        Call::new(self.core, self.request, route.clone(), backend, terms, self.now)
+        let mut call = Call::new(self.core, self.request, route.clone(), backend, terms, self.now);
+        call.hsts = self.hsts();
+        call
     }
 
     /// No function may see the platform's token.
@@ -306,7 +346,7 @@ impl<'a> Routing<'a> {
         if request.peer.door == Door::Internal && self.core.verifier.is_bearer(request) {
             return request.headers_where(|name| name.eq_ignore_ascii_case("authorization"));
         }
-        let guards = route.guard.iter().chain(self.entrance.flatten());
+        let guards = route.guard.iter().chain(self.outer_guard());
         guards.fold(0, |bits, guard| bits | guard.withheld(request))
     }
 }

@@ -87,9 +87,10 @@ impl Passage {
             return Some(Mishap::Late { limit, delivered: self.delivered });
         }
         let untouched = match error.etype() {
-            // Only its text tells whether Pingora had read part of a head.
+            // Under TLS an answer's start cannot be told from a farewell, and counts as none, as in HTTP/2.
             ErrorType::ConnectionClosed | ErrorType::ReadError => {
-                error.to_string().contains("already read: 0")
+                call.options().is_some_and(|options| options.protocol.tls)
+                    || self.tether.as_ref().is_some_and(|tether| !tether.has_heard())
             }
             other => *other == ErrorType::WriteError || call.http2,
         };

@@ -50,6 +50,12 @@ impl Tether {
         self.alarm.replace(alarm.abort_handle()).inspect(AbortHandle::abort);
     }
 
+    /// Whether an answer has begun. The kernel counts the end of a stream as one byte.
+    pub fn has_heard(&self) -> bool {
+        get_tcp_info(self.socket.as_raw_fd())
+            .is_ok_and(|info| info.tcpi_bytes_received > self.received + 1)
+    }
+
     /// After Pingora has let go: the connection, if the instance has not answered on it yet.
     pub fn into_unanswered(self) -> Option<tokio::net::TcpStream> {
         let silent =

@@ -20,7 +20,12 @@ pub(super) struct Question {
 }
 
 impl Question {
-    pub fn new(rule: &ExternalAuth, request: &Request<'_>, client: Option<IpAddr>) -> Self {
+    pub fn new(
+        rule: &ExternalAuth,
+        request: &Request<'_>,
+        client: Option<IpAddr>,
+        is_ingress: bool,
+    ) -> Self {
         let (scheme, authority) = (request.scheme(), String::from_utf8_lossy(request.host()));
         let (host, uri) = (request.host_name(), request.normal_target());
         // The port is the client's to choose, so the service's own address never has it.
@@ -57,7 +62,8 @@ impl Question {
         let header = |name: &str, value: &[u8]| {
             name.parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(value).ok())
         };
-        let theirs = request.passed_headers().filter(|given| {
+        let withheld = if is_ingress { request.forgeable_headers() } else { 0 };
+        let theirs = request.passed_headers(withheld).filter(|given| {
             !ours.iter().any(|(name, _)| given.name.replace('_', "-").eq_ignore_ascii_case(name))
         });
         let theirs = theirs.filter_map(|given| header(given.name, given.value));

@@ -98,6 +98,7 @@ impl Guard {
         request: &Request<'_>,
         client: Option<IpAddr>,
         outer: Option<&Arc<Self>>,
+        is_ingress: bool,
     ) -> Result<Option<Box<Check>>, Denial> {
         let secret = self.secret.as_ref().map(|slot| slot.material().ok_or(Refusal::NoCredentials));
         let secret = secret.transpose().map_err(Denial::Refusal)?;
@@ -112,7 +113,7 @@ impl Guard {
             .access
             .external
             .as_ref()
-            .map(|rule| external::Question::new(rule, request, client));
+            .map(|rule| external::Question::new(rule, request, client, is_ingress));
         Ok((password.is_some() || external.is_some()).then(|| {
             let mut clearance = request.clearance.cloned().unwrap_or_default();
             clearance.passed.extend(outer.into_iter().chain([self]).cloned());

@@ -70,9 +70,9 @@ impl Front {
         // Given a socket, Pingora binds none, and a taken port has been reported by now.
         let mut sockets = Fds::new();
         sockets.add(address.to_string(), listener.into_raw_fd());
-        runtime.spawn(async move {
+        runtime.spawn(fissile_store::vital::watched("a listener", async move {
             service.start_service(Some(Arc::new(sockets.into())), closing, 1).await
-        })
+        }))
     }
 
     fn dispatch(&self, socket: TcpStream, address: SocketAddr) -> Option<()> {

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub(crate) use client::Client;
-use fissile_store::Source;
+use fissile_store::{Source, vital};
 use front::Front;
 pub(crate) use front::duplicate;
 pub use tables::Progress;
@@ -28,7 +28,8 @@ pub(crate) use worker::{Gauge, Load, Worker};
 
 use crate::Config;
 use crate::admission::link::Link;
-use crate::admission::{Broker, Targets};
+use crate::admission::peers::Peers;
+use crate::admission::{Broker, Lender, Targets};
 use crate::decision::{Core, Door};
 use crate::table::Catalog;
 
@@ -76,6 +77,7 @@ pub struct Router {
     progress: Progress,
     /// The link to the executor, and the way to tell it whether the drain was clean.
     link: (JoinHandle<()>, oneshot::Sender<bool>),
+    lender: Lender,
     _chores: JoinSet<()>,
 }
 
@@ -91,6 +93,7 @@ impl Router {
     ) -> Result<Self, Error> {
         let core =
             Arc::new(Core::new(Config { has_tls: listeners.tls.is_some(), ..config }, registry)?);
+        crate::asking::trust(&core.config.auth_authorities);
         let (draining, closing) = (watch::Sender::new(false), watch::Sender::new(false));
         let spawned = (0..core.config.threads.max(1))
             .map(|index| Worker::spawn(index, &core, &draining.subscribe()));
@@ -102,7 +105,7 @@ impl Router {
         if let Some((listener, tls)) = listeners.tls {
             let tls = Arc::new(tls);
             doors.push((Door::Secure, listener, Some(tls.acceptor(core.clone())?)));
-            chores.spawn(tls.reload_forever());
+            chores.spawn(vital::watched("the reloading of certificates", tls.reload_forever()));
         }
         let (targets, (applied, progress)) =
             (Arc::<Targets>::default(), watch::channel(tables::nothing_applied(&core.config)));
@@ -112,14 +115,18 @@ impl Router {
 
         let (id, (synced, mut has_synced)) =
             (uuid::Uuid::new_v4().to_string().into(), watch::channel(false));
-        let link = Link {
-            broker: Broker::new(id, targets.clone(), Instant::now()),
-            executor,
-            token: core.config.token.clone(),
-            synced,
-        };
+        let (peers, lender) = Peers::new(core.config.peers.clone(), &core.config.token);
+        let mut broker = Broker::new(id, targets.clone(), Instant::now());
+        broker.has_peers = core.config.peers.is_some();
+        let link = Link { broker, peers, executor, token: core.config.token.clone(), synced };
         let (drained, was_clean) = oneshot::channel();
-        let link = (tokio::spawn(link.run(async { was_clean.await.unwrap_or(false) })), drained);
+        let link = (
+            vital::spawn(
+                "the link to the executor",
+                link.run(async { was_clean.await.unwrap_or(false) }),
+            ),
+            drained,
+        );
 
         let ((turn_ready, ready), loading, shared) =
             (watch::channel(false), progress.clone().loaded(), core.clone());
@@ -152,6 +159,7 @@ impl Router {
             ready,
             progress,
             link,
+            lender,
             _chores: chores,
         })
     }
@@ -160,6 +168,11 @@ impl Router {
     pub fn series(&self) -> impl Fn() -> fissile_model::exposition::Pieces + Clone + use<> {
         let (core, targets) = (self.core.clone(), self.targets.clone());
         move || core.metrics.text(&targets)
+    }
+
+    /// What answers other routers' calls for slots.
+    pub fn lender(&self) -> Lender {
+        self.lender.clone()
     }
 
     pub fn progress(&self) -> Progress {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_store::{Source, Version, batches, follow};
+use fissile_store::{Source, Version, batches, follow, vital};
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
@@ -14,6 +14,7 @@ use crate::table::Catalog;
 
 /// However many changes have come meanwhile, up to this, make one table.
 const BATCH: usize = 4096;
+const BUILDER: &str = "the builder of route tables";
 const NOTICEABLE: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
@@ -48,13 +49,14 @@ pub(super) async fn build_forever(
     source: Arc<dyn Source>,
     progress: watch::Sender<Applied>,
 ) {
-    let mut applied = progress.borrow().clone();
+    let (_vital, mut applied) = (vital::Guard(BUILDER), progress.borrow().clone());
     let changes =
         |&collection| follow(source.clone(), collection).map(move |change| (collection, change));
     let mut batches = batches(stream::select_all(applied.keys().map(changes)), BATCH);
     while let Some(batch) = batches.next().await {
         let (core, began) = (core.clone(), Instant::now());
         let build = move || {
+            let _vital = vital::Guard(BUILDER);
             for (collection, change) in batch {
                 applied.insert(collection, Some(change.version()));
                 catalog.apply_to(collection, change);

@@ -2,20 +2,21 @@
 //! they change.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
 use super::Error;
 use crate::decision::Core;
+use crate::table::is_valid_for;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -45,9 +46,8 @@ impl Tls {
     pub(super) fn acceptor(self: &Arc<Self>, core: Arc<Core>) -> Result<TlsAcceptor, Error> {
         let builder = ServerConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?;
-        let mut config = builder
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(Resolver { files: self.clone(), core }));
+        let resolver = Resolver { files: self.clone(), core, last_resort: OnceLock::new() };
+        let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(resolver));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         Ok(Arc::new(config).into())
     }
@@ -106,6 +106,7 @@ fn provider() -> CryptoProvider {
 struct Resolver {
     files: Arc<Tls>,
     core: Arc<Core>,
+    last_resort: OnceLock<Option<Arc<CertifiedKey>>>,
 }
 
 impl std::fmt::Debug for Resolver {
@@ -119,13 +120,20 @@ impl ResolvesServerCert for Resolver {
         let (table, mut files) =
             (self.core.table.load(), self.files.pairs.iter().map(|pair| pair.current.load_full()));
         let of_name = hello.server_name().and_then(|host| {
-            let name = ServerName::try_from(host).ok()?;
-            let is_valid = |certified: &Arc<CertifiedKey>| {
-                let leaf = certified.end_entity_cert().and_then(ParsedCertificate::try_from);
-                leaf.and_then(|leaf| rustls::client::verify_server_name(&leaf, &name)).is_ok()
-            };
+            let is_valid = |certified: &Arc<CertifiedKey>| is_valid_for(certified, host.as_bytes());
             table.certificates.find(host).or_else(|| files.clone().find(is_valid))
         });
-        of_name.or_else(|| table.certificates.fallback()).or_else(|| files.next())
+        let given = of_name.or_else(|| table.certificates.fallback()).or_else(|| files.next());
+        given.or_else(|| self.last_resort.get_or_init(self_signed).clone())
     }
+}
+
+/// Nobody trusts it. But health checks that send no name, and clients that check nothing, get through.
+fn self_signed() -> Option<Arc<CertifiedKey>> {
+    let key = rcgen::KeyPair::generate().ok()?;
+    let mut content = rcgen::CertificateParams::new(["fissile.invalid".into()]).ok()?;
+    content.distinguished_name.push(rcgen::DnType::CommonName, "Fissile fallback certificate");
+    let chain = vec![content.self_signed(&key).ok()?.der().clone()];
+    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+    CertifiedKey::from_der(chain, key, &provider()).ok().map(Arc::new)
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
+use fissile_store::vital;
 use pingora_core::server::ShutdownWatch;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -85,7 +86,10 @@ impl Worker {
         let general = [Door::Plain, Door::Secure, Door::Internal].map(general);
         let worker =
             Arc::new(Self { core: core.clone(), runtime: runtime.handle().clone(), load, general });
-        runtime.spawn(crate::fast::sweep_idle_connections());
+        runtime.spawn(vital::watched(
+            "the sweep of idle connections",
+            crate::fast::sweep_idle_connections(),
+        ));
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::Builder::new().name(format!("router-{index}"));
         Ok((

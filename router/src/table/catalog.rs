@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use fissile_model::ingress::{Claim, Territory};
 use fissile_model::{Function, HttpTrigger, ObjectName, Resource, Secret, ingress};
 use fissile_store::{Change, Record};
 
@@ -32,10 +33,15 @@ pub struct Catalog {
     stale: Vec<Arc<Route>>,
     /// Something was removed or replaced, which may have left targets and series behind.
     littered: bool,
+    guards_namespaces: bool,
+    /// The last table has routes of several namespaces, so any change may decide who is served.
+    is_contested: bool,
 }
 
 struct Compiled {
     route: Arc<Route>,
+    /// Set if namespaces are guarded.
+    claim: Option<Box<Claim>>,
     /// A hash of what it was made from, so that a change of status alone builds no table.
     source: u64,
 }
@@ -54,13 +60,16 @@ impl Catalog {
             fresh: Vec::new(),
             stale: Vec::new(),
             littered: false,
+            guards_namespaces: false,
+            is_contested: false,
         }
     }
 
     pub(crate) fn for_router(targets: Arc<Targets>, config: &Config, metrics: &Metrics) -> Self {
-        let ingresses = |settings| Ingresses::new(settings, &config.token, metrics);
+        let ingresses = |settings| Ingresses::new(settings, config, metrics);
         Self {
             calls: metrics.calls.clone(),
+            guards_namespaces: config.guards_namespaces,
             ingresses: config.ingress.clone().map(ingresses),
             ..Self::new(targets)
         }
@@ -126,7 +135,9 @@ impl Catalog {
         self.remove_trigger(&name);
         match compiled {
             Ok(route) => {
-                self.routes.insert(name.clone(), Compiled { route: route.into(), source });
+                let claim = self.guards_namespaces.then(|| Claim::of_trigger("trigger", trigger));
+                let claim = claim.flatten().map(Box::new);
+                self.routes.insert(name.clone(), Compiled { route: route.into(), claim, source });
                 self.unlisted.insert(name);
             }
             Err(error) => tracing::warn!("trigger {name} is left out: {error}"),
@@ -175,6 +186,13 @@ impl Catalog {
         for record in records {
             match R::from_json(&record.json) {
                 Ok(object) => put(self, &object),
+                // As in the executor. A trigger's update may have been meant to close it, though.
+                Err(error) if R::KIND == Function::KIND => {
+                    tracing::warn!(
+                        "function {} is unreadable, and stays as it was: {error}",
+                        name(&record)
+                    );
+                }
                 Err(error) => {
                     tracing::warn!("{} {} is left out: {error}", R::KIND.noun, name(&record));
                     remove(self, &name(&record));
@@ -192,7 +210,11 @@ impl Catalog {
         let (fresh, stale) = (std::mem::take(&mut self.fresh), std::mem::take(&mut self.stale));
         let (table, routes) = match &self.last {
             Some(_) if added.is_empty() && fresh.is_empty() && stale.is_empty() => return None,
-            Some((last, routes)) if added.iter().chain(&stale).all(|it| is_movable(it)) => {
+            Some((last, routes))
+                if added.iter().chain(&stale).all(|it| is_movable(it))
+                    && (added.len() + stale.len() == 0
+                        || !(self.is_contested || self.has_neighbours())) =>
+            {
                 let mut table = Table::clone(last);
                 stale.iter().for_each(|route| table.remove(route));
                 added.iter().for_each(|route| table.insert(route));
@@ -204,12 +226,31 @@ impl Catalog {
         Some(self.last.insert((table.into(), routes)).clone())
     }
 
+    /// Whether there are claims of more than one namespace.
+    fn has_neighbours(&self) -> bool {
+        let ends = self.routes.first_key_value().into_iter().chain(self.routes.last_key_value());
+        let of_triggers = ends.filter_map(|(_, compiled)| compiled.claim.as_deref());
+        let mut claims = of_triggers.chain(self.ingresses.iter().flat_map(Ingresses::claims));
+        claims
+            .next()
+            .is_some_and(|first| claims.any(|other| other.namespace() != first.namespace()))
+    }
+
     fn build_whole(&mut self) -> (Table, usize) {
-        let complete = |route: &&Arc<Route>| route.has_a_function();
-        let mut table = Table::default();
-        let of_ingresses =
-            self.ingresses.as_ref().map(|all| all.contribute(&mut table, &mut self.vault));
-        let of_triggers = self.routes.values().map(|compiled| &compiled.route).filter(complete);
+        self.is_contested = self.has_neighbours();
+        let complete = || self.routes.values().filter(|compiled| compiled.route.has_a_function());
+        let claims = complete().filter_map(|compiled| compiled.claim.as_deref());
+        let claims = claims.chain(self.ingresses.iter().flat_map(Ingresses::claims));
+        let (mut table, territory) =
+            (Table::default(), Territory::of(claims.filter(|_| self.guards_namespaces)));
+        let of_ingresses = self
+            .ingresses
+            .as_ref()
+            .map(|all| all.contribute(&mut table, &territory, &mut self.vault));
+        let stands = |it: &&Compiled| {
+            it.claim.as_ref().is_none_or(|claim| territory.trespass(claim).is_none())
+        };
+        let of_triggers = complete().filter(stands).map(|compiled| &compiled.route);
         let mut routes: Vec<_> = of_triggers.chain(of_ingresses.iter().flatten()).collect();
         routes.sort_by_key(|route| &route.seniority);
         routes.iter().for_each(|route| table.insert(route));

@@ -4,20 +4,23 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use fissile_model::ingress::{Classes, Ingress, Matcher, Options, Plan, Rule, ServiceBackend};
+use fissile_model::ingress::{
+    Claim, Classes, Ingress, Matcher, Options, Plan, Rule, ServiceBackend, Territory,
+};
 use fissile_model::path::{PathPattern, Reach};
 use fissile_model::{Methods, ObjectName};
 use fissile_store::{Change, Record};
 use regex_automata::meta::Regex;
 
+use super::certificates::Offer;
 use super::services::Services;
 use super::split::{Pins, Split};
 use super::{Backend, Destination, Forwarding, Route, Table};
-use crate::IngressSettings;
 use crate::admission::Upstream;
 use crate::decision::Cors;
 use crate::guard::{Guard, SecretSlot, Vault};
 use crate::metrics::{Calls, Metrics};
+use crate::{Config, IngressSettings};
 
 /// What a route has for being an Ingress's.
 #[derive(Clone)]
@@ -25,6 +28,9 @@ pub(crate) struct IngressRule {
     /// For the access log.
     pub service: Option<Box<ObjectName>>,
     pub role: Role,
+    /// The one that its Ingress was made for.
+    pub trigger: Option<Box<ObjectName>>,
+    pub rewrites: bool,
     pub options: Arc<Options>,
     /// As it is written.
     pub path: Box<str>,
@@ -47,6 +53,7 @@ pub(crate) const ACME: &str = "/.well-known/acme-challenge/";
 
 pub(super) struct Ingresses {
     settings: IngressSettings,
+    guards_namespaces: bool,
     pub services: Services,
     calls: Calls,
     class_objects: HashMap<String, Arc<str>>,
@@ -67,24 +74,31 @@ struct Compiled {
     routes: Vec<Arc<Route>>,
     /// For its hosts, and last for all.
     fallbacks: Vec<Arc<Route>>,
-    certificates: Vec<(String, Option<Arc<SecretSlot>>)>,
+    /// One for each of those two but the last fallback, if namespaces are guarded.
+    claims: Vec<Claim>,
+    /// Whose they are.
+    namespace: String,
+    /// It has no rule.
+    is_bare: bool,
+    certificates: Vec<(String, Offer)>,
     split: Option<Arc<Split>>,
     /// Kept only if it is ours by an IngressClass, which may change.
     record: Option<Record>,
 }
 
 impl Ingresses {
-    pub fn new(settings: IngressSettings, token: &str, metrics: &Metrics) -> Self {
+    pub fn new(settings: IngressSettings, config: &Config, metrics: &Metrics) -> Self {
         let calls = metrics.ingress_calls.clone();
         Self {
             services: Services::new(
                 settings.allows_external_names,
-                token,
+                &config.token,
                 metrics.upstreams.clone(),
             ),
             classes: Classes::new(&settings.classes, [].into_iter()),
             class_objects: HashMap::new(),
             entries: HashMap::new(),
+            guards_namespaces: config.guards_namespaces,
             settings,
             calls,
         }
@@ -146,7 +160,8 @@ impl Ingresses {
             );
         };
         let metadata = &ingress.metadata;
-        let made_from = (&metadata.uid, metadata.generation, &metadata.annotations);
+        let made_from =
+            (&metadata.uid, metadata.generation, &metadata.annotations, &metadata.labels);
         let source = BuildHasherDefault::<DefaultHasher>::default().hash_one(made_from);
         if matches!(self.entries.get(&name), Some(Entry::Ours(known)) if known.source == source) {
             return false;
@@ -166,8 +181,13 @@ impl Ingresses {
         record: Option<Record>,
         vault: &mut Vault,
     ) -> Compiled {
-        let (metadata, Plan { rules, default_backend, tls, options, refusals, .. }) =
-            (&ingress.metadata, Plan::of(ingress));
+        let (metadata, plan, router) =
+            (&ingress.metadata, Plan::of(ingress), self.settings.own_service.clone());
+        let claims =
+            self.guards_namespaces.then(|| Claim::of_ingress(ingress, &plan, router.as_ref()));
+        let trigger = router.and_then(|router| ingress.trigger(&router.namespace));
+        let certificates = offers(&plan, |secret| vault.slot(metadata.sibling(secret)));
+        let Plan { rules, hosts, default_backend, options, refusals, .. } = plan;
         let (name, is_served) = (metadata.object_name(), refusals.is_empty());
         let guard = Guard::new(&options.access, &metadata.namespace, vault);
         let for_challenges =
@@ -175,7 +195,7 @@ impl Ingresses {
         let cors = options.cors.as_ref().map_or(Cors::Untouched, |config| Cors::of(config, ""));
         let (seniority, shared): (Arc<str>, _) =
             (metadata.seniority().into(), Arc::new(options.clone()));
-        let mut route = |rule: Rule| {
+        let mut route = |rule: Rule, may_rewrite: bool| {
             let service = rule.backend.as_ref().filter(|_| is_served);
             let is_own = |service: &ServiceBackend| {
                 self.settings.own_service == Some(metadata.sibling(&service.name))
@@ -213,9 +233,14 @@ impl Ingresses {
                 reach,
                 host: (!rule.host.is_empty()).then(|| rule.host.into()),
                 seniority: seniority.clone(),
+                namespace: Box::default(),
                 name: metadata.name.as_str().into(),
                 ingress: Some(Box::new(IngressRule {
                     role,
+                    trigger: trigger.clone().map(Box::new),
+                    rewrites: may_rewrite
+                        && options.rewrite_of(&rule.path).is_some()
+                        && !rule.path.starts_with(ACME),
                     options: shared.clone(),
                     service: service.map(|service| metadata.sibling(&service.name)).map(Box::new),
                     path: rule.path.into(),
@@ -223,24 +248,14 @@ impl Ingresses {
                 })),
             })
         };
-        let hosts = ingress.spec.rules.iter().map(|rule| rule.host.to_ascii_lowercase());
-        let hosts = hosts.filter(|host| !host.is_empty()).chain([String::new()]);
+        let is_bare = hosts.is_empty();
+        let hosts = hosts.into_iter().filter(|host| !host.is_empty()).chain([String::new()]);
         let fallback = |host| Some(Rule::for_all(host, default_backend.clone()?));
         let is_main = is_served && options.canary.is_none();
-        let fallbacks = hosts.filter(|_| is_main).filter_map(fallback).map(&mut route).collect();
-        let routes = rules
-            .into_iter()
-            .filter(|_| is_served || options.canary.is_none())
-            .map(route)
-            .collect();
-        let mut certificates = Vec::new();
-        // Those of a refused Ingress too, since others of the host may count on them.
-        for entry in tls.into_iter().filter(|_| options.canary.is_none()) {
-            let named =
-                (!entry.secret_name.is_empty()).then(|| metadata.sibling(&entry.secret_name));
-            let slot = named.map(|name| vault.slot(name));
-            certificates.extend(entry.hosts.into_iter().map(|host| (host, slot.clone())));
-        }
+        let fallbacks = hosts.filter(|_| is_main).filter_map(fallback);
+        let fallbacks = fallbacks.map(|rule| route(rule, !is_bare)).collect();
+        let rules = rules.into_iter().filter(|_| is_served || options.canary.is_none());
+        let routes = rules.map(|rule| route(rule, true)).collect();
         let split = options.canary.clone().map(|rule| {
             Arc::new(Split::new(
                 [rule.total - rule.weight, rule.weight].into_iter(),
@@ -248,11 +263,35 @@ impl Ingresses {
             ))
         });
 
-        Compiled { source, seniority, routes, fallbacks, certificates, split, record }
+        let (claims, namespace) = (claims.unwrap_or_default(), trigger.unwrap_or(name).namespace);
+        Compiled {
+            source,
+            seniority,
+            routes,
+            fallbacks,
+            claims,
+            namespace,
+            is_bare,
+            certificates,
+            split,
+            record,
+        }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.entries.values().flat_map(|entry| match entry {
+            Entry::Ours(compiled) => &compiled.claims[..],
+            Entry::Foreign(_) => &[],
+        })
     }
 
     /// Adds all but the routes to the table, and returns those. The oldest goes first everywhere.
-    pub fn contribute(&self, table: &mut Table, vault: &mut Vault) -> Vec<Arc<Route>> {
+    pub fn contribute(
+        &self,
+        table: &mut Table,
+        territory: &Territory<'_>,
+        vault: &mut Vault,
+    ) -> Vec<Arc<Route>> {
         let ours = self.entries.iter().filter_map(|(name, entry)| match entry {
             Entry::Ours(compiled) => Some((name.namespace.as_str(), &**compiled)),
             Entry::Foreign(_) => None,
@@ -269,7 +308,7 @@ impl Ingresses {
         }
         let mut routes = Vec::new();
         for (namespace, main) in &mains {
-            routes.extend(main.routes.iter().map(|route| {
+            routes.extend(main.standing(territory, &main.routes, 0).map(|route| {
                 let is_open = !beside.is_empty() && route.role() == Some(Role::Proxy);
                 let Some((canary, split)) =
                     is_open.then(|| beside.get(&(*namespace, place(route)))).flatten()
@@ -279,20 +318,54 @@ impl Ingresses {
                 let backends = route.backends.iter().chain(&canary.backends).cloned().collect();
                 Arc::new(Route { backends, split: (*split).clone(), ..Route::clone(route) })
             }));
-            main.certificates
-                .iter()
-                .for_each(|(host, slot)| table.certificates.add(host, slot.clone()));
+            for (host, offer) in &main.certificates {
+                if !territory.is_foreign(host, &main.namespace) {
+                    let barred = territory
+                        .foreign_below(host, &main.namespace)
+                        .map(|it| it.as_bytes().into());
+                    let barred = host.starts_with('*').then(|| Arc::new(barred.collect()));
+                    table.certificates.add(host, Offer { barred, ..offer.clone() });
+                }
+            }
         }
         // One that is nothing but a default back end was meant for this.
-        let (bare, others): (Vec<_>, Vec<_>) =
-            mains.iter().partition(|(_, main)| main.routes.is_empty());
-        let fallbacks =
-            bare.into_iter().chain(others).flat_map(|(_, main): &(_, &Compiled)| &main.fallbacks);
+        let (bare, others): (Vec<_>, Vec<_>) = mains.iter().partition(|(_, main)| main.is_bare);
+        let fallbacks = bare.into_iter().chain(others).flat_map(|(_, main): &(_, &Compiled)| {
+            main.standing(territory, &main.fallbacks, main.routes.len())
+        });
         fallbacks.for_each(|route| table.insert_fallback(route));
         table.certificates.default =
             self.settings.default_certificate.clone().map(|name| vault.slot(name));
         routes
     }
+}
+
+impl Compiled {
+    /// Those of its routes that take nothing from another namespace. Their claims start at `first`.
+    fn standing<'a>(
+        &'a self,
+        territory: &'a Territory<'_>,
+        routes: &'a [Arc<Route>],
+        first: usize,
+    ) -> impl Iterator<Item = &'a Arc<Route>> {
+        let stands = |at| {
+            self.claims.get(at).is_none_or(|claim: &Claim| territory.trespass(claim).is_none())
+        };
+        (first..).zip(routes).filter(move |(at, _)| stands(*at)).map(|(_, route)| route)
+    }
+}
+
+/// Those of a refused Ingress count too, since others of the host may count on them.
+fn offers(plan: &Plan, mut slot: impl FnMut(&str) -> Arc<SecretSlot>) -> Vec<(String, Offer)> {
+    let mut all = Vec::new();
+    for entry in plan.tls.iter().filter(|_| plan.options.canary.is_none()) {
+        let secret = (!entry.secret_name.is_empty()).then(|| slot(&entry.secret_name));
+        let listed = entry.hosts.iter().map(|host| (host, true));
+        for (host, is_listed) in listed.chain(plan.unlisted_hosts().map(|host| (host, false))) {
+            all.push((host.clone(), Offer { secret: secret.clone(), is_listed, barred: None }));
+        }
+    }
+    all
 }
 
 impl Route {

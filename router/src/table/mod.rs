@@ -1,7 +1,8 @@
 //! The route table: immutable, with a trie of path segments for each host.
 //!
 //! A route for the request's own host goes before one for a wildcard, and that before one for any
-//! host. Only if none of them has the path does a default back end get the request.
+//! host. Only if none of them has the path does a default back end get the request. But a host that
+//! an Ingress names keeps its requests: nothing wider gets them.
 
 mod catalog;
 mod certificates;
@@ -17,7 +18,8 @@ use std::sync::Arc;
 
 pub use catalog::Catalog;
 use certificates::Certificates;
-use fissile_model::{Method, Methods};
+pub(crate) use certificates::is_valid_for;
+use fissile_model::{Method, Methods, ObjectName};
 use foldhash::HashMap;
 pub(crate) use ingresses::{ACME, IngressRule, Role};
 pub use route::Route;
@@ -45,6 +47,10 @@ struct Host {
     /// The Ingress paths that are regular expressions, the longest first.
     expressions: Vec<Arc<Route>>,
     fallback: Option<Arc<Route>>,
+    /// By an Ingress.
+    is_named: bool,
+    /// The triggers that have an Ingress of their own for it.
+    guests: Vec<ObjectName>,
 }
 
 /// What a request is matched by. The path is decoded.
@@ -61,6 +67,10 @@ pub struct Query<'a> {
 pub(crate) enum Among {
     All,
     Functions,
+    /// Those, and behind a trigger's own Ingress the host's guests.
+    Guests,
+    /// Those, and behind an Ingress that was made by hand all that have no host.
+    AllFunctions,
     /// Without their default back ends.
     Ingresses,
 }
@@ -74,7 +84,11 @@ impl Table {
         self.has_entrances |= route.is_entrance();
         let Some(host) = &route.host else { return &mut self.any_host };
         self.has_wildcards |= host.starts_with('*');
-        self.hosts.entry(host.trim_start_matches('*').as_bytes().into()).or_default()
+        let host = self.hosts.entry(host.trim_start_matches('*').as_bytes().into()).or_default();
+        host.is_named |= route.ingress.is_some();
+        host.guests
+            .extend(route.ingress.iter().filter_map(|rule| rule.trigger.as_deref()).cloned());
+        host
     }
 
     /// Call it for the oldest first, unless the route is [movable](trie::is_movable).
@@ -112,6 +126,13 @@ impl Table {
             if let Some(route) = host.unless_outdone(found, &search, query.path, among) {
                 return Ok(route);
             }
+            if host.is_named && among != Among::AllFunctions {
+                search.only = Some(&host.guests);
+                match (among == Among::Guests).then(|| search.run(&self.any_host.root)).flatten() {
+                    Some(route) => return Ok(route),
+                    None => break,
+                }
+            }
         }
         let fallback =
             self.fallback(hosts).filter(|_| among == Among::All && search.other_methods.is_empty());
@@ -123,7 +144,12 @@ impl Table {
     }
 
     fn fallback<'t>(&self, hosts: [Option<&'t Host>; 3]) -> Option<&'t Arc<Route>> {
-        hosts.into_iter().flatten().find_map(|host| host.fallback.as_ref())
+        hosts
+            .into_iter()
+            .flatten()
+            .find(|host| host.is_named || host.fallback.is_some())?
+            .fallback
+            .as_ref()
     }
 
     fn hosts_for(&self, host: &[u8]) -> [Option<&Host>; 3] {
@@ -149,7 +175,7 @@ impl Host {
         path: &[u8],
         among: Among,
     ) -> Option<&'t Arc<Route>> {
-        if self.expressions.is_empty() || among == Among::Functions {
+        if self.expressions.is_empty() || !matches!(among, Among::All | Among::Ingresses) {
             return found;
         }
         let beaten = found.map_or(0, |route| search.prefix_length(route).unwrap_or(usize::MAX));

@@ -40,6 +40,8 @@ pub struct Route {
     pub(crate) host: Option<Box<str>>,
     /// Of two routes that are equally specific, the one with the lower value wins.
     pub(super) seniority: Arc<str>,
+    /// Set for a trigger's.
+    pub(super) namespace: Box<str>,
     pub name: Box<str>,
 }
 
@@ -118,6 +120,7 @@ impl Route {
             reach,
             host: (!spec.host.is_empty()).then(|| spec.host.to_ascii_lowercase().into()),
             seniority: metadata.seniority().into(),
+            namespace: metadata.namespace.as_str().into(),
             name: metadata.name.as_str().into(),
         })
     }
@@ -149,6 +152,7 @@ impl Route {
             reach: Reach::Subtree,
             host: None,
             seniority: Arc::default(),
+            namespace: Box::default(),
             name: Box::default(),
         }
     }

@@ -2,7 +2,7 @@
 //! that, because routes hold their upstreams.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -110,7 +110,7 @@ impl Services {
     pub fn apply_service(&mut self, change: Change) {
         self.apply(
             change,
-            |own| own.services.clear(),
+            |own, refused| own.services.retain(|name, _| refused.contains(&name.namespace)),
             |own, record, exists| {
                 let name = ObjectName::new(&record.namespace, &record.name);
                 match record.to_value().ok().filter(|_| exists) {
@@ -126,7 +126,7 @@ impl Services {
     pub fn apply_slice(&mut self, change: Change) {
         self.apply(
             change,
-            |own| own.slices.clear(),
+            |own, refused| own.slices.retain(|name, _| refused.contains(&name.namespace)),
             |own, record, exists| {
                 let slice: Slice = serde_json::from_str(&record.json).ok()?;
                 let service = ObjectName::new(&record.namespace, &slice.metadata.labels.service);
@@ -142,18 +142,18 @@ impl Services {
         );
     }
 
-    /// `note` gives the Service that a record is about.
+    /// `clear` spares the namespaces that could not be read. `note` gives the Service that a record is about.
     fn apply(
         &mut self,
         change: Change,
-        clear: fn(&mut Self),
+        clear: fn(&mut Self, &[String]),
         note: fn(&mut Self, &Record, bool) -> Option<ObjectName>,
     ) {
         let affected = match change {
             Change::Put(record) => Vec::from_iter(note(self, &record, true)),
             Change::Delete(record) => Vec::from_iter(note(self, &record, false)),
             Change::Reset(listing) => {
-                clear(self);
+                clear(self, &listing.refused);
                 listing.records.iter().for_each(|record| drop(note(self, record, true)));
                 self.users.keys().cloned().collect()
             }
@@ -214,10 +214,16 @@ fn addresses(slices: &[Slice], port_name: &str) -> Vec<SocketAddr> {
     if ready.is_empty() { those(|conditions| conditions.serving == Some(true)) } else { ready }
 }
 
-/// In a dual-stack cluster each pod is listed once for each family.
+/// In a dual-stack cluster each pod is listed once for each family, and a name may have both where
+/// the router has one.
 fn of_one_family(mut addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
-    if addresses.iter().any(SocketAddr::is_ipv4) {
-        addresses.retain(SocketAddr::is_ipv4);
+    if let Some(first) = addresses.iter().find(|address| address.is_ipv4())
+        && addresses.iter().any(SocketAddr::is_ipv6)
+    {
+        // This sends nothing, and fails without a route.
+        let has_ipv4 =
+            UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|it| it.connect(first)).is_ok();
+        addresses.retain(|address| address.is_ipv4() == has_ipv4);
     }
     addresses.sort();
     addresses.dedup();

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use fissile_model::path::{Expression, Reach, Segment};
-use fissile_model::{Method, Methods};
+use fissile_model::{Method, Methods, ObjectName};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -116,6 +116,8 @@ fn branch<'a>(branches: &'a mut Vec<(Expression, Node)>, expression: &Expression
 pub(super) struct Search<'q, 't> {
     query: Query<'q>,
     among: Among,
+    /// If set, only these triggers count.
+    pub only: Option<&'t [ObjectName]>,
     /// The best prefix so far, and how much of the path it leaves over.
     prefix: Option<(usize, &'t Arc<Route>)>,
     pub other_methods: Methods,
@@ -123,7 +125,7 @@ pub(super) struct Search<'q, 't> {
 
 impl<'q, 't> Search<'q, 't> {
     pub fn new(query: Query<'q>, among: Among) -> Self {
-        Self { query, among, prefix: None, other_methods: Methods::default() }
+        Self { query, among, only: None, prefix: None, other_methods: Methods::default() }
     }
 
     pub fn run(&mut self, root: &'t Node) -> Option<&'t Arc<Route>> {
@@ -183,9 +185,12 @@ impl<'q, 't> Search<'q, 't> {
         routes: &'t Routes,
         reaches: impl Fn(Reach) -> bool,
     ) -> Option<&'t Arc<Route>> {
-        let among = self.among;
+        let (among, only) = (self.among, self.only);
         let is_wanted = |route: &Route| {
-            among == Among::All || route.ingress.is_some() == (among == Among::Ingresses)
+            let is_it =
+                |it: &ObjectName| it.name == *route.name && it.namespace == *route.namespace;
+            (among == Among::All || route.ingress.is_some() == (among == Among::Ingresses))
+                && only.is_none_or(|triggers| triggers.iter().any(is_it))
         };
         let mut fitting = routes.iter().filter(|route| reaches(route.reach) && is_wanted(route));
         let first = |fits: &dyn Fn(&Route) -> bool| fitting.clone().find(|route| fits(route));

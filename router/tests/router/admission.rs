@@ -34,6 +34,44 @@ fn function_with(slots: u32) -> (Broker, Arc<Target>) {
     (broker, target)
 }
 
+fn router_without_executor(name: &str, slots: u32) -> (Broker, Arc<Target>) {
+    let targets = Arc::<Targets>::default();
+    let mut broker = Broker::new(name.into(), targets.clone(), Instant::now());
+    let target = targets.get(&ObjectName::new("default", "f"));
+    assign(&mut broker, &target, slots);
+    broker.disconnected(Instant::now());
+    (broker, target)
+}
+
+#[test]
+fn without_the_executor_a_slot_goes_to_another_router_only_once_it_is_free() {
+    let (mut lender, there) = router_without_executor("a", 1);
+    let (mut borrower, here) = router_without_executor("b", 0);
+    let (held, mut waiter) =
+        (there.try_acquire().unwrap(), here.enqueue(9, Instant::now()).unwrap());
+    let mut ask = || {
+        let answer = lender.answer(borrower.plea().unwrap(), Instant::now());
+        answer.into_iter().for_each(|handover| borrower.accept(handover, Instant::now()));
+    };
+    ask();
+    assert!((&mut waiter).now_or_never().is_none());
+    drop(held);
+    assert!(there.try_acquire().is_none());
+    ask();
+    assert!(waiter.now_or_never().unwrap().is_ok() && there.try_acquire().is_none());
+}
+
+#[test]
+fn a_slot_that_was_offered_and_is_not_fetched_goes_back_into_use() {
+    let (mut lender, there) = router_without_executor("a", 1);
+    let (borrower, here) = router_without_executor("b", 0);
+    let (held, _waiter) = (there.try_acquire().unwrap(), here.enqueue(9, Instant::now()).unwrap());
+    assert_eq!(lender.answer(borrower.plea().unwrap(), Instant::now())[0].grant, None);
+    drop(held);
+    lender.poll(Instant::now() + std::time::Duration::from_secs(2));
+    assert!(there.try_acquire().is_some());
+}
+
 #[test]
 fn however_many_wait_the_executor_is_called_once() {
     let ((mut broker, target), mut calls) = (function_with(0), 0);

@@ -1,18 +1,31 @@
 //! Calls to the API server, with JSON values in place of generated types, so that nothing in an
 //! object is lost and any version of a kind will do.
 
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::io::AsyncBufRead;
 use http::{Method, Request, header};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{Error, identity};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Over two renewals of a lease.
+const ABSENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Api(kube::Client);
+pub struct Api(kube::Client, Arc<Mutex<Answers>>);
+
+/// How the API server has answered.
+#[derive(Default)]
+struct Answers {
+    written: Option<Instant>,
+    /// By namespace, the collections that it refuses.
+    refused: BTreeMap<String, BTreeSet<String>>,
+}
 
 impl Api {
     /// By the kubeconfig, in `context` if one is given; failing that, by the pod's service account.
@@ -28,7 +41,7 @@ impl Api {
                 config.map_err(|error| Error::Backend(error.into()))?
             }
         };
-        Ok(Self(config.try_into()?))
+        Ok(Self(config.try_into()?, Arc::default()))
     }
 
     pub fn client(&self) -> &kube::Client {
@@ -38,6 +51,40 @@ impl Api {
     /// The pod's own, or that of the kubeconfig's context.
     pub fn namespace(&self) -> &str {
         self.0.default_namespace()
+    }
+
+    /// It tells only in a process that holds a lease, and so keeps writing.
+    pub fn is_away(&self) -> bool {
+        self.1.lock().written.is_some_and(|then| then.elapsed() > ABSENCE)
+    }
+
+    /// One that is starting refuses everything, until it has read the roles.
+    pub(super) async fn is_ready(&self) -> bool {
+        self.read("/readyz").await.is_ok()
+    }
+
+    pub(super) fn refused(&self) -> Vec<String> {
+        self.1.lock().refused.keys().cloned().collect()
+    }
+
+    /// `refusal` is `None` when the collection has been read.
+    pub(super) fn note(&self, namespace: &str, collection: &str, refusal: Option<&str>) {
+        let all = &mut self.1.lock().refused;
+        let of_namespace = all.entry(namespace.into()).or_default();
+        let was_refused = !of_namespace.is_empty();
+        match refusal {
+            Some(_) => of_namespace.insert(collection.into()),
+            None => of_namespace.remove(collection),
+        };
+        match refusal {
+            Some(why) if !was_refused => {
+                tracing::warn!(
+                    "namespace '{namespace}' is refused, and the others are served: {why}"
+                )
+            }
+            None if of_namespace.is_empty() => drop(all.remove(namespace)),
+            _ => {}
+        }
     }
 
     pub async fn get(&self, plural: &str, namespace: &str, name: &str) -> Result<Value, Error> {
@@ -86,15 +133,15 @@ impl Api {
             read.map_err(|error| Error::Backend(error.into()))?;
             Ok(String::from_utf8_lossy(&bytes).into_owned())
         };
-        in_time(reading).await
+        within(PATIENCE, reading).await
     }
 
     pub(super) async fn read(&self, url: &str) -> Result<String, Error> {
-        in_time(async { Ok(self.0.request_text(get(url)?).await?) }).await
+        within(PATIENCE, async { Ok(self.0.request_text(get(url)?).await?) }).await
     }
 
     pub(super) async fn stream(&self, url: &str) -> Result<impl AsyncBufRead + use<>, Error> {
-        in_time(async { Ok(self.0.request_stream(get(url)?).await?) }).await
+        within(PATIENCE, async { Ok(self.0.request_stream(get(url)?).await?) }).await
     }
 
     pub(super) async fn write(
@@ -112,7 +159,8 @@ impl Api {
         let request =
             request.header(header::CONTENT_TYPE, media_type).body(body.to_string().into());
         let request = request.map_err(|error| Error::Backend(error.into()))?;
-        let text = in_time(async { Ok(self.0.request_text(request).await?) }).await?;
+        let text = within(PATIENCE, async { Ok(self.0.request_text(request).await?) }).await?;
+        self.1.lock().written = Some(Instant::now());
         Ok(serde_json::from_str(&text)?)
     }
 }
@@ -121,9 +169,12 @@ fn get(url: &str) -> Result<Request<Vec<u8>>, Error> {
     Request::get(url).body(Vec::new()).map_err(|error| Error::Backend(error.into()))
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub(super) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let late = |_| Error::Backend("the API server did not answer in time".into());
-    tokio::time::timeout(PATIENCE, call).await.map_err(late)?
+    tokio::time::timeout(limit, call).await.map_err(late)?
 }
 
 pub(super) fn collection(plural: &str, namespace: Option<&str>) -> Result<String, Error> {

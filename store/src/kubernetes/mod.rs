@@ -145,6 +145,32 @@ impl KubeStore {
             place = format!("continue={}", page.metadata.r#continue);
         }
     }
+
+    /// A namespace that has been deleted has lost its roles too, and must not hold up the others.
+    async fn gather_unless_refused(
+        &self,
+        collection: &str,
+        namespace: &str,
+        listing: &mut Listing,
+    ) -> Result<(), Error> {
+        let (known, mut is_sure) = (listing.records.len(), false);
+        loop {
+            let outcome = self.gather(collection, Some(namespace), listing).await;
+            let Err(Error::Refused(why)) = &outcome else {
+                return outcome.map(|()| self.api.note(namespace, collection, None));
+            };
+            listing.records.truncate(known);
+            if is_sure {
+                self.api.note(namespace, collection, Some(why));
+                listing.refused.push(namespace.into());
+                return Ok(());
+            }
+            is_sure = self.api.is_ready().await;
+            if !is_sure {
+                return outcome;
+            }
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -190,9 +216,12 @@ fn given_version(object: &Value) -> Option<&str> {
 impl Source for KubeStore {
     async fn list(&self, collection: &str, namespace: Option<&str>) -> Result<Listing, Error> {
         namespace.map_or(Ok(()), |namespace| self.require_watched(namespace))?;
-        let mut listing = Listing { version: 0, records: Vec::new() };
+        let mut listing = Listing::default();
         for scope in self.scopes_of(collection, namespace) {
-            self.gather(collection, scope, &mut listing).await?;
+            match scope.filter(|_| namespace.is_none()) {
+                Some(one) => self.gather_unless_refused(collection, one, &mut listing).await?,
+                None => self.gather(collection, scope, &mut listing).await?,
+            }
         }
         listing.records.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         Ok(listing)
@@ -204,7 +233,8 @@ impl Source for KubeStore {
         for scope in self.scopes_of(collection, None) {
             let url =
                 format!("{}?{}", api::collection(collection, scope)?, self.selector(collection));
-            streams.push(watch::events(self.api.clone(), url, since));
+            let subject = scope.map(|namespace| (namespace.into(), collection.into()));
+            streams.push(watch::events(self.api.clone(), url, subject, since));
         }
         Ok(stream::select_all(streams).boxed())
     }
@@ -263,5 +293,13 @@ impl Store for KubeStore {
         let path = api::collection(collection, Some(namespace))?;
         let text = self.api.read(&format!("{path}?limit=1")).await?;
         Ok(Record { version: serde_json::from_str::<Page<'_>>(&text)?.version()?, ..last })
+    }
+
+    fn covers(&self, namespace: Option<&str>) -> bool {
+        namespace.map_or(self.namespaces.is_empty(), |namespace| self.watches(namespace))
+    }
+
+    fn refused(&self) -> Vec<String> {
+        self.api.refused()
     }
 }

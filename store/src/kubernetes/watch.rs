@@ -17,18 +17,26 @@ use crate::{Error, Event, EventKind, Events, Version};
 const LIFETIME: Duration = Duration::from_secs(35);
 const OVERTIME: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(500);
+const PAUSE_REFUSED: Duration = Duration::from_secs(3);
 
 type Lines = BoxStream<'static, std::io::Result<String>>;
 
 struct Watch {
     api: Api,
     url: String,
+    /// Its namespace, if it has one, and its collection.
+    subject: Option<(String, String)>,
     version: Version,
     open: Option<(Lines, Instant)>,
 }
 
-pub(super) fn events(api: Api, url: String, version: Version) -> Events {
-    let watch = Some(Watch { api, url, version, open: None });
+pub(super) fn events(
+    api: Api,
+    url: String,
+    subject: Option<(String, String)>,
+    version: Version,
+) -> Events {
+    let watch = Some(Watch { api, url, subject, version, open: None });
     let events = stream::unfold(watch, |watch| async {
         let mut watch = watch?;
         let event = watch.next().await;
@@ -46,6 +54,11 @@ impl Watch {
                 Ok(Some(event)) => return Ok(event),
                 Ok(None) => {}
                 Err(Error::Expired) => return Err(Error::Expired),
+                Err(Error::Refused(why)) if self.subject.is_some() && self.api.is_ready().await => {
+                    self.note(Some(&why));
+                    self.open = None;
+                    sleep(PAUSE_REFUSED).await;
+                }
                 Err(error) => {
                     if !std::mem::replace(&mut complained, true) {
                         tracing::warn!("cannot watch {}: {error}; retrying", self.url);
@@ -57,12 +70,19 @@ impl Watch {
         }
     }
 
+    fn note(&self, refusal: Option<&str>) {
+        if let Some((namespace, collection)) = &self.subject {
+            self.api.note(namespace, collection, refusal);
+        }
+    }
+
     async fn step(&mut self) -> Result<Option<Event>, Error> {
         let Some((lines, opened)) = &mut self.open else {
             let (url, version, seconds) = (&self.url, self.version, LIFETIME.as_secs());
             let options = format!("allowWatchBookmarks=true&timeoutSeconds={seconds}");
             let url = format!("{url}&watch=true&{options}&resourceVersion={version}");
             self.open = Some((self.api.stream(&url).await?.lines().boxed(), Instant::now()));
+            self.note(None);
             return Ok(None);
         };
         let Ok(Some(line)) = timeout_at(*opened + LIFETIME + OVERTIME, lines.next()).await else {

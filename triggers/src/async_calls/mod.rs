@@ -40,7 +40,9 @@ impl AsyncCalls {
             core,
         });
         let own = calls.clone();
-        tokio::spawn(async move { own.core.stop.run_until_cancelled(own.scan()).await });
+        fissile_store::vital::spawn("the scan for async calls", async move {
+            own.core.stop.run_until_cancelled(own.scan()).await
+        });
         calls
     }
 

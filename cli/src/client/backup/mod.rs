@@ -44,6 +44,11 @@ impl Export {
         });
         let mut objects: Vec<_> =
             wanted.filter_map(|(class, _, stored)| portable(class, stored)).collect();
+        for namespace in &info.refused_namespaces {
+            output::warn(format_args!(
+                "namespace '{namespace}' is refused, so the export has nothing of it"
+            ));
+        }
         let last_good: Vec<_> =
             objects.iter().filter_map(|object| last_good(&live, object, info.kubernetes)).collect();
         if info.kubernetes {

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use fissile_control::client::Client;
-use fissile_model::ingress::{Claim, clashes};
+use fissile_model::ingress::{self, Classes, Ingress};
+use fissile_model::report::ServerInfo;
 use fissile_model::validate::Problem;
-use fissile_model::{Archive, CanaryConfig, Conditions, HttpTrigger, ObjectName, Package};
+use fissile_model::{Archive, CanaryConfig, Conditions, ObjectName, Package};
 use fissile_store::kubernetes::{Api, KubeStore};
 use fissile_store::{Error, Source};
 use serde_json::Value;
 
-use super::Verdicts;
+use super::{Verdicts, routes};
 use crate::client::manifest::{
     self, CLASSES, Class, Object, Report, for_each_archive, placeholder,
 };
@@ -37,11 +38,21 @@ pub struct Stock {
     archives: Option<HashSet<String>>,
     /// Whether Fissile keeps all the statuses. In a cluster, some may be Fission's.
     is_served: bool,
+    /// Those that the install serves.
+    ingresses: Vec<Ingress>,
+    info: ServerInfo,
+}
+
+/// An install's settings, and the ids of its archives.
+pub type Install = (ServerInfo, HashSet<String>);
+
+fn new_cluster() -> ServerInfo {
+    ServerInfo { kubernetes: true, ..ServerInfo::default() }
 }
 
 impl Stock {
     pub fn of_files(paths: &[PathBuf], namespace: &str, verdicts: &mut Verdicts) -> Result<Self> {
-        let mut stock = Self::default();
+        let mut stock = Self { info: new_cluster(), ..Self::default() };
         for document in manifest::read_all(paths)? {
             let (kind, mut report) = (document.text("kind"), Report::default());
             if let Some((_, fix)) = LACKING.iter().find(|(lacking, _)| *lacking == kind) {
@@ -64,18 +75,19 @@ impl Stock {
         Ok(stock)
     }
 
-    pub async fn of_server(client: &Client, archives: HashSet<String>) -> Result<Self> {
+    pub async fn of_server(client: &Client, (info, archives): Install) -> Result<Self> {
         let live = Live::fetch(client).await?;
         let own = live.all().filter(|(class, ..)| !class.is_configuration());
         let objects = own
             .map(|(class, _, stored)| Object { class, json: stored.clone(), origin: None })
             .collect();
-        Ok(Self { objects, foreign: Vec::new(), archives: Some(archives), is_served: true })
+        Ok(Self { objects, archives: Some(archives), is_served: true, info, ..Self::default() })
     }
 
-    pub async fn of_cluster(api: Api, archives: HashSet<String>) -> Result<Self> {
+    pub async fn of_cluster(api: Api, install: Option<Install>) -> Result<Self> {
+        let (info, archives) = install.unwrap_or_else(|| (new_cluster(), HashSet::new()));
         let (store, mut stock) =
-            (KubeStore::new(api, &[]), Self { archives: Some(archives), ..Self::default() });
+            (KubeStore::new(api, &[]), Self { archives: Some(archives), info, ..Self::default() });
         let list = async |plural: &str| match store.list(plural, None).await {
             Err(Error::NotFound) => Ok(Vec::new()),
             listing => listing
@@ -87,6 +99,13 @@ impl Stock {
                 stock.objects.push(Object { class, json: record.to_value()?, origin: None });
             }
         }
+        let classes = list(ingress::CLASSES).await?;
+        let classes = Classes::new(&stock.info.ingress_classes, classes.iter().map(|it| &*it.json));
+        let ingresses = list(ingress::INGRESSES)
+            .await?
+            .into_iter()
+            .filter_map(|it| Ingress::from_json(&it.json).ok());
+        stock.ingresses.extend(ingresses.filter(|ingress| classes.include(ingress.class())));
         for (kind, fix) in LACKING {
             let plural =
                 format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" });
@@ -124,20 +143,8 @@ impl Stock {
         for (object, fix) in &self.foreign {
             verdicts.fail(format_args!("{object}: Fissile does not have this kind"), fix);
         }
-        let claim = |HttpTrigger { metadata, spec, .. }| {
-            Some(Claim::new("HTTPTrigger", &metadata, spec.shape()?, spec.listed_methods()))
-        };
-        let claims: Vec<_> =
-            self.objects.iter().filter_map(Object::typed).filter_map(claim).collect();
-        for clash in clashes(claims.iter()) {
-            let (loser, winner) = (&clash.loser.owner, &clash.winner.owner);
-            verdicts.fail(
-                format_args!(
-                    "{loser}: {winner} matches the same requests, and is the one that is served"
-                ),
-                "delete one, or give it another host, path or method",
-            );
-        }
+        let triggers: Vec<_> = self.objects.iter().filter_map(Object::typed).collect();
+        routes::judge(&triggers, &self.ingresses, &self.info, verdicts);
         let all = output::count(self.objects.len() + self.foreign.len(), "object");
         verdicts.pass(format_args!("{sound} of {all} can be served as they are"));
     }

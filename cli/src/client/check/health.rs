@@ -1,6 +1,6 @@
 //! Whether the cluster and the parts of an install are in order.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,6 +8,7 @@ use fissile_control::client::http_for;
 use fissile_store::kubernetes::Api;
 
 use super::Verdicts;
+use super::carrying::Install;
 use crate::client::Session;
 use crate::client::cluster::{self, COMPONENT, Cluster, is_ready};
 use crate::client::version::VERSION;
@@ -83,8 +84,8 @@ pub async fn of_pods(
     )
 }
 
-/// Returns the ids of its archives, if it answers.
-pub async fn of_server(session: &Session, verdicts: &mut Verdicts) -> Option<HashSet<String>> {
+/// `None` if it does not answer.
+pub async fn of_server(session: &Session, verdicts: &mut Verdicts) -> Option<Install> {
     let (client, log) = (&session.client, "see the server's log");
     let info = verdicts.judge(
         "the API answers",
@@ -96,6 +97,12 @@ pub async fn of_server(session: &Session, verdicts: &mut Verdicts) -> Option<Has
     match release(&info.version) == release(VERSION) {
         true => verdicts.pass(versions),
         false => verdicts.fail(versions, "use the program of the server's release"),
+    }
+    for namespace in &info.refused_namespaces {
+        verdicts.fail(
+            format_args!("namespace '{namespace}' is refused, and so is not served"),
+            "take it off watchNamespaces, or make it again and run `helm upgrade` for its Roles",
+        );
     }
     verdicts.judge("the executor answers", client.figures(Some(&session.namespace)).await, log);
     // The router of a server on another machine may not be meant to be reached from here.
@@ -114,5 +121,6 @@ pub async fn of_server(session: &Session, verdicts: &mut Verdicts) -> Option<Has
         verdicts.judge("the router is ready", probe.await, log);
     }
     let listing = async { verdicts.judge("archive storage answers", client.archives().await, log) };
-    Some(if info.inline_only { None } else { listing.await }.into_iter().flatten().collect())
+    let archives = if info.inline_only { None } else { listing.await };
+    Some((info, archives.into_iter().flatten().collect()))
 }

@@ -2,8 +2,8 @@
 
 mod carrying;
 mod health;
+mod routes;
 
-use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -69,8 +69,8 @@ impl Check {
             self.of_cluster(&place, &mut verdicts).await;
         } else {
             let session = Session::open(place).await?;
-            if let Some(archives) = health::of_server(&session, &mut verdicts).await {
-                Stock::of_server(&session.client, archives).await?.judge(&mut verdicts);
+            if let Some(install) = health::of_server(&session, &mut verdicts).await {
+                Stock::of_server(&session.client, install).await?.judge(&mut verdicts);
             }
         }
         ensure!(
@@ -88,11 +88,11 @@ impl Check {
         if self.pre {
             return None;
         }
-        let mut archives = HashSet::new();
+        let mut install = None;
         if let Some(session) = health::of_pods(&api, place.given_namespace(), verdicts).await {
-            archives = health::of_server(&session, verdicts).await.unwrap_or_default();
+            install = health::of_server(&session, verdicts).await;
         }
-        let stock = Stock::of_cluster(api, archives).await;
+        let stock = Stock::of_cluster(api, install).await;
         verdicts
             .judge(
                 "the cluster's resources can be read",

@@ -200,7 +200,7 @@ impl Input {
         }
         match self.inline()? {
             Ok(archive) => Ok(archive),
-            Err(large) => archive::upload(session, large).await,
+            Err(large) => archive::upload(session, large, Some(&session.namespace)).await,
         }
     }
 

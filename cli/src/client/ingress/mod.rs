@@ -2,12 +2,11 @@
 
 mod inventory;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use fissile_model::Methods;
-use fissile_model::ingress::{Claim, Ingress, Plan, clashes, differences};
+use fissile_model::ingress::{Claim, Conflict, Conflicts, Plan, Rule, differences};
 use fissile_model::validate::Problem;
 use inventory::Inventory;
 use serde::Serialize;
@@ -18,6 +17,9 @@ use crate::output::{self, Format, say};
 const SAME: &str = "same";
 const DIFFERS: &str = "differs";
 const NOT_SERVED: &str = "not served";
+const FOR_ALL: &str = "For all: a body has no size limit without proxy-body-size; a request that times out is not \
+    sent again; redirects keep a final slash; a Service's Server header passes; only hosts under tls get HSTS; \
+    clients with an affinity cookie are placed anew once; and the ConfigMap of ingress-nginx is not read.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,6 +34,9 @@ pub enum Command {
         /// As if the routers had this flag
         #[arg(long)]
         allow_external_name: bool,
+        /// As if the routers had this flag
+        #[arg(long)]
+        share_routes: bool,
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },
@@ -47,7 +52,7 @@ struct Report<'a> {
 
 impl Command {
     pub async fn run(self, place: Place) -> Result<()> {
-        let Self::Check { files, class, allow_external_name, output } = self;
+        let Self::Check { files, class, allow_external_name, share_routes, output } = self;
         let mut inventory = match files.is_empty() {
             true => Inventory::of_cluster(&place).await?,
             false => Inventory::of_files(&files, &place.namespace_or("default"))?,
@@ -55,7 +60,7 @@ impl Command {
         inventory
             .ingresses
             .retain(|ingress| class.is_none() || ingress.class() == class.as_deref());
-        let reports = reports(&inventory, allow_external_name);
+        let reports = reports(&inventory, allow_external_name, !share_routes);
         let count = |verdict| reports.iter().filter(|report| report.verdict == verdict).count();
         if !output::structured(output, &reports)? {
             let line = |text: String| say(text.replace(char::is_control, " "));
@@ -69,9 +74,7 @@ impl Command {
                 reports.len()
             ));
             if !reports.is_empty() {
-                say(
-                    "For all: a body has no size limit without proxy-body-size, and the ConfigMap of ingress-nginx is not read.",
-                );
+                say(FOR_ALL);
             }
         }
         ensure!(count(NOT_SERVED) == 0, "{} of them would not be served", count(NOT_SERVED));
@@ -79,21 +82,19 @@ impl Command {
     }
 }
 
-fn reports(inventory: &Inventory, allows_external_names: bool) -> Vec<Report<'_>> {
+fn reports(
+    inventory: &Inventory,
+    allows_external_names: bool,
+    guards_namespaces: bool,
+) -> Vec<Report<'_>> {
     let planned: Vec<_> =
         inventory.ingresses.iter().map(|ingress| (ingress, Plan::of(ingress))).collect();
     let with_expressions: HashSet<_> =
         planned.iter().flat_map(|(_, plan)| plan.hosts_with_expressions()).collect();
-    let claims = |(ingress, plan): &(&Ingress, Plan)| {
-        let rules = plan.rules.iter().filter(|_| plan.options.canary.is_none());
-        rules
-            .map(|rule| Claim::new("Ingress", &ingress.metadata, rule.shape(), Methods::ALL))
-            .collect()
-    };
-    let claims: Vec<Vec<_>> = planned.iter().map(claims).collect();
-    let lost = clashes(claims.iter().flatten());
-    let winners: HashMap<_, _> =
-        lost.iter().map(|clash| (std::ptr::from_ref(clash.loser), &clash.winner.owner)).collect();
+    let claims: Vec<_> =
+        planned.iter().map(|(ingress, plan)| Claim::of_ingress(ingress, plan, None)).collect();
+    let conflicts = Conflicts::of(claims.iter().flatten(), guards_namespaces);
+    let mains = || planned.iter().filter(|(_, plan)| plan.options.canary.is_none());
     let mut reports = Vec::new();
     for ((ingress, plan), claims) in planned.iter().zip(&claims) {
         let metadata = &ingress.metadata;
@@ -105,17 +106,45 @@ fn reports(inventory: &Inventory, allows_external_names: bool) -> Vec<Report<'_>
                 findings.push(problem);
             }
         };
-        for (rule, claim) in plan.rules.iter().zip(claims) {
-            if let Some(winner) = winners.get(&std::ptr::from_ref(claim)) {
-                note(
-                    "spec.rules",
-                    format!(
-                        "{}{}: {winner} matches the same requests, and goes first",
-                        rule.host, rule.path
-                    ),
-                );
+        let mut trespasses = false;
+        for (at, claim) in claims.iter().enumerate() {
+            let place =
+                format!("{}{}", claim.shape.host, plan.rules.get(at).map_or("", |rule| &rule.path));
+            match conflicts.get(claim) {
+                Some(clash @ Conflict::Clash(_)) => {
+                    note("spec.rules", format!("{place}: {clash}, and goes first"))
+                }
+                Some(trespass) => {
+                    trespasses = true;
+                    note("spec.rules", format!("{place}: {trespass}"))
+                }
+                None => {}
             }
-            if !plan.options.regex
+        }
+        for rule in plan.rules.iter().filter(|_| plan.options.canary.is_some()) {
+            let own = mains().filter(|(main, _)| main.metadata.namespace == metadata.namespace);
+            let mut others = own.flat_map(|(_, main)| &main.rules);
+            let is_beside = |other: &&Rule| (&other.host, &other.path) == (&rule.host, &rule.path);
+            let message = match others.clone().find(is_beside) {
+                None => "a canary needs a main Ingress with this host and path, in its namespace",
+                Some(main)
+                    if others.any(|other| {
+                        other.backend == main.backend
+                            && !is_beside(&other)
+                            && !plan
+                                .rules
+                                .iter()
+                                .any(|own| (&own.host, &own.path) == (&other.host, &other.path))
+                    }) =>
+                {
+                    "the canary shares only this rule, and not the others that lead to the same Service"
+                }
+                Some(_) => continue,
+            };
+            note("spec.rules", format!("{}{}: {message}", rule.host, rule.path));
+        }
+        for rule in plan.rules.iter().filter(|_| plan.options.canary.is_none()) {
+            if !plan.options.is_expression(&rule.path)
                 && rule.path != "/"
                 && with_expressions.contains(rule.host.as_str())
             {
@@ -137,7 +166,7 @@ fn reports(inventory: &Inventory, allows_external_names: bool) -> Vec<Report<'_>
                 .into_iter()
                 .for_each(|fault| note("spec", fault));
         }
-        let verdict = match (plan.refusals.is_empty(), findings.is_empty()) {
+        let verdict = match (plan.refusals.is_empty() && !trespasses, findings.is_empty()) {
             (false, _) => NOT_SERVED,
             (_, false) => DIFFERS,
             _ => SAME,

@@ -51,7 +51,7 @@ impl Parcels {
         for file in
             files.iter().filter(|file| !stored.contains(&*file.file_name().to_string_lossy()))
         {
-            archive::upload(session, File::open(file.path())?).await?;
+            archive::upload(session, File::open(file.path())?, None).await?;
         }
         Ok(())
     }

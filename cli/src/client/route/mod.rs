@@ -6,6 +6,7 @@ mod exposure;
 use anyhow::{Result, bail, ensure};
 use fissile_control::client::Write;
 use fissile_model::access::RULES;
+use fissile_model::ingress::{Claim, Conflicts};
 use fissile_model::{
     Function, FunctionReference, HttpTrigger, HttpTriggerSpec, ObjectMeta, Secret, annotation,
 };
@@ -225,7 +226,8 @@ pub async fn check(session: &Session, write: Write, trigger: &HttpTrigger) -> Re
     session.check(write, trigger).await?;
     let (name, shape, methods) =
         (trigger.metadata.object_name(), trigger.spec.shape(), trigger.spec.listed_methods());
-    for other in session.list::<HttpTrigger>(None).await? {
+    let others = session.list::<HttpTrigger>(None).await?;
+    for other in &others {
         let rival = other.metadata.object_name();
         if rival != name
             && other.spec.listed_methods().overlaps(methods)
@@ -238,7 +240,22 @@ pub async fn check(session: &Session, write: Write, trigger: &HttpTrigger) -> Re
             );
         }
     }
-    Ok(())
+    if others.iter().all(|other| other.metadata.namespace == name.namespace)
+        || !session.client.info().await?.guards_namespaces()
+    {
+        return Ok(());
+    }
+    let mut own = trigger.clone();
+    if own.metadata.creation_timestamp.is_empty() {
+        own.metadata.creation_timestamp = Claim::NEWEST.into();
+    }
+    let all = [&own]
+        .into_iter()
+        .chain(others.iter().filter(|other| other.metadata.object_name() != name));
+    let claims: Vec<_> = all.filter_map(|it| Claim::of_trigger("trigger", it)).collect();
+    let conflict =
+        claims.first().and_then(|own| Conflicts::among_triggers(claims.iter(), true).get(own));
+    conflict.map_or(Ok(()), |conflict| bail!("the route would not be served: {conflict}"))
 }
 
 impl Command {

@@ -111,7 +111,8 @@ async fn checked_plan<'a>(
     let mut plan = Plan::new(folder.writable(live, adopts, report), live, true);
     plan.delete(doomed);
     let kept = plan.bystanders(Class::of::<HttpTrigger>());
-    folder.check_routes(Some(live), kept.map(|(_, stored)| stored), report);
+    let guards_namespaces = session.client.info().await?.guards_namespaces();
+    folder.check_routes(Some(live), guards_namespaces, kept.map(|(_, stored)| stored), report);
     for refusal in plan.check(&session.client, parcels, report).await? {
         report.error(refusal);
     }
@@ -145,7 +146,7 @@ pub async fn validate(location: &Location, adopts: bool, place: Place) -> Result
             drop(checked_plan(session, &mut prepared, live, adopts, Vec::new()).await?)
         }
         Err(error) => {
-            prepared.folder.check_routes(None, [].into_iter(), &mut prepared.report);
+            prepared.folder.check_routes(None, false, [].into_iter(), &mut prepared.report);
             prepared
                 .report
                 .warn(format_args!("only the files were checked, without a server: {error:#}"));

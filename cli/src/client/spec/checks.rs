@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fissile_model::ingress::{Claim, Clash, clashes};
+use fissile_model::ingress::{Claim, Conflict, Conflicts};
 use fissile_model::validate::Problem;
 use fissile_model::{
     CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionReference, HttpTrigger,
@@ -62,19 +62,16 @@ impl Folder {
     pub fn check_routes<'a>(
         &self,
         live: Option<&Live>,
+        guards_namespaces: bool,
         staying: impl Iterator<Item = &'a Value>,
         report: &mut Report,
     ) {
-        let claim = |trigger: HttpTrigger| {
-            let (shape, methods) = (trigger.spec.shape()?, trigger.spec.listed_methods());
-            Some(Claim::new("trigger", &trigger.metadata, shape, methods))
-        };
+        let claim = |trigger: HttpTrigger| Claim::of_trigger("trigger", &trigger);
         let own_claim = |object: &Object| {
             let mut trigger: HttpTrigger = object.typed()?;
             let stored = live.and_then(|live| live.get(object.class, &object.name()));
             let created = stored.and_then(|it| it["metadata"]["creationTimestamp"].as_str());
-            // A word sorts after every date.
-            trigger.metadata.creation_timestamp = created.unwrap_or("new").into();
+            trigger.metadata.creation_timestamp = created.unwrap_or(Claim::NEWEST).into();
             claim(trigger)
         };
         let own: Vec<_> =
@@ -84,17 +81,26 @@ impl Folder {
         let others =
             staying.filter_map(|stored| claim(HttpTrigger::from_value(stored.clone()).ok()?));
         let others: Vec<_> = others.filter(|other| !claimants.contains_key(&other.owner)).collect();
-        for Clash { loser, winner } in clashes(own.iter().map(|(claim, _)| claim).chain(&others)) {
-            if let Some(object) = claimants.get(&loser.owner) {
-                let message = format!(
-                    "{} matches the same requests, and would be served instead",
-                    winner.owner
-                );
-                report.refuse(object, "spec", message);
-            } else if let Some(object) = claimants.get(&winner.owner) {
-                let message =
-                    format!("{} matches the same requests, and is not served", loser.owner);
-                report.remark(object, &Problem::new("spec", message));
+        let all = own.iter().map(|(claim, _)| claim).chain(&others);
+        let conflicts = Conflicts::among_triggers(all.clone(), guards_namespaces);
+        for (loser, conflict) in all.filter_map(|claim| Some((claim, conflicts.get(claim)?))) {
+            match (claimants.get(&loser.owner), conflict) {
+                (Some(object), Conflict::Clash(_)) => report.refuse(
+                    object,
+                    "spec",
+                    format!("{conflict}, and would be served instead"),
+                ),
+                (Some(object), Conflict::Trespass(_)) => {
+                    report.refuse(object, "spec", conflict.to_string())
+                }
+                (None, Conflict::Clash(winner))
+                    if let Some(object) = claimants.get(&winner.owner) =>
+                {
+                    let message =
+                        format!("{} matches the same requests, and is not served", loser.owner);
+                    report.remark(object, &Problem::new("spec", message));
+                }
+                (None, _) => {}
             }
         }
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::super::keeper::{Kind, Wanted};
 use super::merge::{self, merge};
-use super::runtime::fetcher_security;
+use super::security;
 use super::{
     GROUP, MAIN_CONTAINER, Settings, deployment_spec, group_name, owned_by, startup_probe, wanted,
 };
@@ -99,7 +99,7 @@ fn pod(settings: &Settings, group: &ObjectName, builder: &BuilderShape) -> Value
         "args": ["install", program],
         "resources": { "requests": { "cpu": "10m", "memory": "16Mi" } },
         "volumeMounts": [{ "name": "fissile-tools", "mountPath": TOOLS }],
-        "securityContext": fetcher_security(),
+        "securityContext": security::of_fetcher(),
     });
     let mut spec = json!({
         "automountServiceAccountToken": false,
@@ -113,5 +113,6 @@ fn pod(settings: &Settings, group: &ObjectName, builder: &BuilderShape) -> Value
         "volumes": [{ "name": "packages", "emptyDir": {} }, { "name": "fissile-tools", "emptyDir": {} }],
     });
     merge::pod(&mut spec, &builder.pod, &[]);
+    security::restrict(&mut spec, settings);
     spec
 }

@@ -4,6 +4,7 @@ mod builder;
 mod deployed;
 mod merge;
 mod runtime;
+mod security;
 
 use std::collections::BTreeMap;
 
@@ -73,7 +74,8 @@ impl Settings {
         });
         let inherited: usize =
             runtime.pod.runtime.iter().map(|c| c.env.len() + c.env_from.len()).sum();
-        let stored_at = |id| Grants::new(&self.token).url(&self.control_url, id);
+        let stored_at =
+            |id| Grants::new(&self.token).url(&self.control_url, &launch.function.namespace, id);
         Some(Order {
             holding: holding(launch, instance),
             metadata: launch.function.clone(),

@@ -14,10 +14,9 @@ use super::super::pods::Pod;
 use super::merge::{self, merge};
 use super::{
     FETCHER, GROUP, KEY_SECRET, MAIN_CONTAINER, Settings, deployment_spec, function_labels,
-    group_name, owned_by, startup_probe, wanted,
+    group_name, owned_by, security, startup_probe, wanted,
 };
 
-const FETCHER_USER: u32 = 10001;
 const TEMPORARY: &str = "fissile-tmp";
 
 /// All that makes generic pods differ.
@@ -106,6 +105,7 @@ impl<'a> PodShape<'a> {
         merge(&mut spec["volumes"], "volumes", json!([pod_info(), temporary()]));
         merge::pod(&mut spec, &pod.spec, &[&name]);
         merge::pod(&mut spec, &self.own, &[&name, &runtime.environment]);
+        security::restrict(&mut spec, settings);
         // The executor reads the runtime's port from the first.
         if let Some(ports) = spec["containers"][0]["ports"].as_array_mut() {
             ports.sort_by_key(|port| port["containerPort"] != fetcher::RUNTIME_PORT);
@@ -197,17 +197,7 @@ fn fetcher_container(settings: &Settings) -> Value {
         "resources": { "requests": { "cpu": "10m", "memory": "16Mi" } },
         "startupProbe": startup_probe("httpGet", json!({ "path": fetcher::READINESS, "port": fetcher::PORT })),
         "volumeMounts": mounts(),
-        "securityContext": fetcher_security(),
-    })
-}
-
-pub(super) fn fetcher_security() -> Value {
-    json!({
-        "runAsNonRoot": true,
-        "runAsUser": FETCHER_USER,
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": { "drop": ["ALL"] },
+        "securityContext": security::of_fetcher(),
     })
 }
 

@@ -1,12 +1,16 @@
 //! The router's side of the executor protocol, as a state machine without I/O.
 
+mod handover;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use fissile_model::ObjectName;
-use fissile_model::link::{Assignment, GRACE, Holding, Report, RouterId, ToExecutor, ToRouter};
+use fissile_model::link::{
+    Assignment, GRACE, Grant, Holding, Report, RouterId, ToExecutor, ToRouter,
+};
 
 use super::instance::{Counts, Instance};
 use super::{Denial, Target, Targets};
@@ -14,6 +18,8 @@ use super::{Denial, Target, Targets};
 /// How often load is reported, and how often while requests wait.
 const TAP: Duration = Duration::from_millis(100);
 const CROWDED_TAP: Duration = Duration::from_millis(20);
+/// A slot may be on its way between two other routers, so one round of asking them proves nothing.
+const SEARCH: Duration = Duration::from_millis(500);
 
 pub struct Broker {
     router: RouterId,
@@ -26,6 +32,9 @@ pub struct Broker {
     away_since: Option<Instant>,
     /// The last assignment on this stream. A new account has seen all up to it.
     sequence: u64,
+    /// Other routers can be asked for slots.
+    pub has_peers: bool,
+    offers: Vec<handover::Offer>,
 }
 
 struct Account {
@@ -39,17 +48,30 @@ struct Account {
     due: Instant,
     crowded: Option<Instant>,
     told: Option<Report>,
+    /// When it last needed no slot, or knew of one at another router.
+    hope: Instant,
+    keeps_until: Instant,
 }
 
 impl Broker {
     pub fn new(router: RouterId, targets: Arc<Targets>, now: Instant) -> Self {
-        let (accounts, agenda) = Default::default();
-        Self { router, targets, accounts, agenda, away_since: Some(now), sequence: 0 }
+        let (accounts, agenda, offers, has_peers) = Default::default();
+        Self {
+            router,
+            targets,
+            accounts,
+            agenda,
+            away_since: Some(now),
+            sequence: 0,
+            has_peers,
+            offers,
+        }
     }
 
     /// The first message of a new stream.
     pub fn hello(&mut self, now: Instant) -> ToExecutor {
         self.sequence = 0;
+        self.take_back_offers(true, now);
         self.take_alerts(now);
         let restate = |account: &mut Account| {
             (account.sequence, account.asked, account.due, account.told) = (0, false, now, None);
@@ -92,6 +114,8 @@ impl Broker {
             due: now,
             crowded: None,
             told: None,
+            hope: now,
+            keeps_until: now,
         });
         self.agenda.remove(&(std::mem::replace(&mut account.due, now), account.name.clone()));
         self.agenda.insert((now, account.name.clone()));
@@ -119,6 +143,7 @@ impl Broker {
     /// What to tell the executor now. Call it without a stream too, and drop the messages.
     pub fn poll(&mut self, now: Instant) -> Vec<ToExecutor> {
         self.take_alerts(now);
+        self.take_back_offers(false, now);
         let given_up = self.away_since.is_some_and(|since| now - since >= GRACE);
         let (mut messages, mut tap) = (Vec::new(), Vec::new());
         // Accounts that are nearly due go along, so that reports travel in batches.
@@ -128,7 +153,10 @@ impl Broker {
             && let Some(account) = self.accounts.get_mut(&name)
         {
             let starved = !account.target.has_open_instance();
-            if starved && given_up {
+            if !starved || account.target.waiting() == 0 || Self::has_offered(&self.offers, &name) {
+                account.hope = now;
+            }
+            if starved && given_up && (!self.has_peers || now - account.hope >= SEARCH) {
                 account.target.deny_waiters(&Denial::ExecutorAway);
             }
             let report = account.report(now);
@@ -164,19 +192,23 @@ impl Account {
         }
         let mut granted = Vec::with_capacity(grants.len());
         for grant in grants {
-            let known =
-                self.instances.iter().position(|(instance, _)| instance.id == grant.instance);
-            let index = known.unwrap_or_else(|| {
-                self.instances
-                    .push((Arc::new(Instance::new(grant, self.target.clone())), Counts::default()));
-                self.instances.len() - 1
-            });
-            self.instances[index].0.set_slots(grant.slots);
-            granted.push(self.instances[index].0.clone());
+            let instance = self.instance(grant);
+            instance.set_slots(grant.slots);
+            granted.push(instance);
         }
         self.asked &= !granted.iter().any(|instance| instance.is_open());
         self.sequence = *sequence;
         self.target.set_instances(granted, *backlog_limit);
+    }
+
+    fn instance(&mut self, grant: &Grant) -> Arc<Instance> {
+        let known = self.instances.iter().position(|(instance, _)| instance.id == grant.instance);
+        let index = known.unwrap_or_else(|| {
+            self.instances
+                .push((Arc::new(Instance::new(grant, self.target.clone())), Counts::default()));
+            self.instances.len() - 1
+        });
+        self.instances[index].0.clone()
     }
 
     fn report(&mut self, now: Instant) -> Report {
