@@ -166,6 +166,9 @@ impl Builders {
     }
 }
 
+/// Variables with such an end name the places where the server's user has its tools write.
+const TO_WRITE: [&str; 6] = ["_CACHE", "_CACHE_DIR", "_PREFIX", "_TMP", "_LOG", "_LOGS_DIR"];
+
 /// A build script, and a builder of the user's own, may be for any language.
 fn passed_on(language: Option<Language>) -> impl Iterator<Item = (OsString, OsString)> {
     let is_its =
@@ -173,8 +176,9 @@ fn passed_on(language: Option<Language>) -> impl Iterator<Item = (OsString, OsSt
     env::vars_os().filter(move |(name, _)| {
         let name = name.to_string_lossy().to_ascii_uppercase();
         let own = OF_LANGUAGES.iter().filter(|(of, _)| is_its(of)).flat_map(|(_, names)| *names);
-        (PASSED_ON.iter().chain(own))
-            .any(|known| name == *known || (known.ends_with('_') && name.starts_with(known)))
+        let is_it =
+            |known: &&str| name == *known || (known.ends_with('_') && name.starts_with(known));
+        PASSED_ON.iter().chain(own).any(is_it) && !TO_WRITE.iter().any(|end| name.ends_with(end))
     })
 }
 

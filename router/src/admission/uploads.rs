@@ -13,6 +13,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// An upload is stalled when its client has sent nothing for this long.
 pub(crate) const STALL: Duration = Duration::from_millis(250);
+/// Before a client's uploads may start further instances, a shorter silence counts. Many that stall
+/// at once would otherwise have theirs before the first was known for stalled.
+const DOUBT: Duration = Duration::from_millis(25);
 const MOST_QUEUED: usize = 4;
 const MOST_STALLED_OF_A_CLIENT: usize = 4;
 const MOST_STALLED: usize = 32;
@@ -51,11 +54,15 @@ impl Uploads {
     }
 
     pub fn admits(&self, upload: &Upload, now: Instant) -> bool {
+        self.has_room(upload, STALL, now)
+    }
+
+    fn has_room(&self, upload: &Upload, own_silence: Duration, now: Instant) -> bool {
         let (mut all, mut own) = (0, 0);
         for other in self.unfinished.lock().iter().filter_map(Weak::upgrade) {
-            if other.silent.lock().is_some_and(|since| now >= since + STALL) {
-                (all, own) = (all + 1, own + usize::from(other.client == upload.client));
-            }
+            let Some(since) = *other.silent.lock() else { continue };
+            all += usize::from(now >= since + STALL);
+            own += usize::from(other.client == upload.client && now >= since + own_silence);
         }
         all < MOST_STALLED && own < MOST_STALLED_OF_A_CLIENT
     }
@@ -64,7 +71,7 @@ impl Uploads {
     pub async fn place(&self, upload: &Upload) -> Option<SemaphorePermit<'_>> {
         loop {
             let place = self.places.acquire().await.ok();
-            if self.admits(upload, Instant::now()) {
+            if self.has_room(upload, DOUBT, Instant::now()) {
                 return place;
             }
             drop(place);
