@@ -54,11 +54,18 @@ def assert_reported(site, refused):
         assert [each for each in refused if each not in text] == [], text
 
 
-def store_archive(tenant):
+def store_archive(tenant, name="stored"):
     """Gives the digest of a new package's archive."""
     code = tenant.large_zip("")
-    tenant.cli("pkg", "create", "--name", "stored", "--env", "python", "--deploy", code)
+    tenant.cli("pkg", "create", "--name", name, "--env", "python", "--deploy", code)
     return digest(code)
+
+
+def store_without_owner(tenant):
+    """As the first release did. The control service notices when it next starts."""
+    id = store_archive(tenant, "earlier")
+    tenant.archive_file(f"owners/{id}.{tenant.namespace}").unlink()
+    return id
 
 
 def assert_collected_only_where_seen(site, unseen):

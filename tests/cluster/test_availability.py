@@ -263,6 +263,8 @@ def test_through_a_helm_upgrade_that_keeps_all_state_and_narrows_the_namespaces(
     changes.assert_delivered()
     locked, deleted = tenant_with_a_function(start), site.add_namespace("deleted")
     archives = {lifecycle.store_archive(tenant) for tenant in (outsider, locked)}
+    archives.add(lifecycle.store_without_owner(outsider))
+    earlier = lifecycle.store_without_owner(site)
     watched = json.dumps([site.namespace, locked.namespace, deleted])
     with lifecycle.installed_anew_afterwards(release) as helm:
         with steady_load(), keeping_pods(site, functions):
@@ -277,6 +279,7 @@ def test_through_a_helm_upgrade_that_keeps_all_state_and_narrows_the_namespaces(
         changes.assert_delivered()
         assert [letter["id"] for letter in function.dead_letters()] == [dead]
         assert_only_served(site, outsider)
+        assert earlier in set(site.read("archives")) - set(locked.read("archives"))
         with subtests.test("a refused namespace is reported, and the rest are served"):
             assert_the_rest_are_served(site, functions, locked, deleted, archives)
         with subtests.test("an uninstall leaves no pod, and keeps the resources"):
