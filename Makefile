@@ -19,13 +19,12 @@ install: build
 dist:
 	@scripts/dist
 
-# Every check. The last three lines drive the real binary, on this machine and on the test cluster.
+# Every check. The last two lines drive the real binary, on this machine and on the test cluster.
 # Files start in their order, so the quick ones of tests/protocol come last and no worker waits.
 test: lint
 	cargo test --workspace --locked
 	npm test
-	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder -m 'not quiet'
-	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest tests/e2e -m quiet
+	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 	FISSILE_BIN=$(TARGET)/debug/fissile scripts/cluster-test --if-possible
 
 lint:

@@ -37,7 +37,8 @@ def start(scope: Scope) -> Origin:
 
     server = scope.server("--router-threads", "1", prefix=tools.on_load_core())
     scale = ("--minscale", "1", "--maxscale", "1", "--fntimeout", "300")
-    server.cli("fn", "run-container", "--name", FUNCTION, "--command", command, *scale)
+    program = ("--command", command, "--mount", f"{folder}:{folder}")
+    server.cli("fn", "run-container", "--name", FUNCTION, *program, *scale)
     (instance,) = server.api("GET", f"/v2/functions/{FUNCTION}/pods")[1]
     _check_that_it_reads(instance["address"])
     return Origin(server, instance["address"], instance["pid"])

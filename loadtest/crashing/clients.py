@@ -51,9 +51,12 @@ def _zip(members: dict[str, bytes]) -> bytes:
     return content.getvalue()
 
 
-def write(life: Life, key: Key, mark: str, **members: Any) -> None:
+def write(
+    life: Life, key: Key, mark: str, annotations: dict[str, str] | None = None, **members: Any
+) -> None:
     """The mark is in the metadata and in the members, so a mixture of two writes shows."""
-    metadata = {"name": key.name, "namespace": key.namespace, "annotations": {MARK: mark}}
+    annotations = {MARK: mark, **(annotations or {})}
+    metadata = {"name": key.name, "namespace": key.namespace, "annotations": annotations}
     resource, exists = {"metadata": metadata, **members}, life.ledger.get(key)
     life.ledger.propose(key, resource)
     if exists:

@@ -1,5 +1,6 @@
 """Starts the clients, kills the server, restarts it and audits it, again and again."""
 
+import json
 import signal
 import time
 from collections import Counter
@@ -87,12 +88,17 @@ def _furnish(life: Life, journal: Path) -> None:
     code += f"echo \"$body\" >> '{journal}'\n"
     deployment = clients.inline(f"#!/bin/sh\n{code}".encode())
     settings = {"requestsPerPod": 64, "invocation": {"retry": {"maxAttempts": 1}}}
+    annotations = {
+        "functions": {"fissile/mounts": json.dumps([f"{journal}:{journal}"])},
+        "triggers/http": {"fissile/async-header": "true"},
+    }
     for collection, spec in {
         "packages": {"environment": clients.ENVIRONMENT, "deployment": deployment},
         "functions": clients.function_spec(clients.SINK) | settings,
         "triggers/http": clients.route_spec(clients.SINK, f"/{clients.SINK}"),
     }.items():
-        clients.write(life, Key(collection, "default", clients.SINK), "", spec=spec)
+        key = Key(collection, "default", clients.SINK)
+        clients.write(life, key, "", annotations.get(collection), spec=spec)
     wait_until(lambda: life.server.get(f"/{clients.SINK}")[0] == 200, "the sink")
     read = partial(life.server.api, "GET", f"/v2/functions/{clients.SINK}")
     wait_until(lambda: "lastGood" in read()[1].get("status", {}), "the sink's last good revision")

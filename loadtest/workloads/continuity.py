@@ -32,7 +32,7 @@ def updates(_plan: Plan) -> Report:
         journal = folder / "journal"
         journal.touch()
         code = partial(tools.render, "recorder.py", folder, journal=journal)
-        path = functions.deploy(server, "app", code(version=0))
+        path = functions.deploy(server, "app", code(version=0), "--mount", f"{journal}:{journal}")
         routers = [scope.router(server, "--router-threads", "1") for _ in range(2)]
         traffic = Traffic(routers, path)
         durations, returns = [], []

@@ -43,7 +43,6 @@ def pytest_configure(config):
     for line in (
         "one_machine(reason): has no meaning on a cluster, and is reported as left out there",
         "alone: disturbs a cluster's shared components, or needs its CPU, so none runs beside it",
-        "quiet: needs idle cores on one machine too, so `make test` runs it after the others",
     ):
         config.addinivalue_line("markers", line)
     if hasattr(config, "workerinput"):

@@ -25,6 +25,7 @@ from tests.e2e.building import (
     text_of,
     wait_at,
 )
+from tests.e2e.confining import has_namespaces
 from tests.e2e.install import INLINE_LIMIT, assert_refused, row
 
 UNCHANGED = "nothing is built"
@@ -298,8 +299,6 @@ def test_a_build_sees_its_own_cache_and_nothing_of_the_platform(start, tmp_path)
     caches = tmp_path / "cache"
     env = {"XDG_CACHE_HOME": str(caches), "FISSILE_TOKEN": "t" * 32, "SERVERS_OWN": "private"}
     server = start(python=False, env=env)
-    if "functions are not confined" in server.log():
-        pytest.skip("this machine cannot confine processes")
 
     def look(package, environment, commands):
         script = f'{{ {commands}; echo end; }} >"$DEPLOY_PKG"'
@@ -314,4 +313,6 @@ def test_a_build_sees_its_own_cache_and_nothing_of_the_platform(start, tmp_path)
     assert look("cache", "ours", 'ls "$FISSILE_BUILD_CACHE"') == ["ours.mark", "end"]
     assert look("folders", "ours", f"ls -A {server.data}; find {caches} -name '*.mark'") == ["end"]
     assert look("variables", "ours", 'echo "$FISSILE_TOKEN$SERVERS_OWN"') == ["end"]
-    assert look("processes", "ours", f"test -e /proc/{server.pid} && echo seen") == ["end"]
+    assert look("processes", "ours", f"true </proc/{server.pid}/environ && echo seen") == ["end"]
+    if has_namespaces():
+        assert look("numbers", "ours", f"test -e /proc/{server.pid} && echo seen") == ["end"]

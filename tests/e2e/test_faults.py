@@ -1,12 +1,14 @@
 """Crashes, hangs, code that does not load, clients that leave, and too many requests."""
 
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
 
 from harness.clients import wait_until
-from tests.e2e.install import BROKEN, assert_refused
+from tests.e2e.install import BROKEN, assert_refused, stopped
 from tests.e2e.traffic import Load, burst, call, connect, send
 
 
@@ -35,6 +37,21 @@ def test_a_killed_instance_fails_only_the_call_that_was_in_it(site, name, gate):
     site.kill_instance(victim)
     await_fault(site, name, "SIGKILL, as happens when memory runs out")
     assert [answer.status for answer in gate.open()] == [502, 200, 200, 200, 200]
+
+
+@pytest.mark.one_machine("it holds up the process that reports an instance's end")
+def test_a_killed_instance_is_counted_though_the_router_notices_first(server, name):
+    server.deploy(name)
+    dead = call(server, name)["instance"]
+    parent = subprocess.check_output(["ps", "-o", "ppid=", "-p", str(server.process_of(dead))])
+    with ThreadPoolExecutor() as pool, stopped(int(parent)):
+        server.kill_instance(dead)
+        server.await_end(dead)
+        answer = pool.submit(call, server, name)
+        wait_until(lambda: server.status(name).get("lastFault"), "the router's report")
+    assert answer.result()["instance"] != dead
+    wait_until(lambda: dead not in server.instances(name), "the dead instance to leave the list")
+    assert server.metric("fissile_instance_crashes_total", function_name=name) == 1
 
 
 def test_at_the_time_limit_the_client_gets_504_and_the_instance_is_retired(site, name):

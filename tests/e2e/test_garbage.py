@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -23,6 +23,7 @@ from tests.e2e.archiving import (
     stored,
     upload,
 )
+from tests.e2e.held_bucket import held_bucket
 from tests.e2e.install import BROKEN, assert_refused, digest
 
 pytestmark = pytest.mark.alone
@@ -127,8 +128,8 @@ def test_packages_that_no_function_uses_go_on_request_unless_they_are_building(s
     create("", "--src", source_zip(server, "used"), *BUILD)
     serve_package(server, name)
     create("-orphan", "--deploy", orphan)
-    wait = f"python3 -c \"import urllib.request as r; r.urlopen('{note.url}?wait')\""
-    create("-building", "--src", source_zip(server, "b", f"{wait} && {COPY}"), *BUILD, "--no-wait")
+    hold = f"python3 -c \"import urllib.request as r; r.urlopen('{note.url}?wait')\""
+    create("-building", "--src", source_zip(server, "b", f"{hold} && {COPY}"), *BUILD, "--no-wait")
     server.cli("archive", "gc", "--grace", "0")
     server.cli("archive", "gc", "--packages")
     foreseen = server.cli("archive", "gc", "--grace", "0", "--packages", "--dry-run")
@@ -166,3 +167,29 @@ def test_a_package_is_either_refused_or_keeps_its_archive_whenever_a_collection_
             kept |= {archive["checksum"]["sum"]} if status == 201 else set()
             collection.result()
     assert stored(install) == kept
+
+
+@pytest.mark.one_machine("needs --storage and a bucket")
+def test_a_slow_deletion_holds_up_no_write_and_takes_no_archive_that_is_wanted_again(start):
+    with ThreadPoolExecutor() as pool, held_bucket() as bucket:
+        install = start("--storage", "s3://archives", env=bucket.env, python=False)
+        doomed = upload(install, content := random.randbytes(100))
+        collection = pool.submit(collect, install)
+        assert bucket.deleting.wait(60)
+
+        def write():
+            install.cli("route", "create", "--name", "r", "--function", "f", "--url", "/r")
+            other = upload(install, random.randbytes(100))
+            install.create("packages", package(install, "other", deployment=other))
+
+        pool.submit(write).result(30)
+        late = package(install, "late", deployment=doomed)
+        naming = pool.submit(install.api, "POST", "/v2/packages", late)
+        wait([naming], 1)
+        again = pool.submit(upload, install, content)
+        wait([again], 0.5)  # Time for it to arrive before the deletion, were it going to.
+        assert not collection.done()
+        assert not naming.done() or naming.result()[0] != 201
+        bucket.willing.set()
+        collection.result()
+        assert again.result()["checksum"]["sum"] in stored(install)

@@ -7,6 +7,8 @@ import zipfile
 import pytest
 
 from tests.e2e.building import folder_of, publish, text_of
+from tests.e2e.confining import confined_by
+from tests.e2e.fixtures import running
 from tests.e2e.install import EXAMPLES, assert_refused
 
 # The image, the example, and a change that breaks it with the compiler's words for that.
@@ -111,6 +113,13 @@ def test_npm_installs_what_package_json_lists(server, name, language):
     assert text_of(server, f"/{name}") == "green"
 
 
+@pytest.mark.one_machine("it is about the variables of `serve`")
+def test_npm_has_the_builds_cache_whatever_cache_the_servers_user_has(start, tmp_path):
+    server = start(python=False, env={"NPM_CONFIG_CACHE": str(tmp_path)})
+    server.add_environment("nodejs", "--poolsize", "0", image="nodejs")
+    publish(server, "duration", "--code", EXAMPLES / "nodejs/duration", "--env", "nodejs")
+
+
 def test_composer_makes_the_php_greeters_autoloader(server, name, language):
     publish(server, name, *language("php"), "--code", EXAMPLES / "php/greeter")
     answer = text_of(server, f"/{name}?name=Ada&language=fr")
@@ -162,6 +171,43 @@ def test_the_entry_point_chooses_among_a_cargo_projects_binaries(server, name, l
     assert_refused(server.run(*create, "--entrypoint", "bad"), "no database")
     publish(server, name, "--pkg", name, "--entrypoint", "two")
     assert text_of(server, f"/{name}") == "two"
+
+
+@pytest.fixture(scope="module")
+def under_landlock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("landlock")
+    with running(None, folder, python=False, prefix=confined_by("landlock")) as install:
+        yield install
+
+
+WITH_LIBRARIES = {
+    "python": {
+        "main.py": "import tea\ndef main(): return tea.KIND",
+        "requirements.txt": "./tea-1.0-py3-none-any.whl\n",
+        "tea-1.0-py3-none-any.whl": wheel("KIND = 'Hello, world!'"),
+    },
+    "nodejs": {
+        "index.js": "module.exports = async () => ({ status: 200, body: require('tea') });",
+        "package.json": json.dumps({"dependencies": {"tea": "file:tea"}}),
+        "tea/package.json": json.dumps({"name": "tea", "version": "1.0.0"}),
+        "tea/index.js": "module.exports = 'Hello, world!';",
+    },
+    "php": EXAMPLES / "php/greeter",
+    "binary": {"build.sh": 'printf "#!/bin/sh\\necho Hello, world!" >"$DEPLOY_PKG"'},
+}
+
+
+@pytest.mark.one_machine("a pod is confined by its node")
+@pytest.mark.parametrize("image", sorted({*HELLOS, *WITH_LIBRARIES}))
+def test_each_language_builds_and_runs_under_landlock(under_landlock, image):
+    server = under_landlock
+    server.add_environment(image, "--poolsize", "0", image=image)
+    if files := WITH_LIBRARIES.get(image):
+        code = ["--src", folder_of(server, files) / "*"]
+    else:
+        code = ["--code", EXAMPLES / HELLOS[image][0]]
+    publish(server, image, "--env", image, *code)
+    assert "Hello, world!" in text_of(server, f"/{image}")
 
 
 @pytest.mark.one_machine("it needs a registry")

@@ -146,9 +146,7 @@ def test_1000_calls_in_a_row_use_one_instance_and_one_upstream_connection(site, 
 
 
 @pytest.mark.alone
-@pytest.mark.quiet
 def test_64_clients_of_a_quick_function_settle_at_8_instances_or_fewer(site, name):
-    """Beside a compiler its calls are slow, and the autoscaler treats it as a slow function."""
     site.add_environment(name, image="nodejs")
     site.deploy(name, env=name, code=EXAMPLES / "nodejs/hello.js")
     with Load(site.routers, name, clients=64) as load:

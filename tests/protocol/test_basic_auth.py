@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import uuid
 
 import pytest
@@ -177,7 +178,7 @@ def test_the_route_follows_its_secret_and_is_closed_without_one(site):
     site.secret(secret, {"auth": f"ada:{sha1('rotated')}"})
     site.await_status(200, new)
     stops(site, old, CHALLENGE)
-    site.server.cli("secret", "delete", "--name", secret)
+    site.server.cli("secret", "delete", "--name", secret, "--force")
     site.await_status(503, new)
     stops(site, new, NO_SECRET)
 
@@ -209,3 +210,22 @@ def test_a_secret_of_that_name_in_another_namespace_is_not_used(site):
 def test_wrong_passwords_count_against_the_rate(staff):
     path = staff.guarded({"basic-auth-secret": "staff", "limit-rps": "1", "limit-burst": "2"})
     staff.await_status(429, request(f"GET {path}", basic("ada", "wrong")))
+
+
+def test_a_flood_of_wrong_passwords_is_refused_and_holds_up_no_other_login(site):
+    costly = BCRYPT.replace("$04$", "$11$")
+    flooded, _ = protected(site, f"eve:$2y{costly}\nada:$2y{BCRYPT}")
+    other, _ = protected(site, f"ada:$2y{BCRYPT}")
+    for path in (flooded, other):
+        site.await_status(401, request(f"GET {path}"))
+    flood = [site.connect() for _ in range(100)]
+    for number, client in enumerate(flood):
+        client.send(request(f"GET {flooded}", basic("eve", f"guess {number}")))
+    with site.origin.serving():
+        assert site.connect().ask(request(f"GET {other}", ADA)).status == 200
+        assert site.connect(source="127.0.0.2").ask(request(f"GET {flooded}", ADA)).status == 200
+    assert not all(client.is_readable() for client in flood[-50:-10])
+    answers = [client.response() for client in flood]
+    assert {answer.status for answer in answers} == {401, 429}
+    refusals = [json.loads(answer.body) for answer in answers if answer.status == 429]
+    assert {refusal["reason"] for refusal in refusals} == {"too_many_logins"}

@@ -8,6 +8,7 @@ from h2.errors import ErrorCodes
 from harness.servers import wait_until
 from tests.protocol.wire import (
     CHUNKED,
+    LONG_START,
     PATIENCE,
     CutShortError,
     chunk,
@@ -46,7 +47,10 @@ def test_requests_in_flight_finish_and_idle_connections_do_not_delay_the_exit(la
     waiting, uploading, reading = site.connect(), site.connect(), site.connect("http1-tls")
     multiplexed = site.connect("h2c")
     waiting.send(request("GET /origin/waiting"))
-    uploading.send(request("POST /origin/uploading", "Content-Length: 4") + b"bo")
+    uploading.send(request("POST /origin/uploading", body=LONG_START + b"dy")[:-2])
+    held = site.connect()
+    held.send(request("POST /origin/held", "Expect: 100-continue", "Content-Length: 4"))
+    assert held.read_head().status == 100
     reading.send(request("GET /origin/reading"))
     stream = multiplexed.send(request("GET /origin/multiplexed"))
     calls = {call.request.target: call for call in (site.origin.take() for _ in range(4))}
@@ -57,8 +61,11 @@ def test_requests_in_flight_finish_and_idle_connections_do_not_delay_the_exit(la
     message = waiting.response()
     assert (message.body, message.header("Connection")) == (b"ok", "close")
     uploading.send(b"dy")
-    assert calls["/uploading"].answer().body == b"body"
+    assert calls["/uploading"].answer().body == LONG_START + b"dy"
     assert uploading.response().body == b"ok"
+    held.send(b"body")
+    assert site.origin.take().answer().body == b"body"
+    assert held.response().body == b"ok"
     calls["/reading"].finish(chunks(b" and after"))
     assert reading.response().body == b"before and after"
     calls["/multiplexed"].answer()

@@ -10,6 +10,7 @@ from tests.protocol.table import HTTP1, check_nothing_else_arrived, digest
 from tests.protocol.wire import (
     CHUNKED,
     HOST,
+    LONG_START,
     OK,
     CutShortError,
     chunk,
@@ -188,7 +189,7 @@ def test_events_are_flushed_as_they_come(site, protocol, framing):
 @over_http1
 def test_an_early_answer_reaches_a_client_that_has_paused_its_upload(site, protocol):
     client = site.connect(protocol)
-    client.send(request("POST /origin", "Content-Length: 1000000") + b"start")
+    client.send(request("POST /origin", "Content-Length: 1000000") + LONG_START)
     site.origin.take().wire.send(response("403 Forbidden", body=b"no"))
     message = client.response()
     assert (message.status, message.body) == (403, b"no")
@@ -256,7 +257,7 @@ def test_a_client_that_half_closes_gets_its_answer(site, sent):
 
 @pytest.mark.parametrize(
     ("framing", "start"),
-    [("Content-Length: 9", b"abc"), (CHUNKED, chunk(b"abc"))],
+    [("Content-Length: 99999", LONG_START), (CHUNKED, chunk(b"abc"))],
     ids=["length", "chunked"],
 )
 def test_an_upload_that_is_abandoned_never_looks_complete(site, framing, start):
@@ -331,7 +332,7 @@ def test_a_client_that_leaves_mid_upload_is_counted_as_499(single):
         )
 
     client = single.connect()
-    client.send(request("PUT /single", "Content-Length: 9") + b"abc")
+    client.send(request("PUT /single", "Content-Length: 99999") + LONG_START)
     call = single.origin.take()
     client.close()
     call.check_cut_short()

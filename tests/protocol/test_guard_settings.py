@@ -67,10 +67,10 @@ def test_a_refused_update_leaves_the_guard_as_it_was(site):
 
 
 @pytest.mark.parametrize("setting", ["limit-rsp", "limit-burst", "jwt-issuer", "auth-signin"])
-def test_a_setting_that_is_unknown_or_lacks_its_guard_gets_a_warning(site, setting):
-    name = site.route("origin", relativeurl=f"/warned/{setting}")
+def test_a_setting_that_is_unknown_or_lacks_its_guard_is_refused(site, setting):
+    name = site.route("origin", relativeurl=f"/refused/{setting}")
     done = site.server.run(
         "route", "update", "--name", name, "--annotation", f"fissile/{setting}=1"
     )
-    assert done.returncode == 0, done.stderr
-    assert f"Warning: metadata.annotations.fissile/{setting}" in done.stdout
+    assert done.returncode == 1
+    assert f"metadata.annotations.fissile/{setting}" in done.stderr

@@ -2,14 +2,16 @@
 
 import hashlib
 import hmac
+import json
 import time
 
 import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from harness.servers import wait_until
 from tests.protocol.table import Case, Got, Seen, each, failure, run
-from tests.protocol.wire import CHUNKED, chunks, request, response
+from tests.protocol.wire import CHUNKED, PATIENCE, chunks, request, response
 
 TOKEN = "0123456789abcdef" * 4
 BEARER, HEADER = f"Authorization: Bearer {TOKEN}", f"X-Fissile-Token: {TOKEN}"
@@ -136,3 +138,33 @@ def test_a_signed_body_has_a_limit(internal):
     sent = request(LINE, *signature(LINE, b""), f"Content-Length: {64 * 2**20 + 1}")
     got = failure(413, "router", "body_too_large", "authenticated-body-size")
     run(internal, Case("", sent, got=got), listener="internal")
+
+
+@pytest.mark.parametrize("protocol", ["http1", "h2c"])
+def test_large_signed_bodies_share_a_bound_that_holds_up_no_other_call(internal, protocol):
+    def signed(body):
+        return request(LINE, *signature(LINE, body), body=body)
+
+    def ask(sent):
+        return internal.connect(protocol, listener="internal").ask(sent)
+
+    def hold(mib):
+        """Of two that cannot both fit, one is refused before it has sent any of its body."""
+        clients = [internal.connect(listener="internal") for _ in range(2)]
+        for client in clients:
+            client.send(request(LINE, *signature(LINE, b""), f"Content-Length: {mib << 20}"))
+        refused = wait_until(lambda: [c for c in clients if c.is_readable()], "a refusal", PATIENCE)
+        assert refused[0].response().status == 503
+        return next(client for client in clients if client is not refused[0])
+
+    holders, large = [hold(64), hold(32)], BODIES["large"]
+    refusal = ask(signed(large))
+    assert (refusal.status, json.loads(refusal.body)["reason"]) == (503, "too_many_signed_bodies")
+    with internal.origin.serving():
+        assert ask(signed(large[: 64 * 1024])).status == 200
+        assert ask(request(LINE, HEADER, body=large)).status == 200
+        for holder in holders:
+            assert not holder.is_readable()
+            holder.half_close()
+            holder.read_to_close()
+        assert ask(signed(large)).status == 200

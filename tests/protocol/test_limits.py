@@ -7,9 +7,19 @@ from h2.errors import ErrorCodes
 
 from harness.servers import wait_until
 from tests.protocol.site import PROTOCOLS
-from tests.protocol.table import HTTP1, Case, Seen, check_response, each, failure, run
+from tests.protocol.table import (
+    HTTP1,
+    Case,
+    Seen,
+    check_nothing_else_arrived,
+    check_response,
+    each,
+    failure,
+    run,
+)
 from tests.protocol.wire import (
     CHUNKED,
+    LONG_START,
     CutShortError,
     chunk,
     chunks,
@@ -145,6 +155,20 @@ def test_a_connection_past_the_limit_is_refused_until_another_closes(launch):
     wait_until(admitted, "room for a connection")
 
 
+def test_the_internal_listener_has_a_count_of_its_own_so_timers_go_on(launch):
+    site = launch("--max-connections", "3")
+
+    def is_refused(listener):
+        return site.connect(listener=listener).ask(request("GET /router-healthz")).status == 503
+
+    for _ in range(2):  # The connection that asked whether it was ready may have counted at first.
+        assert any(is_refused("router") for _ in range(4))
+    site.server.cli("timer", "create", "--name", "t", "--function", "origin", "--cron", "@every 1s")
+    assert site.origin.take().answer().header("X-Fission-Timer-Name") == "t"
+    site.server.cli("timer", "delete", "--name", "t")
+    assert any(is_refused("internal") for _ in range(4))
+
+
 def test_a_request_past_the_queue_is_refused_and_the_others_are_served(site):
     limits = ["fissile/max-requests-per-instance=1", "fissile/queue-length=1"]
     site.function("queue", "--maxscale", "1", *(f"--annotation={limit}" for limit in limits))
@@ -203,13 +227,17 @@ def test_an_idle_http2_connection_is_closed(hasty):
 
 
 @pytest.mark.parametrize("protocol", ["http1", "h2c"])
-def test_a_body_that_stalls_is_cut_off(hasty, protocol):
-    client, sent = hasty.connect(protocol), request("POST /origin", "Content-Length: 9") + b"abc"
+@pytest.mark.parametrize("part", [b"abc", LONG_START], ids=["before-its-slot", "in-its-slot"])
+def test_a_body_that_stalls_is_cut_off(hasty, protocol, part):
+    client = hasty.connect(protocol)
+    sent = request("POST /origin", f"Content-Length: {len(part) + 6}") + part
     message = (
         client.ask(sent) if protocol == "http1" else client.response(client.send(sent, end=False))
     )
     check_response(message, CLIENT_TIMEOUT)
-    hasty.origin.take().check_cut_short()
+    if part == LONG_START:
+        hasty.origin.take().check_cut_short()
+    check_nothing_else_arrived(hasty)
 
 
 @pytest.mark.parametrize("protocol", ["http1", "h2c"])

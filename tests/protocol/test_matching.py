@@ -154,12 +154,12 @@ def test_a_deleted_route_ends_on_open_connections_but_its_request_in_flight_fini
     assert client.ask(request("GET /brief")).status == 404
 
 
-def test_a_route_that_misses_a_function_with_weight_is_left_out(routed):
+def test_a_route_that_misses_a_function_with_weight_serves_the_others(routed):
     routed.function("brief-lived")
-    routed.route({"a": 99, "brief-lived": 1}, relativeurl="/orphan")
+    routed.route({"a": 1, "brief-lived": 99}, relativeurl="/orphan")
     client = routed.connect()
     assert client.ask(request("POST /orphan")).status == 405
     routed.server.cli("fn", "delete", "--name", "brief-lived")
-    wait_until(lambda: client.ask(request("POST /orphan")).status == 404, "the route to go")
-    run(routed, own("", "GET /orphan"))
+    wait_until(lambda: client.ask(request("CUSTOM /brief-lived")).status == 404, "its removal")
+    run(routed, hit("", "GET /orphan", "a"))
     run(routed, hit("", "GET /exact", "a"))

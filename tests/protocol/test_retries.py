@@ -110,7 +110,7 @@ def main():
         record.write("x")
     os._exit(1)
 """
-    site.python(f"once-{once}", code, f"--onceonly={once}")
+    site.python(f"once-{once}", code, f"--onceonly={once}", f"--mount={tmp_path}:{tmp_path}")
     message = site.connect().ask(request(f"GET /once-{once}"))
     check_response(message, BROKEN)
     assert record.read_text() == "x" * runs

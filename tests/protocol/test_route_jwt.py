@@ -134,7 +134,7 @@ def test_the_route_follows_its_secret_and_is_closed_without_one(site):
     site.secret(secret, {"jwt-key": OTHER_KEY})
     site.await_status(200, new)
     stops(site, old, BADLY_SIGNED)
-    site.server.cli("secret", "delete", "--name", secret)
+    site.server.cli("secret", "delete", "--name", secret, "--force")
     site.await_status(503, new)
     stops(site, new, NO_SECRET)
 

@@ -40,6 +40,8 @@ def chunks(*pieces: bytes) -> bytes:
 
 
 CHUNKED = "Transfer-Encoding: chunked"
+# So much of a body must come before its request gets a slot.
+LONG_START = b"x" * 64 * 1024
 OK = response("200 OK", body=b"ok")
 
 

@@ -1,0 +1,75 @@
+"""A request takes a slot only when its body, or a good start of it, has come."""
+
+import pytest
+
+from tests.protocol.site import PROTOCOLS
+from tests.protocol.table import HTTP1
+from tests.protocol.wire import LONG_START, PATIENCE, request, take
+
+HELD = len(LONG_START)
+BODY = bytes(range(256)) * 512
+
+
+@pytest.fixture(scope="module")
+def narrow(site):
+    """The function `narrow`: one instance with one slot."""
+    site.function("narrow", "--maxscale=1", "--annotation=fissile/max-requests-per-instance=1")
+    return site
+
+
+class Upload:
+    """A request of which the head and the first `sent` bytes of the body have gone."""
+
+    def __init__(self, site, protocol, path, body, sent):
+        self.client, self.rest = site.connect(protocol), body[sent:]
+        start = request(f"POST {path}", f"Content-Length: {len(body)}") + body[:sent]
+        ending = {} if protocol in HTTP1 else {"end": False}
+        self.stream = self.client.send(start, **ending)
+
+    def finish(self):
+        if self.stream:
+            self.client.send_data(self.stream, self.rest, end=True)
+        else:
+            self.client.send(self.rest)
+
+    def response(self):
+        return self.client.response(self.stream) if self.stream else self.client.response()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(("size", "sent"), [(100, 3), (HELD, HELD - 1)])
+def test_an_upload_that_stalls_early_leaves_the_slot_to_others(narrow, protocol, size, sent):
+    upload = Upload(narrow, protocol, "/narrow", BODY[:size], sent)
+    assert narrow.origin.poll(within=0.05) is None
+    with narrow.origin.serving() as seen:
+        assert narrow.connect().ask(request("GET /narrow")).status == 200
+        upload.finish()
+        assert upload.response().status == 200
+    assert [message.body for message in seen] == [b"", BODY[:size]]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_large_body_goes_on_after_its_first_64_kib(narrow, protocol):
+    upload = Upload(narrow, protocol, "/narrow", BODY, HELD)
+    call = narrow.origin.take()
+    upload.finish()
+    assert call.answer().body == BODY
+    assert upload.response().status == 200
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_start_of_a_large_body_is_held_only_on_the_fast_path(narrow, protocol):
+    upload = Upload(narrow, protocol, "/narrow", BODY, HELD - 1)
+    early = narrow.origin.poll(within=0.1 if narrow.fast else PATIENCE)
+    assert (early is None) == narrow.fast
+    upload.finish()
+    assert (early or narrow.origin.take()).answer().body == BODY
+    assert upload.response().status == 200
+
+
+def test_a_streaming_function_gets_each_byte_as_it_comes(site):
+    site.function("listener", "--streaming")
+    for protocol in PROTOCOLS:
+        Upload(site, protocol, "/listener", BODY[:100], 3)
+        call = site.origin.take()
+        assert take(call.wire.pieces(call.request), 3) == BODY[:3]
