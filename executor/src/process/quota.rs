@@ -99,23 +99,30 @@ impl Enforcer {
     /// `disk` holds the instances' folders. A look at many files must not delay one at processes.
     pub fn start(quota: Quota, disk: PathBuf) -> io::Result<Self> {
         let (mut used, mut rests_until) = (Level::default(), Instant::now());
+        let mut cleared = rests_until;
         let files = watch("quota-files", move |accounts| {
             let Some(free) = free_bytes(&disk) else { return };
             let began = Instant::now();
             if began < rests_until || !used.has_risen(u64::MAX - free, quota.bytes.min(free) / 8) {
                 return;
             }
-            for account in accounts {
-                let written = account.written(quota);
-                if written > quota.bytes {
-                    let most = quota.bytes >> 20;
-                    account.kill(format!("was killed for writing over {most} MiB of temporary files (--max-temp-size)"));
-                } else if written > free.max(LEAST_BLAMED) {
-                    let has = written >> 20;
-                    account.kill(format!(
-                        "was killed as the disk filled up, for its {has} MiB of temporary files"
-                    ));
-                }
+            let all: Vec<_> = accounts.iter().map(|it| (it.written(quota), it)).collect();
+            for (_, account) in all.iter().filter(|(written, _)| *written > quota.bytes) {
+                let most = quota.bytes >> 20;
+                account.kill(format!(
+                    "was killed for writing over {most} MiB of temporary files (--max-temp-size)"
+                ));
+            }
+            // Only the largest, and the next only when the files of that one have had time to go.
+            if let Some((written, account)) = all.iter().max_by_key(|(written, _)| written)
+                && *written > free.max(LEAST_BLAMED)
+                && began >= cleared
+            {
+                let has = written >> 20;
+                account.kill(format!(
+                    "was killed as the disk filled up, for its {has} MiB of temporary files"
+                ));
+                cleared = began + ROUND;
             }
             rests_until = began + began.elapsed() * REST;
         })?;
