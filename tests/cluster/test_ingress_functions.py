@@ -207,6 +207,8 @@ NOT_ALLOWED = {
     "haproxy.org": annotated("haproxy.org/backend-config-snippet", "option forwardfor"),
     "traefik": annotated("traefik.ingress.kubernetes.io/service.serversscheme", "https"),
 }
+# These may restrict access, so their path must not be left open.
+GUARDING = {"configuration-snippet", "server-snippet", "users", "auth-tls-secret"}
 
 
 @pytest.fixture(scope="module")
@@ -214,7 +216,8 @@ def overreaching(edge):
     """The name of a trigger for each of `NOT_ALLOWED`."""
     names = {word: new_name() for word in NOT_ALLOWED}
     for word, name in names.items():
-        add_trigger(edge, name, createingress=True, ingressconfig=NOT_ALLOWED[word])
+        config = NOT_ALLOWED[word]
+        add_trigger(edge, name, host=edge.host(name), createingress=True, ingressconfig=config)
     yield names
     for name in names.values():
         edge.objects.delete("httptriggers", name)
@@ -227,7 +230,14 @@ def test_a_trigger_gets_no_ingress_that_borrows_from_the_release(edge, overreach
     assert condition["reason"] == "NotAllowed"
     assert word in condition["message"]
     assert SETTING.search(condition["message"]), condition
-    assert edge.release.objects.find("ingresses", name) is None
+    if word not in GUARDING:
+        assert edge.release.objects.find("ingresses", name) is None
+        edge.await_reached(FUNCTION, edge.host(name), f"/{name}")
+        return
+    closed = await_made(edge, "ingresses", name)
+    assert not any(key.startswith(NGINX) for key in closed["metadata"]["annotations"])
+    edge.sync()
+    assert edge.reached(edge.host(name), f"/{name}") == 404
 
 
 def test_check_fails_on_those_triggers_and_not_on_one_that_is_allowed(edge, overreaching):
