@@ -6,7 +6,7 @@ from harness.clients import wait_until
 from tests.cluster import manifests
 from tests.cluster.manifests import await_condition, kubectl
 from tests.e2e.archiving import BUILD, answer, package, saying, source_zip, upload
-from tests.e2e.install import BROKEN, digest
+from tests.e2e.install import digest
 from tests.e2e.traffic import send
 
 FOREIGN = "belongs to another namespace"
@@ -99,11 +99,10 @@ def test_equal_inline_code_is_the_last_good_revision_of_each_namespace(site, oth
         function = f"{name}-{tenant.namespace}"
         tenant.deploy(function, code=code)
         wait_until(lambda t=tenant, f=function: digest(code) in str(t.status(f)), "its record")
-        # A function that is new to the executor has the code only from storage.
+        # A function without a package has the code only from storage.
         good, restored = tenant.status(function)["lastGood"], f"{function}-again"
-        kubectl(tenant, "apply", manifests.package(tenant, restored, tenant.write("a.py", BROKEN)))
         apply_function(tenant, restored)
-        await_condition(tenant, "functions", restored, "PackageReady", "True")
+        await_condition(tenant, "functions", restored, "Ready", "False")
         status = {"lastGood": good, "restored": "once"}
         tenant.objects.patch("functions", f"{restored}/status", {"status": status})
         await_text(tenant, restored, name)

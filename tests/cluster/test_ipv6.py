@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.kubernetes import OutOfReach, command
+from harness.kubernetes import OutOfReach, command, name_of
 from tests.cluster.backend import Backend
 from tests.cluster.edge import PRIVATE_CLASS, Edge
 from tests.cluster.networking import endpoint_slice, ingress, path, rule, service
@@ -37,10 +37,9 @@ def edge(release, tmp_path_factory):
     yield from Edge.open(release, tmp_path_factory)
 
 
-def closed_ports(release, pod, ports):
-    """Those on which nothing accepts at ::1, in the pod's network."""
-    inside = ["nsenter", "--net", f"--target={release.process(pod)}"]
-    errors = command(*inside, sys.executable, "-c", CONNECT, *map(str, ports)).split()
+def closed_ports(python, ports):
+    """Those on which nothing accepts at ::1. `python` runs one in a pod's network."""
+    errors = command(*python, "-c", CONNECT, *map(str, ports)).split()
     return [port for port, error in zip(ports, errors, strict=True) if error != "0"]
 
 
@@ -48,13 +47,18 @@ def test_every_port_of_the_components_and_of_their_pods_takes_ipv6(server, name)
     release = server.release
     for component, (pod, *_) in release.pods.items():
         ports = [port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]]
-        assert closed_ports(release, pod, ports) == [], component
+        python = ["nsenter", "--net", f"--target={release.process(pod)}", sys.executable]
+        assert closed_ports(python, ports) == [], component
 
     source = server.zip({"main.py": "def main(): return 'built'"})
     server.cli("fn", "create", "--name", name, "--env", "python", "--src", source)
-    runtime = await_one(server, "pods", functionName=name)
-    assert closed_ports(release, runtime, [8888, 8000]) == []
-    assert closed_ports(release, await_one(server, "pods", owner="buildermgr"), [8000]) == []
+    for labels, ports in [
+        ({"functionName": name}, [8888, 8000]),
+        ({"owner": "buildermgr"}, [8000]),
+    ]:
+        pod = name_of(await_one(server, "pods", **labels))
+        python = ["kubectl", "exec", pod, "--namespace", server.namespace, "--", "python3"]
+        assert closed_ports(python, ports) == [], pod
 
 
 def test_a_service_is_reached_by_ipv6_only_if_it_has_no_ipv4_endpoint(edge):

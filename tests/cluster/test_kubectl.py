@@ -81,7 +81,8 @@ def test_an_edit_that_makes_a_function_invalid_leaves_it_serving(site, name):
 def test_an_edit_that_makes_a_function_unreadable_leaves_it_serving_on_every_router(site, name):
     site.deploy(name, "--concurrency", "1")
     before = call(site, name)["instance"]
-    site.objects.patch("functions", name, {"spec": {"resources": {"limits": {"cpu": ["one"]}}}})
+    strategy = {"ExecutionStrategy": {"ExecutorType": "unknown"}}
+    site.objects.patch("functions", name, {"spec": {"InvokeStrategy": strategy}})
     await_condition(site, "functions", name, "Valid", "False")
     # A router that serves this one has seen the edit.
     site.deploy(f"{name}-later")
