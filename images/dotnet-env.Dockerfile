@@ -3,11 +3,12 @@
 ARG BASE=runtime
 FROM mcr.microsoft.com/dotnet/sdk:10.0 AS prepared
 COPY environments/dotnet/runtime /app
-RUN /app/prepare
+RUN /app/prepare && chmod -R a+rX /app/out
 
 FROM mcr.microsoft.com/dotnet/${BASE}:10.0
-RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home fissile
+RUN useradd --uid 65532 --user-group --home-dir /tmp --no-create-home fissile
 COPY --from=prepared /app/out /app/out
-USER 10001:10001
+USER 65532:65532
+ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
 ENTRYPOINT ["dotnet", "/app/out/Fissile.Runtime.dll"]

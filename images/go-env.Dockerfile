@@ -1,17 +1,20 @@
 # The runtime for Go, which is part of the fissile binary. Built from the repository's root.
-FROM rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.95-bookworm AS build
+# librdkafka and OpenSSL are built from source, with make and perl.
 RUN apt-get update && apt-get install -y --no-install-recommends cmake make perl
 WORKDIR /source
 COPY . .
+ARG PROFILE=release
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/source/target,sharing=locked \
-    cargo build --release --locked -p fissile && cp target/release/fissile /fissile
+    scripts/compile-for-image "$PROFILE" fissile
 
-FROM debian:bookworm-slim
+FROM docker.io/library/debian:bookworm-slim
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tzdata \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --user-group --home-dir /tmp --no-create-home fissile
-COPY --from=build /fissile /usr/local/bin/fissile
-USER 10001:10001
+    && useradd --uid 65532 --user-group --home-dir /tmp --no-create-home fissile
+COPY --from=build /source/out/fissile /usr/local/bin/fissile
+USER 65532:65532
+ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
 ENTRYPOINT ["/usr/local/bin/fissile", "runtime", "go"]
