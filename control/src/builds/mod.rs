@@ -25,6 +25,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::storage::Storage;
 use crate::{Platform, name_of};
 
+const LONGEST_RETRY: Duration = Duration::from_secs(8);
 const RETRY: Duration = Duration::from_secs(1);
 /// Packages whose status is being looked at. A start with thousands does not flood the store.
 const READERS: usize = 8;
@@ -200,14 +201,15 @@ impl Builds {
     fn start(self: &Arc<Self>, board: &mut Board, name: ObjectName, subject: Subject) {
         let (builds, own) = (self.clone(), name.clone());
         let task = board.tasks.spawn(async move {
+            let mut pause = RETRY;
             while let Err(error) = builds.settle(&own).await
                 && !matches!(error, Error::NotFound)
             {
-                tracing::warn!("cannot record the build of package {own}: {error}");
-                if matches!(error, Error::Refused(_)) {
-                    break;
+                if pause == RETRY {
+                    tracing::warn!("cannot record the build of package {own}: {error}; retrying");
                 }
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(pause).await;
+                pause = LONGEST_RETRY.min(pause * 2);
             }
             own
         });

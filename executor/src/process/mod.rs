@@ -276,7 +276,7 @@ impl ProcessBackend {
             launch,
             Program { command, variables: revision.variables.clone(), mounts },
         );
-        let process = process.map_err(|error| unstartable(&program, error))?;
+        let process = process.map_err(|error| unstartable(program, error))?;
         host.enforcer.watch(&process.account);
         let listening = async {
             while tokio::net::TcpStream::connect(process.address).await.is_err() {

@@ -70,7 +70,7 @@ impl Cors {
     /// For an Ingress every OPTIONS of an allowed origin is one, as in ingress-nginx.
     pub(super) fn preflight(&self, request: &Request<'_>, is_ingress: bool) -> Option<Box<Reply>> {
         let is_preflight = request.preflight().is_some();
-        if !is_preflight && !(is_ingress && request.method == fissile_model::Method::Options) {
+        if !(is_preflight || is_ingress && request.method == fissile_model::Method::Options) {
             return None;
         }
         let anyone = || match self {

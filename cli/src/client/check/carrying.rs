@@ -60,7 +60,16 @@ impl Stock {
                     .foreign
                     .push((format!("{}: {kind} '{}'", document.place(""), document.name()), fix));
             } else if let Some(class) = Class::named(kind) {
-                stock.objects.extend(Object::read(class, document, &mut report));
+                // Which of two routes is served depends on it.
+                let created = document.to_value()["metadata"]["creationTimestamp"].clone();
+                stock.objects.extend(Object::read(class, document, &mut report).map(
+                    |mut object| {
+                        if created.is_string() {
+                            object.json["metadata"]["creationTimestamp"] = created;
+                        }
+                        object
+                    },
+                ));
                 report.into_errors().for_each(|error| verdicts.fail(error, "correct the field"));
             }
         }
