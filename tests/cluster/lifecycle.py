@@ -50,7 +50,7 @@ def assert_reported(site, refused):
     findings = "".join(line for line in checked.stdout.splitlines() if line.startswith(FINDING))
     exported = site.run("export", "--all-namespaces", "--output", site.write("backup.tar", b""))
     assert (checked.returncode, exported.returncode) == (1, 0), exported.stderr
-    for text in (findings, exported.stderr):
+    for text in (findings, exported.stdout):
         assert [each for each in refused if each not in text] == [], text
 
 
