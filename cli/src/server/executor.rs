@@ -71,7 +71,7 @@ pub struct ClusterExecutor {
 impl ClusterExecutor {
     pub async fn run(self) -> Result<()> {
         if self.dismantle {
-            return dismantle(self.watched.store().await?, &self.identity).await;
+            return self.dismantle().await;
         }
         let (mut signals, registry) = (Signals::watch()?, Registry::new());
         let (requests, leader) =
@@ -115,17 +115,37 @@ impl ClusterExecutor {
         outcome
     }
 
+    /// The lease is left to lapse, by when the executors are gone too.
+    async fn dismantle(&self) -> Result<()> {
+        let store = self.watched.store().await?;
+        let api = store.api();
+        let work = async {
+            let backend = self.backend(&store, &token(api).await?)?;
+            let mut lease = Lease::seize(api.clone(), api.namespace(), LEASE, &self.identity).await;
+            tokio::select! {
+                outcome = backend.dismantle() => Ok(outcome?),
+                () = lease.hold() => bail!("lost lease {LEASE}"),
+            }
+        };
+        let outcome = tokio::time::timeout(DISMANTLING, work).await;
+        outcome.context("the functions' pods were not gone in time; a node may be lost")?
+    }
+
+    fn backend(&self, store: &KubeStore, token: &str) -> Result<KubeBackend> {
+        let settings = Settings {
+            token: token.into(),
+            fetcher_image: self.fetcher_image.clone(),
+            pull_policy: self.image_pull_policy.clone(),
+            pull_secrets: self.image_pull_secret.clone(),
+            control_url: self.control_url.clone(),
+            router_url: self.router_url.clone(),
+        };
+        Ok(KubeBackend::new(store, settings)?)
+    }
+
     async fn start(self, store: KubeStore, token: String, requests: Requests) -> Result<Executor> {
         let storage = Arc::new(Client::new(&self.control_url, &token)?);
-        let settings = Settings {
-            token: token.clone(),
-            fetcher_image: self.fetcher_image,
-            pull_policy: self.image_pull_policy,
-            pull_secrets: self.image_pull_secret,
-            control_url: self.control_url,
-            router_url: self.router_url,
-        };
-        let backend = Arc::new(KubeBackend::new(&store, settings)?);
+        let backend = Arc::new(self.backend(&store, &token)?);
         let limits =
             Limits { instances: self.max_instances.into(), starts: self.max_starts.into() };
         let trust = self.keys.trust(&token);
@@ -135,20 +155,6 @@ impl ClusterExecutor {
         tracing::info!("ready: this executor leads");
         Ok(executor)
     }
-}
-
-/// The lease is left to lapse, by when the executors are gone too.
-async fn dismantle(store: KubeStore, identity: &str) -> Result<()> {
-    let api = store.api();
-    let work = async {
-        let mut lease = Lease::seize(api.clone(), api.namespace(), LEASE, identity).await;
-        tokio::select! {
-            outcome = fissile_executor::kubernetes::dismantle(&store) => Ok(outcome?),
-            () = lease.hold() => bail!("lost lease {LEASE}"),
-        }
-    };
-    let outcome = tokio::time::timeout(DISMANTLING, work).await;
-    outcome.context("the functions' pods were not gone in time; a node may be lost")?
 }
 
 /// The install's token. Credentials are made here, and not by the chart, so that they survive an

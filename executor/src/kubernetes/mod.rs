@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use checks::PodChecks;
-pub use dismantle::dismantle;
 use fissile_fetcher::pod as fetcher;
 use fissile_model::link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
