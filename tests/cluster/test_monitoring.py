@@ -33,7 +33,7 @@ def test_the_dashboard_joins_what_the_components_report(release, edge, name, tmp
     with contextlib.closing(Prometheus(tmp_path)) as prometheus:
         prometheus.scrape(*targets(release), interval="1s")
         edge.add_environment("python", "--poolsize", "1")
-        edge.deploy(name)
+        edge.deploy(name, "--concurrency", "1")
         host = edge.expose({}, path("/", "a"), path("/none", "absent"))
         for _ in range(2):
             for router in edge.routers:
