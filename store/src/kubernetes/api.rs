@@ -1,7 +1,7 @@
 //! Calls to the API server, with JSON values in place of generated types, so that nothing in an
 //! object is lost and any version of a kind will do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,8 @@ use crate::{Error, identity};
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Over two renewals of a lease.
 const ABSENCE: Duration = Duration::from_secs(5);
+/// A watch that is refused asks again well within this.
+const REFUSAL: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
 pub struct Api(kube::Client, Arc<Mutex<Answers>>);
@@ -23,8 +25,8 @@ pub struct Api(kube::Client, Arc<Mutex<Answers>>);
 #[derive(Default)]
 struct Answers {
     written: Option<Instant>,
-    /// By namespace, the collections that it refuses.
-    refused: BTreeMap<String, BTreeSet<String>>,
+    /// When it last refused each namespace.
+    refused: BTreeMap<String, Instant>,
 }
 
 impl Api {
@@ -64,26 +66,15 @@ impl Api {
     }
 
     pub(super) fn refused(&self) -> Vec<String> {
-        self.1.lock().refused.keys().cloned().collect()
+        let all = &mut self.1.lock().refused;
+        all.retain(|_, last| last.elapsed() < REFUSAL);
+        all.keys().cloned().collect()
     }
 
-    /// `refusal` is `None` when the collection has been read.
-    pub(super) fn note(&self, namespace: &str, collection: &str, refusal: Option<&str>) {
-        let all = &mut self.1.lock().refused;
-        let of_namespace = all.entry(namespace.into()).or_default();
-        let was_refused = !of_namespace.is_empty();
-        match refusal {
-            Some(_) => of_namespace.insert(collection.into()),
-            None => of_namespace.remove(collection),
-        };
-        match refusal {
-            Some(why) if !was_refused => {
-                tracing::warn!(
-                    "namespace '{namespace}' is refused, and the others are served: {why}"
-                )
-            }
-            None if of_namespace.is_empty() => drop(all.remove(namespace)),
-            _ => {}
+    pub(super) fn note_refusal(&self, namespace: &str, why: &str) {
+        let last = self.1.lock().refused.insert(namespace.into(), Instant::now());
+        if last.is_none_or(|last| last.elapsed() >= REFUSAL) {
+            tracing::warn!("namespace '{namespace}' is refused, and the others are served: {why}");
         }
     }
 

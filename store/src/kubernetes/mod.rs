@@ -156,12 +156,10 @@ impl KubeStore {
         let (known, mut is_sure) = (listing.records.len(), false);
         loop {
             let outcome = self.gather(collection, Some(namespace), listing).await;
-            let Err(Error::Refused(why)) = &outcome else {
-                return outcome.map(|()| self.api.note(namespace, collection, None));
-            };
+            let Err(Error::Refused(why)) = &outcome else { return outcome };
             listing.records.truncate(known);
             if is_sure {
-                self.api.note(namespace, collection, Some(why));
+                self.api.note_refusal(namespace, why);
                 listing.refused.push(namespace.into());
                 return Ok(());
             }
@@ -233,8 +231,7 @@ impl Source for KubeStore {
         for scope in self.scopes_of(collection, None) {
             let url =
                 format!("{}?{}", api::collection(collection, scope)?, self.selector(collection));
-            let subject = scope.map(|namespace| (namespace.into(), collection.into()));
-            streams.push(watch::events(self.api.clone(), url, subject, since));
+            streams.push(watch::events(self.api.clone(), url, scope.map(Into::into), since));
         }
         Ok(stream::select_all(streams).boxed())
     }

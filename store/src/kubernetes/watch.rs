@@ -24,19 +24,13 @@ type Lines = BoxStream<'static, std::io::Result<String>>;
 struct Watch {
     api: Api,
     url: String,
-    /// Its namespace, if it has one, and its collection.
-    subject: Option<(String, String)>,
+    namespace: Option<String>,
     version: Version,
     open: Option<(Lines, Instant)>,
 }
 
-pub(super) fn events(
-    api: Api,
-    url: String,
-    subject: Option<(String, String)>,
-    version: Version,
-) -> Events {
-    let watch = Some(Watch { api, url, subject, version, open: None });
+pub(super) fn events(api: Api, url: String, namespace: Option<String>, version: Version) -> Events {
+    let watch = Some(Watch { api, url, namespace, version, open: None });
     let events = stream::unfold(watch, |watch| async {
         let mut watch = watch?;
         let event = watch.next().await;
@@ -54,8 +48,10 @@ impl Watch {
                 Ok(Some(event)) => return Ok(event),
                 Ok(None) => {}
                 Err(Error::Expired) => return Err(Error::Expired),
-                Err(Error::Refused(why)) if self.subject.is_some() && self.api.is_ready().await => {
-                    self.note(Some(&why));
+                Err(Error::Refused(why))
+                    if self.namespace.is_some() && self.api.is_ready().await =>
+                {
+                    self.namespace.iter().for_each(|it| self.api.note_refusal(it, &why));
                     self.open = None;
                     sleep(PAUSE_REFUSED).await;
                 }
@@ -70,19 +66,12 @@ impl Watch {
         }
     }
 
-    fn note(&self, refusal: Option<&str>) {
-        if let Some((namespace, collection)) = &self.subject {
-            self.api.note(namespace, collection, refusal);
-        }
-    }
-
     async fn step(&mut self) -> Result<Option<Event>, Error> {
         let Some((lines, opened)) = &mut self.open else {
             let (url, version, seconds) = (&self.url, self.version, LIFETIME.as_secs());
             let options = format!("allowWatchBookmarks=true&timeoutSeconds={seconds}");
             let url = format!("{url}&watch=true&{options}&resourceVersion={version}");
             self.open = Some((self.api.stream(&url).await?.lines().boxed(), Instant::now()));
-            self.note(None);
             return Ok(None);
         };
         let Ok(Some(line)) = timeout_at(*opened + LIFETIME + OVERTIME, lines.next()).await else {

@@ -51,6 +51,7 @@ struct Account {
     /// When it last needed no slot, or knew of one at another router.
     hope: Instant,
     keeps_until: Instant,
+    lent: handover::Lent,
 }
 
 impl Broker {
@@ -75,6 +76,7 @@ impl Broker {
         self.take_alerts(now);
         let restate = |account: &mut Account| {
             (account.sequence, account.asked, account.due, account.told) = (0, false, now, None);
+            account.lent.announce(now);
             account.report(now)
         };
         let holdings = self.accounts.values_mut().map(restate).collect();
@@ -116,6 +118,7 @@ impl Broker {
             told: None,
             hope: now,
             keeps_until: now,
+            lent: Default::default(),
         });
         self.agenda.remove(&(std::mem::replace(&mut account.due, now), account.name.clone()));
         self.agenda.insert((now, account.name.clone()));
@@ -219,7 +222,8 @@ impl Account {
         self.due = now + if self.crowded.is_some() { CROWDED_TAP } else { TAP };
         let (mut holdings, mut added) = (Vec::new(), Counts::default());
         self.instances.retain_mut(|(instance, reported)| {
-            let (holding, counts) = instance.report(*reported);
+            let (mut holding, counts) = instance.report(*reported);
+            holding.in_flight += self.lent.of(&instance.id, now);
             added = std::array::from_fn(|index| added[index] + counts[index] - reported[index]);
             *reported = counts;
             let held = holding.slots > 0 || holding.in_flight > 0;
