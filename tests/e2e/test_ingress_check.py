@@ -187,6 +187,16 @@ def test_so_is_one_whose_main_service_has_other_rules_too(check):
     assert "same Service" in finding
 
 
+def test_an_expression_with_branches_and_a_newer_default_back_end_are_reported(check):
+    branched = ingress("x", {"use-regex": "true"})
+    branched["spec"]["rules"][0]["http"]["paths"][0]["path"] = "/a|/b"
+    assert any("every branch" in text for text in findings(check([branched], "-o", "json"), "x"))
+    newer = ingress("x", defaultBackend=SERVICE)
+    for given, is_reported in (([newer], False), ([MAIN, newer], True)):
+        found = findings(check(given, "-o", "json"), "x")
+        assert any("an older Ingress" in text for text in found) == is_reported
+
+
 def test_a_target_that_is_the_path_makes_no_expressions_of_the_hosts_other_paths(check):
     sibling = ingress("x", path="/api")
     sibling["metadata"]["name"] = "sibling"

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::plan::plain_start;
+use super::plan::{has_alternatives, plain_start};
 use super::{Ingress, Matcher, Plan, Rule};
 use crate::path::{PathPattern, Reach, Segment};
 use crate::{HttpTrigger, Methods, ObjectMeta, ObjectName, Shape, annotation};
@@ -132,12 +132,7 @@ impl Extent {
     }
 
     fn of_expression(source: &str) -> Self {
-        let mut depth = 0;
-        let has_alternatives = source.chars().any(|letter| {
-            depth += i32::from(letter == '(') - i32::from(letter == ')');
-            letter == '|' && (depth <= 0 || source.contains("\\(") || source.contains("[("))
-        });
-        let start = if has_alternatives { "" } else { plain_start(source) };
+        let start = if has_alternatives(source) { "" } else { plain_start(source) };
         Self::Expression(start.to_ascii_lowercase(), source.len())
     }
 }

@@ -1,5 +1,6 @@
 //! Where Fissile would answer otherwise than ingress-nginx does, for the same Ingress.
 
+use super::plan::has_alternatives;
 use super::{Ingress, Matcher, Plan};
 use crate::validate::Problem;
 
@@ -45,6 +46,11 @@ pub fn differences(ingress: &Ingress, plan: &Plan) -> Vec<Problem> {
             ) {
                 (true, _) if given.path_type == "Exact" => {
                     format!("'{path}' matches exactly, not as an expression")
+                }
+                (true, _) if has_alternatives(path) => {
+                    format!(
+                        "every branch of '{path}' must match from the start, not only the first"
+                    )
                 }
                 (false, true) if path.contains(['*', '(', '[', '$']) => {
                     format!("'{path}' is plain text, since this Ingress has no use-regex")

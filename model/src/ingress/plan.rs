@@ -119,6 +119,15 @@ pub(super) fn wildcard_of(host: &str) -> Option<String> {
     host.split_once('.').filter(|(first, _)| *first != "*").map(|(_, rest)| format!("*.{rest}"))
 }
 
+/// Whether it has, or may have, a `|` outside any group.
+pub(super) fn has_alternatives(expression: &str) -> bool {
+    let (mut depth, is_obscure) = (0, expression.contains("\\(") || expression.contains("[("));
+    expression.chars().any(|letter| {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        letter == '|' && (depth <= 0 || is_obscure)
+    })
+}
+
 /// What every path that an expression matches starts with, unless it has a `|` outside any group.
 pub(super) fn plain_start(expression: &str) -> &str {
     let text = expression.trim_start_matches('^');

@@ -19,7 +19,8 @@ const DIFFERS: &str = "differs";
 const NOT_SERVED: &str = "not served";
 const FOR_ALL: &str = "For all: a body has no size limit without proxy-body-size; a request that times out is not \
     sent again; redirects keep a final slash; a Service's Server header passes; only hosts under tls get HSTS; \
-    clients with an affinity cookie are placed anew once; and the ConfigMap of ingress-nginx is not read.";
+    clients with an affinity cookie are placed anew once; a canary keeps its share while its main Service is down; \
+    an auth-url has 10 s; and the ConfigMap of ingress-nginx is not read.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -155,6 +156,15 @@ fn reports(
                         rule.host
                     ),
                 );
+            }
+        }
+        for host in plan.hosts.iter().filter(|_| plan.default_backend.is_some()) {
+            let naming = mains().filter(|(_, other)| other.hosts.contains(host));
+            let oldest = naming.min_by_key(|(other, _)| other.metadata.seniority());
+            if oldest.is_some_and(|(_, oldest)| oldest.default_backend.is_none()) {
+                let message =
+                    format!("serves '{host}', though an older Ingress names that host without one");
+                note("spec.defaultBackend", message);
             }
         }
         for backend in plan.backends() {
