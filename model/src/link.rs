@@ -140,6 +140,9 @@ pub struct Holding {
     pub used: bool,
     /// Why the router sends nothing more to this instance.
     pub closed: Option<Closed>,
+    /// In a hello: it has handed slots to another router, which may not have said so yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

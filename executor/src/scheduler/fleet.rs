@@ -232,7 +232,7 @@ impl Fleet {
                 let accounted = limited && instance.total(|share| share.held) >= instance.limit();
                 if accounted || now >= until {
                     instance.unaccounted_until = None;
-                    if limited && !accounted {
+                    if limited && !accounted && !instance.was_lent {
                         instance.drain(deadline);
                     }
                 }

@@ -25,6 +25,8 @@ pub struct Instance {
     pub(super) answered: Option<Instant>,
     /// An adopted instance's slots may be held by routers that have not reported yet.
     pub(super) unaccounted_until: Option<Instant>,
+    /// That is only because routers have traded its slots, so those that stay unclaimed are free.
+    pub(super) was_lent: bool,
     /// It is being drained to make room for another function.
     pub(super) evicted: bool,
     /// It has refused a connection. How it then ends tells why.
@@ -74,6 +76,7 @@ impl Instance {
             active: now,
             answered: None,
             unaccounted_until: None,
+            was_lent: false,
             evicted: false,
             refused: false,
             shares: BTreeMap::new(),
@@ -157,6 +160,9 @@ impl Instance {
         let fresh = Share { target: if adopts { slots } else { 0 }, ..Share::default() };
         let share = self.shares.entry(router.clone()).or_insert(fresh);
         (share.issued, share.sequence) = (slots, 0);
+        if holding.is_some_and(|holding| holding.lent) {
+            share.target = share.target.min(slots);
+        }
     }
 
     /// Moves a router's issued slots towards its target. Says whether they changed.

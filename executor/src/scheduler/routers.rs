@@ -1,7 +1,7 @@
 //! Routers that come, report, go away and are lost.
 
 use std::collections::HashSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fissile_model::Slots;
 use fissile_model::link::{GRACE, Report, RouterId, ToRouter};
@@ -15,6 +15,9 @@ pub(super) enum Presence {
     /// Its stream broke at this time. It keeps its slots, because it goes on serving.
     Away(Instant),
 }
+
+/// When one router is back, ample time for the others to be.
+const RECONNECTING: Duration = Duration::from_secs(2);
 
 impl Scheduler {
     /// A router has opened a stream. Nothing of an earlier one may be passed on after this.
@@ -35,6 +38,12 @@ impl Scheduler {
                 let holding =
                     report.holdings.iter().find(|holding| holding.instance == instance.id);
                 instance.restate(router, holding);
+                if holding.is_some_and(|holding| holding.lent)
+                    && instance.unaccounted_until.is_none()
+                {
+                    (instance.unaccounted_until, instance.was_lent) =
+                        (Some(now + RECONNECTING), true);
+                }
             }
             fleet.apply(router, report, now);
             fleet.claims.entry(router.clone()).and_modify(|claim| claim.stale = true);

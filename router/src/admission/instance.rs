@@ -144,7 +144,7 @@ impl Instance {
             [&self.calls, &self.busy_micros, &self.errors].map(|count| count.load(Relaxed));
         let used = self.touched.swap(false, Relaxed) || counts != earlier;
         let (slots, in_flight, closed) = (state.slots(), state.in_flight(), state.closed());
-        (Holding { instance: self.id.clone(), slots, in_flight, used, closed }, counts)
+        (Holding { instance: self.id.clone(), slots, in_flight, used, closed, lent: false }, counts)
     }
 }
 

@@ -61,7 +61,7 @@ fn without_the_executor_a_slot_goes_to_another_router_only_once_it_is_free() {
     assert!(waiter.now_or_never().unwrap().is_ok() && there.try_acquire().is_none());
     // An executor that hears the lender first must not take the slot for free.
     let ToExecutor::Hello { holdings, .. } = lender.hello(Instant::now()) else { panic!() };
-    assert_eq!((holdings[0].holdings[0].slots, holdings[0].holdings[0].in_flight), (0, 1));
+    assert_eq!((holdings[0].holdings[0].slots, holdings[0].holdings[0].lent), (0, true));
 }
 
 #[test]

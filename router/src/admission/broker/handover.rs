@@ -1,12 +1,11 @@
 //! While the executor is away, routers pass slots among themselves. A slot is given only once it is
 //! free and no longer the giver's, so an instance never gets more requests than it takes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fissile_model::ObjectName;
-use fissile_model::link::{Grant, Handover, InstanceId, Plea, RouterId, UNLIMITED};
+use fissile_model::link::{Grant, Handover, Plea, RouterId, UNLIMITED};
 
 use super::{Account, Broker, Instance};
 
@@ -22,30 +21,6 @@ pub(super) struct Offer {
     instance: Arc<Instance>,
     slots: u32,
     asked: Instant,
-}
-
-/// The slots that a router has given away. Once the executor is back they are reported as in use
-/// for a while, or it would assign them again before their new holder had spoken.
-#[derive(Default)]
-pub(super) struct Lent {
-    slots: HashMap<InstanceId, u32>,
-    until: Option<Instant>,
-}
-
-impl Lent {
-    /// Ample for the other routers to connect too.
-    const WHILE: Duration = Duration::from_secs(2);
-
-    pub fn announce(&mut self, now: Instant) {
-        self.until = Some(now + Self::WHILE);
-    }
-
-    pub fn of(&mut self, instance: &InstanceId, now: Instant) -> u32 {
-        if self.until.take_if(|until| now >= *until).is_some() {
-            self.slots.clear();
-        }
-        self.slots.get(instance).copied().unwrap_or(0)
-    }
 }
 
 impl Broker {
@@ -70,8 +45,6 @@ impl Broker {
         account.hope = now;
         if let Some(grant) = grant {
             account.keeps_until = now + TENURE;
-            let lent = account.lent.slots.entry(grant.instance.clone()).or_default();
-            *lent = lent.saturating_sub(grant.slots);
             account.add(&grant);
         }
     }
@@ -116,8 +89,7 @@ impl Broker {
         }
         let (grant, account) = (instance.grant(slots), self.account(function, now));
         account.instance(&grant);
-        account.lent.until = None;
-        *account.lent.slots.entry(grant.instance.clone()).or_default() += slots;
+        account.lent.insert(grant.instance.clone());
         Some(Some(grant))
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use fissile_model::ObjectName;
 use fissile_model::link::{
-    Assignment, GRACE, Grant, Holding, Report, RouterId, ToExecutor, ToRouter,
+    Assignment, GRACE, Grant, Holding, InstanceId, Report, RouterId, ToExecutor, ToRouter,
 };
 
 use super::instance::{Counts, Instance};
@@ -51,7 +51,8 @@ struct Account {
     /// When it last needed no slot, or knew of one at another router.
     hope: Instant,
     keeps_until: Instant,
-    lent: handover::Lent,
+    /// The instances whose slots it has given to other routers, until the executor knows of that.
+    lent: BTreeSet<InstanceId>,
 }
 
 impl Broker {
@@ -76,7 +77,6 @@ impl Broker {
         self.take_alerts(now);
         let restate = |account: &mut Account| {
             (account.sequence, account.asked, account.due, account.told) = (0, false, now, None);
-            account.lent.announce(now);
             account.report(now)
         };
         let holdings = self.accounts.values_mut().map(restate).collect();
@@ -89,7 +89,9 @@ impl Broker {
     }
 
     pub fn receive(&mut self, message: ToRouter, now: Instant) {
-        self.away_since = None;
+        if self.away_since.take().is_some() {
+            self.accounts.values_mut().for_each(|account| account.lent.clear());
+        }
         match message {
             ToRouter::Synced => {}
             ToRouter::Assign(assignment) => {
@@ -223,10 +225,10 @@ impl Account {
         let (mut holdings, mut added) = (Vec::new(), Counts::default());
         self.instances.retain_mut(|(instance, reported)| {
             let (mut holding, counts) = instance.report(*reported);
-            holding.in_flight += self.lent.of(&instance.id, now);
+            holding.lent = self.lent.contains(&instance.id);
             added = std::array::from_fn(|index| added[index] + counts[index] - reported[index]);
             *reported = counts;
-            let held = holding.slots > 0 || holding.in_flight > 0;
+            let held = holding.slots > 0 || holding.in_flight > 0 || holding.lent;
             holdings.push(holding);
             held
         });
