@@ -14,12 +14,12 @@ from pathlib import Path
 
 from harness.servers import ROOT, binary
 
-from . import tools
-from .peers import FISSILE, RIVALS
+from . import nginx, tools
+from .peers import FISSILE, NGINX, RIVALS
 from .plan import Plan
 from .report import Report, Row, Target, table, verdict
 from .scope import new_scope
-from .workloads import USUAL, WORKLOADS
+from .workloads import ROUTER_COSTS, USUAL, WORKLOADS
 
 DESCRIPTION = """\
 Measures Fissile beside other proxies, on loopback, and prints Markdown.
@@ -29,11 +29,17 @@ container function) share another. After a warm-up, every proxy runs once in eac
 shuffled order. Figures are medians over rounds, and ratios are medians of each round's ratio.
 CPU is user and system time of all the proxy's processes and threads.
 
-Use a quiet machine. The default workloads take over half an hour."""
+nginx runs as the system's build and as conda-forge's, each with several buffer settings. After
+three rounds the three cheapest go on, and Fissile is judged against the cheapest of those.
+
+Use a quiet machine. The default workloads take about an hour."""
 
 EPILOG = """\
 FISSILE_BIN names the binary; the default is target/release/fissile.
-The exit status is 1 if a workload could not be measured. A missed target is only reported."""
+The exit status is 1 if a workload could not be measured, as when a request of a round fails.
+A missed target is only reported."""
+
+PEERS = f"{', '.join(RIVALS)}, or one variant of nginx such as {nginx.USUAL}"
 
 
 def _positive(text: str) -> int:
@@ -44,9 +50,16 @@ def _positive(text: str) -> int:
 
 def _peers(text: str) -> list[str]:
     names = [name for name in text.split(",") if name]
-    if unknown := [name for name in names if name not in (FISSILE, *RIVALS)]:
-        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(RIVALS)}")
+    for name in names:
+        if name not in (FISSILE, *RIVALS) and not nginx.is_variant(name):
+            raise argparse.ArgumentTypeError(f"'{name}' is not one of {PEERS}")
     return names
+
+
+def _program(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a file")
+    return Path(text).resolve()
 
 
 def _workload(name: str) -> str:
@@ -56,7 +69,7 @@ def _workload(name: str) -> str:
 
 
 def _arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:12}{run.__doc__}" for name, run in WORKLOADS.items())
+    listing = "\n".join(f"  {name:14}{run.__doc__}" for name, run in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         prog="python -m loadtest",
         description=DESCRIPTION,
@@ -71,13 +84,21 @@ def _arguments() -> argparse.Namespace:
         metavar="WORKLOAD",
         help="default: all that need no cluster",
     )
-    add("--rounds", type=_positive, default=15, metavar="N", help="of a comparison (default: 15)")
+    add(
+        "--quick",
+        action="store_true",
+        help="for tuning: compare with nginx alone, and print one line a workload "
+        "(default workloads: `get` to `rate-limit`)",
+    )
+    add("--before", type=_program, metavar="FILE", help="another fissile, to run beside the first")
+    add("--rounds", type=_positive, metavar="N", help="of a comparison (default: 15; quick: 5)")
     add("--seconds", type=_positive, default=1, metavar="N", help="a proxy a round (default: 1)")
     add(
         "--peers",
         type=_peers,
         metavar="A,B",
-        help=f"whom to compare with, in place of each workload's own choice: {', '.join(RIVALS)}",
+        help=f"whom to compare with, in place of each workload's own choice: {PEERS}. "
+        "Only nginx takes part where the back end or the route is not the plain one",
     )
     add("--ingresses", type=_positive, default=5000, metavar="N", help="how many (default: 5000)")
     add(
@@ -97,17 +118,23 @@ def _arguments() -> argparse.Namespace:
     add("--kills", type=_positive, default=200, metavar="N", help="in `crashes` (default: 200)")
     add("--seed", type=int, default=1, metavar="N", help="of all random choices (default: 1)")
     add("--json", type=Path, metavar="FILE", help="also write the reports and every sample here")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    arguments.rounds = arguments.rounds or (5 if arguments.quick else 15)
+    arguments.workloads = arguments.workloads or list(ROUTER_COSTS if arguments.quick else USUAL)
+    if arguments.quick and arguments.peers is None:
+        arguments.peers = [NGINX]
+    return arguments
 
 
-def _attempt(name: str, plan: Plan) -> Report | None:
+def _attempt(name: str, plan: Plan, quick: bool) -> Report | None:
     started = time.monotonic()
     try:
         report = WORKLOADS[name](plan)
     except (RuntimeError, OSError, http.client.HTTPException, subprocess.SubprocessError) as error:
         print(f"{name} could not be measured: {error}", file=sys.stderr)
         return None
-    print(f"\n## {name}\n\n{report.markdown()}", flush=True)
+    if not (quick and report.summary):
+        print(f"\n## {name}\n\n{report.markdown()}", flush=True)
     print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
     return report
 
@@ -117,22 +144,36 @@ def _run(arguments: argparse.Namespace) -> int:
         raise tools.Failure(f"{binary()} is missing: `make loadtest` builds it")
     settings = {name: getattr(arguments, name) for name in ("rounds", "seconds", "seed")}
     facts = {**tools.machine(), **settings}
-    print(
-        f"# Load test\n\n{table([{'Item': k, 'Value': v} for k, v in facts.items()])}", flush=True
-    )
+    if not arguments.quick:
+        items: list[Row] = [{"Item": item, "Value": value} for item, value in facts.items()]
+        print(f"# Load test\n\n{table(items)}", flush=True)
 
     reports: dict[str, Report | None] = {}
     with new_scope() as scope:
         counted = ("ingresses", "messages", "functions", "kills")
         sizes = {name: getattr(arguments, name) for name in counted}
-        plan = Plan(**settings, **sizes, chosen_peers=arguments.peers, scope=scope)
-        for name in dict.fromkeys(arguments.workloads or USUAL):
-            reports[name] = _attempt(name, plan)
+        plan = Plan(
+            **settings, **sizes, chosen_peers=arguments.peers, before=arguments.before, scope=scope
+        )
+        for name in dict.fromkeys(arguments.workloads):
+            reports[name] = _attempt(name, plan, arguments.quick)
             if arguments.json:
                 _save(arguments.json, facts, reports)
-    if len(reports) > 1:
+    if len(reports) > 1 and not arguments.quick:
         print(f"\n## All targets\n\n{table(_verdicts(reports))}")
+    if summaries := _summaries(reports):
+        print(f"\n## CPU a request beside nginx\n\n{table(summaries)}")
     return int(None in reports.values())
+
+
+def _summaries(reports: dict[str, Report | None]) -> list[Row]:
+    rows: list[Row] = []
+    for name, report in reports.items():
+        if report and report.summary:
+            rows.append({"Workload": name, **report.summary})
+        elif not report and name in ROUTER_COSTS:
+            rows.append({"Workload": name, "Met": "FAILED"})
+    return rows
 
 
 def _verdicts(reports: dict[str, Report | None]) -> list[Row]:

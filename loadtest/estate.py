@@ -58,6 +58,18 @@ def ingress(
     return {"metadata": {"name": name}, "spec": spec}
 
 
+def https_backend(prefix: str, address: str) -> dict[str, Object]:
+    """An Ingress for any host that leads to one TLS server, with what it needs, by collection."""
+    name = "origin"
+    host, port = address.split(":")
+    route, endpoints = ingress(name, "", name, [prefix]), endpoint_slice(name, [])
+    del route["spec"]["rules"][0]["host"]
+    route["metadata"]["annotations"] = {f"{NGINX}backend-protocol": "HTTPS"}
+    endpoints["ports"][0]["port"] = int(port)
+    endpoints["endpoints"] = [{"addresses": [host], "conditions": {"ready": True}}]
+    return {"ingresses": route, "services": service(name), "endpointslices": endpoints}
+
+
 def _as_applied(new: Object) -> Object:
     """`kubectl apply` leaves a copy of the object in it."""
     copy = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(new)}

@@ -1,18 +1,21 @@
 """The proxies: each has one thread, the same core, the same certificate and the same origin."""
 
 import resource
-import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.servers import fetch, wait_until
+from harness.ports import accepts, free_ports
+from harness.servers import binary, fetch, wait_until
 
-from . import origin, tls, tools
+from . import apiserver, estate, nginx, origin, tls, tools
+from .origin import Origin
+from .scenario import Scenario
 from .scope import Scope
 
-FISSILE, GENERAL = "fissile", "no-fast-path"
+FISSILE, BEFORE, DIRECT = "fissile", "before", "no proxy"
 NGINX, HAPROXY, TRAEFIK, GO = "nginx", "haproxy", "traefik", "go"
-RIVALS = (NGINX, HAPROXY, TRAEFIK, GO, GENERAL)
+RIVALS = (NGINX, HAPROXY, TRAEFIK, GO)
+PLAIN_ONLY = (HAPROXY, TRAEFIK, GO)
 
 
 @dataclass(frozen=True)
@@ -20,56 +23,70 @@ class Proxy:
     pid: int
     url: str
     tls_url: str = ""
+    identity: tls.Identity | None = None
+    access_log: Path | None = None
 
 
 class Testbed:
     """The origin, and proxies in front of it."""
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
-        self.origin = origin.start_with_route(scope)
+    def __init__(
+        self, scope: Scope, scenario: Scenario = Scenario.PLAIN, before: Path | None = None
+    ) -> None:
+        self.scenario = scenario
+        self.before = before
+        self.origin = origin.start_with_route(scope, scenario)
         self.identity = tls.new_identity(scope.folder("tls"))
-        self._shared: dict[str, Proxy] = {}
 
-    def proxy(self, name: str) -> Proxy:
-        """One that is started once, for all workloads."""
-        if name not in self._shared:
-            self._shared[name] = self.fresh_proxy(name, self.scope)
-        return self._shared[name]
-
-    def fresh_proxy(self, name: str, scope: Scope) -> Proxy:
-        """One with no freed memory from earlier load, in which growth could hide."""
-        if name in (FISSILE, GENERAL):
-            return self._router(scope, *(["--no-fast-path"] if name == GENERAL else []))
+    def proxy(self, name: str, scope: Scope) -> Proxy:
+        """A new one, with no freed memory from earlier load in which growth could hide."""
+        if name == DIRECT:
+            return Proxy(self.origin.pid, f"http://{self.origin.address}")
         folder = scope.folder(name)
-        port, tls_port = _free_ports()
-        command = [*tools.on_proxy_core(), *self._command(name, folder, port, tls_port)]
+        log = folder / "access.log" if self.scenario is Scenario.ACCESS_LOG else None
+        if name == FISSILE:
+            return self._router(scope, self.origin, log)
+        if name == BEFORE:
+            # With a `serve` and an origin of its own: two versions need not understand each other.
+            with tools.using_binary(self.before or binary()):
+                return self._router(scope, origin.start_with_route(scope, self.scenario), log)
+        return self._rival(nginx.USUAL if name == NGINX else name, scope, folder, log)
+
+    def _rival(self, name: str, scope: Scope, folder: Path, log: Path | None) -> Proxy:
+        port, tls_port = free_ports(2)
+        command = [*tools.on_proxy_core(), *self._command(name, folder, port, tls_port, log)]
         process = scope.spawn(command, folder / "log", {"GOMAXPROCS": "1"})
-        proxy = Proxy(process.pid, f"http://127.0.0.1:{port}", f"https://127.0.0.1:{tls_port}")
+        url = f"http://127.0.0.1:{port}"
 
         def serves() -> bool:
             if process.poll() is not None:
                 raise tools.Failure(f"{name} ended:\n{(folder / 'log').read_text()}")
-            try:
-                return fetch(proxy.url, origin.SMALL, timeout=5)[0] == 200
-            except OSError:
-                return False
+            # Traefik listens before it has read its routes.
+            return accepts(port) and fetch(url, origin.SMALL, timeout=5)[0] != 404
 
         wait_until(serves, f"{name} to serve")
-        return proxy
+        return Proxy(process.pid, url, f"https://127.0.0.1:{tls_port}", self.identity, log)
 
-    def _router(self, scope: Scope, *flags: str) -> Proxy:
-        router = scope.router(
-            self.origin.server,
-            *("--router-threads", "1", "--tls-addr", "127.0.0.1:0"),
-            *("--tls-cert", str(self.identity.certificate), "--tls-key", str(self.identity.key)),
-            *flags,
-            prefix=tools.on_proxy_core(),
-        )
-        return Proxy(router.pid, router.url, f"https://127.0.0.1:{router.port('tls')}")
+    def _router(self, scope: Scope, backend: Origin, log: Path | None) -> Proxy:
+        flags = ["--router-threads", "1", "--tls-addr", "127.0.0.1:0"]
+        flags += ["--tls-cert", str(self.identity.certificate), "--tls-key", str(self.identity.key)]
+        env = {}
+        if log:
+            flags += ["--access-log", str(log)]
+        if self.scenario is Scenario.TLS_BACKEND:
+            # Only an Ingress leads to one. The executor is there because readiness waits for it.
+            objects = estate.https_backend(origin.PREFIX, backend.address)
+            env["KUBECONFIG"] = str(apiserver.start(scope, objects))
+            flags += ["--kubernetes", "--ingress-class", estate.CLASS]
+            flags += ["--executor-url", backend.server.addresses["control"]]
+        router = scope.router(backend.server, *flags, prefix=tools.on_proxy_core(), env=env)
+        tls_url = f"https://127.0.0.1:{router.port('tls')}"
+        return Proxy(router.pid, router.url, tls_url, self.identity, log)
 
-    def _command(self, name: str, folder: Path, port: int, tls_port: int) -> list[str]:
-        def config(template: str) -> str:
+    def _command(
+        self, name: str, folder: Path, port: int, tls_port: int, log: Path | None
+    ) -> list[str]:
+        def config(template: str, **values: str) -> str:
             path = tools.render(
                 template,
                 folder,
@@ -82,26 +99,22 @@ class Testbed:
                 key=self.identity.key,
                 bundle=self.identity.bundle,
                 max_connections=min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 500, 12_000),
+                **values,
             )
             return str(path)
 
+        if nginx.is_variant(name):
+            settings = config("nginx.conf", **nginx.settings(name, self.scenario, log))
+            return [nginx.program(name), "-e", "stderr", "-p", str(folder), "-c", settings]
         program = tools.find(name)
-        if name == NGINX:
-            return [program, "-e", "stderr", "-p", str(folder), "-c", config("nginx.conf")]
         if name == HAPROXY:
             return [program, "-db", "-f", config("haproxy.cfg")]
         if name == TRAEFIK:
             config("traefik-routes.yml")
             return [program, "--configFile", config("traefik.yml")]
-        built = str(folder / "goproxy")
-        tools.run([program, "build", "-o", built, tools.HERE / "goproxy/main.go"], timeout=600)
+        built = str(tools.build_go("goproxy", folder))
         return [
             *(built, "-addr", f"127.0.0.1:{port}", "-tls-addr", f"127.0.0.1:{tls_port}"),
             *("-cert", str(self.identity.certificate), "-key", str(self.identity.key)),
             *("-origin", self.origin.address, "-prefix", origin.PREFIX),
         ]
-
-
-def _free_ports() -> tuple[int, int]:
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return a.getsockname()[1], b.getsockname()[1]

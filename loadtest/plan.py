@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-from .peers import FISSILE, Testbed
+from .peers import BEFORE, FISSILE, Testbed
 from .scope import Scope
 
 
@@ -17,13 +18,15 @@ class Plan:
     functions: int
     kills: int
     chosen_peers: list[str] | None
+    before: Path | None
+    """Another `fissile` to measure beside the first."""
     scope: Scope
 
     @cached_property
     def testbed(self) -> Testbed:
-        return Testbed(self.scope)
+        return Testbed(self.scope, before=self.before)
 
     def proxies(self, *usual_peers: str) -> list[str]:
-        """Fissile, and either the peers that were asked for or the workload's own."""
+        """Each Fissile, and either the peers that were asked for or the workload's own."""
         peers = usual_peers if self.chosen_peers is None else self.chosen_peers
-        return list(dict.fromkeys([FISSILE, *peers]))
+        return list(dict.fromkeys([FISSILE, *([BEFORE] if self.before else []), *peers]))

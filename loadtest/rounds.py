@@ -1,7 +1,7 @@
 """Shuffled, paired rounds: every contender runs once in each, in a new order."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass
 from statistics import median
 
@@ -10,6 +10,9 @@ from .generators import Tally
 from .plan import Plan
 from .report import Report, Row
 from .tools import Failure
+
+QUALIFYING_ROUNDS = 3
+FINALISTS = 3
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,19 @@ class Series:
         return max(sample.rss for sample in self.samples) / procfs.MIB
 
 
-def play(plan: Plan, contenders: Mapping[str, Contender]) -> dict[str, Series]:
+def play(
+    plan: Plan, contenders: Mapping[str, Contender], candidates: Collection[str] = ()
+) -> dict[str, Series]:
+    """Of the `candidates`, only the cheapest few go on after the qualifying rounds."""
     for contender in contenders.values():
         contender.load(1)
     results = {name: Series([]) for name in contenders}
-    chance = random.Random(plan.seed)
-    for _ in range(plan.rounds):
-        for name in chance.sample(list(contenders), len(contenders)):
+    playing, chance = list(contenders), random.Random(plan.seed)
+    for number in range(plan.rounds):
+        if number == QUALIFYING_ROUNDS:
+            ranking = sorted(candidates, key=lambda name: median(results[name].cpu_us))
+            playing = [name for name in playing if name not in ranking[FINALISTS:]]
+        for name in chance.sample(playing, len(playing)):
             results[name].samples.append(_measure(name, contenders[name], plan.seconds))
     return results
 
@@ -66,6 +75,9 @@ def _measure(name: str, contender: Contender, seconds: int) -> Sample:
     spent = procfs.cpu_spent(before, procfs.cpu_times(contender.pid))
     if not tally.requests:
         raise Failure(f"{name} answered no request in {seconds} s: {tally}")
+    # An error is cheaper than an answer, so any makes the comparison unsound.
+    if tally.errors:
+        raise Failure(f"{tally.errors} requests to {name} failed: {tally}")
     return Sample(tally, spent, procfs.rss(contender.pid))
 
 
@@ -76,23 +88,15 @@ def summarize(method: str, results: Mapping[str, Series], baseline: str) -> Repo
         tallies = [sample.tally for sample in series.samples]
         row: Row = {"Proxy": name, "CPU µs a request": median(series.cpu_us)}
         if base := results.get(baseline):
-            each = stats.ratios(series.cpu_us, base.cpu_us)
-            quartiles = (f"{stats.percentile(each, percent):.2f}" for percent in (25, 75))
             row[f"CPU ÷ {baseline}"] = stats.paired_ratio(series.cpu_us, base.cpu_us)
-            row["Quartiles"] = "-".join(quartiles)
+            row["Quartiles"] = stats.quartiles(series.cpu_us, base.cpu_us)
         row |= {
             "Requests/s": median(tally.requests / tally.seconds for tally in tallies),
             "p50 µs": median(series.p50_us),
             "p99 µs": median(series.p99_us),
             "RSS MiB": series.rss_mib,
-            "Bad statuses": sum(tally.bad_statuses for tally in tallies),
-            "Socket errors": sum(tally.socket_errors for tally in tallies),
         }
         rows.append(row)
     report = Report(method, [rows])
     report.samples = {name: asdict(series)["samples"] for name, series in results.items()}
-    # An error is cheaper than an answer, so any makes the comparison unsound.
-    report.none(
-        "errors", sum(s.tally.errors for series in results.values() for s in series.samples)
-    )
     return report

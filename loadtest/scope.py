@@ -26,8 +26,14 @@ class Scope:
         self.stack.callback(_stop, server)
         return server
 
-    def router(self, server: Server, *flags: str, prefix: Sequence[str] = ()) -> Router:
-        router = Router(self.folder("router"), server, *flags, prefix=prefix)
+    def router(
+        self,
+        server: Server,
+        *flags: str,
+        prefix: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Router:
+        router = Router(self.folder("router"), server, *flags, prefix=prefix, env=env)
         self.stack.callback(_stop, router)
         return router
 

@@ -27,6 +27,11 @@ def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return math.nan if any(map(math.isnan, each)) else median(each)
 
 
+def quartiles(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """The range of the middle half of the rounds' ratios."""
+    return "-".join(f"{percentile(ratios(ours, theirs), percent):.2f}" for percent in (25, 75))
+
+
 def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return median(a - b for a, b in zip(ours, theirs, strict=True))
 

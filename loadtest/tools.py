@@ -5,7 +5,8 @@ import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from string import Template
 
@@ -16,6 +17,7 @@ from .report import Row
 HERE = Path(__file__).resolve().parent
 VERSION_FLAGS = {
     "nginx": "-v",
+    "nginx-conda": "-v",
     "haproxy": "-v",
     "traefik": "version",
     "go": "version",
@@ -64,6 +66,24 @@ def run(
     if done.returncode != 0:
         raise Failure(f"{' '.join(map(str, command))} failed:\n{done.stdout}")
     return done.stdout
+
+
+def build_go(name: str, folder: Path) -> Path:
+    """Compiles the program in the folder `name` beside this file into `folder`."""
+    built = folder / name
+    run([find("go"), "build", "-C", HERE / name, "-buildvcs=false", "-o", built], timeout=600)
+    return built
+
+
+@contextmanager
+def using_binary(program: Path) -> Iterator[None]:
+    """Servers that are started meanwhile, and the CLI, are this `fissile`."""
+    usual = binary()
+    os.environ["FISSILE_BIN"] = str(program)
+    try:
+        yield
+    finally:
+        os.environ["FISSILE_BIN"] = str(usual)
 
 
 class _Template(Template):

@@ -52,7 +52,7 @@ def ingress(plan: Plan) -> Report:
 
         pid, (proxy_core, load_core) = release.process(router.pod), tools.cores()
         contenders = {
-            name: rounds.Contender(pid, partial(wrk, router.url + PATH, host=host))
+            name: rounds.Contender(pid, partial(wrk, router.url + PATH, headers={"Host": host}))
             for name, host in hosts.items()
         }
         with (

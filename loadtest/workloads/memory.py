@@ -34,7 +34,7 @@ def idle(plan: Plan) -> Report:
     rows: list[Row] = []
     for name in plan.proxies(NGINX):
         with new_scope() as scope:
-            proxy = plan.testbed.fresh_proxy(name, scope)
+            proxy = plan.testbed.proxy(name, scope)
             before = _warm_rss(proxy)
             after, closed = _hold_connections(proxy)
         each = (after - before) / 1024 / CONNECTIONS
@@ -56,7 +56,7 @@ def slow(plan: Plan) -> Report:
     rows: list[Row] = []
     for name in plan.proxies():
         with new_scope() as scope:
-            proxy = plan.testbed.fresh_proxy(name, scope)
+            proxy = plan.testbed.proxy(name, scope)
             before = _warm_rss(proxy)
             procfs.reset_peak_rss(proxy.pid)
             missing = origin.SIZES[origin.HUGE] - _read_slowly(proxy)
