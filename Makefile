@@ -38,7 +38,7 @@ test-slow:
 lint:
 	@scripts/setup test
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs $$(find environments/rust examples/rust -name '*.rs')
+	rustfmt --edition 2024 --check tests/fuzz/fuzz_targets/*.rs $$(find environments/rust examples/rust -name '*.rs')
 	cargo-deny --locked check --hide-inclusion-graph bans licenses sources
 	cargo-machete
 	cargo clippy --workspace --all-targets --locked -- -D warnings

@@ -12,7 +12,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from harness.servers import ROOT, binary
+from tests.harness.servers import ROOT, binary
 
 from . import nginx, tools
 from .peers import FISSILE, NGINX, RIVALS

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from harness.kubernetes import Object
+from tests.harness.kubernetes import Object
 
 from . import tools
 from .scope import Scope

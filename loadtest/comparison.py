@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import median
 
-from harness.servers import fetch
+from tests.harness.servers import fetch
 
 from . import nginx, origin, rounds, stats
 from .generators import Tally, wrk

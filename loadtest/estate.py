@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from harness.kubernetes import Object, Objects
-from harness.release import Tenant
+from tests.harness.kubernetes import Object, Objects
+from tests.harness.release import Tenant
 
 from .tls import Identity
 

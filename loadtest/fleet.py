@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from harness.servers import Server, wait_until
+from tests.harness.servers import Server, wait_until
 
 from . import functions, procfs
 from .client import Answer, Client

@@ -4,7 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from harness.clients import ROOT, Client
+from tests.harness.clients import ROOT, Client
 
 from .scope import Scope
 

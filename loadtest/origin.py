@@ -7,7 +7,7 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.servers import Server
+from tests.harness.servers import Server
 
 from . import credentials, tls, tools
 from .procfs import MIB

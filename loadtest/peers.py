@@ -4,8 +4,8 @@ import resource
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.ports import accepts, free_ports
-from harness.servers import binary, fetch, wait_until
+from tests.harness.ports import accepts, free_ports
+from tests.harness.servers import binary, fetch, wait_until
 
 from . import apiserver, estate, nginx, origin, tls, tools
 from .origin import Origin

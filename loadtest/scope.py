@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from harness.servers import Process, Router, Server
+from tests.harness.servers import Process, Router, Server
 
 
 class Scope:

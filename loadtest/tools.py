@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from string import Template
 
-from harness.servers import ROOT, binary
+from tests.harness.servers import ROOT, binary
 
 from .report import Row
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from harness.servers import Process
+from tests.harness.servers import Process
 
 from .client import Answer, Client
 from .report import Row

@@ -1,19 +1,25 @@
 //! The steps of a warm request, each on its own: matching, admission and head rewriting.
 
 use std::hint::black_box;
-use std::net::Ipv4Addr;
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use fissile_model::link::{Assignment, Grant, ToRouter};
+use fissile_link::{Assignment, Grant, ToRouter};
 use fissile_model::{Function, HttpTrigger, Method, ObjectName, Resource};
+use fissile_reconcile::Change;
 use fissile_router::Config;
 use fissile_router::admission::{Broker, Target, Targets};
-use fissile_router::decision::{Core, Decision, Door, Peer};
-use fissile_router::fast::head::{self, Head};
-use fissile_router::table::{Catalog, Query, Table};
+use fissile_router::catalog::Catalog;
+use fissile_router::decision::{Core, Decision, Question};
+use fissile_router::http1::encode;
+use fissile_router::http1::head::{self, Head, HeaderSpace};
+use fissile_router::message::{Peer, Port};
+use fissile_router::table::{Query, Table};
+use fissile_store::Record;
 use serde_json::{Value, json};
 
 const REQUEST: &[u8] =
@@ -22,18 +28,23 @@ const REQUEST: &[u8] =
 const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n\
     Content-Type: application/json\r\nContent-Length: 14\r\nConnection: keep-alive\r\n\r\n";
 
-fn object<R: Resource>(name: &str, spec: Value) -> R {
-    R::from_value(json!({ "metadata": { "namespace": "default", "name": name }, "spec": spec }))
-        .expect("it is well-formed")
+fn put(name: String, spec: Value) -> Change {
+    let json = json!({ "metadata": { "namespace": "default", "name": name }, "spec": spec });
+    Change::Put(Record {
+        namespace: "default".into(),
+        name,
+        version: 1,
+        json: json.to_string().into(),
+    })
 }
 
 /// `count` routes, each `/api/rN` and then `ending`.
 fn table(count: usize, kind: &str, ending: &str) -> Arc<Table> {
-    let mut catalog = Catalog::new(Arc::default());
-    catalog.put_function(&object::<Function>("f", json!({})));
+    let mut catalog = Catalog::new(Arc::default(), &Config::default());
+    catalog.apply(Function::KIND.plural, put("f".into(), json!({})));
     for index in 0..count {
         let spec = json!({ kind: format!("/api/r{index}{ending}"), "method": "GET", "functionref": { "type": "name", "name": "f" } });
-        catalog.put_trigger(&object::<HttpTrigger>(&format!("t{index}"), spec));
+        catalog.apply(HttpTrigger::KIND.plural, put(format!("t{index}"), spec));
     }
     catalog.build().expect("it has changed").0
 }
@@ -48,12 +59,7 @@ fn matching(criterion: &mut Criterion) {
     for (label, kind, ending) in kinds {
         for count in [1, 10_000] {
             let table = table(count, kind, ending);
-            let query = Query {
-                host: b"example.com",
-                path: b"/api/r0/42",
-                method: Method::Get,
-                preflight: None,
-            };
+            let query = Query::get("example.com", "/api/r0/42");
             assert!(table.find(query).is_ok());
             criterion.bench_function(&format!("match/{label}/{count}"), |bencher| {
                 bencher.iter(|| table.find(black_box(query)).is_ok())
@@ -68,12 +74,18 @@ fn admission(criterion: &mut Criterion) {
         (targets.get(&function), Broker::new("r".into(), targets.clone(), Instant::now()));
     let grants = vec![Grant {
         instance: "i".into(),
-        address: (Ipv4Addr::LOCALHOST, 1).into(),
+        address: SocketAddr::from((Ipv4Addr::LOCALHOST, 1)).into(),
         slots: 8,
         once: false,
     }];
     broker.receive(
-        ToRouter::Assign(Assignment { function, sequence: 1, grants, backlog_limit: None }),
+        ToRouter::Assign(Assignment {
+            function,
+            version: None,
+            sequence: 1,
+            grants,
+            backlog_limit: None,
+        }),
         Instant::now(),
     );
     let call = |target: &Target| {
@@ -95,31 +107,35 @@ fn admission(criterion: &mut Criterion) {
 fn rewriting(criterion: &mut Criterion) {
     let (config, now, mut out) = (Config::default(), Instant::now(), Vec::with_capacity(4096));
     let (peer, limits) =
-        (Peer::new(Ipv4Addr::LOCALHOST.into(), Door::Plain, &config), config.limits);
+        (Peer::new(Ipv4Addr::LOCALHOST.into(), Port::Plain, &config), config.limits);
     let core = Core::new(config, &Default::default()).expect("the defaults are valid");
-    core.table.store(table(1, "relativeurl", "/{id}"));
+    let table = &*table(1, "relativeurl", "/{id}");
     let rewrite_request = |out: &mut Vec<u8>| {
-        let mut space = head::header_space();
+        let mut space = HeaderSpace::take();
         let Ok(Head::Whole(request, _)) =
             head::read(black_box(REQUEST), &mut space, &peer, &limits)
         else {
             panic!("it is a request")
         };
         out.clear();
-        let Decision::Forward(call) = core.decide(&request, out, now) else {
+        let question = Question { table, request: &request, body: None, now };
+        let Decision::Forward(call, forward) = core.decide(question, &mut Default::default())
+        else {
             panic!("it has a route")
         };
+        encode::request(&forward.head(&request), out);
+        space.release();
         call
     };
     criterion.bench_function("head/request", |bencher| bencher.iter(|| rewrite_request(&mut out)));
     let call = rewrite_request(&mut out);
     criterion.bench_function("head/response", |bencher| {
         bencher.iter(|| {
-            let mut space = [httparse::EMPTY_HEADER; 8];
-            let mut response = httparse::Response::new(&mut space);
-            response.parse(black_box(RESPONSE)).expect("it is a response");
+            let mut space = [const { MaybeUninit::uninit() }; _];
+            let head = head::read_response(black_box(RESPONSE), &mut space, Method::Get);
+            let response = head.ok().flatten().expect("it is a response").response;
             out.clear();
-            call.write_response(200, "OK", response.headers, &mut out)
+            encode::response(&response, &call.edit_response(&response), ["", ""], &mut out);
         });
     });
 }

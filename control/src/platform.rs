@@ -1,12 +1,15 @@
-//! What the control service needs from the parts that run and route functions.
+//! What the control service needs from the parts that build, run and route functions.
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use fissile_fetcher::build::{self, Job, Log, Output};
-use fissile_model::link::Failure;
-use fissile_model::report::{Figures, InstanceInfo, LogLine, Point, ServerInfo};
+use fissile_link::Failure;
+use fissile_model::report::{Figures, InstanceInfo, LogLine, Point, Progress, Rebuild, ServerInfo};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{BuilderShape, Environment, Function, HttpTrigger, Kind, ObjectName, Tally};
-use fissile_store::Version;
+use fissile_store::{Error, Version};
+use futures_util::stream::BoxStream;
 
 #[async_trait]
 pub trait Platform: Send + Sync + 'static {
@@ -65,4 +68,14 @@ pub trait Platform: Send + Sync + 'static {
 
     /// Resolves when requests are routed according to a write.
     async fn routed(&self, collection: &str, version: Version);
+}
+
+#[async_trait]
+pub trait Builds: Send + Sync + 'static {
+    /// The log of the build that is under way, or else of the last one, and then its outcome. If a
+    /// newer source supersedes the build, it goes on with the next.
+    fn follow(self: Arc<Self>, package: ObjectName) -> BoxStream<'static, Progress>;
+
+    /// With `force`, it builds even if nothing has changed.
+    async fn rebuild(&self, package: &ObjectName, force: bool) -> Result<Rebuild, Error>;
 }

@@ -21,10 +21,10 @@ struct Probe {
     least: [u32; 2],
     /// Arguments for which it prints its version, and then, if it can tell, where it is.
     version: &'static [&'static str],
-    place: Place,
+    place: Location,
 }
 
-enum Place {
+enum Location {
     /// It follows the version, after a space.
     Told,
     /// It is `bin/<program>` in the folder that these arguments print.
@@ -44,7 +44,7 @@ impl Probe {
                 "Python 3.10 or newer",
                 [3, 10],
                 &["-c", "import sys; print(sys.version.split()[0], sys.executable)"],
-                Place::Told,
+                Location::Told,
             ),
             Language::Nodejs => probe(
                 "node",
@@ -52,7 +52,7 @@ impl Probe {
                 "Node.js 20.6 or newer",
                 [20, 6],
                 &["-p", "process.versions.node + ' ' + process.execPath"],
-                Place::Told,
+                Location::Told,
             ),
             Language::Php => probe(
                 "php",
@@ -60,7 +60,7 @@ impl Probe {
                 "PHP 8.2 or newer (Debian's php-cli)",
                 [8, 2],
                 &["-r", "echo PHP_VERSION, ' ', PHP_BINARY;"],
-                Place::Told,
+                Location::Told,
             ),
             Language::Go => probe(
                 "go",
@@ -68,7 +68,7 @@ impl Probe {
                 "Go 1.22 or newer",
                 [1, 22],
                 &["env", "GOVERSION"],
-                Place::Under(&["env", "GOROOT"]),
+                Location::Under(&["env", "GOROOT"]),
             ),
             Language::Rust => probe(
                 "rustc",
@@ -76,7 +76,7 @@ impl Probe {
                 "Rust 1.85 or newer",
                 [1, 85],
                 &["--version"],
-                Place::Under(&["--print", "sysroot"]),
+                Location::Under(&["--print", "sysroot"]),
             ),
             Language::Dotnet => probe(
                 "dotnet",
@@ -84,7 +84,7 @@ impl Probe {
                 "the .NET SDK, 8 or newer",
                 [8, 0],
                 &["--list-sdks"],
-                Place::OnPath,
+                Location::OnPath,
             ),
             Language::Binary => None,
         }
@@ -93,7 +93,7 @@ impl Probe {
     async fn find(&self, program: &str) -> Result<Toolchain, String> {
         let listed = on_path(program).ok_or("it was not found")?;
         // A version manager goes by the name that it is called with.
-        let called = if matches!(self.place, Place::OnPath) {
+        let called = if matches!(self.place, Location::OnPath) {
             listed.canonicalize().unwrap_or(listed)
         } else {
             listed
@@ -110,11 +110,11 @@ impl Probe {
             _ => {}
         }
         let path = match self.place {
-            Place::Told => Some(rest.into()),
-            Place::Under(arguments) => {
+            Location::Told => Some(rest.into()),
+            Location::Under(arguments) => {
                 Some(Path::new(&ask(&called, arguments).await?).join("bin").join(self.program))
             }
-            Place::OnPath => None,
+            Location::OnPath => None,
         };
         let path = path.filter(|path| path.is_file()).unwrap_or(called);
         Ok(Toolchain { path, version: version.into() })

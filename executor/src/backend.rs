@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fissile_model::link::{Failure, InstanceId};
+use fissile_link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, LogLine};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{

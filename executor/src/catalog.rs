@@ -1,101 +1,93 @@
 //! The executor's copy of the resources that it acts on, and the plan that follows from them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_model::link::Failure;
-use fissile_model::signing::Trust;
+use fissile_keys::signing::Trust;
+use fissile_link::Failure;
 use fissile_model::validate::Validate;
 use fissile_model::{
     Blueprint, BuildStatus, ConfigMap, Environment, ExecutorType, Function, Lookup, ObjectName,
     Package, Phase, Resource, Revision, RuntimeShape, Secret,
 };
-use fissile_store::{Change, Record, Version};
+use fissile_reconcile::Change;
+use fissile_store::Record;
 
-use crate::dependents::Input;
 use crate::scheduler::{Plan, Policy};
+use fissile_reconcile::{Input, Mirror, name_of};
 
-/// One kind's objects. A change that is older than what it holds is ignored, so an object that
-/// was read afresh may run ahead of the watch.
-pub(crate) struct Shelf<R>(HashMap<ObjectName, (Version, Box<R>)>);
+/// One kind's objects.
+pub(crate) struct Objects<R>(Mirror<Box<R>>);
 
-impl<R> Default for Shelf<R> {
+impl<R> Default for Objects<R> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(Mirror::default())
     }
 }
 
-pub(crate) trait Shelved: Resource {
+pub(crate) enum Arrival {
+    Watched(Change),
+    /// It may be ahead of the watch.
+    Read(Record),
+}
+
+pub(crate) trait Planned: Resource {
     /// Whether it differs from `_old` in a part of its status that a plan depends on.
     fn has_news(&self, _old: &Self) -> bool {
         false
     }
 }
 
-impl Shelved for Package {
+impl Planned for Package {
     fn has_news(&self, old: &Self) -> bool {
         self.build_status() != old.build_status() || self.status.build.seal != old.status.build.seal
     }
 }
 
-impl Shelved for Function {
+impl Planned for Function {
     fn has_news(&self, old: &Self) -> bool {
         self.status.restored != old.status.restored
     }
 }
 
-impl Shelved for Environment {}
-impl Shelved for Secret {}
-impl Shelved for ConfigMap {}
+impl Planned for Environment {}
+impl Planned for Secret {}
+impl Planned for ConfigMap {}
 
-impl<R: Shelved> Shelf<R> {
+impl<R: Planned> Objects<R> {
     pub fn get(&self, name: &ObjectName) -> Option<&R> {
-        self.0.get(name).map(|(_, object)| &**object)
+        self.0.get(name).map(Box::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectName, &R)> {
-        self.0.iter().map(|(name, (_, object))| (name, &**object))
+        self.0.iter().map(|(name, object)| (name, &**object))
     }
 
     /// Returns the names of the objects that came, went, or changed in what a plan depends on.
-    pub fn apply(&mut self, change: Change) -> Vec<ObjectName> {
-        match change {
-            Change::Put(record) => self.put(&record).into_iter().collect(),
-            Change::Delete(record) => {
-                let name = ObjectName::new(&record.namespace, &record.name);
-                let current = self.0.get(&name).is_some_and(|(held, _)| *held <= record.version);
-                current.then(|| self.0.remove(&name).map(|_| name)).flatten().into_iter().collect()
-            }
-            Change::Reset(listing) => {
-                let is_listed = |name: &ObjectName| listing.has(&name.namespace, &name.name);
-                let gone = self
-                    .0
-                    .extract_if(|name, (held, _)| *held <= listing.version && !is_listed(name));
-                let mut changed: Vec<_> = gone.map(|(name, _)| name).collect();
-                changed.extend(listing.records.iter().filter_map(|record| self.put(record)));
-                changed
-            }
+    fn take(&mut self, arrival: Arrival) -> Vec<ObjectName> {
+        match arrival {
+            Arrival::Watched(change) => self.0.revise(change, Self::read),
+            Arrival::Read(record) => self.0.put(&record, Self::read).into_iter().collect(),
         }
     }
 
-    fn put(&mut self, record: &Record) -> Option<ObjectName> {
-        let name = ObjectName::new(&record.namespace, &record.name);
-        if self.0.get(&name).is_some_and(|(held, _)| *held >= record.version) {
-            return None;
-        }
-        let object = R::from_json(&record.json)
-            .inspect_err(|error| tracing::warn!("{} {name} is unreadable: {error}", R::KIND.noun))
-            .ok()?;
-        let unchanged = self.get(&name).filter(|old| !object.has_news(old)).is_some_and(|old| {
+    /// One that is unreadable stays as it was.
+    fn read(record: &Record, before: Option<Box<R>>) -> (Option<Box<R>>, bool) {
+        let object = match R::from_json(&record.json) {
+            Ok(object) => object,
+            Err(error) => {
+                tracing::warn!("{} {} is unreadable: {error}", R::KIND.noun, name_of(record));
+                return (before, false);
+            }
+        };
+        let is_same = before.filter(|old| !object.has_news(old)).is_some_and(|old| {
             let (old, new) = (old.metadata(), object.metadata());
             // Kubernetes counts no generations for secrets and config maps.
             new.generation > 0
                 && (&old.uid, old.generation, &old.annotations, &old.labels)
                     == (&new.uid, new.generation, &new.annotations, &new.labels)
         });
-        self.0.insert(name.clone(), (record.version, Box::new(object)));
-        (!unchanged).then_some(name)
+        (Some(object.into()), !is_same)
     }
 }
 
@@ -103,11 +95,11 @@ pub(crate) struct Catalog {
     trust: Trust,
     /// Whether instances are pods.
     pub pods: bool,
-    pub functions: Shelf<Function>,
-    pub packages: Shelf<Package>,
-    pub environments: Shelf<Environment>,
-    pub secrets: Shelf<Secret>,
-    pub config_maps: Shelf<ConfigMap>,
+    pub functions: Objects<Function>,
+    pub packages: Objects<Package>,
+    pub environments: Objects<Environment>,
+    pub secrets: Objects<Secret>,
+    pub config_maps: Objects<ConfigMap>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -150,20 +142,22 @@ impl Catalog {
         Self { trust, pods, functions, packages, environments, secrets, config_maps }
     }
 
-    pub fn apply(&mut self, collection: Collection, change: Change) -> Vec<ObjectName> {
+    pub fn take(&mut self, collection: Collection, arrival: Arrival) -> Vec<ObjectName> {
         match collection {
-            Collection::Functions => self.functions.apply(change),
-            Collection::Packages => self.packages.apply(change),
-            Collection::Environments => self.environments.apply(change),
-            Collection::Secrets => self.secrets.apply(change),
-            Collection::ConfigMaps => self.config_maps.apply(change),
+            Collection::Functions => self.functions.take(arrival),
+            Collection::Packages => self.packages.take(arrival),
+            Collection::Environments => self.environments.take(arrival),
+            Collection::Secrets => self.secrets.take(arrival),
+            Collection::ConfigMaps => self.config_maps.take(arrival),
         }
     }
 
     /// The objects that were looked for to make this plan, whether or not they were found.
     pub fn inputs(&self, function: &Function, plan: &Plan) -> Vec<Input> {
         let (spec, namespace) = (&function.spec, &function.metadata.namespace);
-        let input = |collection, name: &str| Input::new(collection, namespace, name);
+        let input = |collection: Collection, name: &str| {
+            Input::object(collection.plural(), &ObjectName::new(namespace, name))
+        };
         let mut inputs = vec![
             input(Collection::Environments, &spec.environment.name),
             input(Collection::Packages, &spec.package.packageref.name),
@@ -214,8 +208,8 @@ impl Catalog {
             (Some(environment), Some(found)) => {
                 let blueprint =
                     Blueprint::for_code(function, valid(environment)?, built(valid(found)?)?);
-                blueprint
-                    .check_trust(&self.trust)
+                self.trust
+                    .may_run(&blueprint)
                     .map_err(|why| format!("package '{package}': {why}"))?;
                 Ok(blueprint)
             }
@@ -249,7 +243,7 @@ impl Catalog {
         let recorded = || {
             let blueprint =
                 status.last_good.as_deref().filter(|kept| kept.validate(None).is_ok())?;
-            blueprint.check_trust(&self.trust).ok()?;
+            self.trust.may_run(&blueprint).ok()?;
             resolve(blueprint.clone()).ok()
         };
         let has_environment = |good: &Arc<Revision>| {

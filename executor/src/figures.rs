@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use fissile_exposition::FINE;
+use fissile_link::{PULSE, Pulse};
 use fissile_model::ObjectName;
-use fissile_model::exposition::FINE;
-use fissile_model::link::{PULSE, Pulse};
 use fissile_model::report::{Figures, Point, Reading};
 
 /// Rates are of this long a time, which ends one pulse ago so that every router has told of it.

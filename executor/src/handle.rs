@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::extract::WebSocketUpgrade;
 use axum::routing::get;
+use fissile_exposition::{Pieces, joined};
 use fissile_fetcher::Uploads;
-use fissile_model::exposition::{Pieces, joined};
-use fissile_model::link::{self, Failure};
+use fissile_keys::signing::Trust;
+use fissile_link::{self as link, Failure};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point};
-use fissile_model::signing::Trust;
 use fissile_model::{ObjectName, Tally};
 use fissile_store::Store;
 use tokio::sync::oneshot;

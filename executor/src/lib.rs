@@ -3,16 +3,13 @@
 
 mod backend;
 mod catalog;
-mod dependents;
 mod driver;
 mod figures;
 mod handle;
-pub mod kubernetes;
 mod ledger;
 mod link;
 mod metrics;
 mod pool_size;
-pub mod process;
 mod remote;
 pub mod scheduler;
 mod status;

@@ -1,7 +1,7 @@
 //! The executor's end of a router's stream.
 
 use axum::extract::ws::{Message, WebSocket};
-use fissile_model::link::{HEARTBEAT, SILENCE, ToExecutor, ToRouter};
+use fissile_link::{HEARTBEAT, SILENCE, ToExecutor, ToRouter};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval, timeout};
 
@@ -11,7 +11,7 @@ use crate::driver::{Event, Events, Session};
 const BACKLOG: usize = 65_536;
 
 pub(crate) async fn serve(mut socket: WebSocket, events: Events) {
-    let Ok(Some(ToExecutor::Hello { router, holdings })) =
+    let Ok(Some(ToExecutor::Hello { version, router, holdings })) =
         timeout(SILENCE, receive(&mut socket)).await
     else {
         return;
@@ -38,7 +38,10 @@ pub(crate) async fn serve(mut socket: WebSocket, events: Events) {
             _ = heartbeat.tick(), if synced => (heard.elapsed() < SILENCE).then_some(ToRouter::Synced),
         };
         synced |= outgoing == Some(ToRouter::Synced);
-        let Some(Ok(text)) = outgoing.as_ref().map(serde_json::to_string) else { break };
+        let Some(Ok(text)) = outgoing.map(|it| serde_json::to_string(&it.for_version(version)))
+        else {
+            break;
+        };
         if !matches!(timeout(SILENCE, socket.send(Message::text(text))).await, Ok(Ok(()))) {
             break;
         }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fissile_exposition::{Family, Histogram, LONG, Pieces, function_labels, joined, labels};
 use fissile_model::ObjectName;
-use fissile_model::exposition::{Family, Histogram, LONG, Pieces, function_labels, joined, labels};
 
 /// One function's counters.
 #[derive(Clone, Default)]

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::routing::post;
 use fissile_fetcher::{plain_client, root_cause};
-use fissile_model::link::Failure;
+use fissile_link::Failure;
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point};
 use fissile_model::{ObjectName, Tally};
 use serde::Serialize;

@@ -1,22 +1,21 @@
 //! Writes functions' status, apart from the work that it describes: no cold start waits for it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fissile_fetcher::Uploads;
 use fissile_model::{
     Archive, Blueprint, BuildStatus, Condition, Function, FunctionStatus, ObjectName, Phase,
     Resource, Revision, Workload,
 };
-use fissile_store::{Error, Store, vital};
+use fissile_reconcile::vital;
+use fissile_reconcile::{Requeue, WorkQueue, status};
+use fissile_store::{Error, Store};
 use futures_util::{StreamExt, stream};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::scheduler::Summary;
-
-const RETRY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Update {
     pub uid: String,
@@ -31,83 +30,70 @@ pub(crate) struct Update {
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
-pub(crate) type Updates = mpsc::UnboundedSender<(ObjectName, Update)>;
-
-pub(crate) fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Uploads>) -> Updates {
-    let (updates, inbox) = mpsc::unbounded_channel();
-    vital::spawn("the writer of functions' status", Writer { store, storage }.run(inbox));
-    updates
-}
-
-struct Writer {
+pub(crate) struct Writer {
     store: Arc<dyn Store>,
     storage: Arc<dyn Uploads>,
+    /// Each function's newest update that is not written yet.
+    pending: Mutex<HashMap<ObjectName, Update>>,
+    queue: WorkQueue<ObjectName>,
 }
 
 impl Writer {
-    /// Only a function's newest update is written, and those that someone waits for go first. One
-    /// that fails is set aside, and holds up no other.
-    async fn run(self, mut inbox: mpsc::UnboundedReceiver<(ObjectName, Update)>) {
-        let [mut pending, mut failed] = [(); 2].map(|()| BTreeMap::<ObjectName, Update>::new());
-        let (mut arrived, mut reported, mut retry) = (Vec::new(), HashSet::new(), Instant::now());
-        loop {
-            if pending.is_empty() || !inbox.is_empty() {
-                let receiving = inbox.recv_many(&mut arrived, usize::MAX);
-                let count = match failed.is_empty() {
-                    true => Ok(receiving.await),
-                    false => timeout_at(retry, receiving).await,
-                };
-                match count {
-                    Ok(0) => return,
-                    Ok(_) => {}
-                    Err(_) => pending.append(&mut failed),
-                }
-            }
-            for (function, mut update) in arrived.drain(..) {
-                let old = pending.remove(&function).or_else(|| failed.remove(&function));
-                update.waiters.extend(old.into_iter().flat_map(|old| old.waiters));
-                pending.insert(function, update);
-            }
-            let awaited = pending.extract_if(.., |_, update| !update.waiters.is_empty()).next();
-            let Some((function, mut update)) = awaited.or_else(|| pending.pop_first()) else {
-                continue;
-            };
-            match self.write(&function, &update).await {
-                Ok(()) | Err(Error::NotFound) => drop(reported.take(&function)),
-                Err(Error::Conflict) => drop(pending.insert(function, update)),
-                Err(error) => {
-                    if reported.insert(function.clone()) {
-                        tracing::warn!(
-                            "cannot write the status of function {function}: {error}; retrying"
-                        );
-                    }
-                    if failed.is_empty() {
-                        retry = Instant::now() + RETRY;
-                    }
-                    update.waiters.clear();
-                    failed.insert(function, update);
-                }
-            }
-        }
+    pub fn spawn(store: Arc<dyn Store>, storage: Arc<dyn Uploads>) -> Arc<Self> {
+        let writer = Arc::new(Self {
+            store,
+            storage,
+            pending: Mutex::default(),
+            queue: WorkQueue::default(),
+        });
+        let own = writer.clone();
+        vital::spawn("the writer of functions' status", async move {
+            own.queue.run("write the status of function", 1, |name| own.reconcile(name)).await
+        });
+        writer
     }
 
-    async fn write(&self, name: &ObjectName, update: &Update) -> Result<(), Error> {
+    /// One that someone waits for goes first.
+    pub fn write(&self, name: ObjectName, mut update: Update) {
+        let mut pending = self.pending.lock();
+        update.waiters.extend(pending.remove(&name).into_iter().flat_map(|old| old.waiters));
+        if update.waiters.is_empty() {
+            self.queue.push(name.clone())
+        } else {
+            self.queue.push_urgent(name.clone())
+        }
+        pending.insert(name, update);
+    }
+
+    async fn reconcile(&self, name: ObjectName) -> Result<Requeue, Error> {
+        let Some(mut update) = self.pending.lock().remove(&name) else { return Ok(Requeue::Never) };
+        let Err(error) = status::unless_gone(self.put(&name, &update).await) else {
+            return Ok(Requeue::Never);
+        };
+        if !matches!(error, Error::Conflict) {
+            update.waiters.clear();
+        }
+        let waiters = std::mem::take(&mut update.waiters);
+        self.pending.lock().entry(name).or_insert(update).waiters.extend(waiters);
+        Err(error)
+    }
+
+    async fn put(&self, name: &ObjectName, update: &Update) -> Result<(), Error> {
         let collection = Function::KIND.plural;
-        let mut object =
-            self.store.get(collection, &name.namespace, &name.name).await?.to_value()?;
-        let Ok(function) = Function::from_value(object.clone()) else { return Ok(()) };
-        if function.metadata.uid != update.uid {
+        let record = self.store.get(collection, &name.namespace, &name.name).await?;
+        let function = Function::from_json(&record.json).ok();
+        let Some(function) = function.filter(|it| it.metadata.uid == update.uid) else {
             return Ok(());
+        };
+        let mut now = function.status.clone();
+        describe(&mut now, update);
+        if let Some(good) = update.good.as_ref().filter(|_| update.restored == now.restored) {
+            now.last_good =
+                Some(self.keep(name, &good.blueprint, now.last_good.as_deref()).await?.into());
         }
-        let mut status = function.status.clone();
-        describe(&mut status, update);
-        if let Some(good) = update.good.as_ref().filter(|_| update.restored == status.restored) {
-            status.last_good =
-                Some(self.keep(name, &good.blueprint, status.last_good.as_deref()).await?.into());
-        }
-        if status != function.status {
-            object["status"] = serde_json::to_value(status)?;
-            self.store.update_status(collection, object).await?;
+        if now != function.status {
+            let edit = |object: &mut serde_json::Value| object["status"] = serde_json::json!(now);
+            status::edit_version(&*self.store, collection, record, edit).await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use fissile_fetcher::RuntimeClient;
 use fissile_fetcher::build::{self, Builder};
 use fissile_fetcher::pod::{self, Loader, Sidecar};
-use fissile_model::keys::Key;
+use fissile_keys::Key;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from harness.servers import Server, fetch, wait_until
+from tests.harness.servers import Server, fetch, wait_until
 
 from ..tools import Failure
 from .clients import MARK, REFUSED, SINK, script

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import closing
 from typing import Any
 
-from harness.servers import Server
+from tests.harness.servers import Server
 
 from ..client import NO_ANSWER, Answer, Client
 from ..tools import Failure

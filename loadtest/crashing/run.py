@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from harness.servers import Server, wait_until
+from tests.harness.servers import Server, wait_until
 
 from ..scope import Scope, new_scope
 from ..tools import Failure

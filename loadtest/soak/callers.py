@@ -10,7 +10,7 @@ from dataclasses import replace
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from harness.brokers.broker import Broker, Message
+from tests.harness.brokers.broker import Broker, Message
 
 from ..client import NO_ANSWER, Answer, Client
 from ..procfs import MIB

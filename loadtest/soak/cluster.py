@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from harness import node
-from harness.clients import ROOT, wait_until
-from harness.kubernetes import ApiError, Kubernetes, Object, OutOfReach, command
-from harness.release import Release, Tenant, runtime_image
+from tests.harness import node
+from tests.harness.clients import ROOT, wait_until
+from tests.harness.kubernetes import ApiError, Kubernetes, Object, OutOfReach, command
+from tests.harness.release import Release, Tenant, runtime_image
 
 from ..scope import Scope
 from . import shortage, usage

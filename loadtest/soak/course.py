@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
-from harness.brokers.jetstream import JetStream
-from harness.clients import wait_until
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.clients import wait_until
 
 from ..scope import Scope
 from . import callers, estate, judge, schedule, usage

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from harness.brokers.jetstream import JetStream
-from harness.clients import fetch, wait_until
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.clients import fetch, wait_until
 
 from .. import functions
 from .site import ENVIRONMENT, Site

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Mapping
 
-from harness.ports import HOST, free_ports
-from harness.servers import Process, Router, Server
+from tests.harness.ports import HOST, free_ports
+from tests.harness.servers import Process, Router, Server
 
 from .. import procfs, tools
 from ..scope import Scope

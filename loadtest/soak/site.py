@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from harness.clients import Client, wait_until
+from tests.harness.clients import Client, wait_until
 
 from ..procfs import PROC
 from .balancer import Balancer

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from harness.servers import Server
+from tests.harness.servers import Server
 
 from .. import fleet, functions, tools
 from ..client import Answer

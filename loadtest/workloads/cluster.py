@@ -7,9 +7,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from harness.clients import wait_until
-from harness.kubernetes import Kubernetes, is_ready
-from harness.release import Release, Tenant, runtime_image
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import Kubernetes, is_ready
+from tests.harness.release import Release, Tenant, runtime_image
 
 from .. import functions, procfs
 from ..client import Answer, Client

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from harness.servers import Server, wait_until
+from tests.harness.servers import Server, wait_until
 
 from .. import functions, procfs
 from ..client import Answer, Client

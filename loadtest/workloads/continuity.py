@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 
-from harness.servers import Router, Server, wait_until
+from tests.harness.servers import Router, Server, wait_until
 
 from .. import functions, tools
 from ..client import Answer, Client

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from harness.servers import fetch, wait_until
+from tests.harness.servers import fetch, wait_until
 
 from .. import comparison, credentials, origin
 from ..comparison import Load, http1

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from harness.clients import wait_until
-from harness.kubernetes import Kubernetes, Object, is_ready
-from harness.release import Release, RouterPod, Tenant, runtime_image
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import Kubernetes, Object, is_ready
+from tests.harness.release import Release, RouterPod, Tenant, runtime_image
 
 from .. import estate, procfs, rounds, stats, tls, tools
 from ..client import Client

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
-from harness.servers import fetch
+from tests.harness.servers import fetch
 
 from .. import origin, procfs
 from ..peers import FISSILE, NGINX, Proxy

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from harness.servers import Server, binary
+from tests.harness.servers import Server, binary
 
 from .. import fleet, functions, openloop, procfs, tools
 from ..client import Answer, Client

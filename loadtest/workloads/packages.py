@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from urllib.parse import urlencode, urlsplit
 
-from harness.clients import ROOT
-from harness.seaweed import BUCKET, Seaweed
-from harness.servers import Server
+from tests.harness.clients import ROOT
+from tests.harness.seaweed import BUCKET, Seaweed
+from tests.harness.servers import Server
 
 from .. import functions, procfs
 from ..plan import Plan

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import count
 from statistics import median
 
-from harness.brokers.broker import Broker, Message
-from harness.brokers.jetstream import JetStream
-from harness.brokers.kafka import Kafka
-from harness.servers import Server, wait_until
+from tests.harness.brokers.broker import Broker, Message
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.brokers.kafka import Kafka
+from tests.harness.servers import Server, wait_until
 
 from .. import functions, procfs, stats
 from ..generators import Tally, wrk

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from harness.servers import Router, Server, wait_until
+from tests.harness.servers import Router, Server, wait_until
 
 from .. import origin, procfs, rounds, stats, tools
 from ..client import Client

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from harness.servers import Server, wait_until
+from tests.harness.servers import Server, wait_until
 
 from .. import functions, procfs, rounds, stats, tools
 from ..generators import wrk

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from harness.servers import Server
+from tests.harness.servers import Server
 
 from .. import fleet, functions, procfs, stats
 from ..client import Client

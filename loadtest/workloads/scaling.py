@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from harness.servers import Router
+from tests.harness.servers import Router
 
 from .. import functions, procfs, tools
 from ..client import Answer

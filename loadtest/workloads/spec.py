@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.servers import Server, binary
+from tests.harness.servers import Server, binary
 
 from .. import fleet, procfs
 from ..plan import Plan

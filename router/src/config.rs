@@ -35,8 +35,6 @@ pub struct Config {
     pub async_header: Option<bool>,
     /// Serve `/fission-function/...` on the public listeners too, as old releases of Fission did.
     pub public_function_paths: bool,
-    /// Off, every request goes through `ProxyHttp`.
-    pub fast_path: bool,
     /// Tell the cause of a failure to public clients that ask with `X-Fission-Debug: true`.
     pub debug_errors: bool,
     /// Off, errors are Fission's older plain text in place of JSON.
@@ -68,7 +66,6 @@ impl Default for Config {
             triggers_url: None,
             async_header: None,
             public_function_paths: false,
-            fast_path: true,
             debug_errors: false,
             structured_errors: true,
             access_log: None,

@@ -1,22 +1,48 @@
 //! The data plane: it matches a request to a route, takes a slot in one of the function's
 //! instances or chooses an endpoint of a Service, proxies, and counts.
 //!
-//! [`decision`] holds every rule about a request. Two transports carry out what it decides:
-//! [`fast`] for ordinary HTTP/1.1, and `general`, on Pingora's `ProxyHttp`, for everything else.
+//! Each module uses only those that are declared before it, which `tests/router/layers.rs` checks.
+
+// What a request is, and what is known before it comes.
+mod config;
+
+mod http_client;
+
+mod spare;
+
+pub mod message;
+
+mod metrics;
 
 pub mod admission;
-mod asking;
-mod config;
-pub mod decision;
-pub mod fast;
-mod general;
-mod guard;
-mod metrics;
-mod server;
+
+mod filter;
+
 pub mod table;
+
+pub mod catalog;
+
 mod telemetry;
+
+// Every rule about a request, without I/O.
+pub mod decision;
+
+// The transports, and the one exchange between them.
+mod net;
+
+mod body;
+
+pub mod http1;
+
+mod http2;
+
+mod upstream;
+
+mod exchange;
+
+mod server;
 
 pub use admission::Lender;
 pub use config::{Auth, Config, IngressSettings, Limits, Tracing};
-pub use guard::lets_anyone_in;
-pub use server::{Error, Listeners, Progress, Router, Tls};
+pub use filter::lets_anyone_in;
+pub use server::{Error, Listener, Progress, Router, Tls};

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The test cluster's stand-in for images/go-builder.Dockerfile. It has no C compiler and no git.
+# The test cluster's stand-in for packaging/images/go-builder.Dockerfile. It has no C compiler and no git.
 
 go_builder() {
   local goroot tools

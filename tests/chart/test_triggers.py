@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.ports import free_ports
 from tests.chart.rendering import EVERYTHING, NAMESPACE, ROOT, Release, helm, notes
+from tests.harness.ports import free_ports
 
 OWN_NATS = {"url": "tls://a.example.test:4222,tls://b.example.test:4222", "secret": "mine"}
 

@@ -117,7 +117,7 @@ def test_the_chart_runs_the_images_of_this_version():
 def test_the_components_images_end_as_the_charts_user():
     user = Release().pod("router")["securityContext"]["runAsUser"]
     for name in ("fissile", "nats"):
-        text = (ROOT / f"images/{name}.Dockerfile").read_text()
+        text = (ROOT / f"packaging/images/{name}.Dockerfile").read_text()
         assert re.findall(r"^USER (\d+)", text, re.MULTILINE) == [str(user)], name
 
 

@@ -4,9 +4,9 @@ import contextlib
 import os
 from pathlib import Path
 
-from harness.clients import ROOT, wait_until
-from harness.kubernetes import ApiError, OutOfReach, command
 from tests.cluster.manifests import kubectl
+from tests.harness.clients import ROOT, wait_until
+from tests.harness.kubernetes import ApiError, OutOfReach, command
 
 ADMISSION = "admissionregistration.k8s.io/v1"
 REFUSED = "fissile.test/refused"

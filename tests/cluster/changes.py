@@ -2,8 +2,8 @@
 
 import json
 
-from harness.clients import wait_until
 from tests.cluster.manifests import await_condition
+from tests.harness.clients import wait_until
 
 
 def watch(function, kind, *flags):

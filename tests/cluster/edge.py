@@ -11,9 +11,6 @@ import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness.clients import binary, wait_until
-from harness.kubernetes import name_of
-from harness.servers import Process
 from tests.cluster import backend as program
 from tests.cluster.backend import Backend
 from tests.cluster.networking import (
@@ -28,6 +25,9 @@ from tests.cluster.networking import (
 )
 from tests.e2e.on_cluster import ClusterInstall
 from tests.e2e.traffic import Answer
+from tests.harness.clients import binary, wait_until
+from tests.harness.kubernetes import name_of
+from tests.harness.servers import Process
 from tests.protocol.certificates import Certificate
 
 MARKER = "marker"

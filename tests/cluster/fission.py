@@ -7,12 +7,12 @@ import uuid
 from pathlib import Path
 from urllib.parse import urlencode
 
-from harness.clients import fetch
-from harness.release import CREDENTIALS, Tenant
 from tests.cluster import fissions_storage, manifests
 from tests.cluster.fissions_storage import NAMESPACE, PORT, SIGNATURE, TIMESTAMP, signature
 from tests.e2e.install import digest
 from tests.e2e.notes import run_script
+from tests.harness.clients import fetch
+from tests.harness.release import CREDENTIALS, Tenant
 
 STORAGE_LABELS = {"application": "fission-storage", "svc": "storagesvc"}
 FINALIZERS = ["fission.io/function-cleanup", "fission.io/state-cleanup"]

@@ -3,11 +3,11 @@
 import contextlib
 import json
 
-from harness.clients import ROOT, wait_until
-from harness.kubernetes import command, name_of
 from tests.cluster.owned import OWNED, everything
 from tests.e2e.archiving import request, stored
 from tests.e2e.install import digest
+from tests.harness.clients import ROOT, wait_until
+from tests.harness.kubernetes import command, name_of
 
 FINDING = "\N{MULTIPLICATION SIGN}"
 

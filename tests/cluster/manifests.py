@@ -4,8 +4,8 @@ import base64
 
 import yaml
 
-from harness.clients import wait_until
-from harness.kubernetes import command
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import command
 
 
 def resource(kind, name, spec):

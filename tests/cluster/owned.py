@@ -1,7 +1,7 @@
 """The objects that the executor makes, found by their labels."""
 
-from harness.clients import wait_until
-from harness.kubernetes import is_ready, name_of
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import is_ready, name_of
 
 KINDS = ["deployments", "replicasets", "services", "horizontalpodautoscalers", "pods", "secrets"]
 OWNED = {"fissile/owned": "true"}

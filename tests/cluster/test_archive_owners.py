@@ -2,12 +2,12 @@
 
 import pytest
 
-from harness.clients import wait_until
 from tests.cluster import manifests
 from tests.cluster.manifests import await_condition, kubectl
 from tests.e2e.archiving import BUILD, answer, package, saying, source_zip, upload
 from tests.e2e.install import digest
 from tests.e2e.traffic import send
+from tests.harness.clients import wait_until
 
 FOREIGN = "belongs to another namespace"
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import wait_until
-from harness.kubernetes import command
-from harness.release import Tenant
 from tests.cluster import metrics_api
 from tests.cluster.owned import ready_pods
 from tests.e2e.notes import run_script
 from tests.e2e.traffic import Load
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import command
+from tests.harness.release import Tenant
 
 API_SERVICE = "v1beta1.metrics.k8s.io"
 SELF_SIGNED = "req -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=metrics"

@@ -6,9 +6,6 @@ import uuid
 
 import pytest
 
-from harness.clients import fetch, wait_until
-from harness.kubernetes import command, name_of
-from harness.release import CREDENTIALS
 from tests.cluster import apiserver, lifecycle
 from tests.cluster.changes import Changes
 from tests.cluster.manifests import await_condition, reference, resource
@@ -17,6 +14,9 @@ from tests.cluster.owned import OWNED, restarts
 from tests.e2e.archiving import stored
 from tests.e2e.install import EXECUTOR_TYPES
 from tests.e2e.traffic import Load, Service, call
+from tests.harness.clients import fetch, wait_until
+from tests.harness.kubernetes import command, name_of
+from tests.harness.release import CREDENTIALS
 
 pytestmark = pytest.mark.alone
 

@@ -4,11 +4,11 @@ import base64
 
 import pytest
 
-from harness.clients import fetch, wait_until
-from harness.kubernetes import name_of
 from tests.cluster import manifests
 from tests.cluster.manifests import await_condition, kubectl
 from tests.cluster.owned import await_one, everything, ready_pods
+from tests.harness.clients import fetch, wait_until
+from tests.harness.kubernetes import name_of
 
 COPY = 'cp -r "$SRC_PKG" "$DEPLOY_PKG"'
 

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary, wait_until
 from tests.e2e.install import PROBE, assert_refused, row, table
+from tests.harness.clients import binary, wait_until
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 import pytest
 
-from harness.clients import wait_until
-from harness.kubernetes import name_of
 from tests.cluster.owned import OWNED, await_one, containers, everything, ready_pods
 from tests.e2e.traffic import Load, call
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import name_of
 
 HPAS = "horizontalpodautoscalers"
 

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness.clients import fetch
-from harness.kubernetes import command, name_of
-from harness.release import CREDENTIALS
 from tests.cluster.owned import await_one, containers
 from tests.e2e.install import PROBE, digest
 from tests.e2e.traffic import call
+from tests.harness.clients import fetch
+from tests.harness.kubernetes import command, name_of
+from tests.harness.release import CREDENTIALS
 
 INSIDER = Path(__file__).with_name("insider.py")
 FETCHER = "http://127.0.0.1:8000"

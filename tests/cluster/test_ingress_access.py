@@ -8,9 +8,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from harness.certificates import Authority
 from tests.cluster.edge import Edge, Visitor, new_name
 from tests.cluster.networking import basic, ingress, path, rule, secret
+from tests.harness.certificates import Authority
 from tests.protocol.tools import tool
 
 ELSEWHERE = "192.0.2.0/24"

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from harness.clients import wait_until
 from tests.cluster.edge import Edge, Visitor, ingress_of, new_name
 from tests.cluster.networking import ingress, path, rule, tls, to
+from tests.harness.clients import wait_until
 from tests.protocol.tools import tool
 
 SITES = {

@@ -3,13 +3,15 @@
 import json
 import re
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from harness.clients import wait_until
+from tests.cluster import h2c_function
 from tests.cluster.edge import Edge, new_name, outlive_its_second, presented
 from tests.cluster.manifests import await_condition, trigger
 from tests.cluster.networking import NGINX, basic, ingress, path, rule, secret, tls_secret, to
+from tests.harness.clients import wait_until
 from tests.protocol.certificates import Certificate
 
 FUNCTION = "function"
@@ -100,6 +102,47 @@ def test_an_ingress_that_the_operator_made_for_the_router_leads_to_every_functio
     edge.cleanup.callback(own.delete, "ingresses", name)
     edge.sync()
     assert edge.reached(host, f"/{name}") == FUNCTION
+
+
+@pytest.fixture(scope="module", params=["async", "h2c"])
+def unusual_route(request, edge):
+    """The path of an async route, or of one to a function that speaks HTTP/2, and its status."""
+    name = new_name()
+    if request.param == "async":
+        add_trigger(edge, name, invocationMode="async")
+    else:
+        flags = [*edge.container_flags(Path(h2c_function.__file__)), "--minscale", "1"]
+        edge.cli("fn", "run-container", "--name", name, "--annotation=fissile/protocol=h2c", *flags)
+        edge.objects.create("httptriggers", trigger(name))
+    status = 202 if request.param == "async" else 200
+    wait_until(lambda: edge.ask(edge.host(), f"/{name}").status == status, f"the route /{name}")
+    return f"/{name}", status
+
+
+def guarded_entrance(edge, nginx):
+    """A new host, whose Ingress has these annotations and leads to every function."""
+    host, own = edge.host(name := new_name()), edge.release.objects
+    own.create("ingresses", ingress(name, rule(host, path("/", "router")), nginx=nginx))
+    edge.cleanup.callback(own.delete, "ingresses", name)
+    edge.sync()
+    return host
+
+
+def test_an_ingress_before_a_function_asks_its_auth_url_once_for_each_request(edge, unusual_route):
+    (target, status), sso = unusual_route, edge.backend(new_name())
+    host = guarded_entrance(edge, {"auth-url": f"http://{edge.address}:{sso.port}"})
+    targets = [f"{target}?{number}" for number in range(3)]
+    assert [edge.ask(host, each).status for each in targets] == [status] * 3
+    asked = [facts["headers"]["x-original-url"] for facts in sso.seen]
+    assert asked == [f"http://{host}{each}" for each in targets]
+
+
+def test_an_ingress_before_a_function_counts_each_request_once_against_its_rate(
+    edge, unusual_route
+):
+    target, status = unusual_route
+    host = guarded_entrance(edge, {"limit-rpm": 1, "limit-burst-multiplier": 3})
+    assert [edge.ask(host, target).status for _ in range(5)] == [status] * 4 + [429]
 
 
 def test_the_older_of_a_trigger_and_an_ingress_is_served_and_the_younger_is_told(edge):

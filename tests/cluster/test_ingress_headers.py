@@ -27,11 +27,10 @@ def edge(release, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def routers(edge):
-    """Routers with other settings. The second has every request go through the general proxy."""
-    trusting = "--trusted-proxy=127.0.0.1/32"
+    """Routers with other settings."""
     return {
-        "fast": edge.own_router(trusting, "--hsts=max-age=60"),
-        "general": edge.own_router(trusting, "--hsts=", "--no-fast-path"),
+        "trusting": edge.own_router("--trusted-proxy=127.0.0.1/32", "--hsts=max-age=60"),
+        "without HSTS": edge.own_router("--hsts="),
     }
 
 
@@ -77,12 +76,9 @@ def test_a_service_gets_the_scheme_and_the_client_from_the_router_alone(edge, ho
     assert sso.seen[-1]["headers"]["x-real-ip"] == edge.address
 
 
-@pytest.mark.parametrize("transport", ["fast", "general"])
-def test_behind_a_trusted_proxy_they_are_those_of_the_resolved_client(
-    edge, host, sso, routers, transport
-):
+def test_behind_a_trusted_proxy_they_are_those_of_the_resolved_client(edge, host, sso, routers):
     def heard(target, sent):
-        answer = edge.ask(host, target, headers=FORGED | sent, router=routers[transport])
+        answer = edge.ask(host, target, headers=FORGED | sent, router=routers["trusting"])
         return told(answer.facts["headers"])
 
     # The proxy has appended its peer to what that one claimed.
@@ -138,11 +134,10 @@ def test_the_install_changes_hsts_or_leaves_it_to_the_back_end(edge, host, route
         answers = (edge.ask(host, to, router=router, secure=True) for to in ("/plain", "/own"))
         return [answer.headers.get_all(HSTS) for answer in answers]
 
-    assert given(routers["fast"]) == [["max-age=60"], ["max-age=60"]]
-    assert given(routers["general"]) == [None, [OWN_HEADERS[HSTS]]]
+    assert given(routers["trusting"]) == [["max-age=60"], ["max-age=60"]]
+    assert given(routers["without HSTS"]) == [None, [OWN_HEADERS[HSTS]]]
 
 
-def test_a_response_without_a_server_gets_one(edge, host, routers):
-    for router in (edge.routers[0], routers["general"]):
-        answers = (edge.ask(host, target, router=router) for target in ("/plain", "/own"))
-        assert [answer.headers.get_all("Server") for answer in answers] == [["fissile"], ["own/1"]]
+def test_a_response_without_a_server_gets_one(edge, host):
+    answers = (edge.ask(host, target) for target in ("/plain", "/own"))
+    assert [answer.headers.get_all("Server") for answer in answers] == [["fissile"], ["own/1"]]

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from websockets.sync.client import connect
 
-from harness.clients import wait_until
-from harness.kubernetes import is_ready
 from tests.cluster import backend
 from tests.cluster.edge import TRUSTING, Edge, Visitor, new_name, presented
 from tests.cluster.networking import ingress, path, rule, tls
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import is_ready
 
 pytestmark = pytest.mark.alone
 

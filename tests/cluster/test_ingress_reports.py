@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from harness.clients import wait_until
-from harness.kubernetes import name_of
 from tests.cluster.edge import MARKER, Edge, ingress_of, new_name, outlive_its_second
 from tests.cluster.networking import NGINX, ingress, path, rule, secret
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import name_of
 
 OLD_ANNOTATION = "kubernetes.io/ingress.class"
 # Each of these keeps an Ingress from being served. The first annotation is the one to blame.

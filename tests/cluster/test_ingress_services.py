@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.clients import wait_until
 from tests.cluster.edge import Edge, ingress_of
 from tests.cluster.networking import endpoint_slice, path, service
+from tests.harness.clients import wait_until
 
 
 @pytest.fixture(scope="module")

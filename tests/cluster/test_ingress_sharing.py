@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness.clients import wait_until
 from tests.cluster.edge import PRIVATE_CLASS, Edge, new_name, outlive_its_second, presented
 from tests.cluster.manifests import await_condition, reference, trigger
 from tests.cluster.networking import ingress, path, rule, tls
 from tests.e2e.overlaps import INGRESS, OWN, SHARE_WITH, SPARING, TAKING, TRIGGER, WILDCARD, Overlap
+from tests.harness.clients import wait_until
 
 PLURALS = {INGRESS: "ingresses", TRIGGER: "httptriggers"}
 SIMPLEST, DEFAULTED = "a longer prefix", "beside a default back end"

@@ -3,8 +3,6 @@
 import pytest
 from cryptography import x509
 
-from harness.clients import wait_until
-from harness.kubernetes import name_of
 from tests.cluster.edge import Edge, Visitor, new_name, presented
 from tests.cluster.networking import (
     NGINX,
@@ -18,6 +16,8 @@ from tests.cluster.networking import (
     tls,
     tls_secret,
 )
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import name_of
 from tests.protocol.certificates import Certificate
 from tests.protocol.tools import tool
 

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from harness.kubernetes import OutOfReach, command, name_of
 from tests.cluster.backend import Backend
 from tests.cluster.edge import PRIVATE_CLASS, Edge
 from tests.cluster.networking import endpoint_slice, ingress, path, rule, service
 from tests.cluster.owned import await_one
+from tests.harness.kubernetes import OutOfReach, command, name_of
 
 NODE_IPV6 = "fd00:10:244::1"  # See scripts/cluster.
 CONNECT = """

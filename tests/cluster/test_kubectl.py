@@ -2,12 +2,12 @@
 
 import pytest
 
-from harness.clients import wait_until
-from harness.kubernetes import command
 from tests.cluster import apiserver, manifests
 from tests.cluster.manifests import application, await_condition, kubectl
 from tests.cluster.owned import await_one, containers, everything
 from tests.e2e.traffic import Load, call, send
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import command
 
 
 def await_version(site, name, version):

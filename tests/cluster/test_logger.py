@@ -6,10 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import fetch, wait_until
-from harness.influxdb import InfluxDb
-from harness.kubernetes import is_ready, name_of
-from harness.release import METRICS_PORT
 from tests.cluster.edge import dial
 from tests.cluster.networking import secret
 from tests.e2e.building import in_background
@@ -18,6 +14,10 @@ from tests.e2e.fixtures import running
 from tests.e2e.install import BROKEN
 from tests.e2e.prometheus import Scrape
 from tests.e2e.traffic import call, send
+from tests.harness.clients import fetch, wait_until
+from tests.harness.influxdb import InfluxDb
+from tests.harness.kubernetes import is_ready, name_of
+from tests.harness.release import METRICS_PORT
 
 pytestmark = pytest.mark.alone
 

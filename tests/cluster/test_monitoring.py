@@ -4,13 +4,13 @@ import contextlib
 
 import pytest
 
-from harness.clients import fetch, wait_until
-from harness.release import METRICS_PORT
 from tests.cluster.edge import Edge, ingress_of
 from tests.cluster.networking import path
 from tests.e2e.dashboard import INGRESS_PANELS, lines, undocumented
 from tests.e2e.prometheus import Prometheus, Scrape
 from tests.e2e.traffic import call
+from tests.harness.clients import fetch, wait_until
+from tests.harness.release import METRICS_PORT
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.clients import fetch, wait_until
-from harness.kubernetes import name_of
 from tests.cluster import apiserver
 from tests.cluster.manifests import await_condition
 from tests.cluster.owned import ready_pods, restarts
 from tests.e2e.archiving import bearer
 from tests.e2e.install import PROBE, stopped
 from tests.e2e.traffic import Load, call
+from tests.harness.clients import fetch, wait_until
+from tests.harness.kubernetes import name_of
 
 pytestmark = pytest.mark.alone
 

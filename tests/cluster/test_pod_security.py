@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.kubernetes import command
 from tests.cluster import manifests
 from tests.cluster.manifests import kubectl
 from tests.cluster.owned import OWNED, await_one
 from tests.e2e.archiving import BUILD, COPY, answer, serve_package
 from tests.e2e.traffic import call
+from tests.harness.kubernetes import command
 
 INSIDER = Path(__file__).with_name("insider.py")
 ROOT_IMAGE = "test/busybox:1"

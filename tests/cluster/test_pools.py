@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from harness.clients import wait_until
-from harness.kubernetes import container_status, name_of
 from tests.cluster.owned import OWNED, await_one, containers, everything, ready_pods
 from tests.e2e.traffic import call
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import container_status, name_of
 
 SHARED_FOLDERS = {"/userfunc", "/secrets", "/configs"}
 

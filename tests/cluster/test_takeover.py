@@ -12,9 +12,6 @@ import zipfile
 import pytest
 import yaml
 
-from harness.clients import ROOT, binary, wait_until
-from harness.kubernetes import name_of
-from harness.release import COMPONENTS, CREDENTIALS, TRIGGERS
 from tests.cluster import fission
 from tests.cluster.manifests import await_condition
 from tests.cluster.owned import OWNED, everything
@@ -22,6 +19,9 @@ from tests.e2e import building
 from tests.e2e.archiving import stored
 from tests.e2e.install import INLINE_LIMIT, assert_refused
 from tests.e2e.traffic import Load, Service
+from tests.harness.clients import ROOT, binary, wait_until
+from tests.harness.kubernetes import name_of
+from tests.harness.release import COMPONENTS, CREDENTIALS, TRIGGERS
 
 pytestmark = pytest.mark.alone
 

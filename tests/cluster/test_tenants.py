@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import fetch, wait_until
-from harness.kubernetes import command
-from harness.release import CREDENTIALS
 from tests.cluster import manifests
 from tests.cluster.manifests import application, await_condition
 from tests.cluster.owned import await_one, everything
 from tests.e2e.breaches import BREACHES, KEY, ROUTES, refusal
 from tests.e2e.traffic import call, send
+from tests.harness.clients import fetch, wait_until
+from tests.harness.kubernetes import command
+from tests.harness.release import CREDENTIALS
 
 INSIDER = Path(__file__).with_name("insider.py")
 FETCHERS_USER = 65532

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.clients import wait_until
-from harness.kubernetes import name_of
 from tests.cluster.changes import Changes
 from tests.cluster.owned import restarts
 from tests.e2e.deliveries import accepted
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import name_of
 
 pytestmark = pytest.mark.alone
 

@@ -7,11 +7,11 @@ import random
 
 import pytest
 
-from harness.brokers.broker import Message
-from harness.brokers.jetstream import JetStream
-from harness.clients import wait_until
-from harness.kubernetes import command, is_ready, name_of
 from tests.cluster.manifests import await_condition, kubectl, reference, resource
+from tests.harness.brokers.broker import Message
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.clients import wait_until
+from tests.harness.kubernetes import command, is_ready, name_of
 
 QUEUES = "messagequeuetriggers"
 PORT = 4222

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from harness.clients import wait_until
 from tests.cluster.changes import Changes, annotate, event, labelled, watch
 from tests.cluster.manifests import await_condition, kubectl, reference, resource
 from tests.e2e.install import assert_refused
+from tests.harness.clients import wait_until
 
 WATCHES = "kuberneteswatchtriggers"
 # None of these comes to run a container.

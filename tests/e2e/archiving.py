@@ -7,8 +7,8 @@ import json
 import random
 from urllib.parse import urlsplit
 
-from harness.clients import fetch, wait_until
 from tests.e2e.install import INLINE_LIMIT
+from tests.harness.clients import fetch, wait_until
 
 COPY = 'mkdir -p "$DEPLOY_PKG" && cp -R "$SRC_PKG"/. "$DEPLOY_PKG"'
 BUILD = ["--buildcmd", "sh build.sh"]

@@ -6,9 +6,9 @@ None of them would start or call anything if it were accepted.
 import copy
 from dataclasses import dataclass
 
-from harness.release import CREDENTIALS
 from tests.cluster import manifests
 from tests.e2e.projects import COLLECTIONS
+from tests.harness.release import CREDENTIALS
 
 ELSEWHERE = "elsewhere"
 ROUTES = COLLECTIONS | {"CanaryConfig": "canaryconfigs"}

@@ -7,8 +7,8 @@ import os
 import subprocess
 import zipfile
 
-from harness.clients import binary, wait_until
-from harness.sources import write_source
+from tests.harness.clients import binary, wait_until
+from tests.harness.sources import write_source
 
 COMMAND = "python3 build.py"
 PRELUDE = """

@@ -3,8 +3,8 @@
 import time
 from itertools import cycle, islice
 
-from harness.clients import wait_until
 from tests.e2e.traffic import Load, send
+from tests.harness.clients import wait_until
 
 OLD = "def main():\n    return 'old'\n"
 NEW = """\

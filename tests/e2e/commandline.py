@@ -7,7 +7,7 @@ import socket
 import subprocess
 import termios
 
-from harness.clients import binary
+from tests.harness.clients import binary
 
 
 class Offline:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e import refusing
+from tests.harness.clients import wait_until
 
 MEANS = ["namespaces", "landlock"]
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]

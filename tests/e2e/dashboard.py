@@ -6,7 +6,7 @@ import re
 
 import yaml
 
-from harness.clients import ROOT
+from tests.harness.clients import ROOT
 
 ALERTS = ROOT / "charts/fissile/monitoring/alerts.yaml"
 DASHBOARD = json.loads(ALERTS.with_name("dashboard.json").read_text())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
-from harness.clients import fetch, wait_until
+from tests.harness.clients import fetch, wait_until
 
 RECORDING = Path(__file__).with_name("recording.py")
 ASYNC = {"X-Fission-Invoke-Mode": "async"}

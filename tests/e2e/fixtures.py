@@ -6,13 +6,13 @@ import uuid
 
 import pytest
 
-from harness.kubernetes import Kubernetes
-from harness.release import Release
 from tests.e2e.deliveries import Recorder
 from tests.e2e.notes import Note, witness_in_a_pod, witness_on_loopback
 from tests.e2e.on_cluster import ClusterInstall
 from tests.e2e.on_machine import MachineInstall
 from tests.e2e.traffic import Gate
+from tests.harness.kubernetes import Kubernetes
+from tests.harness.release import Release
 
 
 @pytest.fixture(scope="session")

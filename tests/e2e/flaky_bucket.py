@@ -4,7 +4,7 @@ import contextlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness.clients import fetch
+from tests.harness.clients import fetch
 
 STALL, BREAK = "stall", "break"
 

@@ -13,9 +13,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.clients import ROOT
 from tests.e2e.breaches import ROUTES, harmless
 from tests.e2e.on_machine import MachineInstall
+from tests.harness.clients import ROOT
 
 # From linux/sockios.h and linux/if.h.
 SET_FLAGS, UP = 0x8914, 1

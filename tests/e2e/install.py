@@ -11,7 +11,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from harness.clients import ROOT, wait_until
+from tests.harness.clients import ROOT, wait_until
 
 EXAMPLES = ROOT / "examples"
 PROBE = Path(__file__).with_name("probe.py")

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections import Counter
 
-from harness.clients import ROOT
+from tests.harness.clients import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import ROOT
-from harness.ports import HOST, free_ports
+from tests.harness.clients import ROOT
+from tests.harness.ports import HOST, free_ports
 
 __all__ = ["newcomer"]
 

@@ -5,10 +5,10 @@ import threading
 import uuid
 from pathlib import Path
 
-from harness.clients import fetch, wait_until
-from harness.kubernetes import is_ready
-from harness.release import Tenant, runtime_image
 from tests.e2e import witness
+from tests.harness.clients import fetch, wait_until
+from tests.harness.kubernetes import is_ready
+from tests.harness.release import Tenant, runtime_image
 
 
 class Note:

@@ -5,10 +5,10 @@ import shlex
 import signal
 from pathlib import Path
 
-from harness.clients import fetch, wait_until
-from harness.kubernetes import container_status
-from harness.release import Tenant, runtime_image
 from tests.e2e.install import INLINE_LIMIT, Install, digest, stopped
+from tests.harness.clients import fetch, wait_until
+from tests.harness.kubernetes import container_status
+from tests.harness.release import Tenant, runtime_image
 
 
 class ClusterInstall(Install, Tenant):

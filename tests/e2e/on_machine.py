@@ -7,9 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from harness.servers import Router, Server
 from tests.e2e.install import Install, stopped
 from tests.e2e.probe import process_name
+from tests.harness.servers import Router, Server
 
 
 class MachineInstall(Install, Server):

@@ -9,9 +9,9 @@ import uuid
 import pytest
 import yaml
 
-from harness.clients import binary
 from tests.e2e.archiving import saying
 from tests.e2e.install import CLUSTERS_OWN
+from tests.harness.clients import binary
 
 __all__ = ["project"]
 

@@ -7,8 +7,8 @@ import subprocess
 import time
 from urllib.parse import urlencode, urlsplit
 
-from harness.brokers.broker import program
-from harness.clients import fetch, wait_until
+from tests.harness.brokers.broker import program
+from tests.harness.clients import fetch, wait_until
 
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.brokers.azurite import Azurite
-from harness.brokers.broker import Message, program
-from harness.brokers.jetstream import JetStream
-from harness.brokers.kafka import Kafka
-from harness.certificates import Authority
-from harness.clients import wait_until
 from tests.e2e.deliveries import Delivery, await_condition, dead_letters
+from tests.harness.brokers.azurite import Azurite
+from tests.harness.brokers.broker import Message, program
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.brokers.kafka import Kafka
+from tests.harness.certificates import Authority
+from tests.harness.clients import wait_until
 
 __all__ = ["all_queues", "authority", "brokers", "function", "new_queue", "queue"]
 

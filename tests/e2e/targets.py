@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import ROOT
-from harness.kubernetes import OutOfReach
+from tests.harness.clients import ROOT
+from tests.harness.kubernetes import OutOfReach
 
 pytest.register_assert_rewrite("tests.e2e.deliveries", "tests.e2e.install", "tests.e2e.traffic")
 

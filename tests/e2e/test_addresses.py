@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from harness.clients import fetch
 from tests.e2e.archiving import bearer
+from tests.harness.clients import fetch
 
 pytestmark = pytest.mark.one_machine("needs the addresses of `serve`")
 

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness.clients import fetch, wait_until
 from tests.e2e.deliveries import await_condition
 from tests.e2e.install import BROKEN, CLUSTERS_OWN, COLLECTIONS
 from tests.e2e.traffic import call, send
+from tests.harness.clients import fetch, wait_until
 
 
 def authorization(server):

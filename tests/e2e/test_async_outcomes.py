@@ -4,9 +4,9 @@ import base64
 import json
 from itertools import pairwise
 
-from harness.clients import wait_until
 from tests.e2e.deliveries import QUICK_RETRIES, await_metric
 from tests.e2e.install import BROKEN
+from tests.harness.clients import wait_until
 
 PAYLOAD_LIMIT = 64 * 1024
 

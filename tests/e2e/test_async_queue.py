@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.deliveries import ASYNC, accepted
 from tests.e2e.install import assert_refused
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("the queue is a file of `serve`, and its flags bound it")
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.archiving import answer, await_build, saying, sha256, stored
 from tests.e2e.backups import PASSWORD, Backup, furnish, settings_of, stored_objects
 from tests.e2e.commandline import Offline
 from tests.e2e.fixtures import running
 from tests.e2e.install import BROKEN, INLINE_LIMIT, assert_refused, digest
+from tests.harness.clients import wait_until
 
 whole_installs = pytest.mark.one_machine("it needs whole installs, and a cluster has one")
 

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary
 from tests.e2e.install import BROKEN, EXAMPLES, assert_refused
+from tests.harness.clients import binary
 
 HELLO = EXAMPLES / "python/hello.py"
 SYNTAX_ERROR = "def main():\n    greeting = 'hello'\n    return greeting +\n"

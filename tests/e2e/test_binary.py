@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.building import folder_of, publish, text_of
 from tests.e2e.install import EXAMPLES, assert_refused
 from tests.e2e.traffic import connect
+from tests.harness.clients import wait_until
 
 SCRIPT = '#!/bin/sh\nword="Grüße"\nif true; then\n  echo "$word"\nfi\n'
 SHELL = '#!/bin/sh\neval "$HTTP_X_RUN"\n'

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from harness.clients import fetch
 from tests.e2e.install import assert_refused
 from tests.e2e.zips import Entry, pack
+from tests.harness.clients import fetch
 
 pytestmark = pytest.mark.one_machine("they are checked before any store sees the object")
 

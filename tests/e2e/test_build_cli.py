@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary
 from tests.e2e.building import (
     download,
     files_of,
@@ -18,6 +17,7 @@ from tests.e2e.building import (
 )
 from tests.e2e.commandline import on_a_terminal
 from tests.e2e.install import EXAMPLES, INLINE_LIMIT, assert_refused, digest
+from tests.harness.clients import binary
 
 pytestmark = pytest.mark.one_machine("the CLI does this, whatever it talks to")
 

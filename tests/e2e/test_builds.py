@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.building import (
     COMMAND,
     FAIL,
@@ -27,6 +26,7 @@ from tests.e2e.building import (
 )
 from tests.e2e.confining import has_namespaces
 from tests.e2e.install import INLINE_LIMIT, assert_refused, row
+from tests.harness.clients import wait_until
 
 UNCHANGED = "nothing is built"
 

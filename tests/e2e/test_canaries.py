@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.canaries import Canary, add_functions
 from tests.e2e.fixtures import running
 from tests.e2e.install import BROKEN, row
 from tests.e2e.traffic import send
+from tests.harness.clients import wait_until
 
 JUDGEMENT = pytest.mark.one_machine("a canary's judgement is the same wherever it runs")
 

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 import yaml
 
-from harness.clients import binary, wait_until
 from tests.e2e.install import CLUSTERS_OWN, EXAMPLES, assert_refused, row, table
 from tests.e2e.traffic import call
+from tests.harness.clients import binary, wait_until
 
 HELLO = EXAMPLES / "python/hello.py"
 COLUMNS = {

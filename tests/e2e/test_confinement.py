@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.sources import write_source
 from tests.e2e.building import download, files_of, folder_of, publish, text_of
 from tests.e2e.confining import (
     MEANS,
@@ -28,6 +27,7 @@ from tests.e2e.confining import (
 from tests.e2e.fixtures import running
 from tests.e2e.install import EXAMPLES, assert_refused
 from tests.e2e.traffic import call, send
+from tests.harness.sources import write_source
 
 pytestmark = pytest.mark.one_machine("a pod is confined by its node")
 

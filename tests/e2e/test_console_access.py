@@ -9,9 +9,9 @@ import threading
 import pytest
 from playwright.sync_api import Route, expect
 
-from harness.clients import fetch, wait_until
 from tests.e2e.browsing import *  # noqa: F403
 from tests.e2e.browsing import MARKUP, ONE_MACHINE, new_link
+from tests.harness.clients import fetch, wait_until
 
 pytestmark = ONE_MACHINE
 

@@ -6,13 +6,13 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from harness.clients import wait_until
 from tests.e2e.browsing import *  # noqa: F403
 from tests.e2e.browsing import DESKTOP, MARKUP, ONE_MACHINE, PHONE
 from tests.e2e.building import FAIL, await_build, source, submit, text_of
 from tests.e2e.canaries import Canary, add_functions
 from tests.e2e.deliveries import ASYNC, accepted, dead_letters, internal
 from tests.e2e.fixtures import running
+from tests.harness.clients import wait_until
 
 pytestmark = ONE_MACHINE
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness.clients import fetch
 from tests.e2e.fixtures import running
+from tests.harness.clients import fetch
 
 same_on_a_cluster = pytest.mark.one_machine("control checks a session the same wherever it runs")
 

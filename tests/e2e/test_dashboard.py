@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.brokers.jetstream import JetStream
-from harness.clients import wait_until
 from tests.e2e.building import await_build, source, submit
 from tests.e2e.canaries import Canary, add_functions
 from tests.e2e.dashboard import (
@@ -25,6 +23,8 @@ from tests.e2e.dashboard import (
 from tests.e2e.deliveries import await_metric
 from tests.e2e.prometheus import Prometheus, Scrape, promtool
 from tests.e2e.traffic import burst, call, send
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("tests/cluster/test_monitoring.py scrapes the components")
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.clients import fetch, wait_until
 from tests.e2e.deliveries import QUICK_RETRIES, dead_letters, dlq, internal
 from tests.e2e.install import assert_refused, table
+from tests.harness.clients import fetch, wait_until
 
 VERBS = {"list": "GET", "show": "GET", "redrive": "POST", "purge": "POST"}
 

@@ -10,8 +10,8 @@ import subprocess
 import pytest
 from websockets.sync.client import connect as open_websocket
 
-from harness.clients import binary
 from tests.e2e.install import EXAMPLES
+from tests.harness.clients import binary
 
 HELLO = b"Hello, world!\n"
 LANGUAGES = {"python": "hello.py", "nodejs": "hello.js"}

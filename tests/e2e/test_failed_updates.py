@@ -4,9 +4,9 @@ import base64
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.install import BROKEN, EXECUTOR_TYPES, assert_refused
 from tests.e2e.traffic import Load, call
+from tests.harness.clients import wait_until
 
 
 def break_by_cli(site, name, kind="poolmgr"):

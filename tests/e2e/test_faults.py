@@ -7,9 +7,9 @@ from urllib.parse import urlencode
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.install import BROKEN, assert_refused, stopped
 from tests.e2e.traffic import Load, burst, call, connect, send
+from tests.harness.clients import wait_until
 
 
 def await_fault(site, name, cause):

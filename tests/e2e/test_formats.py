@@ -7,13 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from harness.clients import wait_until
 from loadtest.crashing.ledger import is_within
 from tests.e2e.archiving import answer, request, sha256, stored
 from tests.e2e.backups import Backup, stored_objects
 from tests.e2e.deliveries import dead_letters, dlq
 from tests.e2e.formats.make import DATABASES, FORMATS, TOKEN
 from tests.e2e.on_machine import MachineInstall
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("it is about the data folder of `serve`")
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.archiving import (
     BUILD,
     COPY,
@@ -25,6 +24,7 @@ from tests.e2e.archiving import (
 )
 from tests.e2e.held_bucket import held_bucket
 from tests.e2e.install import BROKEN, assert_refused, digest
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.alone
 

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary, fetch
 from tests.e2e.install import assert_refused
 from tests.e2e.relay import relay_to
+from tests.harness.clients import binary, fetch
 
 STREAM = """\
 import urllib.request

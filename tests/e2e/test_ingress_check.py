@@ -7,9 +7,9 @@ import subprocess
 import pytest
 import yaml
 
-from harness.clients import binary
 from tests.e2e.install import assert_refused
 from tests.e2e.overlaps import INGRESS, SHARE_WITH, SPARING, TAKING, among, as_files
+from tests.harness.clients import binary
 
 pytestmark = pytest.mark.one_machine("it reads files, and needs no install")
 

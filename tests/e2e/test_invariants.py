@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from harness.clients import fetch, wait_until
 from tests.e2e.breaches import (
     BREACHES,
     ROUTES,
@@ -19,6 +18,7 @@ from tests.e2e.deliveries import ASYNC, accepted, await_condition
 from tests.e2e.install import assert_refused
 from tests.e2e.projects import Project
 from tests.e2e.traffic import call
+from tests.harness.clients import fetch, wait_until
 
 pytestmark = pytest.mark.one_machine("tests/cluster has test_guards.py and test_tenants.py")
 

@@ -5,9 +5,9 @@ import time
 import pytest
 from websockets.sync.client import connect as open_websocket
 
-from harness.clients import wait_until
 from tests.e2e.install import EXAMPLES
 from tests.e2e.traffic import Load, burst, call, connect, exchange
+from tests.harness.clients import wait_until
 
 
 @pytest.mark.alone

@@ -9,9 +9,9 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from harness.clients import binary, fetch, wait_until
 from tests.e2e.install import BROKEN, assert_refused
 from tests.e2e.traffic import call, send
+from tests.harness.clients import binary, fetch, wait_until
 
 DROPPED = "fissile_function_log_dropped_lines_total"
 KEPT_BYTES = 512 * 1024

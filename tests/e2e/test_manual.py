@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from harness.clients import ROOT, binary
 from tests.e2e import manual
 from tests.e2e.newcomer import *  # noqa: F403
+from tests.harness.clients import ROOT, binary
 
 pytestmark = pytest.mark.one_machine("these pages start a server of their own")
 

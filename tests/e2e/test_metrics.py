@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from harness.brokers.jetstream import JetStream
-from harness.clients import wait_until
 from tests.e2e.building import FAIL, await_build, source, submit
 from tests.e2e.canaries import Canary, add_functions
 from tests.e2e.deliveries import await_metric
 from tests.e2e.install import BROKEN
 from tests.e2e.prometheus import Scrape
 from tests.e2e.traffic import call, send
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("tests/cluster/test_monitoring.py scrapes the components")
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from harness.clients import fetch
 from tests.e2e.install import EXAMPLES, assert_refused
+from tests.harness.clients import fetch
 
 ONE_MACHINE = pytest.mark.one_machine("a cluster refuses every mount")
 MOUNTS = "fissile/mounts"

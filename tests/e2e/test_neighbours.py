@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.confining import MEANS, OWN_MOUNTS, await_fault, confined_by, post, shell
 from tests.e2e.fixtures import running
 from tests.e2e.install import EXAMPLES
 from tests.e2e.traffic import Load, call
+from tests.harness.clients import wait_until
 from tests.protocol.wire import CHUNKED, Wire, chunk, chunks, request
 
 pytestmark = pytest.mark.one_machine("a cluster's nodes and quotas do this")

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from harness.clients import ROOT
+from tests.harness.clients import ROOT
 
 pytestmark = pytest.mark.one_machine("its server must have no network")
 

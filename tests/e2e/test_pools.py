@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.traffic import Load, burst, call
+from tests.harness.clients import wait_until
 
 
 def test_200_first_requests_make_one_call_to_the_executor_and_one_instance(server, name):

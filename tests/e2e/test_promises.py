@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from harness.clients import ROOT
 from loadtest.workloads import WORKLOADS
+from tests.harness.clients import ROOT
 
 pytestmark = pytest.mark.one_machine("it needs no install")
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from harness.brokers.jetstream import JetStream
 from tests.e2e.deliveries import await_condition
 from tests.e2e.install import assert_refused, row, table
 from tests.e2e.queues import NATS, ON_LOOPBACK, Function, Queue, started
+from tests.harness.brokers.jetstream import JetStream
 
 pytestmark = ON_LOOPBACK
 

@@ -6,13 +6,13 @@ import secrets
 
 import pytest
 
-from harness.brokers.azurite import Azurite
-from harness.brokers.jetstream import JetStream
-from harness.certificates import Authority
-from harness.clients import wait_until
 from tests.e2e.deliveries import ASYNC, accepted, internal
 from tests.e2e.queues import *  # noqa: F403
 from tests.e2e.queues import AZURE, KAFKA, NATS, ON_LOOPBACK, TYPES, Function, for_each, started
+from tests.harness.brokers.azurite import Azurite
+from tests.harness.brokers.jetstream import JetStream
+from tests.harness.certificates import Authority
+from tests.harness.clients import wait_until
 
 pytestmark = ON_LOOPBACK
 

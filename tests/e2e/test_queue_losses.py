@@ -10,11 +10,11 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from harness.brokers.broker import Message
-from harness.clients import wait_until
 from tests.e2e.fixtures import running
 from tests.e2e.queues import *  # noqa: F403
 from tests.e2e.queues import AZURE, ON_LOOPBACK, TYPES, Function, Queue, for_each
+from tests.harness.brokers.broker import Message
+from tests.harness.clients import wait_until
 
 pytestmark = ON_LOOPBACK
 

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import pytest
 
-from harness.brokers.broker import Message
-from harness.clients import wait_until
 from tests.e2e.deliveries import await_condition, await_metric, dlq
 from tests.e2e.queues import *  # noqa: F403
 from tests.e2e.queues import AZURE, KAFKA, NATS, ON_LOOPBACK, Function
+from tests.harness.brokers.broker import Message
+from tests.harness.clients import wait_until
 
 pytestmark = ON_LOOPBACK
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.clients import ROOT, binary, fetch, wait_until
-from harness.servers import Server
 from tests.e2e.newcomer import *  # noqa: F403
+from tests.harness.clients import ROOT, binary, fetch, wait_until
+from tests.harness.servers import Server
 
 pytestmark = pytest.mark.one_machine("a cluster is installed from images")
 

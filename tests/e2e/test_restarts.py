@@ -2,10 +2,10 @@
 
 import pytest
 
-from harness.clients import wait_until
-from harness.ports import HOST, free_ports
 from tests.e2e.install import EXAMPLES, EXECUTOR_TYPES, PROBE
 from tests.e2e.traffic import Load, call, send
+from tests.harness.clients import wait_until
+from tests.harness.ports import HOST, free_ports
 
 pytestmark = pytest.mark.alone
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.building import source, submit, wait_at
 from tests.e2e.install import BROKEN, EXAMPLES, EXECUTOR_TYPES, row
 from tests.e2e.traffic import call
+from tests.harness.clients import wait_until
 
 
 def inspect(router, name):

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary, fetch, wait_until
 from tests.e2e.install import EXAMPLES, assert_refused
+from tests.harness.clients import binary, fetch, wait_until
 
 pytestmark = pytest.mark.one_machine("it has a platform of its own")
 

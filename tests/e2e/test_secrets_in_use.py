@@ -4,10 +4,10 @@ import base64
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.deliveries import await_condition
 from tests.e2e.install import assert_refused
 from tests.e2e.traffic import call
+from tests.harness.clients import wait_until
 
 same_on_a_cluster = pytest.mark.one_machine("control and the CLI do this the same over any store")
 

@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary, fetch, wait_until
-from harness.ports import free_ports
 from tests.e2e.commandline import Offline
 from tests.e2e.install import assert_refused
+from tests.harness.clients import binary, fetch, wait_until
+from tests.harness.ports import free_ports
 
 pytestmark = pytest.mark.one_machine("it is about the settings of `serve`")
 
@@ -59,7 +59,7 @@ def test_help_names_a_variable_for_each_flag(offline, command):
 def test_serve_is_set_by_variables_and_a_flag_wins(tmp_path, settings, addresses):
     log = tmp_path / "access.log"
     settings |= {"FISSILE_ACCESS_LOG": str(log), "FISSILE_MAX_HEADERS": "8"}
-    settings |= {"FISSILE_NO_FAST_PATH": "true", "FISSILE_MAX_INSTANCES": ""}
+    settings |= {"FISSILE_DEBUG_ERRORS": "true", "FISSILE_MAX_INSTANCES": ""}
     command = [binary(), "serve", "--max-headers", "20"]
     with subprocess.Popen(command, env=os.environ | settings) as process:
         try:

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary, wait_until
 from tests.e2e.archiving import (
     BUILD,
     answer,
@@ -21,6 +20,7 @@ from tests.e2e.archiving import (
 from tests.e2e.fixtures import running
 from tests.e2e.install import assert_refused, digest
 from tests.e2e.traffic import send
+from tests.harness.clients import binary, wait_until
 
 pytestmark = pytest.mark.one_machine("needs --trusted-key")
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.clients import ROOT
+from tests.harness.clients import ROOT
 
 
 @pytest.mark.one_machine("a cluster takes minutes to recover from its faults; see docs/soak.md")

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.install import EXAMPLES
 from tests.e2e.traffic import call
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("it holds up the pool's processes")
 

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.archiving import saying
 from tests.e2e.building import text_of
 from tests.e2e.install import PROBE, assert_refused
@@ -28,6 +27,7 @@ from tests.e2e.projects import (
     trigger,
 )
 from tests.e2e.traffic import call
+from tests.harness.clients import wait_until
 
 MISTYPED_GUARD = {"name": "z", "annotations": {"fissile/jwt_secret": "key"}}
 

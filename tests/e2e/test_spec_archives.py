@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.archiving import COPY, saying
 from tests.e2e.building import (
     COMMAND,
@@ -32,6 +31,7 @@ from tests.e2e.projects import (
     route,
     same_on_a_cluster,
 )
+from tests.harness.clients import wait_until
 
 pytestmark = same_on_a_cluster
 

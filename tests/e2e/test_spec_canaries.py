@@ -2,10 +2,10 @@
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.projects import *  # noqa: F403
 from tests.e2e.projects import UNCHANGED, resource, same_on_a_cluster
 from tests.e2e.traffic import Load
+from tests.harness.clients import wait_until
 
 
 @pytest.fixture(autouse=True)

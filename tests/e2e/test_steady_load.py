@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.traffic import Load
+from tests.harness.clients import wait_until
 
 METHODS = ("GET", "POST")
 

@@ -14,8 +14,6 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from harness.clients import fetch, wait_until
-from harness.seaweed import BUCKET, Seaweed
 from tests.e2e.archiving import (
     BUILD,
     COPY,
@@ -37,6 +35,8 @@ from tests.e2e.fixtures import running
 from tests.e2e.flaky_bucket import BREAK, STALL, flaky_bucket
 from tests.e2e.install import INLINE_LIMIT, assert_refused, digest
 from tests.e2e.relay import relay_to
+from tests.harness.clients import fetch, wait_until
+from tests.harness.seaweed import BUCKET, Seaweed
 
 MIB = 1 << 20
 PREFIX = "team/one"

@@ -8,9 +8,9 @@ import zipfile
 import pytest
 import yaml
 
-from harness.clients import wait_until
 from tests.e2e.commandline import Offline
 from tests.e2e.install import assert_refused
+from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("a cluster's dump has all namespaces, and so other tests'")
 

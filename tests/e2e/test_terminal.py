@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary
 from tests.e2e.commandline import on_a_terminal
 from tests.e2e.install import EXAMPLES, INLINE_LIMIT
+from tests.harness.clients import binary
 
 pytestmark = pytest.mark.one_machine("the CLI does this, whatever it talks to")
 

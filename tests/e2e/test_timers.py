@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from harness.clients import wait_until
 from tests.e2e.deliveries import await_condition
 from tests.e2e.install import BROKEN
 from tests.e2e.ticks import await_last_run, await_outcome, logs_a_skip, seconds, tick
+from tests.harness.clients import wait_until
 
 EVERY_SECOND = "* * * * * *"
 

@@ -14,9 +14,9 @@ import time
 
 import pytest
 
-from harness.clients import binary, fetch, wait_until
 from tests.e2e.install import row, table
 from tests.e2e.traffic import Load, call, send
+from tests.harness.clients import binary, fetch, wait_until
 
 COLUMNS = ["NAME", "NAMESPACE", "RATE", "ERRORS", "P50", "P99", "INSTANCES", "BACKLOG"]
 WINDOW = 5

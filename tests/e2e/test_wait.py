@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from harness.clients import binary
 from tests.e2e.canaries import Canary, add_functions
 from tests.e2e.deliveries import await_condition
 from tests.e2e.install import assert_refused
+from tests.harness.clients import binary
 
 pytestmark = pytest.mark.one_machine("it reads conditions the same, whatever has set them")
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from harness.clients import wait_until
 from tests.e2e.deliveries import await_metric
+from tests.harness.clients import wait_until
 
 DELIVERIES = "fissile_trigger_deliveries_total"
 

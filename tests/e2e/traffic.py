@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
-from harness.clients import wait_until
+from tests.harness.clients import wait_until
 
 
 @dataclass

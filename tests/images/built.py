@@ -92,7 +92,7 @@ def load(host, language):
 
 def test_every_dockerfile_is_tried_here():
     tried = {f"{name}-{part}" for name in LANGUAGES for part in ("env", "builder")}
-    files = {file.stem for file in (ROOT / "images").glob("*.Dockerfile")}
+    files = {file.stem for file in (ROOT / "packaging/images").glob("*.Dockerfile")}
     assert files == tried | {"fissile", "fetcher", "nats"}
 
 

@@ -14,7 +14,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.ports import accepts, free_ports
+from tests.harness.ports import accepts, free_ports
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_SECONDS = 180

@@ -8,7 +8,7 @@ import pytest
 
 from tests.images.engine import ROOT, run
 
-DOCKERFILES = sorted((ROOT / "images").glob("*.Dockerfile"))
+DOCKERFILES = sorted((ROOT / "packaging/images").glob("*.Dockerfile"))
 each_dockerfile = pytest.mark.parametrize("file", DOCKERFILES, ids=lambda file: file.stem)
 
 
@@ -80,7 +80,7 @@ def test_every_image_is_built_and_pushed(publish):
 @pytest.mark.parametrize(("push", "output"), [("yes", "--push"), ("no", "--load")])
 def test_docker_builds_for_other_platforms_with_buildx(publish, push, output):
     platforms = "linux/amd64,linux/arm64"
-    named = "--tag r/nats:1 --file images/nats.Dockerfile"
+    named = "--tag r/nats:1 --file packaging/images/nats.Dockerfile"
     call = f"buildx build --platform {platforms} {output} {named} ."
     assert publish(IMAGES="nats", PLATFORMS=platforms, PUSH=push) == (0, [call])
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.wire import PATIENCE
 
 INTERNAL, SERVER, CLIENT = 1, 2, 3

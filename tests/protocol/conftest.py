@@ -1,7 +1,8 @@
-"""The router's protocol suite. Every test runs on a site with the fast path, and on one without.
+"""The router's protocol suite.
 
 Rules that one exchange shows are rows of a table (`table.py`). Where the order of events matters,
 the test drives both ends itself: a client (`wire.py`, `http2.py`) and the function (`origin.py`).
+Rules that must not depend on the protocols run over pairs of a client and a back end.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,16 +17,13 @@ from tests.protocol.site import Site  # noqa: E402
 RUNNING: list[Site] = []
 
 
-@pytest.fixture(scope="session", params=[True, False], ids=["fast", "general"])
-def fast(request: pytest.FixtureRequest) -> bool:
-    return request.param
-
-
-def _launcher(fast: bool, folders: pytest.TempPathFactory) -> Iterator[Callable[..., Site]]:
+def _launcher(
+    folders: pytest.TempPathFactory, back_end: str = "http1"
+) -> Iterator[Callable[..., Site]]:
     mine: list[Site] = []
 
     def launch(*flags: str, **env: str) -> Site:
-        site = Site(folders.mktemp("site"), fast, *flags, env=env)
+        site = Site(folders.mktemp("site"), back_end, *flags, env=env)
         mine.append(site)
         RUNNING.append(site)
         site.function("origin")
@@ -40,16 +38,29 @@ def _launcher(fast: bool, folders: pytest.TempPathFactory) -> Iterator[Callable[
 
 
 @pytest.fixture(scope="module")
-def launch(fast: bool, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., Site]]:
+def launch(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., Site]]:
     """Starts sites with these flags and variables, which last to the end of the module."""
-    yield from _launcher(fast, tmp_path_factory)
+    yield from _launcher(tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
-def site(fast: bool, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Site]:
+def site(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Site]:
     """The shared site, with default settings."""
-    for launch in _launcher(fast, tmp_path_factory):
+    for launch in _launcher(tmp_path_factory):
         yield launch()
+
+
+@pytest.fixture(scope="session")
+def h2c_site(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Site]:
+    """The same, but the origin's functions speak HTTP/2."""
+    for launch in _launcher(tmp_path_factory, "h2c"):
+        yield launch()
+
+
+@pytest.fixture
+def paired(request: pytest.FixtureRequest, back_end: str) -> Site:
+    """The shared site for the test's parameter `back_end`."""
+    return request.getfixturevalue("h2c_site" if back_end == "h2c" else "site")
 
 
 @pytest.fixture

@@ -12,23 +12,33 @@ from h2.errors import ErrorCodes
 
 from tests.protocol.wire import PATIENCE, CutShortError, Fields, Message
 
-GOAWAY = 7
+SETTINGS, GOAWAY, WINDOW_UPDATE = 4, 7, 8
 
 
-def _translate(data: bytes, scheme: str) -> tuple[Fields, bytes]:
+def _fields(text: bytes) -> Fields:
+    pairs = (line.split(":", 1) for line in text.decode("latin-1").split("\r\n") if line)
+    return [(name.lower(), value.strip()) for name, value in pairs]
+
+
+def encoded(fields: Fields) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode(), value.encode("latin-1")) for name, value in fields]
+
+
+def _translate(data: bytes, scheme: str) -> tuple[Fields, bytes, Fields]:
+    """The headers, the body and the trailers."""
     head, body = data.split(b"\r\n\r\n", 1)
-    line, *lines = head.decode("latin-1").split("\r\n")
-    method, target, _ = line.split(" ")
-    fields = [(name.lower(), value.strip()) for name, value in (x.split(":", 1) for x in lines)]
+    line, lines = head.split(b"\r\n", 1)
+    method, target, _ = line.decode("latin-1").split(" ")
+    fields, trailers = _fields(lines), []
     if ("transfer-encoding", "chunked") in fields:
         rest, pieces = body, []
         while size := int(rest[: (end := rest.index(b"\r\n"))], 16):
             pieces.append(rest[end + 2 : end + 2 + size])
             rest = rest[end + size + 4 :]
-        body = b"".join(pieces)
+        body, trailers = b"".join(pieces), _fields(rest[end:])
     pseudo = {":method": method, ":scheme": scheme, ":authority": dict(fields)["host"]}
     ordinary = [pair for pair in fields if pair[0] not in ("host", "transfer-encoding")]
-    return [*pseudo.items(), (":path", target), *ordinary], body
+    return [*pseudo.items(), (":path", target), *ordinary], body, trailers
 
 
 class Http2:
@@ -43,7 +53,8 @@ class Http2:
                 normalize_outbound_headers=False,
             )
         )
-        self.messages: dict[int, Message] = defaultdict(lambda: Message("", []))
+        # A body grows in place, since a copy for each frame would take minutes for a large one.
+        self.messages: dict[int, Message] = defaultdict(lambda: Message("", [], bytearray()))
         self.ended: set[int] = set()
         self.resets: dict[int, int] = {}
         self.goaway: int | None = None
@@ -89,6 +100,7 @@ class Http2:
             case events.TrailersReceived(stream_id=stream):
                 self.messages[stream].trailers = list(event.headers)
             case events.StreamEnded(stream_id=stream):
+                self.messages[stream].body = bytes(self.messages[stream].body)
                 self.ended.add(stream)
             case events.StreamReset(stream_id=stream):
                 self.resets[stream] = event.error_code
@@ -104,12 +116,13 @@ class Http2:
     def send(self, data: bytes, end: bool = True) -> int:
         """Opens a stream with this request, and returns its id."""
         scheme = "https" if isinstance(self.socket, ssl.SSLSocket) else "http"
-        fields, body = _translate(data, scheme)
+        fields, body, trailers = _translate(data, scheme)
         stream = self.h2.get_next_available_stream_id()
-        encoded = [(name.encode(), value.encode("latin-1")) for name, value in fields]
-        self.h2.send_headers(stream, encoded, end_stream=end and not body)
+        self.h2.send_headers(stream, encoded(fields), end_stream=end and not (body or trailers))
         if body:
-            self.send_data(stream, body, end)
+            self.send_data(stream, body, end and not trailers)
+        if trailers:
+            self.h2.send_headers(stream, encoded(trailers), end_stream=True)
         self._flush()
         return stream
 

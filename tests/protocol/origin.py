@@ -1,5 +1,6 @@
 """The function's side of an exchange, which the test plays on sockets that are handed over."""
 
+import queue
 import select
 import shutil
 import socket
@@ -13,15 +14,23 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.protocol.http2_server import PREFACE, Http2Server
 from tests.protocol.wire import OK, PATIENCE, CutShortError, Message, Wire
+
+MAX_STREAMS = 100
 
 
 class Upstream(Wire):
-    """A connection from the router to the instance with this process id and port."""
+    """A connection from the router to the instance with this process id and port.
 
-    def __init__(self, descriptor: int, pid: int, port: int) -> None:
-        super().__init__(socket.socket(fileno=descriptor))
-        self.pid, self.port = pid, port
+    With a `server`, it is one stream of that HTTP/2 connection.
+    """
+
+    def __init__(
+        self, connection: socket.socket, pid: int, port: int, server: Http2Server | None = None
+    ) -> None:
+        super().__init__(connection)
+        self.pid, self.port, self.server = pid, port, server
 
 
 class Call:
@@ -64,27 +73,53 @@ class Origin:
         self._inbox.bind(self.path)
         self._all: list[Upstream] = []
         self.idle: list[Upstream] = []
+        # What HTTP/2 connections announce and enforce, until the test ends.
+        self.max_streams = MAX_STREAMS
+        self._servers: list[Http2Server] = []
+        # Each stream that a server's thread queues comes with a byte that wakes `poll`.
+        self._streams: queue.SimpleQueue[Upstream] = queue.SimpleQueue()
+        self._wakeups, self._waker = socket.socketpair()
 
     def _accept(self) -> None:
         port, extras, *_ = self._inbox.recvmsg(64, 256)
         numbers = {kind: struct.unpack_from("i", data)[0] for _, kind, data in extras}
         descriptor, pid = numbers[socket.SCM_RIGHTS], numbers[socket.SCM_CREDENTIALS]
-        self._all.append(Upstream(descriptor, pid, int(port)))
-        self.idle.append(self._all[-1])
+        self._adopt(Upstream(socket.socket(fileno=descriptor), pid, int(port)))
+
+    def _accept_stream(self) -> None:
+        self._wakeups.recv(1)
+        self._adopt(self._streams.get())
+
+    def _adopt(self, wire: Upstream) -> None:
+        self._all.append(wire)
+        self.idle.append(wire)
+
+    def _serve_http2(self, wire: Upstream) -> None:
+        def deliver(server: Http2Server, stream: socket.socket) -> None:
+            self._streams.put(Upstream(stream, wire.pid, wire.port, server))
+            self._waker.send(b"x")
+
+        self._servers.append(Http2Server(wire, self.max_streams, deliver))
 
     def poll(self, within: float) -> Call | None:
         """The next request to any of the site's functions."""
         deadline = time.monotonic() + within
         while ready := select.select(
-            [self._inbox, *self.idle], [], [], max(0, deadline - time.monotonic())
+            [self._inbox, self._wakeups, *self.idle], [], [], max(0, deadline - time.monotonic())
         )[0]:
             if (wire := ready[0]) is self._inbox:
                 self._accept()
                 continue
+            if wire is self._wakeups:
+                self._accept_stream()
+                continue
             self.idle.remove(wire)
-            if wire.fill():
+            if not wire.fill():
+                wire.close()
+            elif wire.unread.startswith(PREFACE):
+                self._serve_http2(wire)
+            else:
                 return Call(self, wire)
-            wire.close()
         return None
 
     def take(self) -> Call:
@@ -114,14 +149,20 @@ class Origin:
 
     def hang_up(self) -> None:
         """Closes every connection, so that nothing of one test is left for the next."""
+        while self._servers:
+            self._servers.pop().close()
         while select.select([self._inbox], [], [], 0)[0]:
             self._accept()
+        while select.select([self._wakeups], [], [], 0)[0]:
+            self._accept_stream()
         for wire in self._all:
             wire.close()
         self._all.clear()
         self.idle.clear()
+        self.max_streams = MAX_STREAMS
 
     def close(self) -> None:
         self.hang_up()
-        self._inbox.close()
+        for each in (self._inbox, self._wakeups, self._waker):
+            each.close()
         shutil.rmtree(self._folder)

@@ -9,15 +9,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.servers import Server, wait_until
+from tests.harness.servers import Server, wait_until
 from tests.protocol.certificates import Certificate
 from tests.protocol.http2 import Http2
 from tests.protocol.origin import Origin
-from tests.protocol.wire import HOST, PATIENCE, Wire
+from tests.protocol.wire import HOST, PATIENCE, Http10, Wire
 
 FUNCTIONS = Path(__file__).parent / "functions"
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"]
 PROTOCOLS = ("http1", "http1-tls", "h2c", "h2")
+# A pair is one of each. TLS makes no difference to what a back end gets.
+CLIENTS = ("http1", "http1.0", "h2c")
+BACK_ENDS = ("http1", "h2c")
+H2C = "--annotation=fissile/protocol=h2c"
 
 # A function, or the weights of several.
 Target = str | dict[str, int]
@@ -37,16 +41,15 @@ def trigger(to: Target, settings: Settings, **spec: Any) -> dict[str, Any]:
 class Site:
     """It starts with the function `origin` on the prefix `/origin`, for every method."""
 
-    def __init__(self, folder: Path, fast: bool, *flags: str, env: Mapping[str, str]) -> None:
-        self.fast = fast
+    def __init__(self, folder: Path, back_end: str, *flags: str, env: Mapping[str, str]) -> None:
+        self.back_end = back_end
         self.folder = folder
         self.certificate = Certificate(folder, HOST)
         self.origin = Origin()
         self._clients: list[Wire | Http2] = []
         tls = ["--tls-addr", "127.0.0.1:0", *self.certificate.flags]
-        transport = [] if fast else ["--no-fast-path"]
         threads = [] if "--router-threads" in flags else ["--router-threads", "2"]
-        self.server = Server(folder, *threads, *tls, *transport, *flags, env=env)
+        self.server = Server(folder, *threads, *tls, *flags, env=env)
 
     def container(self, name: str, *command: str | Path, flags: tuple[str, ...] = ()) -> None:
         """A function that runs a Python script, on the prefix `/<name>`."""
@@ -57,7 +60,8 @@ class Site:
             self.route(name, prefix=f"/{name}", methods=METHODS)
 
     def function(self, name: str, *flags: str) -> None:
-        """A function whose requests come to `self.origin`."""
+        """A function whose requests come to `self.origin`, in the protocol `self.back_end`."""
+        flags = (*flags, H2C) if self.back_end == "h2c" else flags
         self.container(name, "-IS", FUNCTIONS / "handover.py", self.origin.path, flags=flags)
 
     def python(self, name: str, code: str, *flags: str) -> None:
@@ -123,6 +127,8 @@ class Site:
         match protocol:
             case "http1":
                 client: Wire | Http2 = Wire(self.dial(**where))
+            case "http1.0":
+                client = Http10(self.dial(**where))
             case "http1-tls":
                 client = Wire(self.dial_tls("http/1.1", **where))
             case "h2c":

@@ -4,17 +4,22 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from tests.protocol.origin import Call
-from tests.protocol.site import PROTOCOLS, Site
+from tests.protocol.site import BACK_ENDS, CLIENTS, PROTOCOLS, Site
 from tests.protocol.wire import OK, Fields, Message, Wire, request
 
 HTTP1 = ("http1", "http1-tls")
+PAIRS = [(client, back_end) for client in CLIENTS for back_end in BACK_ENDS]
+# With TLS clients too.
+ALL_PAIRS = [*PAIRS, ("http1-tls", "http1"), ("h2", "http1")]
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
+# A client's protocol and a back end's.
+Pair = tuple[str, str]
 # A value, a pattern, a list of separate lines, or `None` for a header that must be absent.
 Headers = Mapping[str, str | re.Pattern[str] | list[str] | None]
 
@@ -27,6 +32,7 @@ class Seen:
     headers: Headers = field(default_factory=dict)
     body: bytes = b""
     function: str = "origin"
+    trailers: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ NOT_FOUND = Got(404, b"404 page not found\n", {"Content-Type": "text/plain; char
 
 @dataclass(frozen=True)
 class Case:
-    """Without `seen`, nothing may reach the function."""
+    """Without `seen`, nothing may reach the function. `over` names clients, and `to` back ends."""
 
     name: str
     sent: bytes
@@ -62,7 +68,13 @@ class Case:
     got: Got = field(default_factory=Got)
     answer: bytes = OK
     then_close: bool = False
-    over: Sequence[str] = PROTOCOLS
+    over: Sequence[str] = (*PROTOCOLS, "http1.0")
+    to: Sequence[str] = BACK_ENDS
+
+    def applies_to(self, protocol: str, back_end: str) -> bool:
+        is_chunked = b"chunked" in self.sent.partition(b"\r\n\r\n")[0].lower()
+        can_be_sent = not (is_chunked and protocol == "http1.0")
+        return can_be_sent and protocol in self.over and back_end in self.to
 
 
 def each(cases: Sequence[Case], protocols: Sequence[str] = PROTOCOLS) -> pytest.MarkDecorator:
@@ -74,6 +86,28 @@ def each(cases: Sequence[Case], protocols: Sequence[str] = PROTOCOLS) -> pytest.
         if protocol in case.over
     ]
     return pytest.mark.parametrize(("case", "protocol"), rows)
+
+
+def each_pair(cases: Sequence[Case], pairs: Sequence[Pair] = PAIRS) -> pytest.MarkDecorator:
+    """Gives a test each `case` with each `protocol` and `back_end` that it applies to."""
+    rows = [
+        pytest.param(case, *pair, id=f"{case.name}-{'-to-'.join(pair)}".replace(" ", "_"))
+        for case in cases
+        for pair in pairs
+        if case.applies_to(*pair)
+    ]
+    return pytest.mark.parametrize(("case", "protocol", "back_end"), rows)
+
+
+def over_pairs(*clients: str) -> pytest.MarkDecorator:
+    """Gives a test each of these clients, or else all, as `protocol`, with each `back_end`."""
+    pairs = [(client, back_end) for client in clients or CLIENTS for back_end in BACK_ENDS]
+    return pytest.mark.parametrize(("protocol", "back_end"), pairs, ids=map("-to-".join, pairs))
+
+
+def lowered(fields: Sequence[tuple[str, str]]) -> Fields:
+    """HTTP/2 does not keep the spelling of names."""
+    return [(name.lower(), value) for name, value in fields]
 
 
 def digest(body: bytes) -> bytes | str:
@@ -98,7 +132,7 @@ def check_response(message: Message, got: Got) -> None:
     if got.body is not None:
         assert digest(message.body) == digest(got.body)
     if got.trailers is not None:
-        assert message.trailers == got.trailers
+        assert lowered(message.trailers) == lowered(got.trailers)
     if got.error:
         error = json.loads(message.body)
         assert error.pop("requestId") == message.header("X-Fission-Request-Id")
@@ -140,20 +174,23 @@ def run(site: Site, case: Case, protocol: str = "http1", **where: str | bytes) -
         else:
             call.answer(case.answer)
 
+    got = case.got
+    if protocol == "http1.0":
+        got = replace(got, closed=True, interim=(), trailers=[])
     client = site.connect(protocol, **where)
     with site.origin.serving(answer) as requests:
         message = client.ask(case.sent)
-        check_response(message, case.got)
-        if protocol in HTTP1:
-            check_ending(client, message, case.got)
+        check_response(message, got)
+        if isinstance(client, Wire):
+            check_ending(client, message, got)
     assert len(requests) == (1 if case.seen else 0), [seen.line for seen in requests]
     if case.seen:
         [seen] = requests
         line = case.seen.line or f"{case.sent.split()[0].decode()} /"
-        assert seen.line == f"{line} HTTP/1.1"
+        assert seen.line == f"{line} {'HTTP/2' if site.back_end == 'h2c' else 'HTTP/1.1'}"
         assert seen.header("X-Fission-Function-Name") == case.seen.function
         check_headers(seen, case.seen.headers)
         assert digest(seen.body) == digest(case.seen.body)
-        assert seen.trailers == []
+        assert lowered(seen.trailers) == lowered(case.seen.trailers)
     check_nothing_else_arrived(site)
     return message

@@ -8,7 +8,7 @@ from datetime import datetime
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.site import PROTOCOLS
 from tests.protocol.tools import tool
 from tests.protocol.wire import CHUNKED, HOST, PATIENCE, chunk, chunks, request, response
@@ -19,7 +19,7 @@ TRACE = "0af7651916cd43dd8448eb211c80319c"
 
 
 @pytest.fixture(scope="module")
-def log(fast, tmp_path_factory):
+def log(tmp_path_factory):
     return tmp_path_factory.mktemp("access") / "access.log"
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.protocol.guards import DENIED, LIMITED, basic
-from tests.protocol.site import PROTOCOLS
+from tests.protocol.site import H2C, PROTOCOLS
 from tests.protocol.table import (
     HTTP1,
     NOT_FOUND,
@@ -275,3 +275,12 @@ def test_the_installs_jwt_comes_before_the_queue(launch):
     answer = site.connect().ask(post(f"Authorization: Bearer {token.strip()}", body=b"body"))
     check_delivered(site, answer, Seen(body=b"body"))
     check_nothing_else_arrived(site)
+
+
+def test_a_call_is_delivered_to_a_function_that_speaks_http2(site):
+    site.function("h2c", H2C)
+    answer = site.connect().ask(post(body=b"body", path="/h2c/a?b"))
+    assert answer.status == 202
+    call = site.origin.take().answer()
+    assert (call.line, call.body) == ("POST /a?b HTTP/2", b"body")
+    assert call.header(ID) == answer.header(ID)

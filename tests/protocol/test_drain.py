@@ -5,7 +5,7 @@ import time
 import pytest
 from h2.errors import ErrorCodes
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.wire import (
     CHUNKED,
     LONG_START,

@@ -4,15 +4,23 @@ import random
 
 import pytest
 
-from harness.servers import wait_until
-from tests.protocol.site import PROTOCOLS
-from tests.protocol.table import HTTP1, check_nothing_else_arrived, digest
+from tests.harness.servers import wait_until
+from tests.protocol.site import BACK_ENDS
+from tests.protocol.table import (
+    HTTP1,
+    Case,
+    check_nothing_else_arrived,
+    digest,
+    each_pair,
+    over_pairs,
+)
 from tests.protocol.wire import (
     CHUNKED,
     HOST,
     LONG_START,
     OK,
     CutShortError,
+    Wire,
     chunk,
     chunks,
     head,
@@ -22,7 +30,6 @@ from tests.protocol.wire import (
 )
 
 EXPECT = "Expect: 100-continue"
-GENERAL = "fissile_router_general_requests_total"
 LARGE = random.Random(2).randbytes(16 * 2**20)
 
 over_http1 = pytest.mark.parametrize("protocol", HTTP1)
@@ -33,41 +40,53 @@ def echo_target(call):
     call.finish(response("200 OK", body=call.request.target.encode() + body))
 
 
-@over_http1
+def first_interim(client, sent):
+    """Sends a head alone. Gives the stream, if there is one, and the interim response."""
+    if isinstance(client, Wire):
+        client.send(sent)
+        return None, client.read_head()
+    stream = client.send(sent + (chunks() if CHUNKED.encode() in sent else b""), end=False)
+    client.wait(lambda: client.messages[stream].interim or client.messages[stream].line)
+    return stream, client.messages[stream].interim.pop(0)
+
+
+@over_pairs("http1", "http1-tls", "h2c")
 @pytest.mark.parametrize(
     ("framing", "body"),
     [("Content-Length: 4", b"body"), (CHUNKED, chunks(b"body"))],
     ids=["length", "chunked"],
 )
-def test_a_client_that_expects_100_gets_it_before_sending_its_body(site, protocol, framing, body):
-    before = site.server.metric(GENERAL)
-    client = site.connect(protocol)
-    client.send(request("POST /origin", EXPECT, framing))
-    assert client.read_head().status == 100
-    client.send(body)
-    call = site.origin.take()
-    assert call.answer(response("100 Continue") + OK).body == b"body"
-    message = client.response()
+def test_a_client_that_expects_100_gets_it_before_sending_its_body(paired, protocol, framing, body):
+    client = paired.connect(protocol)
+    with paired.origin.serving(lambda call: call.answer(response("100 Continue") + OK)) as seen:
+        stream, interim = first_interim(client, request("POST /origin", EXPECT, framing))
+        assert interim.status == 100
+        client.send_data(stream, b"body", end=True) if stream else client.send(body)
+        message = client.response(stream) if stream else client.response()
     assert (message.status, message.body, message.interim) == (200, b"ok", [])
-    assert site.server.metric(GENERAL) - before == (0 if site.fast else 1)
+    assert [(each.body, each.header("Expect")) for each in seen] == [(b"body", None)]
 
 
 def test_a_client_that_expects_100_gets_a_refusal_in_its_place(site):
-    client = site.connect()
-    message = client.ask(request("POST /nothing", EXPECT, "Content-Length: 4"))
-    assert (message.status, message.interim) == (404, [])
-    assert client.read_to_close() == b""
+    sent = request("POST /nothing", EXPECT, "Content-Length: 4")
+    old, new = site.connect(), site.connect("h2c")
+    for message in (old.ask(sent), new.response(new.send(sent, end=False))):
+        assert (message.status, message.interim) == (404, [])
+    assert old.read_to_close() == b""
 
 
-def test_early_hints_arrive_before_the_final_response_exists(site):
-    client = site.connect()
-    client.send(request("GET /origin"))
-    call = site.origin.take()
-    call.wire.send(response("103 Early Hints", "Link: </a.css>"))
-    hints = client.read_head()
-    assert (hints.status, hints.header("Link")) == (103, "</a.css>")
+@over_pairs("http1", "h2c")
+def test_early_hints_arrive_before_the_final_response_exists(paired, protocol):
+    client = paired.connect(protocol)
+    stream = client.send(request("GET /origin"))
+    call = paired.origin.take()
+    call.wire.send(response("103 Early Hints", "Link: </a.css>", "Link: </b.js>"))
+    if stream:
+        client.wait(lambda: client.messages[stream].interim)
+    hints = client.messages[stream].interim[0] if stream else client.read_head()
+    assert (hints.status, hints.values("Link")) == (103, ["</a.css>", "</b.js>"])
     call.finish()
-    assert client.response().body == b"ok"
+    assert (client.response(stream) if stream else client.response()).body == b"ok"
 
 
 PIPELINES = {
@@ -129,17 +148,20 @@ def echo_as_it_comes(call):
     call.finish(b"" if length else chunks())
 
 
-@pytest.mark.parametrize("protocol", ["http1", "h2c"])
-@pytest.mark.parametrize("framing", ["length", "chunked"])
-def test_a_large_body_is_echoed_while_it_is_still_being_sent(site, background, protocol, framing):
-    # Pingora does not read while a write is blocked, so there the echo must fit the socket buffers.
-    body = LARGE if site.fast else LARGE[:100_000]
-    sent = request("POST /origin", body=body)
-    if framing == "chunked":
-        sent = request("POST /origin", CHUNKED) + chunks(body)
-    client = site.connect(protocol)
-    with site.origin.serving(echo_as_it_comes):
-        if protocol == "http1":
+ECHOED = [
+    Case("length", request("POST /origin", f"Content-Length: {2 * len(LARGE)}")),
+    Case("chunked", request("POST /origin", CHUNKED)),
+]
+
+
+@each_pair(ECHOED)
+def test_a_large_body_is_echoed_while_it_is_still_being_sent(paired, background, case, protocol):
+    # The buffers and windows on the way hold less than 32 MiB, so each direction needs the other.
+    body = LARGE + LARGE[::-1]
+    sent = case.sent + (chunks(body) if case.name == "chunked" else body)
+    client = paired.connect(protocol)
+    with paired.origin.serving(echo_as_it_comes):
+        if isinstance(client, Wire):
             sending = background.submit(client.send, sent)
             message = client.response()
             sending.result()
@@ -165,22 +187,22 @@ def test_both_bodies_can_advance_in_turns(site, protocol):
     assert list(downward) == []
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@over_pairs("http1", "http1-tls", "http1.0", "h2c", "h2")
 @pytest.mark.parametrize("framing", ["chunked", "length", "close"])
-def test_events_are_flushed_as_they_come(site, protocol, framing):
+def test_events_are_flushed_as_they_come(paired, protocol, framing):
     events = [b"data: %d\n\n" % n for n in range(3)]
     headers = {"chunked": [CHUNKED], "length": ["Content-Length: 27"], "close": []}[framing]
-    client = site.connect(protocol)
+    client = paired.connect(protocol)
     stream = client.send(request("GET /origin"))
-    call = site.origin.take()
+    call = paired.origin.take()
     call.wire.send(response("200 OK", "Content-Type: text/event-stream", *headers))
-    if protocol in HTTP1:
+    if isinstance(client, Wire):
         body = client.pieces(client.read_head())
     else:
         client.wait(lambda: client.messages[stream].line)
     for event in events:
         call.wire.send(chunk(event) if framing == "chunked" else event)
-        if protocol in HTTP1:
+        if isinstance(client, Wire):
             assert take(body, len(event)) == event
         else:
             client.wait(lambda event=event: client.messages[stream].body.endswith(event))
@@ -218,15 +240,21 @@ BROKEN_BODIES = {
 }
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@over_pairs("http1", "http1-tls", "h2c", "h2")
 @pytest.mark.parametrize("answer", BROKEN_BODIES.values(), ids=BROKEN_BODIES)
-def test_a_response_that_breaks_off_never_looks_complete(site, protocol, answer):
+def test_a_response_that_breaks_off_never_looks_complete(paired, protocol, answer):
     def break_off(call):
         call.wire.send(answer)
         call.wire.close()
 
-    with site.origin.serving(break_off) as seen, pytest.raises(CutShortError):
-        site.connect(protocol).ask(request("GET /origin"))
+    # The reset of an HTTP/2 stream may overtake its head. A GET would then be sent again.
+    sent = request("GET /origin" if paired.back_end == "http1" else "POST /origin")
+    with paired.origin.serving(break_off) as seen:
+        try:
+            outcome = paired.connect(protocol).ask(sent).status
+        except CutShortError:
+            outcome = "cut short"
+    assert outcome == "cut short" or (paired.back_end, outcome) == ("h2c", 502)
     assert len(seen) == 1
 
 
@@ -255,15 +283,16 @@ def test_a_client_that_half_closes_gets_its_answer(site, sent):
     assert client.read_to_close() == b""
 
 
+@pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize(
     ("framing", "start"),
     [("Content-Length: 99999", LONG_START), (CHUNKED, chunk(b"abc"))],
     ids=["length", "chunked"],
 )
-def test_an_upload_that_is_abandoned_never_looks_complete(site, framing, start):
-    client = site.connect()
+def test_an_upload_that_is_abandoned_never_looks_complete(paired, framing, start):
+    client = paired.connect()
     client.send(request("POST /origin", framing) + start)
-    call = site.origin.take()
+    call = paired.origin.take()
     client.close()
     call.check_cut_short()
 

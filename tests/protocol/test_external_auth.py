@@ -7,8 +7,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from harness.certificates import Authority
-from harness.servers import Server, wait_until
+from tests.harness.certificates import Authority
+from tests.harness.servers import Server, wait_until
 from tests.protocol.guards import DENIED, NO_VERDICT, AuthService, basic, passes, stops
 from tests.protocol.site import PROTOCOLS
 from tests.protocol.table import Case, Got, Seen, check_headers, run

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.table import BROKEN, Case, Got, Seen, check_response, failure, run
 from tests.protocol.wire import CHUNKED, CutShortError, chunk, chunks, request, response, take
 

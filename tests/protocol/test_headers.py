@@ -2,14 +2,29 @@
 
 import json
 import re
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
-from tests.protocol.table import HTTP1, UUID, Case, Got, Seen, each, run
+from tests.protocol.table import (
+    ALL_PAIRS,
+    BROKEN,
+    HTTP1,
+    NOT_FOUND,
+    UUID,
+    Case,
+    Got,
+    Seen,
+    each,
+    each_pair,
+    run,
+)
 from tests.protocol.wire import HOST, request, response
 
 ID = "X-Fission-Request-Id"
 DATE = re.compile(r"[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d GMT")
+LONG_AGO = "Mon, 01 Jan 2001 00:00:00 GMT"
 CLAIMS = [
     "X-Forwarded-For: 192.0.2.1",
     "X-Forwarded-For: 192.0.2.2",
@@ -56,9 +71,9 @@ def upward(name, sent, seen, host=HOST, **more):
     return Case(name, request("GET /origin", *sent, host=host), Seen(headers=seen), **more)
 
 
-def downward(name, sent, got):
+def downward(name, sent, got, **more):
     answer = response("200 OK", *sent, body=b"ok")
-    return Case(name, request("GET /origin"), Seen(), Got(200, b"ok", got), answer)
+    return Case(name, request("GET /origin"), Seen(), Got(200, b"ok", got), answer, **more)
 
 
 CASES = [
@@ -104,6 +119,8 @@ CASES = [
     upward("id with a space", [f"{ID}: a b"], {ID: UUID}),
     upward("empty id", [f"{ID}:"], {ID: UUID}),
     downward("added", [], {"X-Content-Type-Options": "nosniff", "Vary": "Origin", "Date": DATE}),
+    downward("own Date", [f"Date: {LONG_AGO}"], {"Date": [LONG_AGO]}),
+    downward("own Date that is none", ["Date: yesterday"], {"Date": ["yesterday"]}),
     downward("not invented", [], {"Content-Type": None, "Server": None, "Content-Length": "2"}),
     downward("own nosniff", ["X-Content-Type-Options: x"], {"X-Content-Type-Options": "x"}),
     downward("own Vary", ["Vary: Accept"], {"Vary": "Accept, Origin"}),
@@ -116,13 +133,32 @@ CASES = [
         "response hop-by-hop",
         ["Connection: x-hop", "X-Hop: 1", "Keep-Alive: timeout=5", "Proxy-Authenticate: x"],
         dict.fromkeys(["X-Hop", "Keep-Alive", "Proxy-Authenticate"]),
+        to=["http1"],
     ),
 ]
 
 
-@each(CASES)
-def test_headers(site, case, protocol):
-    run(site, case, protocol)
+@each_pair(CASES, ALL_PAIRS)
+def test_headers(paired, case, protocol):
+    run(paired, case, protocol)
+
+
+UNDATED = [
+    Case("function's response", request("GET /origin"), Seen()),
+    Case("probe", request("GET /router-healthz")),
+    Case("no route", request("GET /nothing"), got=NOT_FOUND),
+    Case("refusal", request("GET /origin", "Expect: more"), got=Got(417, closed=True)),
+    Case("failure", request("POST /origin"), Seen(), BROKEN, b"", then_close=True),
+]
+
+
+@each_pair(UNDATED)
+def test_any_other_response_gets_the_routers_date_once(paired, case, protocol):
+    began = time.time()
+    [date] = run(paired, case, protocol).values("Date")
+    assert DATE.fullmatch(date)
+    # It is in whole seconds, and may come from a clock that is read once a second.
+    assert began - 2 <= parsedate_to_datetime(date).timestamp() <= time.time()
 
 
 def test_each_request_gets_a_new_id_that_both_sides_see(site):

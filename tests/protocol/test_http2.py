@@ -1,14 +1,16 @@
 """What only HTTP/2 has: concurrent streams, resets, and gRPC to functions that speak it."""
 
 import queue
+from contextlib import closing
 
 import grpc
 import pytest
 
-from tests.protocol.site import FUNCTIONS
+from tests.protocol.http2 import GOAWAY, SETTINGS, WINDOW_UPDATE
+from tests.protocol.site import FUNCTIONS, H2C
 from tests.protocol.table import check_nothing_else_arrived
 from tests.protocol.tools import tool
-from tests.protocol.wire import CHUNKED, HOST, PATIENCE, chunks, request, response
+from tests.protocol.wire import CHUNKED, HOST, PATIENCE, Wire, chunks, request, response
 
 
 @pytest.mark.parametrize("protocol", ["h2c", "h2"])
@@ -51,9 +53,26 @@ def test_a_malformed_request_reaches_no_function(site, fields):
     check_nothing_else_arrived(site)
 
 
+BAD_PREFACES = {
+    "nonsense": b"INVALID CONNECTION PREFACE\r\n\r\n",
+    "HTTP/1.1": request("GET /router-healthz", "Connection: close"),
+    "wrong ending": b"PRI * HTTP/2.0\r\n\r\nXX\r\n\r\n",
+}
+
+
+@pytest.mark.parametrize("preface", BAD_PREFACES.values(), ids=BAD_PREFACES)
+def test_a_bad_preface_after_alpn_chose_http2_gets_no_http1_answer(site, preface):
+    with closing(Wire(site.dial_tls("h2"))) as client:
+        client.send(preface)
+        rest = client.read_to_close()
+    while rest:
+        assert rest[3] in (SETTINGS, WINDOW_UPDATE, GOAWAY), rest
+        rest = rest[9 + int.from_bytes(rest[:3], "big") :]
+
+
 @pytest.fixture(scope="module")
 def echo(site):
-    site.container("grpc", FUNCTIONS / "grpc_echo.py", flags=("--annotation=fissile/protocol=h2c",))
+    site.container("grpc", FUNCTIONS / "grpc_echo.py", flags=(H2C,))
     site.route("grpc", prefix="/protocol.Echo", keepPrefix=True, methods=["POST"])
     return site
 

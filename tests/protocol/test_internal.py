@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.table import Case, Got, Seen, each, failure, run
 from tests.protocol.wire import CHUNKED, PATIENCE, chunks, request, response
 

@@ -5,7 +5,7 @@ import time
 import pytest
 from h2.errors import ErrorCodes
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.site import PROTOCOLS
 from tests.protocol.table import (
     HTTP1,
@@ -219,11 +219,14 @@ def test_an_idle_connection_is_closed_without_a_word(hasty):
     assert time.monotonic() - began >= 1.5
 
 
-def test_an_idle_http2_connection_is_closed(hasty):
-    client = hasty.connect("h2c")
-    client.ask(request("GET /"))
-    with pytest.raises(CutShortError):
-        client.wait(lambda: False)
+def test_an_idle_http2_connection_is_closed_with_goaway(hasty):
+    clients = [hasty.connect(protocol) for protocol in ("h2c", "h2")]
+    for client in clients:
+        client.ask(request("GET /"))
+    for client in clients:
+        with pytest.raises((CutShortError, ConnectionError)):
+            client.wait(lambda: False)
+        assert client.goaway == ErrorCodes.NO_ERROR
 
 
 @pytest.mark.parametrize("protocol", ["http1", "h2c"])

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.table import NOT_FOUND, Case, Got, Seen, each, failure, run
 from tests.protocol.wire import HOST, request, response
 

@@ -2,9 +2,18 @@
 
 import random
 
-import pytest
-
-from tests.protocol.table import BROKEN, HTTP1, Case, Got, Seen, each, failure, run
+from tests.protocol.table import (
+    ALL_PAIRS,
+    BROKEN,
+    HTTP1,
+    Case,
+    Got,
+    Seen,
+    each,
+    each_pair,
+    failure,
+    run,
+)
 from tests.protocol.wire import CHUNKED, HOST, OK, chunks, head, request, response
 
 GET = request("GET /origin")
@@ -45,7 +54,6 @@ ORDINARY = [
     up("many small chunks", POST_CHUNKED + chunks(*[b"a"] * 3000), b"a" * 3000),
     up("chunk extension", POST_CHUNKED + b'1;a="b"\r\nx\r\n0;z\r\n\r\n', b"x", over=HTTP1),
     up("chunk size spelling", POST_CHUNKED + b"00A\r\n0123456789\r\n00\r\n\r\n", b"0123456789"),
-    up("request trailers", POST_CHUNKED + b"1\r\nx\r\n0\r\nX-Sum: 1\r\n\r\n", b"x", over=HTTP1),
     up(
         "coding in capitals",
         request("POST /origin", "transfer-encoding: CHUNKED") + chunks(b"x"),
@@ -57,7 +65,12 @@ ORDINARY = [
     down("chunked download", OK_CHUNKED + chunks(b"a", b"bc"), Got(200, b"abc")),
     down("empty chunked download", OK_CHUNKED + chunks(), Got(200, b"")),
     down("large chunked download", OK_CHUNKED + LARGE_CHUNKS, Got(200, LARGE)),
-    down("response chunk extension", OK_CHUNKED + b"1;a=b\r\nx\r\n0\r\n\r\n", Got(200, b"x")),
+    down(
+        "response chunk extension",
+        OK_CHUNKED + b"1;a=b\r\nx\r\n0\r\n\r\n",
+        Got(200, b"x"),
+        to=["http1"],
+    ),
     down(
         "close-delimited",
         response("200 OK") + b"all",
@@ -75,12 +88,14 @@ ORDINARY = [
         head("HTTP/1.0 200 OK", "Content-Length: 2") + b"ok",
         Got(200, b"ok"),
         then_close=True,
+        to=["http1"],
     ),
     down(
         "origin's close is its own",
         response("200 OK", "Connection: close", body=b"ok"),
         Got(200, b"ok"),
         then_close=True,
+        to=["http1"],
     ),
     down("204", response("204 No Content"), Got(204, b"", {"Transfer-Encoding": None})),
     down(
@@ -107,7 +122,6 @@ ORDINARY = [
         "interim responses",
         response("102 Processing") + response("103 Early Hints", "Link: </a>") + OK,
         Got(200, b"ok", {"Link": None}, interim=[102, 103]),
-        over=HTTP1,
     ),
     down(
         "redirect is not followed",
@@ -144,11 +158,6 @@ UNUSUAL = [
         got=Got(200, b"abc", {"Transfer-Encoding": None}, closed=True),
         answer=OK_CHUNKED + chunks(b"a", b"bc"),
     ),
-    old(
-        "HTTP/1.0 gets no 1xx",
-        got=Got(200, b"ok", closed=True),
-        answer=response("103 Early Hints") + OK,
-    ),
     Case(
         "HTTP/1.0 has no expectations",
         head("POST /origin HTTP/1.0", "Expect: 100-continue", "Content-Length: 1") + b"x",
@@ -178,10 +187,9 @@ UNUSUAL = [
         over=HTTP1,
     ),
     down(
-        "1xx before an HTTP/2 response",
+        "100 that nobody expects",
         response("100 Continue") + OK,
         Got(200, b"ok"),
-        over=["h2c", "h2"],
     ),
     down(
         "chunks override a response's length",
@@ -204,21 +212,11 @@ UNUSUAL = [
 ]
 
 
-@each(ORDINARY)
-def test_ordinary_message(site, case, protocol):
-    before = site.server.metric("fissile_router_general_requests_total")
-    run(site, case, protocol)
-    general = site.server.metric("fissile_router_general_requests_total") - before
-    assert (general == 0) == site.fast
+@each_pair(ORDINARY, ALL_PAIRS)
+def test_ordinary_message(paired, case, protocol):
+    run(paired, case, protocol)
 
 
 @each(UNUSUAL)
 def test_unusual_message(site, case, protocol):
     run(site, case, protocol)
-
-
-@pytest.mark.parametrize("protocol", HTTP1)
-def test_response_trailers_pass_on_the_fast_path(site, protocol):
-    answer = response("200 OK", CHUNKED, "Trailer: X-Sum") + b"1\r\nx\r\n0\r\nX-Sum: 1\r\n\r\n"
-    got = Got(200, b"x", trailers=[("X-Sum", "1")] if site.fast else [])
-    run(site, down("", answer, got, request("GET /origin", "TE: trailers")), protocol)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.site import FUNCTIONS
 from tests.protocol.table import BROKEN, Got, check_nothing_else_arrived, check_response
 from tests.protocol.wire import CHUNKED, chunks, refuses, request, response

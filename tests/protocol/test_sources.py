@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.guards import DENIED, LIMITED, passes, stops
 from tests.protocol.site import PROTOCOLS
 from tests.protocol.table import Got, check_response

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.certificates import Certificate
 from tests.protocol.wire import CHUNKED, HOST, chunk, chunks, request, response
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.collector import CLIENT, INTERNAL, Collector
 from tests.protocol.site import PROTOCOLS
 from tests.protocol.table import Case, Seen, each, run
@@ -53,7 +53,7 @@ def test_without_an_export_the_context_passes_untouched(site, case, protocol):
 
 
 @pytest.fixture(scope="module")
-def collector(fast):
+def collector():
     with closing(Collector()) as collector:
         yield collector
 

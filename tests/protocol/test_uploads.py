@@ -3,11 +3,12 @@
 import pytest
 
 from tests.protocol.site import PROTOCOLS
-from tests.protocol.table import HTTP1
-from tests.protocol.wire import LONG_START, PATIENCE, request, take
+from tests.protocol.wire import LONG_START, Wire, request, take
 
 HELD = len(LONG_START)
 BODY = bytes(range(256)) * 512
+
+over_all = pytest.mark.parametrize("protocol", [*PROTOCOLS, "http1.0"])
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ class Upload:
     def __init__(self, site, protocol, path, body, sent):
         self.client, self.rest = site.connect(protocol), body[sent:]
         start = request(f"POST {path}", f"Content-Length: {len(body)}") + body[:sent]
-        ending = {} if protocol in HTTP1 else {"end": False}
+        ending = {} if isinstance(self.client, Wire) else {"end": False}
         self.stream = self.client.send(start, **ending)
 
     def finish(self):
@@ -36,8 +37,8 @@ class Upload:
         return self.client.response(self.stream) if self.stream else self.client.response()
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize(("size", "sent"), [(100, 3), (HELD, HELD - 1)])
+@over_all
+@pytest.mark.parametrize(("size", "sent"), [(100, 3), (HELD, HELD - 1), (len(BODY), HELD - 1)])
 def test_an_upload_that_stalls_early_leaves_the_slot_to_others(narrow, protocol, size, sent):
     upload = Upload(narrow, protocol, "/narrow", BODY[:size], sent)
     assert narrow.origin.poll(within=0.05) is None
@@ -48,22 +49,12 @@ def test_an_upload_that_stalls_early_leaves_the_slot_to_others(narrow, protocol,
     assert [message.body for message in seen] == [b"", BODY[:size]]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@over_all
 def test_a_large_body_goes_on_after_its_first_64_kib(narrow, protocol):
     upload = Upload(narrow, protocol, "/narrow", BODY, HELD)
     call = narrow.origin.take()
     upload.finish()
     assert call.answer().body == BODY
-    assert upload.response().status == 200
-
-
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_the_start_of_a_large_body_is_held_only_on_the_fast_path(narrow, protocol):
-    upload = Upload(narrow, protocol, "/narrow", BODY, HELD - 1)
-    early = narrow.origin.poll(within=0.1 if narrow.fast else PATIENCE)
-    assert (early is None) == narrow.fast
-    upload.finish()
-    assert (early or narrow.origin.take()).answer().body == BODY
     assert upload.response().status == 200
 
 

@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tests.protocol.site import FUNCTIONS
-from tests.protocol.table import check_nothing_else_arrived
+from tests.protocol.table import check_nothing_else_arrived, digest
 from tests.protocol.wire import HOST, PATIENCE, request, response
 
 UPGRADE = ("Connection: Upgrade", "Upgrade: websocket")
@@ -69,6 +69,35 @@ def test_last_words_and_a_close_pass_through(site, closer):
     speaker.send(b"last")
     speaker.close()
     assert listener.read_to_close() == b"last"
+
+
+def test_a_tunnel_carries_large_streams_both_ways_at_once(site, background):
+    client, origin = upgraded(site)
+    data = random.Random(5).randbytes(32 * 2**20)
+
+    def echo():
+        """It reads only as fast as it can write, so neither direction can wait for the other."""
+        while origin.unread or origin.fill():
+            origin.send(origin.read(len(origin.unread)))
+
+    echoing, sending = background.submit(echo), background.submit(client.send, data)
+    assert digest(client.read(len(data))) == digest(data)
+    sending.result()
+    client.half_close()
+    echoing.result()
+
+
+@pytest.mark.parametrize("closer", ["client", "origin"])
+def test_a_half_close_passes_and_leaves_the_other_direction_open(site, background, closer):
+    client, origin = upgraded(site)
+    asker, answerer = (client, origin) if closer == "client" else (origin, client)
+    asker.send(b"question")
+    asker.half_close()
+    assert answerer.read_to_close() == b"question"
+    answer, reading = random.Random(6).randbytes(2**21), background.submit(asker.read_to_close)
+    answerer.send(answer)
+    answerer.close()
+    assert digest(reading.result()) == digest(answer)
 
 
 def test_time_limits_end_at_the_upgrade(launch):

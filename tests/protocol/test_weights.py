@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from harness.servers import wait_until
+from tests.harness.servers import wait_until
 from tests.protocol.wire import PATIENCE, request, response
 
 REQUESTS, CLIENTS = 1000, 4

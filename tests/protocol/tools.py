@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness.servers import ROOT
+from tests.harness.servers import ROOT
 
 
 def tool(name: str, *words: str | Path) -> str:

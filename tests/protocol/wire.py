@@ -4,7 +4,7 @@ import re
 import select
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 PATIENCE = 15
@@ -34,9 +34,9 @@ def chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
-def chunks(*pieces: bytes) -> bytes:
+def chunks(*pieces: bytes, trailers: Sequence[str] = ()) -> bytes:
     """A whole chunked body."""
-    return b"".join(map(chunk, (*pieces, b"")))
+    return b"".join(map(chunk, pieces)) + head("0", *trailers)
 
 
 CHUNKED = "Transfer-Encoding: chunked"
@@ -82,7 +82,8 @@ class Wire:
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(PATIENCE)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if connection.family != socket.AF_UNIX:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = connection
         self.unread = bytearray()
 
@@ -139,8 +140,12 @@ class Wire:
         pairs = (line.split(":", 1) for line in iter(self._line, ""))
         return [(name, value.strip(" \t")) for name, value in pairs]
 
+    def read_any_head(self) -> Message:
+        """Without a check of its framing."""
+        return Message(self._line(), self._fields())
+
     def read_head(self) -> Message:
-        message = Message(self._line(), self._fields())
+        message = self.read_any_head()
         framing = message.values("Content-Length") + message.values("Transfer-Encoding")
         assert len(framing) <= 1, f"framed more than once: {message}"
         return message
@@ -160,7 +165,9 @@ class Wire:
 
     def _counted(self, left: int) -> Iterator[bytes]:
         while left:
-            piece = self.read(min(left, len(self.unread) or 1))
+            if not (self.unread or self.fill()):
+                raise CutShortError(f"{left} bytes are missing")
+            piece = self.read(min(left, len(self.unread)))
             left -= len(piece)
             yield piece
 
@@ -181,6 +188,23 @@ class Wire:
     def ask(self, data: bytes) -> Message:
         self.send(data)
         return self.response(data.split(b" ", 1)[0].decode("latin-1"))
+
+
+class Http10(Wire):
+    """An HTTP/1.0 client that is given its one request as HTTP/1.1, so that tables serve both."""
+
+    _has_begun = False
+
+    def send(self, data: bytes) -> None:
+        if not self._has_begun:
+            data, self._has_begun = data.replace(b" HTTP/1.1\r\n", b" HTTP/1.0\r\n", 1), True
+        super().send(data)
+
+    def read_head(self) -> Message:
+        message = super().read_head()
+        assert message.status >= 200, f"HTTP/1.0 has no interim responses: {message}"
+        assert not message.values("Transfer-Encoding"), f"HTTP/1.0 has no chunks: {message}"
+        return message
 
 
 def refuses(port: int) -> bool:

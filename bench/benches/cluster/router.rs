@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use fissile_link::{RouterId, ToExecutor};
 use fissile_model::ObjectName;
-use fissile_model::link::{RouterId, ToExecutor};
 use fissile_router::admission::{Broker, Slot, Targets, Waiter};
 
 const CALL: Duration = Duration::from_millis(20);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fissile_executor::scheduler::{Action, Instance, Limits, Plan, Policy, Scheduler};
-use fissile_model::link::ToExecutor;
+use fissile_link::ToExecutor;
 use fissile_model::{Blueprint, ObjectName, Revision, RevisionId, Slots, Workload};
 
 use crate::router::Router;

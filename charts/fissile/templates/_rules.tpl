@@ -23,6 +23,19 @@
   verbs: [list, watch]
 {{- end }}
 
+{{/* The ledger of which namespace served a path first. */}}
+{{- define "fissile.rules.router-tenure" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "fissile.rules.storagesvc-tenure" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, watch, create, update, delete]
+{{- end }}
+
 {{- define "fissile.rules.router-classes" -}}
 - apiGroups: [networking.k8s.io]
   resources: [ingressclasses]
@@ -41,7 +54,7 @@
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [secrets, services]
-  verbs: [get, list, watch, create, update, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
@@ -50,22 +63,21 @@
   verbs: [get]
 - apiGroups: [apps]
   resources: [deployments]
-  verbs: [get, list, watch, create, update, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
-  verbs: [get, list, watch, create, update, delete]
+  verbs: [get, list, watch, create, patch, delete]
 {{- end }}
 
 {{- define "fissile.rules.storagesvc" -}}
 - apiGroups: [fission.io]
-  resources:
-    [environments, packages, functions, httptriggers, canaryconfigs,
-     timetriggers, messagequeuetriggers, kuberneteswatchtriggers]
+  resources: {{ include "fissile.kinds" . }}
   verbs: [get, list, watch, create, update, delete]
 - apiGroups: [fission.io]
   resources:
-    [environments/status, packages/status, functions/status, httptriggers/status, canaryconfigs/status,
-     timetriggers/status, messagequeuetriggers/status, kuberneteswatchtriggers/status]
+  {{- range include "fissile.kinds" . | fromJsonArray }}
+    - {{ . }}/status
+  {{- end }}
   verbs: [patch]
 - apiGroups: [""]
   resources: [secrets, configmaps]

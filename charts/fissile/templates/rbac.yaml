@@ -15,6 +15,10 @@ metadata:
 {{- end }}
 {{- include "fissile.grant" (list . "executor" "leader" .Release.Namespace) }}
 {{- include "fissile.grant" (list . "storagesvc" "storagesvc-exposure" .Release.Namespace) }}
+{{- if not .Values.router.shareRoutes }}
+{{- include "fissile.grant" (list . "router" "router-tenure" .Release.Namespace) }}
+{{- include "fissile.grant" (list . "storagesvc" "storagesvc-tenure" .Release.Namespace) }}
+{{- end }}
 {{- if .Values.triggers.enabled }}
 {{- include "fissile.grant" (list . "triggers" "triggers-leader" .Release.Namespace) }}
 {{- end }}

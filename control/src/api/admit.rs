@@ -2,11 +2,12 @@
 
 use std::io;
 
+use fissile_keys::signing;
 use fissile_model::references::uses;
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
     BuilderShape, CanaryConfig, ConfigMap, Environment, ExecutorType, Function, HttpTrigger, Kind,
-    ObjectName, Package, QueueTrigger, Resource, Secret, TimeTrigger, WatchTrigger, signing,
+    ObjectName, Package, QueueTrigger, Resource, Secret, TimeTrigger, WatchTrigger,
 };
 use fissile_store::Error;
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use utoipa::ToSchema;
 use super::Api;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Rejection {
+pub enum Rejection {
     #[error(transparent)]
     Invalid(#[from] Invalid),
     /// The object may be in order.
@@ -23,7 +24,7 @@ pub(crate) enum Rejection {
     Storage(io::Error),
 }
 
-pub(crate) trait Admit: Resource + ToSchema {
+pub trait Admit: Resource + ToSchema {
     /// It makes an archive or a package needed, so the collector must wait while it is written.
     const NAMES_CODE: bool = false;
 
@@ -95,7 +96,7 @@ impl Admit for Package {
             }
         }
         let refused = |why: signing::Error| Invalid::field("metadata.annotations", why.to_string());
-        api.builds.trust.may_store(self).map_err(refused)?;
+        api.trust.may_store(self).map_err(refused)?;
         Ok(Vec::new())
     }
 
@@ -130,11 +131,8 @@ impl Admit for HttpTrigger {
 
 impl Admit for CanaryConfig {
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
-        let problem =
-            Problem::new("metadata.annotations.fissile/query", crate::canary::NO_PROMETHEUS);
-        Ok(Vec::from_iter(
-            (self.gates().query.is_some() && api.prometheus.is_none()).then_some(problem),
-        ))
+        let problem = Problem::new("metadata.annotations.fissile/query", Self::NO_PROMETHEUS);
+        Ok(Vec::from_iter((self.gates().query.is_some() && !api.has_prometheus).then_some(problem)))
     }
 }
 

@@ -11,6 +11,7 @@ use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use fissile_fetcher::{Archives, Chunks, Uploads};
 use fissile_model::Archive;
+use fissile_model::api::Collection;
 use fissile_model::report::Collected;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
@@ -20,7 +21,6 @@ use super::document::Routes;
 use super::error::{Name, Params};
 use super::resources::is_on;
 use super::{ARCHIVES, Api, ApiError, GARBAGE};
-use crate::storage::Collection;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]

@@ -42,7 +42,7 @@ async fn follow(
     scope: Params<Scope>,
 ) -> Result<Response, ApiError> {
     let name = existing::<Package>(&api, name, scope).await?;
-    Ok(watch::lines(api.builds.follow(name)))
+    Ok(watch::lines(api.builds.clone().follow(name)))
 }
 
 async fn rebuild(

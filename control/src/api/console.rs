@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
+use fissile_model::api::{SESSIONS, TICKETS};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,8 +19,6 @@ use super::document::Routes;
 use super::error::json_body;
 use super::{Api, ApiError};
 
-pub(crate) const TICKETS: &str = "/v2/console/tickets";
-pub(crate) const SESSIONS: &str = "/v2/console/sessions";
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 /// With the last two, a browser refuses to read any text as markup or as a script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodFilter, on};
+use fissile_model::api::ApiError;
 use serde_json::{Value, json};
 use utoipa::openapi::path::ParameterIn;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, ApiError};
+use super::Api;
 
 #[derive(Default)]
 pub(super) struct Routes {

@@ -8,29 +8,21 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use fissile_model::Kind;
-use fissile_model::validate::{Invalid, Problem};
+use fissile_model::validate::Invalid;
+use fissile_model::{Kind, api};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-/// Why a request failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]
-#[error("{message}")]
-pub struct ApiError {
-    /// The HTTP status.
-    pub code: u16,
-    /// A fixed word for programs, such as `NotFound`.
-    pub reason: String,
-    pub message: String,
-    /// The fields at fault.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub problems: Vec<Problem>,
-}
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct ApiError(pub api::ApiError);
 
 impl ApiError {
-    pub(crate) fn new(code: u16, reason: &str, message: impl ToString) -> Self {
-        Self { code, reason: reason.into(), message: message.to_string(), problems: Vec::new() }
+    pub(super) fn new(code: u16, reason: &str, message: impl ToString) -> Self {
+        Self(api::ApiError::new(code, reason, message))
+    }
+
+    pub(super) fn is_not_found(&self) -> bool {
+        self.0.code == 404
     }
 
     pub(super) fn bad_request(message: impl ToString) -> Self {
@@ -39,7 +31,7 @@ impl ApiError {
 
     pub(super) fn invalid(kind: Kind, invalid: Invalid) -> Self {
         let error = Self::new(422, "Invalid", format!("the {} is invalid: {invalid}", kind.noun));
-        Self { problems: invalid.0, ..error }
+        Self(api::ApiError { problems: invalid.0, ..error.0 })
     }
 
     /// `subject` is what the operation was about, such as `function 'hello'`.
@@ -94,7 +86,10 @@ impl ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Json(self))
+        (
+            StatusCode::from_u16(self.0.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            Json(self.0),
+        )
             .into_response()
     }
 }

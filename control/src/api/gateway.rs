@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use fissile_fetcher::{plain_client, root_cause};
 use fissile_model::Function;
+use fissile_model::api::DEAD_LETTERS_HERE;
 use fissile_model::call::{DEAD_LETTERS, NAMESPACE_HEADER};
 use fissile_model::report::{TestAnswer, TestCall};
 use futures_util::{StreamExt, stream};
@@ -24,8 +25,6 @@ use super::error::{Name, Params, json_body};
 use super::resources::Scope;
 use super::running::existing;
 use super::{Api, ApiError};
-
-pub(crate) const DEAD_LETTERS_HERE: &str = "/v2/deadletters";
 
 #[derive(IntoParams)]
 #[allow(dead_code, reason = "it describes a query that is passed on unread")]

@@ -106,7 +106,8 @@ async fn follow(
         let quiet = (quiet + u32::from(lines.is_empty())) % PRESENCE_CHECK;
         if lines.is_empty() && quiet == 0 {
             let record = reader.api.record::<Function>(&reader.function).await;
-            if record.map_or_else(|error| error.code == 404, |it| !it.json.contains(&reader.uid)) {
+            if record.map_or_else(|error| error.is_not_found(), |it| !it.json.contains(&reader.uid))
+            {
                 return None;
             }
         }

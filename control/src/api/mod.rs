@@ -14,41 +14,30 @@ mod resources;
 mod running;
 mod sessions;
 mod storage;
-pub(crate) mod watch;
+mod watch;
 
 use std::sync::Arc;
 
 pub use access::behind_token;
-pub(crate) use admit::{Admit, Rejection};
+pub use admit::{Admit, Rejection};
 use axum::Json;
 use axum::extract::State;
 use axum::http::{Method, Uri};
-pub(crate) use console::{SESSIONS, TICKETS};
 use document::Routes;
-pub use error::ApiError;
-pub(crate) use gateway::DEAD_LETTERS_HERE;
-
+use error::ApiError;
+use fissile_keys::signing::Trust;
+use fissile_logs::Influx;
+use fissile_model::api::{ARCHIVES, GARBAGE, MAX_OBJECT_SIZE, VERSION_HEADER};
+use fissile_model::each_kind;
 use fissile_model::report::ServerInfo;
-use fissile_model::{
-    CanaryConfig, ConfigMap, Environment, Function, HttpTrigger, Package, QueueTrigger, Secret,
-    TimeTrigger, WatchTrigger,
-};
 use fissile_store::Store;
 use serde_json::{Value, json};
 pub use sessions::Sessions;
 pub use storage::StorageService;
 
-use crate::Platform;
-use crate::builds::Builds;
-use crate::canary::Prometheus;
-use crate::logs::Influx;
 use crate::storage::{Collector, Storage};
+use crate::{Builds, Platform};
 
-/// On a list, the resource version from which to watch.
-pub(crate) const VERSION_HEADER: &str = "x-fissile-resource-version";
-pub(crate) const ARCHIVES: &str = "/v2/archives";
-pub(crate) const GARBAGE: &str = "/v2/gc";
-pub(crate) const MAX_OBJECT_SIZE: usize = 2 << 20;
 const HEALTH: &str = "/healthz";
 const LINES: &str = "application/x-ndjson";
 
@@ -57,10 +46,11 @@ pub struct Api {
     pub store: Arc<dyn Store>,
     pub storage: Arc<Storage>,
     pub collector: Collector,
-    pub builds: Arc<Builds>,
+    pub builds: Arc<dyn Builds>,
+    pub trust: Trust,
     pub platform: Arc<dyn Platform>,
-    /// For the canaries' queries.
-    pub prometheus: Option<Prometheus>,
+    /// Whether canaries' queries can be answered.
+    pub has_prometheus: bool,
     /// Where the loggers keep functions' logs.
     pub influx: Option<Influx>,
     pub token: Arc<str>,
@@ -85,16 +75,7 @@ pub fn openapi() -> Value {
 
 fn routes() -> Routes {
     let mut routes = Routes::default();
-    resources::add::<Environment>(&mut routes);
-    resources::add::<Package>(&mut routes);
-    resources::add::<Function>(&mut routes);
-    resources::add::<HttpTrigger>(&mut routes);
-    resources::add::<TimeTrigger>(&mut routes);
-    resources::add::<QueueTrigger>(&mut routes);
-    resources::add::<WatchTrigger>(&mut routes);
-    resources::add::<CanaryConfig>(&mut routes);
-    resources::add::<Secret>(&mut routes);
-    resources::add::<ConfigMap>(&mut routes);
+    each_kind!(R => resources::add::<R>(&mut routes));
     archives::add(&mut routes);
     builds::add(&mut routes);
     running::add(&mut routes);

@@ -85,7 +85,7 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
         .describe(Method::GET, all, &format!("List or watch {noun}s"))
         .query::<ListOptions>()
         .gives_list::<R>()
-        .gives_lines::<watch::WatchEvent>()
+        .gives_lines::<fissile_model::api::WatchEvent>()
         .handle(list::<R>);
     routes
         .describe(Method::POST, all, &format!("Create one {noun}"))
@@ -241,7 +241,7 @@ async fn write<R: Admit>(
         }
         (Ok(record), Some(_)) => R::from_json(&record.json).ok(),
         (Ok(_), None) => return Err(about::<R>(&name)(Error::AlreadyExists)),
-        (Err(error), None) if error.code == 404 => None,
+        (Err(error), None) if error.is_not_found() => None,
         (Err(error), _) => return Err(error),
     };
     let mut warnings = typed.validate(old.as_ref()).map_err(invalid)?;

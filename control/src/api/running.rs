@@ -168,7 +168,7 @@ async fn restore(
     let name = existing::<Function>(&api, name, scope).await?;
     let Restoration { last_good } = json_body(body)?;
     last_good.validate(None).map_err(|invalid| ApiError::invalid(Function::KIND, invalid))?;
-    last_good.check_trust(&api.builds.trust).map_err(|why| {
+    api.trust.may_run(&last_good).map_err(|why| {
         ApiError::invalid(Function::KIND, Invalid::field("status.lastGood", why.to_string()))
     })?;
     let _hold = api.storage.hold().await;
@@ -184,7 +184,7 @@ async fn restore(
         let (last_good, restored) = (Some(last_good.clone()), restored.clone());
         Some(FunctionStatus { last_good, restored, ..function.status })
     };
-    let written = crate::mirror::write_status(&*api.store, &name, describe).await;
+    let written = fissile_reconcile::status::replace(&*api.store, &name, describe).await;
     written.map(drop).map_err(about::<Function>(&name))
 }
 

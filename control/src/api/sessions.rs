@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
-use fissile_model::keys::Key;
+use fissile_keys::Key;
 use parking_lot::Mutex;
 
 const TICKET_SECONDS: i64 = 120;

@@ -11,8 +11,8 @@ use axum::http::{HeaderValue, Method, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use fissile_fetcher::{Chunks, Uploads, chunks_of};
+use fissile_keys::{Grants, Key, Signature};
 use fissile_model::Archive;
-use fissile_model::keys::{Grants, Key, Signature};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 
 use super::error::{Name, Params};
 use super::{Api, ApiError, archives};
-use crate::storage::{Place, receive};
+use crate::storage::{Location, receive};
 
 /// Fission's limit. A signature covers the body, so it is on disk before its sender is known.
 const SIGNED_LIMIT: u64 = 256 << 20;
@@ -103,7 +103,9 @@ impl StorageService {
                 Ok(Json(Vec::from_iter(ids.iter().map(|id| self.outward(id)))).into_response())
             }
             (&Method::DELETE, Some(id)) => match archives::delete(api, id).await {
-                Err(unknown) if unknown.code == 404 => Err(ApiError { code: 400, ..unknown }),
+                Err(unknown) if unknown.is_not_found() => {
+                    Err(ApiError(fissile_model::api::ApiError { code: 400, ..unknown.0 }))
+                }
                 outcome => outcome.map(IntoResponse::into_response),
             },
             (&Method::DELETE | &Method::HEAD, None) => {
@@ -115,13 +117,13 @@ impl StorageService {
 
     /// Fission's CLI makes a bucket's URL of an id. The prefix shows that the URL is ours.
     fn outward(&self, id: &str) -> String {
-        let in_bucket = matches!(self.api.storage.place(), Place::S3 { .. });
+        let in_bucket = matches!(self.api.storage.place(), Location::S3 { .. });
         format!("{}{id}", if in_bucket { Archive::IN_BUCKET } else { "" })
     }
 
     fn with_kind(&self, mut response: Response) -> Response {
         let (headers, mut kind) = (response.headers_mut(), "local");
-        if let Place::S3 { bucket, .. } = self.api.storage.place() {
+        if let Location::S3 { bucket, .. } = self.api.storage.place() {
             kind = "s3";
             HeaderValue::from_str(bucket).ok().map(|name| headers.insert("x-fission-bucket", name));
         }

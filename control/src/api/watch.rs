@@ -1,38 +1,17 @@
 //! A collection's changes as a stream of JSON lines.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use fissile_model::api::{HEARTBEAT, WatchEvent, WatchEventType};
 use fissile_store::{Error, Event, EventKind, Store, Version};
 use futures_util::{Stream, StreamExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
 use super::{ApiError, LINES};
-
-/// A quiet stream sends an empty line this often, so that either side notices a dead one.
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(10);
-
-/// One change. After an `ERROR`, whose object says why, the stream ends.
-#[derive(Serialize, Deserialize, ToSchema)]
-pub(crate) struct WatchEvent {
-    pub r#type: WatchEventType,
-    #[schema(value_type = Object)]
-    pub object: Box<RawValue>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub(crate) enum WatchEventType {
-    Added,
-    Modified,
-    Deleted,
-    Error,
-}
 
 pub(super) async fn respond(
     store: &dyn Store,
@@ -74,7 +53,7 @@ fn encode(collection: &str, event: Result<Event, Error>) -> serde_json::Result<W
             (WatchEventType::Deleted, record.json.to_string())
         }
         Err(error) => {
-            (WatchEventType::Error, serde_json::to_string(&ApiError::store(collection, error))?)
+            (WatchEventType::Error, serde_json::to_string(&ApiError::store(collection, error).0)?)
         }
     };
     Ok(WatchEvent { r#type, object: RawValue::from_string(json)? })

@@ -10,14 +10,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use fissile_model::api::Collection;
 use fissile_model::report::Collected;
 use fissile_model::{Function, ObjectName, Package, Resource, is_sha256};
-use fissile_store::{Change, Error, Record, Store, follow};
-use futures_util::StreamExt;
+use fissile_reconcile::name_of;
+use fissile_store::{Error, Record, Store};
 use futures_util::future::join_all;
 
 use super::{Storage, Stored};
-use crate::name_of;
 
 /// A package that asks for an archive while it is among those being deleted waits for that many.
 const BATCH: usize = 64;
@@ -31,16 +31,6 @@ pub struct Collector {
 }
 
 #[derive(Default)]
-pub struct Collection {
-    pub packages: bool,
-    /// Of those packages; `None` for all.
-    pub namespace: Option<String>,
-    /// In place of the install's.
-    pub grace: Option<Duration>,
-    pub dry_run: bool,
-}
-
-#[derive(Default)]
 struct Users {
     /// Each archive that is named, and one object that names it.
     names: HashMap<String, String>,
@@ -49,47 +39,11 @@ struct Users {
 }
 
 impl Collector {
-    /// Never returns. A zero interval leaves collecting to requests.
-    pub async fn run(self, interval: Duration) {
-        let timer = async {
-            while !interval.is_zero() {
-                tokio::time::sleep(interval).await;
-                match self.collect(&Collection::default()).await {
-                    Ok(Collected { archives, .. }) if archives.is_empty() => {}
-                    Ok(Collected { archives, bytes, .. }) => {
-                        tracing::info!("removed {} unused archives, {bytes} bytes", archives.len());
-                    }
-                    Err(error) => tracing::warn!("cannot collect unused archives: {error}"),
-                }
-            }
-        };
-        tokio::join!(timer, self.note_changes());
-    }
-
-    async fn note_changes(&self) {
-        let mut named: HashMap<ObjectName, Vec<String>> = HashMap::new();
-        let mut changes = follow(self.store.clone(), Package::KIND.plural);
-        while let Some(change) = changes.next().await {
-            let records = match change {
-                Change::Reset(listing) => {
-                    named.retain(|name, _| listing.has(&name.namespace, &name.name));
-                    listing.records
-                }
-                Change::Put(record) => vec![record],
-                Change::Delete(record) => {
-                    named.remove(&name_of(&record));
-                    continue;
-                }
-            };
-            for record in &records {
-                let now: Vec<_> = digests(record).map(String::from).collect();
-                let before = named.remove(&name_of(record)).into_iter().flatten();
-                before.filter(|id| !now.contains(id)).for_each(|id| self.storage.touch(id));
-                named.extend((!now.is_empty()).then(|| (name_of(record), now)));
-            }
-            let cutoff = self.cutoff(self.grace);
-            self.storage.touched.lock().retain(|_, when| *when >= cutoff);
-        }
+    /// Starts the grace period of archives that a package has ceased to name.
+    pub fn note_released(&self, ids: Vec<String>) {
+        ids.into_iter().for_each(|id| self.storage.touch(id));
+        let cutoff = self.cutoff(self.grace);
+        self.storage.touched.lock().retain(|_, when| *when >= cutoff);
     }
 
     pub async fn collect(&self, collection: &Collection) -> io::Result<Collected> {
@@ -219,6 +173,6 @@ impl Collector {
 }
 
 /// Every SHA-256 in an object, so that one which is invalid, or newer than this release, is safe too.
-pub(super) fn digests(record: &Record) -> impl Iterator<Item = &str> {
+pub fn digests(record: &Record) -> impl Iterator<Item = &str> {
     record.json.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| is_sha256(word))
 }

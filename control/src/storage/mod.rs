@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bucket::Bucket;
-pub use collect::{Collection, Collector};
+pub use collect::{Collector, digests};
 use disk::Disk;
 use fissile_fetcher::{Archives, Chunks, MAX_SIZE, Uploads};
 use fissile_model::is_sha256;
@@ -34,7 +34,7 @@ const SILENCE: Duration = Duration::from_secs(60);
 
 /// Where an install keeps archives.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Place {
+pub enum Location {
     Disk,
     /// The endpoint and the credentials come from the `AWS_*` variables.
     S3 {
@@ -44,7 +44,7 @@ pub enum Place {
     Nowhere,
 }
 
-impl std::str::FromStr for Place {
+impl std::str::FromStr for Location {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -70,7 +70,7 @@ pub struct Stored {
 
 /// Holds whole archives under their ids.
 #[async_trait]
-trait Shelf: Send + Sync {
+trait Medium: Send + Sync {
     /// It is durable when this returns.
     async fn put(&self, id: &str, file: TempPath) -> io::Result<()>;
 
@@ -89,8 +89,8 @@ trait Shelf: Send + Sync {
 }
 
 pub struct Storage {
-    place: Place,
-    shelf: Option<Arc<dyn Shelf>>,
+    place: Location,
+    medium: Option<Arc<dyn Medium>>,
     /// Set in a cluster.
     owners: Option<Owners>,
     incoming: PathBuf,
@@ -118,7 +118,7 @@ struct Deletion<'a>(&'a Storage, String);
 
 impl Deletion<'_> {
     async fn carry_out(self) -> io::Result<()> {
-        self.0.shelf()?.delete(&self.1).await?;
+        self.0.medium()?.delete(&self.1).await?;
         OptionFuture::from(self.0.owners.as_ref().map(|it| it.forget(&self.1)))
             .await
             .unwrap_or(Ok(()))
@@ -135,7 +135,7 @@ impl Storage {
     /// `folder` holds uploads in progress, and on a disk the archives. Removes the uploads that an
     /// earlier run did not finish. With a cluster's store, archives belong to namespaces.
     pub fn open(
-        place: Place,
+        place: Location,
         folder: PathBuf,
         cluster: Option<Arc<dyn Store>>,
     ) -> io::Result<Self> {
@@ -144,46 +144,47 @@ impl Storage {
             std::fs::remove_dir_all(&incoming)?;
         }
         std::fs::create_dir_all(&incoming)?;
-        let open = |part: &str| -> io::Result<Option<Box<dyn Shelf>>> {
+        let open = |part: &str| -> io::Result<Option<Box<dyn Medium>>> {
             Ok(match &place {
-                Place::Disk => {
+                Location::Disk => {
                     std::fs::create_dir_all(folder.join(part))?;
                     Some(Box::new(Disk(folder.join(part))))
                 }
-                Place::S3 { bucket, prefix } => {
+                Location::S3 { bucket, prefix } => {
                     Some(Box::new(Bucket::open(bucket, &format!("{prefix}/{part}"))?))
                 }
-                Place::Nowhere => None,
+                Location::Nowhere => None,
             })
         };
-        let (shelf, mut owners) = (open("")?.map(Arc::from), None);
-        if let Some((store, archives)) = cluster.zip(shelf.clone()) {
+        let (medium, mut owners) = (open("")?.map(Arc::from), None);
+        if let Some((store, archives)) = cluster.zip(medium.clone()) {
             let (scratch, table) = (incoming.clone(), Default::default());
-            owners = open("owners")?.map(|shelf| Owners { shelf, archives, store, scratch, table });
+            owners =
+                open("owners")?.map(|medium| Owners { medium, archives, store, scratch, table });
         }
         let (gate, deleting, uploads, touched) = Default::default();
-        Ok(Self { place, shelf, owners, incoming, gate, deleting, uploads, touched })
+        Ok(Self { place, medium, owners, incoming, gate, deleting, uploads, touched })
     }
 
-    pub fn place(&self) -> &Place {
+    pub fn place(&self) -> &Location {
         &self.place
     }
 
     pub fn is_absent(&self) -> bool {
-        self.shelf.is_none()
+        self.medium.is_none()
     }
 
-    pub(crate) fn incoming(&self) -> &Path {
+    pub fn incoming(&self) -> &Path {
         &self.incoming
     }
 
-    fn shelf(&self) -> io::Result<&dyn Shelf> {
+    fn medium(&self) -> io::Result<&dyn Medium> {
         let message = "this install has no archive storage, so code is limited to 256 KiB";
-        self.shelf.as_deref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
+        self.medium.as_deref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
     }
 
-    fn shelf_of(&self, id: &str) -> io::Result<&dyn Shelf> {
-        if is_sha256(id) { self.shelf() } else { Err(io::ErrorKind::NotFound.into()) }
+    fn shelf_of(&self, id: &str) -> io::Result<&dyn Medium> {
+        if is_sha256(id) { self.medium() } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     pub async fn size(&self, id: &str) -> io::Result<u64> {
@@ -192,13 +193,13 @@ impl Storage {
     }
 
     /// Lets a namespace use an archive or, for `None`, the next that names it.
-    pub(crate) async fn give(&self, id: &str, namespace: Option<&str>) -> io::Result<()> {
+    pub async fn give(&self, id: &str, namespace: Option<&str>) -> io::Result<()> {
         let Some(owners) = &self.owners else { return Ok(()) };
         owners.give(id, namespace).await
     }
 
     /// Whether a namespace may use an archive that exists.
-    pub(crate) async fn claim(&self, id: &str, namespace: &str) -> io::Result<bool> {
+    pub async fn claim(&self, id: &str, namespace: &str) -> io::Result<bool> {
         let Some(owners) = &self.owners else { return Ok(true) };
         owners.claim(id, namespace).await
     }
@@ -214,8 +215,8 @@ impl Storage {
     }
 
     pub async fn list(&self) -> io::Result<Vec<Stored>> {
-        let Some(shelf) = &self.shelf else { return Ok(Vec::new()) };
-        let mut all = shelf.list().await?;
+        let Some(medium) = &self.medium else { return Ok(Vec::new()) };
+        let mut all = medium.list().await?;
         all.retain(|stored| is_sha256(&stored.id));
         all.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(all)
@@ -235,11 +236,11 @@ impl Storage {
 
     /// No deletion begins while this is held. Hold it from finding that an archive is there
     /// until the object that needs it is stored.
-    pub(crate) async fn hold(&self) -> RwLockReadGuard<'_, ()> {
+    pub async fn hold(&self) -> RwLockReadGuard<'_, ()> {
         self.gate.read().await
     }
 
-    pub(crate) fn begin_upload(&self) -> Upload<'_> {
+    pub fn begin_upload(&self) -> Upload<'_> {
         let began = Arc::new(SystemTime::now());
         self.uploads.lock().push(began.clone());
         Upload(self, began)
@@ -265,7 +266,7 @@ impl Archives for Storage {
 impl Uploads for Storage {
     /// The id is known only at the end, so the content goes to a local file first.
     async fn write(&self, content: Chunks, namespace: Option<&str>) -> io::Result<String> {
-        let (shelf, _upload) = (self.shelf()?, self.begin_upload());
+        let (medium, _upload) = (self.medium()?, self.begin_upload());
         let (file, draft) = tempfile::NamedTempFile::new_in(&self.incoming)?.into_parts();
         let id = receive(content, &mut File::from_std(file), MAX_SIZE).await?;
         {
@@ -276,7 +277,7 @@ impl Uploads for Storage {
         self.await_deletion(&id).await;
         // First, or a namespace that names it already could adopt it.
         self.give(&id, namespace).await?;
-        shelf.put(&id, draft).await?;
+        medium.put(&id, draft).await?;
         self.touch(id.clone());
         Ok(id)
     }

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from python_instance import Instance
 
-from harness.sources import write_source
+from tests.harness.sources import write_source
 
 ENVIRONMENT = Path(__file__).parents[1]
 REPOSITORY = ENVIRONMENT.parents[1]

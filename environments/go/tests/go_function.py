@@ -15,8 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.ports import accepts
-from harness.sources import write_source
+from tests.harness.ports import accepts
+from tests.harness.sources import write_source
 
 BUILDER = Path(__file__).parents[1] / "builder"
 EXAMPLES = Path(__file__).parents[3] / "examples" / "go"

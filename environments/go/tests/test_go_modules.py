@@ -5,7 +5,7 @@ import zipfile
 import pytest
 from go_function import build, handler
 
-from harness.sources import write_source
+from tests.harness.sources import write_source
 
 WORDS = {
     "go.mod": "module example.com/words\ngo 1.20\n",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from python_instance import FLASK, Instance
 
-from harness.sources import write_source
+from tests.harness.sources import write_source
 
 BUILD = Path(__file__).parents[1] / "builder" / "build"
 

@@ -13,8 +13,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.ports import accepts, free_ports
-from harness.sources import write_source
+from tests.harness.ports import accepts, free_ports
+from tests.harness.sources import write_source
 
 # A copy runs, so that no bytecode appears in the folder that the binary embeds.
 _COPY = tempfile.TemporaryDirectory()

@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 from python_instance import EXAMPLES, FASTAPI, Instance, wait_until
 
-from harness.ports import accepts, free_ports
+from tests.harness.ports import accepts, free_ports
 
 
 def test_hello():

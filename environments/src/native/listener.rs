@@ -12,7 +12,7 @@ pub(super) const FD_VARIABLE: &str = "FISSILE_LISTEN_FD";
 const PORT: u16 = 8888;
 const BACKLOG: i32 = 4096;
 
-pub(super) struct Door {
+pub(super) struct Listener {
     socket: TcpListener,
     /// It came from the executor of one machine, where instances share the network.
     pub inherited: bool,
@@ -25,16 +25,16 @@ pub(super) struct Accepting {
     wanted: watch::Receiver<bool>,
 }
 
-impl Door {
+impl Listener {
     pub fn open() -> io::Result<(Self, Accepting)> {
         let number = env::var(FD_VARIABLE).ok().and_then(|number| number.parse().ok());
         let socket = number.map_or_else(bind, |number| Ok(inherit(number)))?;
         fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
         socket.set_nonblocking(true)?;
         let (address, (accepting, wanted)) = (socket.local_addr()?, watch::channel(true));
-        let door = Self { socket, inherited: number.is_some(), accepting };
-        let socket = Some(tokio::net::TcpListener::from_std(door.socket()?)?);
-        Ok((door, Accepting { socket, address, wanted }))
+        let listener = Self { socket, inherited: number.is_some(), accepting };
+        let socket = Some(tokio::net::TcpListener::from_std(listener.socket()?)?);
+        Ok((listener, Accepting { socket, address, wanted }))
     }
 
     pub fn socket(&self) -> io::Result<TcpListener> {

@@ -22,7 +22,7 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::serve::ListenerExt;
-use listener::Door;
+use listener::Listener;
 use parking_lot::Mutex;
 use program::Program;
 use serde::Deserialize;
@@ -88,7 +88,7 @@ struct Runtime {
     kind: Kind,
     key: Option<String>,
     shared: bool,
-    door: Door,
+    listener: Listener,
     /// Whether a function is loaded. Loads take turns at it.
     taken: tokio::sync::Mutex<bool>,
     /// Binary functions, by uid if the runtime is shared, and else under the empty one.
@@ -99,14 +99,14 @@ struct Runtime {
 /// Returns when it is told to end, or when the function's server has.
 pub fn run(kind: Kind) -> io::Result<ExitCode> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let ((door, listener), (servers, mut started)) = (Door::open()?, mpsc::channel(1));
+        let ((listener, accepting), (servers, mut started)) = (Listener::open()?, mpsc::channel(1));
         let runtime = Arc::new(Runtime {
             key: env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty()),
             shared: env::var_os("FISSILE_SHARED").is_some_and(|value| value == "1"),
             taken: Default::default(),
             programs: Mutex::default(),
             kind,
-            door,
+            listener,
             servers,
         });
         let routes = axum::Router::new()
@@ -118,10 +118,10 @@ pub fn run(kind: Kind) -> io::Result<ExitCode> {
             .into_make_service_with_connect_info::<SocketAddr>();
         tokio::spawn(reaper::reap_orphans(signal(SignalKind::child())?));
         let mut terminate = signal(SignalKind::terminate())?;
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let accepting = accepting.tap_io(|socket| drop(socket.set_nodelay(true)));
         let told = async move { terminate.recv().await.unwrap_or_default() };
         let mut serving =
-            tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(told).into_future());
+            tokio::spawn(axum::serve(accepting, routes).with_graceful_shutdown(told).into_future());
         tokio::select! {
             biased;
             Some(server) = started.recv() => server.supervise().await,
@@ -182,8 +182,8 @@ impl Runtime {
             self.programs.lock().insert(uid, program.into());
             return Ok(());
         }
-        let server = Server::start(&program, &load.function_name, &self.door).await?;
-        self.door.stop_accepting();
+        let server = Server::start(&program, &load.function_name, &self.listener).await?;
+        self.listener.stop_accepting();
         self.servers.send(server).await.map_err(|_| "The runtime is stopping.".into())
     }
 }

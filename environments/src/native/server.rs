@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
 use super::ending;
-use super::listener::{Door, FD_VARIABLE};
+use super::listener::{FD_VARIABLE, Listener};
 use super::program::Program;
 use super::reaper::Child;
 
@@ -40,11 +40,15 @@ pub(super) struct Server {
 
 impl Server {
     /// Returns once it serves. The error has what it printed.
-    pub async fn start(program: &Program, entry_point: &str, door: &Door) -> Result<Self, String> {
+    pub async fn start(
+        program: &Program,
+        entry_point: &str,
+        listener: &Listener,
+    ) -> Result<Self, String> {
         let unstartable = |error: io::Error| format!("Cannot start {}: {error}", program.name);
         let terminate = signal(SignalKind::terminate()).map_err(unstartable)?;
         let (mut child, mut ready, inner) =
-            spawn(program, entry_point, door).await.map_err(unstartable)?;
+            spawn(program, entry_point, listener).await.map_err(unstartable)?;
         let said = Arc::default();
         let mut copying = tokio::spawn(copy(child.process.stderr.take(), Arc::clone(&said)));
         let listening = async {
@@ -57,7 +61,7 @@ impl Server {
             Ok(_) = ready.read_u8() => return Ok(Self { child, copying, terminate }),
             status = child.wait() => format!("{} before it served", ending(status.map_err(unstartable)?)),
             () = listening => {
-                let outer = door.socket().and_then(tokio::net::TcpListener::from_std);
+                let outer = listener.socket().and_then(tokio::net::TcpListener::from_std);
                 tokio::spawn(relay(outer.map_err(unstartable)?, inner));
                 return Ok(Self { child, copying, terminate });
             }
@@ -88,13 +92,13 @@ impl Server {
 async fn spawn(
     program: &Program,
     entry_point: &str,
-    door: &Door,
+    listener: &Listener,
 ) -> io::Result<(Child, pipe::Receiver, SocketAddr)> {
-    let inner = match door.inherited {
+    let inner = match listener.inherited {
         true => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
         false => (Ipv4Addr::LOCALHOST, RELAY_PORT).into(),
     };
-    let ((ready, teller), socket) = (io::pipe()?, door.socket()?);
+    let ((ready, teller), socket) = (io::pipe()?, listener.socket()?);
     let mut command = program.command();
     for (variable, passed) in [(FD_VARIABLE, socket.as_fd()), ("FISSILE_READY_FD", teller.as_fd())]
     {

@@ -1,15 +1,14 @@
 //! Before a function is loaded on request, it and all that it refers to are read afresh, since the
 //! watches may lag behind the write that asked. The reading is done apart from the driver's loop.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
+use fissile_link::Failure;
 use fissile_model::ObjectName;
-use fissile_model::link::Failure;
-use fissile_store::{Change, Error, Record, Version};
+use fissile_store::{Error, Record};
 
 use super::{Driver, Event, LoadReply};
-use crate::catalog::Collection;
+use crate::catalog::{Arrival, Collection};
 
 /// Each tells what the next has to read.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,27 +16,6 @@ pub(crate) enum Round {
     Function,
     Code,
     Configuration,
-}
-
-/// How far each watch had come when it last removed something: in one namespace, or by a listing.
-/// What was read and is no newer would bring a deleted object back, and has been seen if it exists.
-#[derive(Default)]
-pub(super) struct Horizons(HashMap<(&'static str, Option<String>), Version>);
-
-impl Horizons {
-    pub fn note(&mut self, collection: Collection, change: &Change) {
-        let namespace = match change {
-            Change::Put(_) => return,
-            Change::Delete(record) => Some(record.namespace.clone()),
-            Change::Reset(_) => None,
-        };
-        self.0.insert((collection.plural(), namespace), change.version());
-    }
-
-    fn is_news(&self, collection: Collection, record: &Record) -> bool {
-        let mut scopes = [None, Some(record.namespace.clone())].into_iter();
-        scopes.all(|scope| self.0.get(&(collection.plural(), scope)) < Some(&record.version))
-    }
 }
 
 impl Driver {
@@ -65,9 +43,8 @@ impl Driver {
         round: Round,
     ) {
         for (collection, record) in records {
-            if self.horizons.is_news(collection, &record) {
-                self.stored(collection, Change::Put(record));
-            }
+            let changed = self.catalog.take(collection, Arrival::Read(record));
+            self.replan(collection, &changed);
         }
         match round {
             Round::Function => self.read_for_load(function, reply, Round::Code),

@@ -8,26 +8,29 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fissile_exposition::LONG;
 use fissile_fetcher::Uploads;
-use fissile_model::exposition::LONG;
-use fissile_model::link::{Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
-use fissile_model::signing::Trust;
+use fissile_keys::signing::Trust;
+use fissile_link::{Cause, Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
 use fissile_model::{ObjectName, Revision, Tally, annotation};
-use fissile_store::{Change, Record, Store, follow, vital};
+use fissile_reconcile::Change;
+use fissile_reconcile::follow;
+use fissile_reconcile::vital;
+use fissile_store::{Record, Store};
 use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt};
-use loading::{Horizons, Round};
+use loading::Round;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 use crate::catalog::{Catalog, Collection};
-use crate::dependents::Dependents;
 use crate::figures::Tracks;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::pool_size::PoolSize;
 use crate::scheduler::{self, Action, Instance, Limits, Scheduler, StartId, Ticket};
 use crate::{Adopted, Backend, Pool, Running, status};
+use fissile_reconcile::Dependents;
 
 const EVENT_BACKLOG: usize = 1024;
 /// How often pools are resized while nothing else happens.
@@ -75,7 +78,7 @@ pub(crate) struct Driver {
     dependents: Dependents,
     metrics: Metrics,
     events: Events,
-    statuses: status::Updates,
+    statuses: Arc<status::Writer>,
     /// The uid of each planned function, to tell one that was deleted and made again; and its
     /// last restoration.
     planned: HashMap<ObjectName, (String, String)>,
@@ -87,7 +90,6 @@ pub(crate) struct Driver {
     pids: HashMap<InstanceId, u32>,
     tickets: HashMap<Ticket, LoadReply>,
     last_ticket: Ticket,
-    horizons: Horizons,
     ledger: Ledger,
     tracks: Tracks,
 }
@@ -102,7 +104,7 @@ impl Driver {
     ) -> Events {
         let (events, inbox) = mpsc::channel(EVENT_BACKLOG);
         let mut driver = Self {
-            statuses: status::spawn(store.clone(), storage),
+            statuses: status::Writer::spawn(store.clone(), storage),
             scheduler: Scheduler::new(limits, Instant::now()),
             events: events.clone(),
             catalog: Catalog::new(backend.has_pods(), trust),
@@ -118,7 +120,6 @@ impl Driver {
             pids: HashMap::new(),
             tickets: HashMap::new(),
             last_ticket: 0,
-            horizons: Horizons::default(),
             ledger: Ledger::default(),
             tracks: Tracks::default(),
         };
@@ -186,10 +187,7 @@ impl Driver {
     fn handle(&mut self, event: Event) -> Option<oneshot::Sender<()>> {
         let now = Instant::now();
         match event {
-            Event::Stored(collection, change) => {
-                self.horizons.note(collection, &change);
-                self.stored(collection, change)
-            }
+            Event::Stored(collection, change) => self.stored(collection, change),
             Event::Hello { session, holdings, outbox } => {
                 // What was decided for an earlier stream must not reach this one.
                 self.sessions.remove(&session.router);
@@ -245,12 +243,19 @@ impl Driver {
 
     fn heard(&mut self, router: &RouterId, message: ToExecutor, now: Instant) {
         match message {
+            ToExecutor::NeedCapacity(Report { function, version: Some(version), .. }) => {
+                let failure =
+                    Failure::of(Cause::UnknownVersion, format!("it has no version {version}"));
+                let refusal = ToRouter::Refuse { function, version: Some(version), failure };
+                self.act(Action::Send(router.clone(), refusal));
+            }
             ToExecutor::NeedCapacity(report) => {
                 self.count(&report.function, |it| it.capacity_requests += 1);
                 self.scheduler.report(router, &report, now);
             }
             ToExecutor::Tap(reports) => {
-                reports.iter().for_each(|report| self.scheduler.report(router, report, now))
+                let current = reports.iter().filter(|report| report.version.is_none());
+                current.for_each(|report| self.scheduler.report(router, report, now))
             }
             ToExecutor::Tallies(tallies) => self.ledger.add(tallies, now),
             ToExecutor::Pulses(pulses) => {
@@ -319,7 +324,9 @@ impl Driver {
         let setting = own.map_or("SpecializationTimeout", |_| annotation::LOAD_TIMEOUT);
         self.count(&name, |it| it.cold_starts += 1);
         let task = tokio::spawn(async move {
-            let late = |_| Failure::new(format!("it did not load within {limit:?} ({setting})"));
+            let late = |_| {
+                Failure::of(Cause::Timeout, format!("it did not load within {limit:?} ({setting})"))
+            };
             let outcome =
                 tokio::time::timeout(limit, backend.start(launch)).await.map_err(late).flatten();
             // In a task of its own, so that a cancellation cannot lose an instance that runs.

@@ -4,24 +4,31 @@ use std::time::Instant;
 
 use fissile_model::validate::Validate;
 use fissile_model::{BuilderShape, Function, ObjectName, Package, Revision};
-use fissile_store::Change;
+use fissile_reconcile::Change;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::Driver;
-use crate::catalog::Collection;
+use crate::catalog::{Arrival, Collection};
 use crate::status::Update;
 use crate::{Launch, Pool, Standing};
 
 impl Driver {
     pub(super) fn stored(&mut self, collection: Collection, change: Change) {
-        let changed = self.catalog.apply(collection, change);
+        let changed = self.catalog.take(collection, Arrival::Watched(change));
+        self.replan(collection, &changed);
+    }
+
+    pub(super) fn replan(&mut self, collection: Collection, changed: &[ObjectName]) {
         if collection == Collection::Environments {
             changed.iter().for_each(|environment| self.resize_pool(environment));
         }
-        self.keep_builders(collection, &changed);
-        for function in self.dependents.of(collection, &changed) {
-            self.plan(&function);
+        self.keep_builders(collection, changed);
+        match collection {
+            Collection::Functions => changed.iter().for_each(|function| self.plan(function)),
+            _ => {
+                self.dependents.of(collection.plural(), changed).iter().for_each(|it| self.plan(it))
+            }
         }
     }
 
@@ -61,7 +68,7 @@ impl Driver {
             .is_some_and(|(uid, _)| function.is_none_or(|f| f.metadata.uid != *uid))
         {
             self.planned.remove(name);
-            self.dependents.forget(name);
+            self.dependents.set(name, []);
             self.scheduler.delete(name, now);
             self.backend.forget(name);
             self.metrics.forget(name);
@@ -132,7 +139,6 @@ impl Driver {
             build: self.catalog.package(function).map(Package::build_status),
             waiters,
         };
-        // The writer ends only with the runtime.
-        let _ = self.statuses.send((name, update));
+        self.statuses.write(name, update);
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use fissile_exposition::Pieces;
 use fissile_model::ObjectName;
-use fissile_model::exposition::Pieces;
 use fissile_model::report::{Figures, InstanceInfo, InstanceState, Point};
 
 use super::Driver;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_model::link::{Assignment, Closed, Failure, InstanceId, Report, RouterId, ToRouter};
+use fissile_link::{Assignment, Closed, Failure, InstanceId, Report, RouterId, ToRouter};
 use fissile_model::{ObjectName, Revision, RevisionId, Slots};
 
 use super::autoscaler::{Autoscaler, Demand};
@@ -333,8 +333,13 @@ impl Fleet {
                 claim.sent = *sequence;
                 let (function, grants, backlog_limit) =
                     (self.name.clone(), grants().collect(), claim.backlog_limit);
-                let assignment =
-                    Assignment { function, sequence: *sequence, grants, backlog_limit };
+                let assignment = Assignment {
+                    function,
+                    version: None,
+                    sequence: *sequence,
+                    grants,
+                    backlog_limit,
+                };
                 actions.push(Action::Send(router.clone(), ToRouter::Assign(assignment)));
             }
         }
@@ -349,8 +354,11 @@ impl Fleet {
         let Some(failure) = self.rollout.refusal(now).filter(|_| hopeless) else { return };
         for (router, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.waiting > 0) {
             (claim.waiting, claim.overdue) = (0, 0);
-            let refusal =
-                ToRouter::Refuse { function: self.name.clone(), failure: Failure::clone(failure) };
+            let refusal = ToRouter::Refuse {
+                function: self.name.clone(),
+                version: None,
+                failure: Failure::clone(failure),
+            };
             actions.push(Action::Send(router.clone(), refusal));
         }
     }

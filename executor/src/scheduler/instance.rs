@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use fissile_model::link::{Grant, Holding, InstanceId, RouterId, UNLIMITED};
+use fissile_link::{Grant, Holding, InstanceId, RouterId, UNLIMITED};
 use fissile_model::{RevisionId, Slots};
 
 #[derive(Debug)]
@@ -188,7 +188,8 @@ impl Instance {
 
     pub(super) fn grant(&self, router: &RouterId) -> Option<Grant> {
         let slots = self.shares.get(router)?.issued;
-        let (instance, address, once) = (self.id.clone(), self.address, self.slots == Slots::Once);
+        let (instance, address, once) =
+            (self.id.clone(), self.address.into(), self.slots == Slots::Once);
         (slots > 0).then_some(Grant { instance, address, slots, once })
     }
 }

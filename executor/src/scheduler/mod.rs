@@ -17,7 +17,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_model::link::{self, Failure, InstanceId, RouterId, ToRouter};
+use fissile_link::{self as link, Failure, InstanceId, RouterId, ToRouter};
 use fissile_model::{ObjectName, Revision, RevisionId};
 use fleet::Fleet;
 pub use instance::{Instance, State};

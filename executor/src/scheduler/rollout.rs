@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_model::link::Failure;
+use fissile_link::Failure;
 use fissile_model::{Revision, RevisionId};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -22,11 +22,11 @@ pub(super) struct Rollout {
     good: Option<Arc<Revision>>,
     changed: Instant,
     trial_began: Option<Instant>,
-    setbacks: Vec<Setback>,
+    setbacks: Vec<Penalty>,
 }
 
 #[derive(Debug)]
-struct Setback {
+struct Penalty {
     revision: RevisionId,
     failure: Failure,
     pause: Duration,
@@ -56,7 +56,7 @@ impl Rollout {
         };
         self.desired = desired;
         let current = [id, self.good_id()];
-        self.setbacks.retain(|setback| current.contains(&Some(setback.revision)));
+        self.setbacks.retain(|penalty| current.contains(&Some(penalty.revision)));
     }
 
     pub fn good(&self) -> Option<&Arc<Revision>> {
@@ -75,7 +75,7 @@ impl Rollout {
     /// Why the spec as it stands does not run.
     pub fn failure(&self) -> Option<&Failure> {
         match &self.desired {
-            Ok(desired) => self.setback(desired.id).map(|setback| &setback.failure),
+            Ok(desired) => self.penalty(desired.id).map(|penalty| &penalty.failure),
             Err(failure) => Some(failure),
         }
     }
@@ -91,11 +91,11 @@ impl Rollout {
     }
 
     pub fn may_start(&self, revision: RevisionId, now: Instant) -> bool {
-        self.setback(revision).is_none_or(|setback| now >= setback.until)
+        self.penalty(revision).is_none_or(|penalty| now >= penalty.until)
     }
 
     pub fn has_failed(&self, revision: RevisionId) -> bool {
-        self.setback(revision).is_some()
+        self.penalty(revision).is_some()
     }
 
     pub fn has_settled(&self, now: Instant) -> bool {
@@ -122,25 +122,25 @@ impl Rollout {
         if let Some(candidate) = self.candidate().filter(|candidate| candidate.id == revision) {
             self.good = Some(candidate.clone());
         }
-        self.setbacks.retain(|setback| setback.revision != revision);
+        self.setbacks.retain(|penalty| penalty.revision != revision);
     }
 
     pub fn failed(&mut self, revision: RevisionId, failure: Failure, now: Instant) {
-        let pause = match self.setback(revision) {
+        let pause = match self.penalty(revision) {
             // Starts that ran side by side count as one failure.
             Some(earlier) if now < earlier.until => earlier.pause,
-            _ if failure.is_shortage => FIRST_BACKOFF,
+            _ if failure.cause == fissile_link::Cause::Shortage => FIRST_BACKOFF,
             Some(earlier) => (earlier.pause * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF),
             None => FIRST_BACKOFF,
         };
-        self.setbacks.retain(|setback| setback.revision != revision);
-        self.setbacks.push(Setback { revision, failure, pause, until: now + pause });
+        self.setbacks.retain(|penalty| penalty.revision != revision);
+        self.setbacks.push(Penalty { revision, failure, pause, until: now + pause });
     }
 
     /// Recalls a failure from before a restart. It is reported, but delays nothing.
     pub fn remember(&mut self, failure: Failure, now: Instant) {
         if let Ok(desired) = &self.desired {
-            self.setbacks.push(Setback {
+            self.setbacks.push(Penalty {
                 revision: desired.id,
                 failure,
                 pause: Duration::ZERO,
@@ -154,7 +154,7 @@ impl Rollout {
         self.setbacks.clear();
     }
 
-    fn setback(&self, revision: RevisionId) -> Option<&Setback> {
-        self.setbacks.iter().find(|setback| setback.revision == revision)
+    fn penalty(&self, revision: RevisionId) -> Option<&Penalty> {
+        self.setbacks.iter().find(|penalty| penalty.revision == revision)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use fissile_link::{GRACE, Report, RouterId, ToRouter};
 use fissile_model::Slots;
-use fissile_model::link::{GRACE, Report, RouterId, ToRouter};
 
 use super::fleet::Fleet;
 use super::{Action, Scheduler};

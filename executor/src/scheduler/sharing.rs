@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use fissile_link::{RouterId, UNLIMITED};
 use fissile_model::Slots;
-use fissile_model::link::{RouterId, UNLIMITED};
 
 use super::instance::Instance;
 

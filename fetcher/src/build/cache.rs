@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::Scrap;
+use super::TempFolder;
 
 type Listing = Box<dyn FnOnce() -> Vec<PathBuf> + Send + Sync>;
 
@@ -59,7 +59,7 @@ fn empty(cache: &Path) -> io::Result<()> {
     for entry in fs::read_dir(cache)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            Scrap::remove(&entry.path())?
+            TempFolder::remove(&entry.path())?
         } else {
             fs::remove_file(entry.path())?
         }

@@ -4,7 +4,7 @@
 mod cache;
 mod client;
 mod pod;
-mod scrap;
+mod temp_folder;
 
 use std::fs::{self, File};
 use std::io;
@@ -16,8 +16,8 @@ pub use cache::Cache;
 pub use client::Client;
 use fissile_model::Archive;
 pub use pod::{Builder, FOLDER, GROUP_VARIABLE};
-pub use scrap::Scrap;
 use serde::{Deserialize, Serialize};
+pub use temp_folder::TempFolder;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::{Archives, Chunks, MAX_SIZE, blocking, pack};
@@ -74,7 +74,7 @@ pub struct Output {
 }
 
 /// A source that is ready for its command. The paths are relative to the build's folder.
-pub struct Workshop<'a> {
+pub struct Workspace<'a> {
     job: &'a Job,
     folder: PathBuf,
     pub source: PathBuf,
@@ -82,7 +82,7 @@ pub struct Workshop<'a> {
     pub working: PathBuf,
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> Workspace<'a> {
     /// `folder` is empty, and is the build's alone.
     pub async fn set_up(
         job: &'a Job,

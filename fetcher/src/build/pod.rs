@@ -12,7 +12,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use fissile_model::keys::Key;
+use fissile_keys::Key;
 use futures_util::{StreamExt, stream};
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -20,7 +20,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 
 use super::{
-    CACHE_MEBIBYTES, CACHE_VARIABLE, Cache, Error, Frame, Job, Lines, PATH, Scrap, Workshop,
+    CACHE_MEBIBYTES, CACHE_VARIABLE, Cache, Error, Frame, Job, Lines, PATH, TempFolder, Workspace,
     built_text,
 };
 use crate::pod::{Granted, KEY_VARIABLE, READINESS, recipient, unix_time};
@@ -52,11 +52,11 @@ impl Builder {
 
     async fn answer(&self, sealed: &[u8], job: &Job, answer: &Answer) {
         let building = async {
-            let folder = Scrap::within(&self.folder)?;
+            let folder = TempFolder::within(&self.folder)?;
             let storage = Granted(job.stored_at.clone().unwrap_or_default());
-            let workshop = Workshop::set_up(job, &storage, folder.path()).await?;
-            let status = self.run(&workshop, answer).await?;
-            let mut file = workshop.finish(status).await?;
+            let workspace = Workspace::set_up(job, &storage, folder.path()).await?;
+            let status = self.run(&workspace, answer).await?;
+            let mut file = workspace.finish(status).await?;
             blocking(move || {
                 Ok::<_, Error>((file.metadata()?.len(), digest_of_file(&mut file)?, file))
             })
@@ -83,23 +83,23 @@ impl Builder {
         {}
     }
 
-    async fn run(&self, workshop: &Workshop<'_>, answer: &Answer) -> Result<ExitStatus, Error> {
-        let (folder, words) = (&workshop.folder, &workshop.job.command);
+    async fn run(&self, workspace: &Workspace<'_>, answer: &Answer) -> Result<ExitStatus, Error> {
+        let (folder, words) = (&workspace.folder, &workspace.job.command);
         let (home, cache) = (folder.join("home"), self.folder.join("cache"));
         fs::create_dir_all(&home)?;
         let only = vec![cache.clone()];
         let _in_use = Cache::open(cache.clone(), || only, CACHE_MEBIBYTES << 20).await?;
         let (reader, writer) = io::pipe()?;
         let mut command = tokio::process::Command::new(words.first().map_or("", String::as_str));
-        command.args(words.iter().skip(1)).current_dir(folder.join(&workshop.working));
+        command.args(words.iter().skip(1)).current_dir(folder.join(&workspace.working));
         command.env_remove(KEY_VARIABLE).env(CACHE_VARIABLE, cache).env("TMPDIR", &home);
-        command.env("SRC_PKG", folder.join(&workshop.source));
-        command.env("DEPLOY_PKG", folder.join(&workshop.deploy));
+        command.env("SRC_PKG", folder.join(&workspace.source));
+        command.env("DEPLOY_PKG", folder.join(&workspace.deploy));
         if !image_has_a_home() {
             command.env("HOME", &home);
         }
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
-        let mut child = command.spawn().map_err(|error| workshop.unstartable(&error))?;
+        let mut child = command.spawn().map_err(|error| workspace.unstartable(&error))?;
         drop(command);
         let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         let mut lines = Lines::of(pipe::Receiver::from_owned_fd(reader.into())?);

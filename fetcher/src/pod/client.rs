@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use fissile_model::keys::Key;
-use fissile_model::link::InstanceId;
+use fissile_keys::Key;
+use fissile_link::InstanceId;
 use reqwest::{Response, StatusCode};
 use serde::Serialize;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use fissile_model::link::InstanceId;
+use fissile_link::InstanceId;
 use fissile_model::sha256_hex;
 use tokio::time::Instant;
 

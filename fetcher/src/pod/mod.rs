@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use client::{CallError, Client};
-use fissile_model::keys::Key;
-use fissile_model::link::InstanceId;
+use fissile_keys::Key;
+use fissile_link::InstanceId;
 use fissile_model::{Archive, File, ObjectMeta, ObjectName, RevisionId, Slots};
 pub(crate) use loader::Granted;
 pub use loader::Loader;

@@ -7,8 +7,8 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use fissile_model::keys::Key;
-use fissile_model::link::InstanceId;
+use fissile_keys::Key;
+use fissile_link::InstanceId;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 

@@ -6,7 +6,7 @@ use fissile_fetcher::pod::{
     CallError, Client, Holding, Holdings, Loader, Order, Sidecar, drained_path,
 };
 use fissile_fetcher::{RuntimeClient, plain_client};
-use fissile_model::keys::Key;
+use fissile_keys::Key;
 use fissile_model::{Archive, Base64, File, ObjectMeta, ObjectName, RevisionId, Slots};
 use tempfile::TempDir;
 

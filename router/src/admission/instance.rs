@@ -1,12 +1,11 @@
 //! An instance as a router sees it, and the guard for one of its slots.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use fissile_model::link::{Closed, Grant, Holding, InstanceId};
+use fissile_link::{Address, Closed, Grant, Holding, InstanceId};
 
 use super::Target;
 
@@ -59,7 +58,7 @@ pub(super) struct Instance {
     once: bool,
     /// Tells its pooled connections from those of an earlier instance at the same address.
     key: u64,
-    address: SocketAddr,
+    address: Address,
     target: Arc<Target>,
     pub id: InstanceId,
 }
@@ -77,7 +76,7 @@ impl Instance {
             touched: false.into(),
             once: grant.once,
             key: next_key(),
-            address: grant.address,
+            address: grant.address.clone(),
             target,
             id: grant.instance.clone(),
         }
@@ -104,7 +103,7 @@ impl Instance {
     }
 
     pub fn grant(&self, slots: u32) -> Grant {
-        Grant { instance: self.id.clone(), address: self.address, slots, once: self.once }
+        Grant { instance: self.id.clone(), address: self.address.clone(), slots, once: self.once }
     }
 
     /// Whether it takes requests, now or when one ends.
@@ -155,8 +154,8 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn address(&self) -> SocketAddr {
-        self.instance.address
+    pub fn address(&self) -> &Address {
+        &self.instance.address
     }
 
     pub(crate) fn key(&self) -> u64 {
@@ -169,7 +168,7 @@ impl Slot {
 
     /// Whether the instance takes any number of requests from this router.
     pub(crate) fn is_unlimited(&self) -> bool {
-        self.instance.state().slots() == fissile_model::link::UNLIMITED
+        self.instance.state().slots() == fissile_link::UNLIMITED
     }
 
     /// The calls that the instance has answered for this router.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fissile_model::link::{self, HEARTBEAT, PULSE, SILENCE, ToExecutor, ToRouter};
+use fissile_link::{self as link, HEARTBEAT, PULSE, SILENCE, ToExecutor, ToRouter};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;

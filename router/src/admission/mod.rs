@@ -3,6 +3,7 @@
 //! A [`Target`] is one function's state. Requests take [`Slot`]s from it without a lock; the
 //! [`Broker`] keeps it in step with the executor.
 
+mod attempt;
 mod broker;
 mod instance;
 pub(crate) mod link;
@@ -15,19 +16,24 @@ mod upstream;
 
 use std::sync::Arc;
 
+pub(crate) use attempt::Attempt;
+pub use attempt::may_resend;
 pub use broker::Broker;
 use dashmap::DashMap;
+use fissile_link::Pulse;
 use fissile_model::ObjectName;
-use fissile_model::link::Pulse;
 pub use instance::Slot;
 use parking_lot::Mutex;
 pub use peers::Lender;
 pub(crate) use settings::{Settings, TimeLimits};
 pub(crate) use tally::{Counter, Tallies};
-pub use target::{Denial, Target, Waiter};
+pub use target::{Target, Waiter};
 use tokio::sync::Notify;
 pub(crate) use uploads::{STALL, Upload};
 pub(crate) use upstream::{Upstream, Visit};
+
+pub use crate::message::Denial;
+use crate::metrics::WeakMap;
 
 /// Every function's target. Routes hold theirs directly, so no request looks here.
 #[derive(Default)]
@@ -35,6 +41,8 @@ pub struct Targets {
     all: DashMap<ObjectName, Arc<Target>>,
     alerts: Arc<Alerts>,
     pub(crate) tallies: Tallies,
+    /// By Service and port.
+    pub(crate) upstreams: WeakMap<(ObjectName, String), Upstream>,
 }
 
 /// The targets that the broker should look at without delay.
@@ -71,8 +79,14 @@ impl Targets {
         called.iter().map(|target| target.timings().pulse(&target.name)).collect()
     }
 
-    /// Forgets the targets that no route, instance or request refers to.
+    /// Forgets a target, unless a route, an instance or a request refers to it.
+    pub(crate) fn forget(&self, function: &ObjectName) {
+        self.all.remove_if(function, |_, target| Arc::strong_count(target) == 1);
+    }
+
+    /// The same for all.
     pub(crate) fn prune(&self) {
+        self.upstreams.prune();
         self.all.retain(|_, target| Arc::strong_count(target) > 1);
     }
 }

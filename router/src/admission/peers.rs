@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_model::link::{Handover, Plea, SLOTS_PATH};
+use fissile_link::{Handover, SLOTS_PATH, SlotRequest};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -19,15 +19,15 @@ const LONG_PAUSE: Duration = Duration::from_millis(50);
 const FRESH: Duration = Duration::from_secs(2);
 const BACKLOG: usize = 64;
 
-type Asked = (Plea, oneshot::Sender<Vec<Handover>>);
+type Asked = (SlotRequest, oneshot::Sender<Vec<Handover>>);
 
 #[derive(Clone)]
 pub struct Lender(mpsc::Sender<Asked>);
 
 impl Lender {
-    pub async fn answer(&self, plea: Plea) -> Vec<Handover> {
+    pub async fn answer(&self, wanted: SlotRequest) -> Vec<Handover> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send((plea, reply)).await;
+        let _ = self.0.send((wanted, reply)).await;
         answer.await.unwrap_or_default()
     }
 }
@@ -73,16 +73,17 @@ impl Peers {
         (self.calls, self.busy, self.resolved) = Default::default();
     }
 
-    /// Asks for what the broker needs, and returns when it has dealt with a plea or an answer.
+    /// Asks for what the broker needs, and returns when it has dealt with a wanted or an answer.
     pub async fn step(&mut self, broker: &mut Broker) {
-        if let Some((name, plea)) = self.name.clone().and_then(|name| Some((name, broker.plea()?)))
+        if let Some((name, wanted)) =
+            self.name.clone().and_then(|name| Some((name, broker.wanted()?)))
         {
-            self.ask(name, &plea);
+            self.ask(name, &wanted);
         }
         let outcome = tokio::select! {
-            Some((plea, reply)) = self.pleas.recv(), if self.name.is_some() => {
+            Some((wanted, reply)) = self.pleas.recv(), if self.name.is_some() => {
                 if !reply.is_closed() {
-                    let _ = reply.send(broker.answer(plea, Instant::now()));
+                    let _ = reply.send(broker.answer(wanted, Instant::now()));
                 }
                 return;
             }
@@ -104,7 +105,7 @@ impl Peers {
         }
     }
 
-    fn ask(&mut self, name: Arc<str>, plea: &Plea) {
+    fn ask(&mut self, name: Arc<str>, wanted: &SlotRequest) {
         if self.resolved.is_none_or(|then| then.elapsed() >= FRESH) {
             self.resolved = Some(Instant::now());
             self.calls.spawn(async move {
@@ -114,15 +115,15 @@ impl Peers {
             });
         }
         for &peer in self.addresses.iter().filter(|peer| self.busy.insert(**peer)) {
-            let (plea, token) = (plea.clone(), self.token.clone());
+            let (wanted, token) = (wanted.clone(), self.token.clone());
             self.calls.spawn(async move {
-                Outcome::Answered(peer, call(peer, &token, &plea).await.unwrap_or_default())
+                Outcome::Answered(peer, call(peer, &token, &wanted).await.unwrap_or_default())
             });
         }
     }
 }
 
-async fn call(peer: SocketAddr, token: &str, plea: &Plea) -> Option<Vec<Handover>> {
-    let request = crate::asking::client().ok()?.post(format!("http://{peer}{SLOTS_PATH}"));
-    request.bearer_auth(token).json(plea).send().await.ok()?.json().await.ok()
+async fn call(peer: SocketAddr, token: &str, wanted: &SlotRequest) -> Option<Vec<Handover>> {
+    let request = crate::http_client::client().ok()?.post(format!("http://{peer}{SLOTS_PATH}"));
+    request.bearer_auth(token).json(wanted).send().await.ok()?.json().await.ok()
 }

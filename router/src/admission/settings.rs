@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use fissile_model::link::GRACE;
+use fissile_link::GRACE;
 use fissile_model::{ExecutorType, Function};
+
+use crate::message::Fields;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum TimeLimits {
@@ -16,8 +18,8 @@ pub(crate) enum TimeLimits {
 }
 
 pub(crate) struct Settings {
-    /// The `X-Fission-Function-*` header lines.
-    pub headers: Box<[u8]>,
+    /// `X-Fission-Function-*`.
+    pub headers: Fields,
     pub time_limits: TimeLimits,
     pub queue_length: usize,
     /// The longest that a request waits for a slot.
@@ -38,10 +40,12 @@ impl Settings {
             ("Uid", &metadata.uid),
             ("Resourceversion", &metadata.resource_version),
         ]
-        .map(|(name, value)| format!("X-Fission-Function-{name}: {}\r\n", value.escape_default()));
+        .map(|(name, value)| {
+            (format!("X-Fission-Function-{name}"), value.escape_default().to_string())
+        });
         let last_good = function.status.last_good.as_ref();
         Self {
-            headers: headers.concat().into_bytes().into(),
+            headers: headers.into_iter().collect(),
             time_limits: match &function.spec.streaming {
                 Some(limits) => TimeLimits::Streaming {
                     idle: limits.idle_timeout(),

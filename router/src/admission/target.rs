@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use fissile_model::ObjectName;
-use fissile_model::link::Failure;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::instance::Instance;
 use super::uploads::Uploads;
 use super::{Alerts, Settings, Slot};
+use crate::message::Denial;
 use crate::metrics::Timings;
 
 /// A request that has waited this long is overdue.
@@ -26,17 +26,6 @@ const STANDING: Duration = Duration::from_secs(2);
 
 /// Unless it has had no slot for this long: then it waits for a start, or for the executor.
 const STARVED: Duration = Duration::from_secs(1);
-
-/// Why a request got no slot.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Denial {
-    QueueFull,
-    /// The function cannot grow, and has more waiting than it clears in reasonable time.
-    Overloaded,
-    Failed(Failure),
-    ExecutorAway,
-    Deleted,
-}
 
 type Outcome = Result<Slot, Denial>;
 
@@ -60,14 +49,14 @@ pub struct Target {
 
 #[derive(Default)]
 struct Queue {
-    places: VecDeque<Place>,
+    requests: VecDeque<Queued>,
     last_number: u64,
     formed: Option<Instant>,
     had_slots: Option<Instant>,
     backlog_limit: Option<usize>,
 }
 
-struct Place {
+struct Queued {
     number: u64,
     since: Instant,
     outcome: oneshot::Sender<Outcome>,
@@ -143,15 +132,15 @@ impl Target {
             let mut queue = self.queue.lock();
             let standing =
                 now.saturating_duration_since(*queue.formed.get_or_insert(now)) >= STANDING;
-            if queue.places.len() >= length {
+            if queue.requests.len() >= length {
                 return Err(Denial::QueueFull);
             }
-            if standing && queue.backlog_limit.is_some_and(|limit| queue.places.len() >= limit) {
+            if standing && queue.backlog_limit.is_some_and(|limit| queue.requests.len() >= limit) {
                 return Err(Denial::Overloaded);
             }
             queue.last_number += 1;
             let number = queue.last_number;
-            queue.places.push_back(Place { number, since: now, outcome });
+            queue.requests.push_back(Queued { number, since: now, outcome });
             self.publish(&mut queue);
             number
         };
@@ -164,8 +153,8 @@ impl Target {
     }
 
     fn publish(&self, queue: &mut Queue) {
-        self.waiting.store(queue.places.len(), SeqCst);
-        if queue.places.is_empty() {
+        self.waiting.store(queue.requests.len(), SeqCst);
+        if queue.requests.is_empty() {
             queue.formed = None;
         }
     }
@@ -176,21 +165,21 @@ impl Target {
             return;
         }
         let mut queue = self.queue.lock();
-        while !queue.places.is_empty()
+        while !queue.requests.is_empty()
             && let Some(slot) = self.any_slot()
-            && let Some(place) = queue.places.pop_front()
+            && let Some(queued) = queue.requests.pop_front()
         {
             // A waiter leaves the queue, under this lock, before it drops its receiver. So this
             // cannot fail, and no slot is dropped while the lock is held.
-            let _ = place.outcome.send(Ok(slot));
+            let _ = queued.outcome.send(Ok(slot));
         }
         self.publish(&mut queue);
     }
 
     pub(super) fn deny_waiters(&self, denial: &Denial) {
         let mut queue = self.queue.lock();
-        for place in queue.places.drain(..) {
-            let _ = place.outcome.send(Err(denial.clone()));
+        for queued in queue.requests.drain(..) {
+            let _ = queued.outcome.send(Err(denial.clone()));
         }
         self.publish(&mut queue);
     }
@@ -215,15 +204,15 @@ impl Target {
         if self.waiting.load(SeqCst) == 0 {
             return (0, 0);
         }
-        let Queue { places, formed, had_slots, .. } = &mut *self.queue.lock();
+        let Queue { requests, formed, had_slots, .. } = &mut *self.queue.lock();
         if self.has_open_instance() {
             *had_slots = Some(now);
         } else if had_slots.is_none_or(|then| now.saturating_duration_since(then) >= STARVED) {
             *formed = formed.map(|_| now);
         }
-        let overdue =
-            places.partition_point(|place| now.saturating_duration_since(place.since) >= OVERDUE);
-        (places.len() as u32, overdue as u32)
+        let overdue = requests
+            .partition_point(|queued| now.saturating_duration_since(queued.since) >= OVERDUE);
+        (requests.len() as u32, overdue as u32)
     }
 
     pub(super) fn alert(self: &Arc<Self>) {
@@ -255,8 +244,9 @@ impl Drop for Waiter {
             return;
         }
         let mut queue = self.target.queue.lock();
-        if let Ok(index) = queue.places.binary_search_by_key(&self.number, |place| place.number) {
-            queue.places.remove(index);
+        if let Ok(index) = queue.requests.binary_search_by_key(&self.number, |queued| queued.number)
+        {
+            queue.requests.remove(index);
             self.target.publish(&mut queue);
         }
     }

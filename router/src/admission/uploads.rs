@@ -24,7 +24,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 /// One function's.
 pub(crate) struct Uploads {
     unfinished: Mutex<Vec<Weak<Upload>>>,
-    places: Semaphore,
+    permits: Semaphore,
 }
 
 /// A request whose body has not all come.
@@ -36,7 +36,7 @@ pub(crate) struct Upload {
 
 impl Default for Uploads {
     fn default() -> Self {
-        Self { unfinished: Mutex::default(), places: Semaphore::new(MOST_QUEUED) }
+        Self { unfinished: Mutex::default(), permits: Semaphore::new(MOST_QUEUED) }
     }
 }
 
@@ -68,13 +68,13 @@ impl Uploads {
     }
 
     /// The right to wait in the function's queue.
-    pub async fn place(&self, upload: &Upload) -> Option<SemaphorePermit<'_>> {
+    pub async fn permit(&self, upload: &Upload) -> Option<SemaphorePermit<'_>> {
         loop {
-            let place = self.places.acquire().await.ok();
+            let permit = self.permits.acquire().await.ok();
             if self.has_room(upload, DOUBT, Instant::now()) {
-                return place;
+                return permit;
             }
-            drop(place);
+            drop(permit);
             tokio::time::sleep(RECHECK).await;
         }
     }

@@ -1,12 +1,11 @@
 //! Tells the metrics, the access log and the traces how a request went.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::reply::RequestId;
 use super::routing::Routing;
-use super::{Call, Core, Door, Reply, Request, path};
+use super::{Call, Core, Question};
 use crate::admission::{Counter, Target};
+use crate::message::{Port, Reply, RequestId, path};
 use crate::metrics::{Metrics, Traffic, Wait};
 use crate::table::{Backend, Destination};
 use crate::telemetry::Trace;
@@ -15,12 +14,12 @@ impl Core {
     /// For an answer of the router's own. Its route is looked for again, so that the requests that
     /// go on pay nothing for this.
     #[cold]
-    pub(super) fn count_reply(&self, request: &Request<'_>, reply: &Reply, now: Instant) {
-        let (table, mut scratch) = (self.table.load(), path::Scratch::new());
-        let path = path::decode(request.path().as_bytes(), &mut scratch).unwrap_or(b"/%");
-        let is_public = request.peer.door != Door::Internal;
+    pub(super) fn count_reply(&self, question: Question<'_>, reply: &Reply) {
+        let (Question { request, now, .. }, mut scratch) = (question, path::Scratch::new());
+        let path = path::decode(request.path.as_bytes(), &mut scratch).unwrap_or(b"/%");
+        let is_public = request.peer.port != Port::Internal;
         let is_probe = matches!(path, b"/readyz" | b"/router-healthz");
-        let routing = Routing { core: self, table: &table, request, path, now, entrance: None };
+        let routing = Routing::new(self, question, path);
         let route = (is_public && !is_probe && path.starts_with(b"/"))
             .then(|| routing.find().ok())
             .flatten();
@@ -36,7 +35,9 @@ impl Core {
             traffic.answers.record(request.method, reply.status, now.elapsed());
         }
         if let Some(telemetry) = self.telemetry.as_ref().filter(|_| !is_probe) {
-            let id = RequestId::of(reply.request_id().or(request.facts.request_id));
+            let id = RequestId::of(
+                reply.headers.get("X-Fission-Request-Id").or(request.facts.request_id),
+            );
             let place = (route.map(|route| &**route), None);
             let observation = telemetry.observe(request, &self.config, place, id.as_str(), now);
             observation.inspect(|it| it.answered(reply.status, None, Instant::now()));
@@ -56,12 +57,12 @@ impl Call {
     }
 
     /// Counts the call, when its response head has come.
-    pub(crate) fn record(&self, status: u16, now: Instant) {
+    pub(crate) fn record(&mut self, status: u16, now: Instant) {
         self.count(status, now, true);
     }
 
     /// A canary's latency is the function's own, without the wait for a first instance.
-    pub(super) fn count(&self, status: u16, now: Instant, answered: bool) {
+    pub(super) fn count(&mut self, status: u16, now: Instant, answered: bool) {
         let Backend { to, series, tally } = self.backend();
         let total = now.saturating_duration_since(self.arrived);
         let own = self.began.filter(|_| answered).map(|began| now.saturating_duration_since(began));
@@ -76,8 +77,9 @@ impl Call {
         self.count_request(status, now);
     }
 
-    fn end_in_tally(&self) {
-        self.backend().tally.iter().for_each(|it| it.end(self.batch.swap(Counter::ENDED, Relaxed)));
+    fn end_in_tally(&mut self) {
+        let batch = std::mem::replace(&mut self.batch, Counter::ENDED);
+        self.backend().tally.iter().for_each(|it| it.end(batch));
     }
 
     /// Counts it as a request to the router, and not as a call of its back end.
@@ -95,7 +97,7 @@ impl Call {
     }
 
     /// Counts the time until it is dropped as a wait for a slot.
-    pub(super) fn waiting<'a>(&'a self, target: &'a Target) -> Waiting<'a> {
+    pub(crate) fn waiting<'a>(&'a self, target: &'a Target) -> Waiting<'a> {
         let wait = if target.has_open_instance() { Wait::Queue } else { Wait::ColdStart };
         // Its backlog is a series from now on, and not only once the wait has ended.
         target.timings();
@@ -110,7 +112,7 @@ impl Drop for Call {
     }
 }
 
-pub(super) struct Waiting<'a> {
+pub(crate) struct Waiting<'a> {
     call: &'a Call,
     target: &'a Target,
     wait: Wait,

@@ -1,138 +1,132 @@
-//! Writes the head that a client receives from a function, but for the transport's own headers.
+//! What a client gets: the edits to a back end's response, and the router's own answer to a failure.
 
-use fissile_model::Method;
-use httparse::Header;
+use std::time::Instant;
 
-use super::field::Field;
-use super::forward::put;
-use super::reply::write_date;
-use super::request::{list, nominated, parse_length};
-use super::{Call, Cors};
+use super::{Call, Core};
+use crate::message::{Edits, Fields, Header, Name, Refusal, Reply, Response, list, nominated};
 
-/// How a response's body is delimited on its way from the function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ResponseBody {
-    Length(u64),
-    Chunked,
-    UntilClose,
-}
+pub(super) const HSTS: &str = "Strict-Transport-Security";
 
+/// Which headers a response has, of those that the router would otherwise add.
 #[derive(Default)]
-struct Facts {
-    length: Option<u64>,
-    chunked: bool,
-    close: bool,
-    dated: bool,
-    has_server: bool,
-    typed_strictly: bool,
+struct Present {
+    date: bool,
+    server: bool,
+    type_options: bool,
     varies_by_origin: bool,
-    /// A bit for each header that the client does not get.
-    dropped: u128,
 }
 
 impl Call {
-    /// Returns how the body is delimited and whether the connection can be used again, or `None`,
-    /// with nothing written, if the response could be read in more than one way.
-    pub fn write_response(
-        &self,
-        status: u16,
-        reason: &str,
-        headers: &[Header<'_>],
-        out: &mut Vec<u8>,
-    ) -> Option<(ResponseBody, bool)> {
-        let facts = self.scan(status, headers)?;
-        let digits = [status / 100, status / 10 % 10, status % 10].map(|digit| b'0' + digit as u8);
-        put!(out, b"HTTP/1.1 ", digits, b" ", reason, b"\r\n");
-        for (index, header) in headers.iter().enumerate() {
-            if facts.dropped >> index & 1 == 0 {
-                put!(out, header.name, b": ", header.value, b"\r\n");
-            }
-        }
-        if status < 200 && status != 101 {
-            return Some((ResponseBody::Length(0), true));
-        }
-        let length = facts.length.filter(|_| !facts.chunked && !matches!(status, 101 | 204));
-        if let Some(length) = length {
-            put!(out, b"Content-Length: ", itoa::Buffer::new().format(length), b"\r\n");
-        }
-        if !facts.dated {
-            write_date(out);
-        }
-        write_hsts(self.hsts, out);
-        if self.route.ingress.is_some() {
-            if !facts.has_server {
-                put!(out, b"Server: fissile\r\n");
-            }
-        } else {
-            if !facts.typed_strictly {
-                put!(out, b"X-Content-Type-Options: nosniff\r\n");
-            }
-            put!(out, b"X-Fission-Request-Id: ", self.id.as_bytes(), b"\r\n");
-        }
-        self.write_cors(facts.varies_by_origin, out);
-        self.write_cookies(out);
-        let body = match length {
-            _ if self.method == Method::Head || matches!(status, 101 | 204 | 304) => {
-                ResponseBody::Length(0)
-            }
-            Some(length) => ResponseBody::Length(length),
-            None if facts.chunked => ResponseBody::Chunked,
-            None => ResponseBody::UntilClose,
-        };
-        let doubtful = facts.chunked && facts.length.is_some();
-        Some((body, !facts.close && !doubtful && body != ResponseBody::UntilClose))
-    }
-
-    fn scan(&self, status: u16, headers: &[Header<'_>]) -> Option<Facts> {
-        if headers.len() > crate::Limits::MOST_HEADERS || !(100..1000).contains(&status) {
-            return None;
-        }
-        let mut facts = Facts::default();
-        for (index, &Header { name, value }) in headers.iter().enumerate() {
-            let mut keep = false;
-            match Field::of(name) {
-                Field::ContentLength => {
-                    let length = parse_length(value)?;
-                    if facts.length.replace(length).is_some_and(|earlier| earlier != length) {
-                        return None;
-                    }
+    pub fn edit_response(&self, response: &Response<'_>) -> Edits {
+        let (mut edits, mut present) = (Edits::dropping(0), Present::default());
+        for (index, &Header { name, value }) in response.headers.iter().enumerate() {
+            let is_kept = match Name::of(name) {
+                Name::Connection | Name::Upgrade if response.status == 101 => true,
+                Name::Connection => {
+                    edits.dropped |= nominated(value, response.headers);
+                    false
                 }
-                Field::TransferEncoding
-                    if facts.chunked || !value.eq_ignore_ascii_case(b"chunked") =>
-                {
-                    return None;
-                }
-                Field::TransferEncoding => facts.chunked = true,
-                Field::Connection | Field::Upgrade if status == 101 => keep = true,
-                Field::Connection => {
-                    facts.close |= list(value).any(|option| option.eq_ignore_ascii_case(b"close"));
-                    facts.dropped |= nominated(value, headers);
-                }
-                Field::Upgrade | Field::Te | Field::HopByHop | Field::RequestId => {}
-                _ => keep = self.note(name, value, &mut facts),
-            }
-            facts.dropped |= u128::from(!keep) << index;
+                Name::ContentLength
+                | Name::TransferEncoding
+                | Name::Upgrade
+                | Name::Te
+                | Name::HopByHop
+                | Name::RequestId => false,
+                _ => self.passes(name, value, &mut present),
+            };
+            edits.dropped |= u128::from(!is_kept) << index;
         }
-        Some(facts)
+        if response.is_interim() {
+            return edits;
+        }
+        let out = &mut edits.added;
+        if !present.date {
+            out.push_date();
+        }
+        match self.service() {
+            Some(_) if present.server => {}
+            Some(_) => out.push("Server", "fissile"),
+            None => {
+                if !present.type_options {
+                    out.push("X-Content-Type-Options", "nosniff");
+                }
+                out.push("X-Fission-Request-Id", self.id.as_bytes());
+            }
+        }
+        self.add_policies(present.varies_by_origin, out);
+        self.add_cookies(out);
+        edits
     }
 
     /// Says whether the client gets this header.
-    fn note(&self, name: &str, value: &[u8], facts: &mut Facts) -> bool {
-        let is = |known: &str| name.eq_ignore_ascii_case(known);
-        facts.dated |= is("date");
-        facts.has_server |= is("server");
-        facts.typed_strictly |= is("x-content-type-options");
-        facts.varies_by_origin |= is("vary")
+    fn passes(&self, name: &str, value: &[u8], present: &mut Present) -> bool {
+        let (is, cors) = (|known: &str| name.eq_ignore_ascii_case(known), &self.route.filters.cors);
+        present.date |= is("date");
+        present.server |= is("server");
+        present.type_options |= is("x-content-type-options");
+        present.varies_by_origin |= is("vary")
             && list(value).any(|item| item == b"*" || item.eq_ignore_ascii_case(b"origin"));
-        !is("x-fission-route-miss")
-            && (self.hsts.is_none() || !is("strict-transport-security"))
-            && !is(fissile_model::call::NOT_SENT)
-            && (matches!(self.route.cors, Cors::Untouched) || !self.route.cors.replaces(name))
+        !(is("x-fission-route-miss")
+            || is(fissile_model::call::NOT_SENT)
+            || (self.terms.hsts.is_some() && is(HSTS))
+            || (cors.is_set() && cors.replaces(name)))
     }
-}
 
-pub(super) fn write_hsts(value: Option<&str>, out: &mut Vec<u8>) {
-    if let Some(value) = value {
-        put!(out, b"Strict-Transport-Security: ", value, b"\r\n");
+    /// Counts the call as failed, and makes the answer.
+    pub(crate) fn fail(&mut self, core: &Core, refusal: &Refusal) -> Box<Reply> {
+        let limit = self.service().and_then(|service| match refusal {
+            Refusal::BodyTooLarge if service.body_size == self.body_limit(core) => {
+                Some("proxy-body-size")
+            }
+            Refusal::StreamIdle => Some("proxy-read-timeout"),
+            Refusal::StreamTooLong => Some("proxy-send-timeout"),
+            Refusal::Unreachable { .. } | Refusal::Broken => Some(""),
+            _ => None,
+        });
+        let of_service = limit.map(|limit| Refusal::Service(refusal.clone().into(), limit));
+        let mut reply = self.refuse(core, of_service.as_ref().unwrap_or(refusal));
+        self.count(reply.status, Instant::now(), false);
+        if let Some(status) = self.grpc_status(refusal) {
+            reply = Reply::new(200).header("Content-Type", "application/grpc");
+            reply.headers.extend(&status);
+        }
+        self.add_policies(false, &mut reply.headers);
+        reply.is_counted = true;
+        reply
+    }
+
+    /// A gRPC client takes both a 504 and a broken stream for a server that is away. So a time limit
+    /// is told in gRPC's own way, as a head or as trailers.
+    pub(crate) fn grpc_status(&self, refusal: &Refusal) -> Option<Fields> {
+        let row = Some(refusal.row()).filter(|row| self.is_grpc && row.status == 504)?;
+        Some([("grpc-status", "4"), ("grpc-message", row.reason)].into_iter().collect())
+    }
+
+    pub(super) fn refuse(&self, core: &Core, refusal: &Refusal) -> Box<Reply> {
+        let trace = self.trace().map(|trace| trace.id());
+        core.refuse(refusal, &self.id, trace.as_deref(), self.explain)
+    }
+
+    /// CORS and HSTS.
+    pub(super) fn add_policies(&self, varies_by_origin: bool, out: &mut Fields) {
+        let asked = self.terms.extras.as_ref().map_or(&[][..], |extras| &extras.origin);
+        self.route.filters.cors.write(self.origin, asked, varies_by_origin, out);
+        self.terms.hsts.inspect(|value| out.push(HSTS, value));
+    }
+
+    /// The authentication service's, and one for an endpoint that the client did not ask for.
+    pub(super) fn add_cookies(&self, out: &mut Fields) {
+        let Some(extras) = &self.terms.extras else { return };
+        out.extend(&extras.cookies);
+        let affinity = self.service().and_then(|service| service.affinity.as_deref());
+        if let Some(affinity) = affinity.filter(|_| extras.wanted != Some(extras.got)) {
+            let (name, tag, attributes) = (&affinity.cookie, extras.got, &affinity.attributes);
+            let path = affinity.path.as_deref().unwrap_or("/");
+            let secure = if affinity.is_secure || extras.is_https { "; Secure" } else { "" };
+            out.push(
+                "Set-Cookie",
+                format!("{name}={tag:016x}; Path={path}{attributes}{secure}; HttpOnly"),
+            );
+        }
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use fissile_model::exposition::{COARSE, Family, Histogram, Pieces, joined, labels};
+use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined, labels};
 use fissile_model::{Method, ObjectName};
 
-use super::{Held, Traffic, traffic};
+use super::{Traffic, WeakMap, traffic};
 
 #[rustfmt::skip]
 const OF_FUNCTIONS: [Family; 3] = [
@@ -51,8 +51,8 @@ impl Series {
 
 #[derive(Clone, Default)]
 pub(crate) struct Calls {
-    series: Held<(ObjectName, String), Series>,
-    paths: Held<String, Traffic>,
+    series: WeakMap<(ObjectName, String), Series>,
+    paths: WeakMap<String, Traffic>,
 }
 
 /// A series, with the labels that stand before and after its method.
@@ -72,12 +72,12 @@ impl Calls {
         self.paths.prune();
     }
 
-    pub(super) fn of_paths(&self) -> Pieces {
+    pub fn of_paths(&self) -> Pieces {
         traffic::text(&self.paths)
     }
 
     /// A route outlasts its function, but the function's series do not.
-    pub(super) fn of_functions(&self, exists: impl Fn(&ObjectName) -> bool) -> Pieces {
+    pub fn of_functions(&self, exists: impl Fn(&ObjectName) -> bool) -> Pieces {
         let used = self.series.gather(|(function, path), series| {
             (series.0.get().is_some() && exists(function)).then(|| {
                 let (name, namespace) = (&*function.name, &*function.namespace);
@@ -92,7 +92,7 @@ impl Calls {
         text(OF_FUNCTIONS, &used)
     }
 
-    pub(super) fn of_ingresses(&self) -> Pieces {
+    pub fn of_ingresses(&self) -> Pieces {
         let used = self.series.gather(|(ingress, service), series| {
             let own = [("ingress", &*ingress.name), ("namespace", &ingress.namespace)];
             series

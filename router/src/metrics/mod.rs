@@ -10,31 +10,27 @@ use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 pub(crate) use calls::{Calls, Series};
-use fissile_model::ObjectName;
-use fissile_model::exposition::{Family, Pieces, joined, labels};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 pub(crate) use timings::{Timings, Wait};
 pub(crate) use traffic::Traffic;
 
-use crate::admission::{Targets, Upstream};
-
 /// Values that last as long as some route holds them. A route that is edited keeps its counts.
-pub(crate) struct Held<K, V>(Arc<Mutex<HashMap<K, Weak<V>>>>);
+pub(crate) struct WeakMap<K, V>(Arc<Mutex<HashMap<K, Weak<V>>>>);
 
-impl<K, V> Default for Held<K, V> {
+impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<K, V> Clone for Held<K, V> {
+impl<K, V> Clone for WeakMap<K, V> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<K: Eq + Hash, V> Held<K, V> {
+impl<K: Eq + Hash, V> WeakMap<K, V> {
     pub fn get(&self, key: K, new: impl FnOnce() -> Arc<V>) -> Arc<V> {
         let mut all = self.0.lock();
         let known = all.entry(key).or_default();
@@ -49,23 +45,18 @@ impl<K: Eq + Hash, V> Held<K, V> {
         self.0.lock().retain(|_, value| value.strong_count() > 0);
     }
 
-    fn gather<T>(&self, keep: impl Fn(&K, Arc<V>) -> Option<T>) -> Arc<[T]> {
+    pub fn gather<T>(&self, keep: impl Fn(&K, Arc<V>) -> Option<T>) -> Arc<[T]> {
         self.0.lock().iter().filter_map(|(key, value)| keep(key, value.upgrade()?)).collect()
     }
 }
-
-/// By Service and port.
-pub(crate) type Upstreams = Held<(ObjectName, String), Upstream>;
 
 pub(crate) struct Metrics {
     pub calls: Calls,
     /// By Ingress and Service, in place of function and path.
     pub ingress_calls: Calls,
-    pub upstreams: Upstreams,
     /// The router's own paths, and the requests that no route took.
     own_paths: Vec<Arc<Traffic>>,
     pub failures: IntCounterVec,
-    pub general_requests: IntCounter,
     pub resends: IntCounter,
     pub routes: IntGauge,
 }
@@ -84,12 +75,7 @@ impl Metrics {
             own_paths: own.into_iter().chain(login_path).map(|path| calls.traffic(path)).collect(),
             calls,
             ingress_calls: Calls::default(),
-            upstreams: Held::default(),
             failures: IntCounterVec::new(failures, &["component", "reason"])?,
-            general_requests: IntCounter::new(
-                "fissile_router_general_requests_total",
-                "Requests off the fast path.",
-            )?,
             resends: IntCounter::new(
                 "fissile_router_resends_total",
                 "Idempotent requests sent a second time.",
@@ -100,7 +86,6 @@ impl Metrics {
             )?,
         };
         registry.register(Box::new(metrics.failures.clone()))?;
-        registry.register(Box::new(metrics.general_requests.clone()))?;
         registry.register(Box::new(metrics.resends.clone()))?;
         registry.register(Box::new(metrics.routes.clone()))?;
         Ok(metrics)
@@ -108,22 +93,5 @@ impl Metrics {
 
     pub fn own_path(&self, path: &[u8]) -> Option<&Arc<Traffic>> {
         self.own_paths.iter().find(|traffic| traffic.pattern.as_bytes() == path)
-    }
-
-    /// The series that are not in the registry.
-    pub fn text(&self, targets: &Targets) -> Pieces {
-        let endpoints = self.upstreams.gather(|(service, port), upstream| {
-            let pairs =
-                [("namespace", &*service.namespace), ("port", port), ("service", &service.name)];
-            Some((labels(&pairs), upstream.endpoint_count() as u64))
-        });
-        joined([
-            self.calls.of_functions(|function| targets.exists(function)),
-            self.calls.of_paths(),
-            timings::text(targets),
-            self.ingress_calls.of_ingresses(),
-            Family("fissile_ingress_endpoints", "gauge", "Addresses in use for a Service's port.")
-                .of(&endpoints, |(labels, count), lines| lines.value(labels, *count)),
-        ])
     }
 }

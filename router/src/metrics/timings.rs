@@ -1,18 +1,14 @@
 //! Where each function's time goes, whatever the route. The same counts give the live figures.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use fissile_exposition::{COARSE, FINE, Histogram};
+use fissile_link::Pulse;
 use fissile_model::ObjectName;
-use fissile_model::exposition::{
-    COARSE, FINE, Family, Histogram, Lines, Pieces, function_labels, joined,
-};
-use fissile_model::link::Pulse;
 use parking_lot::Mutex;
-
-use crate::admission::{Target, Targets};
 
 /// What a request that found no slot waits for.
 #[derive(Clone, Copy)]
@@ -25,9 +21,9 @@ pub(crate) struct Timings {
     /// It has calls that no pulse has told of.
     has_news: AtomicBool,
     errors: AtomicU32,
-    total: Histogram<37>,
-    function: Histogram<19>,
-    waits: [OnceLock<Box<Histogram<19>>>; 2],
+    pub total: Histogram<37>,
+    pub function: Histogram<19>,
+    pub waits: [OnceLock<Box<Histogram<19>>>; 2],
     /// The low bits of `total` at the last pulse.
     told: Mutex<[u32; 37]>,
 }
@@ -64,28 +60,4 @@ impl Timings {
         let latencies = (0..).zip(added).filter(|(_, count)| *count > 0).collect();
         Pulse { function: function.clone(), errors, latencies }
     }
-}
-
-#[rustfmt::skip]
-pub(super) fn text(targets: &Targets) -> Pieces {
-    let used = targets.called().into_iter().map(|target| (function_labels(&target.name), target));
-    let used: Arc<[(String, Arc<Target>)]> = used.collect();
-    let histogram = |name, help, write: fn(&str, &Timings, &mut Lines)| {
-        Family(name, "histogram", help).of(&used, move |(labels, it), lines| write(labels, it.timings(), lines))
-    };
-    fn waits(wait: Wait, labels: &str, timings: &Timings, lines: &mut Lines) {
-        timings.waits[wait as usize].get().inspect(|times| lines.histogram(labels, &COARSE, times));
-    }
-    joined([
-        histogram("fissile_request_seconds", "Time from a request's head to its response's, waits included.",
-            |labels, it, lines| lines.histogram(labels, &FINE, &it.total)),
-        histogram("fissile_function_seconds", "Time from getting a slot to the response's head.",
-            |labels, it, lines| lines.histogram(labels, &COARSE, &it.function)),
-        histogram("fissile_queue_seconds", "Waits for a slot while every instance was busy.",
-            |labels, it, lines| waits(Wait::Queue, labels, it, lines)),
-        histogram("fissile_cold_start_seconds", "Waits for a slot while there was no instance.",
-            |labels, it, lines| waits(Wait::ColdStart, labels, it, lines)),
-        Family("fissile_function_backlog", "gauge", "Requests that wait for a slot.")
-            .of(&used, |(labels, it), lines| lines.value(labels, it.waiting() as u64)),
-    ])
 }

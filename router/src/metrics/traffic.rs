@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined, labels};
 use fissile_model::Method;
-use fissile_model::exposition::{COARSE, Family, Histogram, Pieces, joined, labels};
 
-use super::{Held, Series};
+use super::{Series, WeakMap};
 
 pub(crate) struct Traffic {
     pub pattern: Box<str>,
@@ -37,7 +37,7 @@ impl Traffic {
     }
 }
 
-pub(super) fn text(paths: &Held<String, Traffic>) -> Pieces {
+pub(super) fn text(paths: &WeakMap<String, Traffic>) -> Pieces {
     let used: Arc<[_]> = paths.gather(|path, traffic| {
         let is_used = traffic.methods().next().is_some();
         is_used.then(|| (labels(&[("path", path)]), traffic))

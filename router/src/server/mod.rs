@@ -1,67 +1,55 @@
 //! A running router: its listeners and threads, its readiness, and its drain.
 
-mod client;
-mod front;
+mod accept;
+mod http1;
+mod http2;
 mod proxy_protocol;
+mod scrape;
 mod tables;
 mod tls;
 mod worker;
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-pub(crate) use client::Client;
-use fissile_store::{Source, vital};
-use front::Front;
-pub(crate) use front::duplicate;
+use accept::Acceptor;
+pub use accept::Listener;
+use fissile_reconcile::vital;
+use fissile_store::Source;
 pub use tables::Progress;
 pub use tls::Tls;
-pub(crate) use tls::certified;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-pub(crate) use worker::{Gauge, Load, Worker};
+use worker::{Load, Worker};
 
-use crate::Config;
 use crate::admission::link::Link;
 use crate::admission::peers::Peers;
 use crate::admission::{Broker, Lender, Targets};
-use crate::decision::{Core, Door};
-use crate::table::Catalog;
+use crate::catalog::Catalog;
+use crate::config::Config;
+use crate::decision::{self, Core};
+use crate::message::Port;
 
 /// After this long a router with its routes turns ready without the executor.
 const EXECUTOR_PATIENCE: Duration = Duration::from_secs(30);
 /// A drain ends once no request has been in flight for this long.
 const QUIET: Duration = Duration::from_millis(100);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
-/// How long an HTTP/2 connection without streams gets to write what it has buffered.
-const HTTP2_FAREWELL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {path} for TLS: {cause}")]
     Certificate { path: PathBuf, cause: String },
-    #[error("cannot open the access log {path}: {cause}")]
-    AccessLog { path: PathBuf, cause: io::Error },
     #[error("cannot set TLS up: {0}")]
     Tls(#[from] rustls::Error),
-    #[error("cannot use the JWT signing key: {0}")]
-    SigningKey(#[from] jsonwebtoken::errors::Error),
     #[error("cannot start the router: {0}")]
     Start(#[from] io::Error),
-    #[error("cannot register the router's metrics: {0}")]
-    Metrics(#[from] prometheus::Error),
-}
-
-/// Sockets that are bound already, so that a taken port is found before anything has started.
-pub struct Listeners {
-    pub public: TcpListener,
-    pub internal: TcpListener,
-    pub tls: Option<(TcpListener, Tls)>,
+    #[error(transparent)]
+    Settings(#[from] decision::Error),
 }
 
 pub struct Router {
@@ -69,10 +57,8 @@ pub struct Router {
     targets: Arc<Targets>,
     workers: Arc<[Arc<Worker>]>,
     threads: Vec<worker::Thread>,
-    accepting: Vec<JoinHandle<()>>,
-    /// The two steps of a drain.
+    /// Once it is set, nothing more is accepted.
     draining: watch::Sender<bool>,
-    closing: watch::Sender<bool>,
     ready: watch::Receiver<bool>,
     progress: Progress,
     /// The link to the executor, and the way to tell it whether the drain was clean.
@@ -86,26 +72,41 @@ impl Router {
     /// of their own. `executor` is a base URL.
     pub fn start(
         config: Config,
-        listeners: Listeners,
+        listeners: Vec<Listener>,
         source: Arc<dyn Source>,
         executor: String,
         registry: &prometheus::Registry,
     ) -> Result<Self, Error> {
-        let core =
-            Arc::new(Core::new(Config { has_tls: listeners.tls.is_some(), ..config }, registry)?);
-        crate::asking::trust(&core.config.auth_authorities);
-        let (draining, closing) = (watch::Sender::new(false), watch::Sender::new(false));
+        let has_tls = listeners.iter().any(|listener| listener.tls.is_some());
+        let core = Arc::new(Core::new(Config { has_tls, ..config }, registry)?);
+        crate::http_client::trust(&core.config.auth_authorities);
+        let (draining, mut chores) = (watch::Sender::new(false), JoinSet::new());
         let spawned = (0..core.config.threads.max(1))
-            .map(|index| Worker::spawn(index, &core, &draining.subscribe()));
+            .map(|index| Worker::spawn(index, &core, draining.subscribe()));
         let (workers, threads): (Vec<_>, Vec<_>) = spawned.collect::<io::Result<_>>()?;
-        let (workers, mut chores) = (Arc::<[_]>::from(workers), JoinSet::new());
+        let workers = Arc::<[_]>::from(workers);
 
-        let mut doors =
-            vec![(Door::Plain, listeners.public, None), (Door::Internal, listeners.internal, None)];
-        if let Some((listener, tls)) = listeners.tls {
-            let tls = Arc::new(tls);
-            doors.push((Door::Secure, listener, Some(tls.acceptor(core.clone())?)));
-            chores.spawn(vital::watched("the reloading of certificates", tls.reload_forever()));
+        for Listener { socket, is_internal, tls } in listeners {
+            Acceptor::prepare(&socket)?;
+            let public = if tls.is_some() { Port::Tls } else { Port::Plain };
+            let tls = tls.map(Arc::new);
+            let acceptor = Acceptor {
+                socket,
+                port: if is_internal { Port::Internal } else { public },
+                tls: tls.as_ref().map(|tls| tls.acceptor(core.clone())).transpose()?,
+                workers: workers.clone(),
+            };
+            if let Some(tls) = tls {
+                chores.spawn(vital::watched("the reloading of certificates", tls.reload_forever()));
+            }
+            let mut draining = draining.subscribe();
+            workers[0].run(move || {
+                let task = tokio::task::spawn_local(vital::watched("a listener", acceptor.run()));
+                tokio::task::spawn_local(async move {
+                    let _ = draining.wait_for(|is_draining| *is_draining).await;
+                    task.abort();
+                });
+            });
         }
         let (targets, (applied, progress)) =
             (Arc::<Targets>::default(), watch::channel(tables::nothing_applied(&core.config)));
@@ -138,24 +139,12 @@ impl Router {
             shared.ready.store(true, Relaxed);
             turn_ready.send_replace(true);
         });
-        let mut accepting = Vec::new();
-        for (door, listener, tls) in doors {
-            listener.set_nonblocking(true)?;
-            let address: SocketAddr = listener.local_addr()?;
-            accepting.push(Front { door, tls, workers: workers.clone() }.listen(
-                listener,
-                address,
-                closing.subscribe(),
-            ));
-        }
         Ok(Self {
             core,
             targets,
             workers,
             threads,
-            accepting,
             draining,
-            closing,
             ready,
             progress,
             link,
@@ -165,9 +154,9 @@ impl Router {
     }
 
     /// Gives the routes' own series, which are not in the registry, as pieces of a scrape.
-    pub fn series(&self) -> impl Fn() -> fissile_model::exposition::Pieces + Clone + use<> {
+    pub fn series(&self) -> impl Fn() -> fissile_exposition::Pieces + Clone + use<> {
         let (core, targets) = (self.core.clone(), self.targets.clone());
-        move || core.metrics.text(&targets)
+        move || scrape::text(&core.metrics, &targets)
     }
 
     /// What answers other routers' calls for slots.
@@ -193,8 +182,6 @@ impl Router {
         self.core.draining.store(true, Relaxed);
         sleep(config.drain_delay).await;
         self.draining.send_replace(true);
-        self.closing.send_replace(true);
-        futures_util::future::join_all(self.accepting).await;
         let clean =
             timeout(config.drain_timeout, quiet(&self.workers, |load| load.requests.get(), QUIET))
                 .await
@@ -206,7 +193,7 @@ impl Router {
             );
         }
         let _ = timeout(
-            HTTP2_FAREWELL,
+            http2::FAREWELL,
             quiet(&self.workers, |load| load.http2_connections.get(), Duration::ZERO),
         )
         .await;

@@ -1,11 +1,13 @@
 //! The PROXY protocol, versions 1 and 2, by which a load balancer names the client before its bytes.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use ppp::{v1, v2};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+
+use crate::net::Socket;
 
 const TEXT: &[u8] = b"PROXY ";
 const MAX_TEXT: usize = 107;
@@ -14,10 +16,11 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 /// Takes the header off a connection, if it starts with one, and gives the client's address. That is
 /// `peer` itself without a header, or for the balancer's own health check. `None` is a bad header.
-pub(super) async fn read(socket: &mut TcpStream, peer: IpAddr) -> Option<IpAddr> {
+pub(super) async fn read(socket: &mut Socket, peer: IpAddr) -> Option<IpAddr> {
     let mut start = [0; MAX_TEXT];
     let length = loop {
-        let count = socket.peek(&mut start).await.ok().filter(|count| *count > 0)?;
+        let count =
+            poll_fn(|cx| socket.poll_peek(cx, &mut start)).await.ok().filter(|count| *count > 0)?;
         let seen = &start[..count];
         let may_be = |mark: &[u8]| mark.starts_with(&seen[..count.min(mark.len())]);
         let length = match (may_be(TEXT), may_be(v2::PROTOCOL_PREFIX)) {

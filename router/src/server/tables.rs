@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_store::{Source, Version, batches, follow, vital};
-use futures_util::{StreamExt, stream};
+use fissile_reconcile::{Watches, vital};
+use fissile_store::{Source, Version};
+use futures_util::StreamExt;
 use tokio::sync::watch;
 
-use crate::Config;
+use crate::catalog::Catalog;
+use crate::config::Config;
 use crate::decision::Core;
-use crate::table::Catalog;
 
-/// However many changes have come meanwhile, up to this, make one table.
-const BATCH: usize = 4096;
 const BUILDER: &str = "the builder of route tables";
 const NOTICEABLE: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(100);
@@ -50,16 +49,15 @@ pub(super) async fn build_forever(
     progress: watch::Sender<Applied>,
 ) {
     let (_vital, mut applied) = (vital::Guard(BUILDER), progress.borrow().clone());
-    let changes =
-        |&collection| follow(source.clone(), collection).map(move |change| (collection, change));
-    let mut batches = batches(stream::select_all(applied.keys().map(changes)), BATCH);
+    let mut batches =
+        Watches::default().require(source, &Catalog::collections(&core.config)).start();
     while let Some(batch) = batches.next().await {
         let (core, began) = (core.clone(), Instant::now());
         let build = move || {
             let _vital = vital::Guard(BUILDER);
             for (collection, change) in batch {
                 applied.insert(collection, Some(change.version()));
-                catalog.apply_to(collection, change);
+                catalog.apply(collection, change);
             }
             if let Some((table, routes)) = catalog.build() {
                 core.table.store(table);

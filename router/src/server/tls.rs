@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
 use super::Error;
 use crate::decision::Core;
-use crate::table::is_valid_for;
+use crate::filter::{certified, is_valid_for, provider};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -77,29 +75,6 @@ fn read(chain: &Path, key: &Path) -> Result<CertifiedKey, Error> {
         .map(|path| std::fs::read(path).map_err(|error| unusable(path, error.to_string())));
     certified(&chain_pem?, &key_pem?)
         .map_err(|(is_key, cause)| unusable(if is_key { key } else { chain }, cause))
-}
-
-/// From a chain and a key in PEM. The error says whether the key is at fault, and why.
-pub(crate) fn certified(chain: &[u8], key: &[u8]) -> Result<CertifiedKey, (bool, String)> {
-    let certificates = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
-    let certificates = certificates.map_err(|error| (false, error.to_string()))?;
-    if certificates.is_empty() {
-        return Err((false, "it holds no PEM certificate".into()));
-    }
-    let private = PrivateKeyDer::from_pem_slice(key)
-        .map_err(|error| (true, format!("no PEM key: {error}")))?;
-    CertifiedKey::from_der(certificates, private, &provider()).map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => {
-            (true, format!("it is not the key of its certificate: {error}"))
-        }
-        rustls::Error::InvalidCertificate(_) => (false, format!("it must be X.509 v3: {error}")),
-        _ => (true, "it must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519".into()),
-    })
-}
-
-fn provider() -> CryptoProvider {
-    #[allow(deprecated, reason = "ring is the provider that Pingora links")]
-    rustls::crypto::ring::default_provider()
 }
 
 /// An Ingress's secret goes before the files, and the default secret before the first file.

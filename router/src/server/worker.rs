@@ -6,13 +6,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
-use fissile_store::vital;
-use pingora_core::server::ShutdownWatch;
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use fissile_reconcile::vital;
+use tokio::runtime::Builder;
+use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::decision::{Core, Door};
-use crate::general::General;
+use crate::decision::Core;
+use crate::message::Port;
 
 /// A count of things that are going on.
 #[derive(Default)]
@@ -57,45 +56,57 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub fn connections(&self, door: Door) -> &Gauge {
-        if door == Door::Internal { &self.internal_connections } else { &self.connections }
+    pub fn connections(&self, port: Port) -> &Gauge {
+        if port == Port::Internal { &self.internal_connections } else { &self.connections }
     }
 }
 
 pub(crate) struct Worker {
     pub core: Arc<Core>,
-    pub load: Arc<Load>,
-    pub(super) runtime: Handle,
-    general: [Arc<General>; 3],
+    pub load: Load,
+    pub draining: watch::Receiver<bool>,
+    jobs: mpsc::UnboundedSender<Box<dyn FnOnce() + Send>>,
 }
 
 impl Worker {
-    pub fn general(&self, door: Door) -> &Arc<General> {
-        &self.general[door as usize]
-    }
-
     pub(super) fn spawn(
         index: usize,
         core: &Arc<Core>,
-        draining: &ShutdownWatch,
+        draining: watch::Receiver<bool>,
     ) -> io::Result<(Arc<Self>, Thread)> {
-        let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
-        let load = Arc::<Load>::default();
-        let general =
-            |door| Arc::new(General::new(core.clone(), door, load.clone(), draining.clone()));
-        let general = [Door::Plain, Door::Secure, Door::Internal].map(general);
-        let worker =
-            Arc::new(Self { core: core.clone(), runtime: runtime.handle().clone(), load, general });
-        runtime.spawn(vital::watched(
-            "the sweep of idle connections",
-            crate::fast::sweep_idle_connections(),
-        ));
-        let (stop, stopped) = oneshot::channel();
-        let thread = std::thread::Builder::new().name(format!("router-{index}"));
+        let ((jobs, mut inbox), (stop, stopped)) =
+            (mpsc::unbounded_channel::<Box<dyn FnOnce() + Send>>(), oneshot::channel());
+        let (report, started) = std::sync::mpsc::channel();
+        let work = move || {
+            let _vital = vital::Guard("a request thread");
+            let runtime =
+                match Builder::new_current_thread().enable_all().build_local(Default::default()) {
+                    Ok(runtime) => runtime,
+                    Err(error) => return drop(report.send(error)),
+                };
+            drop(report);
+            runtime.spawn_local(vital::watched(
+                "the sweep of idle connections",
+                crate::upstream::sweep_idle_connections(),
+            ));
+            runtime.spawn_local(async move {
+                while let Some(job) = inbox.recv().await {
+                    job();
+                }
+            });
+            let _ = runtime.block_on(stopped);
+        };
+        let handle = std::thread::Builder::new().name(format!("router-{index}")).spawn(work)?;
+        started.recv().map_or(Ok(()), Err)?;
         Ok((
-            worker,
-            Thread { handle: thread.spawn(move || drop(runtime.block_on(stopped)))?, stop },
+            Arc::new(Self { core: core.clone(), load: Load::default(), draining, jobs }),
+            Thread { handle, stop },
         ))
+    }
+
+    /// Calls `job` on this thread, where it can start tasks that stay there.
+    pub fn run(&self, job: impl FnOnce() + Send + 'static) {
+        let _ = self.jobs.send(Box::new(job));
     }
 }
 

@@ -1,32 +1,32 @@
-//! The hosts of the Ingresses that have `tls`, and the secrets with their certificates.
+//! The hosts that are offered a certificate, and the secrets that hold those.
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-use rustls::pki_types::ServerName;
-use rustls::server::ParsedCertificate;
+use fissile_model::ingress::Tenants;
 use rustls::sign::CertifiedKey;
 use smallvec::SmallVec;
 
-use super::{bare_host, wildcard_of};
-use crate::guard::SecretSlot;
+use super::{Map, host_key, wildcard_of};
+use crate::filter::{SecretSlot, is_valid_for};
+use crate::message::path::bare_host;
 
 #[derive(Clone, Default)]
 pub(crate) struct Certificates {
-    /// A wildcard is here without its `*`. The oldest Ingress's offer comes first.
-    hosts: HashMap<Box<[u8]>, SmallVec<[Offer; 1]>>,
-    pub(super) default: Option<Arc<SecretSlot>>,
+    /// The oldest comes first.
+    offers: Map<Box<[u8]>, SmallVec<[Arc<Offer>; 1]>>,
+    /// Where namespaces are guarded, only those that serve a host may give it a certificate.
+    tenants: Map<Box<[u8]>, Option<Arc<Tenants>>>,
+    pub default: Option<Arc<SecretSlot>>,
 }
 
-/// An Ingress's certificate for a host.
-#[derive(Clone)]
-pub(super) struct Offer {
+pub(crate) struct Offer {
+    pub host: String,
+    pub namespace: String,
+    pub seniority: Arc<str>,
     /// Without one, the host has the default certificate.
     pub secret: Option<Arc<SecretSlot>>,
-    /// Under `tls`. Otherwise only a rule names the host, and the certificate must be valid for it.
+    /// It was asked for this host. Otherwise it counts only if the certificate is valid for that.
     pub is_listed: bool,
-    /// For a wildcard's: the hosts of other namespaces, which it is not for.
-    pub barred: Option<Arc<HashSet<Box<[u8]>>>>,
 }
 
 impl Offer {
@@ -40,19 +40,44 @@ impl Offer {
 }
 
 impl Certificates {
-    pub(super) fn add(&mut self, host: &str, offer: Offer) {
-        self.hosts.entry(host.trim_start_matches('*').as_bytes().into()).or_default().push(offer);
+    pub fn set(&mut self, offer: &Arc<Offer>, is_in: bool) {
+        self.offers.edit(host_key(&offer.host), |all| {
+            all.retain(|other| !Arc::ptr_eq(other, offer));
+            all.extend(is_in.then(|| offer.clone()));
+            all.sort_by(|one, other| one.seniority.cmp(&other.seniority));
+            !all.is_empty()
+        });
     }
 
+    /// Returns whether they differ from those that it had.
+    pub fn set_tenants(&mut self, host: &str, tenants: Option<Tenants>) -> bool {
+        let key = host_key(host);
+        let differs = self.tenants.get(&key).and_then(Option::as_deref) != tenants.as_ref();
+        if differs {
+            self.tenants.edit(key, |kept| {
+                *kept = tenants.map(Arc::new);
+                kept.is_some()
+            });
+        }
+        differs
+    }
+
+    /// Those of the namespace that has served the host longest come first.
     fn of(&self, host: &[u8]) -> impl Iterator<Item = &Offer> + Clone {
         let name = bare_host(host);
-        let wildcard = wildcard_of(&name).and_then(|rest| self.hosts.get(rest));
-        let all = [self.hosts.get(&*name), wildcard].into_iter().flatten().flatten();
-        all.filter(move |offer| offer.barred.as_ref().is_none_or(|hosts| !hosts.contains(&*name)))
+        let keys = || [Some(&name[..]), wildcard_of(&name)].into_iter().flatten();
+        let tenants = keys().find_map(|key| self.tenants.get(key)?.as_deref());
+        let precedence =
+            |offer: &Offer| tenants.map_or(Some(0), |all| all.precedence(&offer.namespace));
+        let offers = keys().filter_map(|key| self.offers.get(key)).flatten();
+        let mut allowed: SmallVec<[_; 4]> =
+            offers.filter_map(|it| Some((precedence(it)?, &**it))).collect();
+        allowed.sort_by_key(|(precedence, _)| *precedence);
+        allowed.into_iter().map(|(_, offer)| offer)
     }
 
     pub fn cover(&self, host: &[u8]) -> bool {
-        !self.hosts.is_empty()
+        !self.offers.is_empty()
             && self.of(host).any(|it| it.is_listed || it.valid_for(host).is_some())
     }
 
@@ -65,10 +90,4 @@ impl Certificates {
     pub fn fallback(&self) -> Option<Arc<CertifiedKey>> {
         self.default.as_ref()?.certificate()
     }
-}
-
-pub(crate) fn is_valid_for(certified: &CertifiedKey, host: &[u8]) -> bool {
-    let leaf = certified.end_entity_cert().and_then(ParsedCertificate::try_from);
-    let both = leaf.ok().zip(ServerName::try_from(host).ok());
-    both.is_some_and(|(leaf, name)| rustls::client::verify_server_name(&leaf, &name).is_ok())
 }

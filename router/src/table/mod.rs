@@ -2,117 +2,119 @@
 //!
 //! A route for the request's own host goes before one for a wildcard, and that before one for any
 //! host. Only if none of them has the path does a default back end get the request. But a host that
-//! an Ingress names keeps its requests: nothing wider gets them.
+//! is named at the edge keeps its requests: nothing wider gets them.
+//!
+//! A copy shares all with the original, and a change copies only the nodes on its route's way.
 
-mod catalog;
 mod certificates;
-mod ingresses;
+mod condition;
+mod map;
 mod route;
-mod services;
 mod split;
-#[cfg(test)]
-mod tests;
 mod trie;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-pub use catalog::Catalog;
 use certificates::Certificates;
-pub(crate) use certificates::is_valid_for;
+pub(crate) use certificates::Offer;
+pub use condition::{Condition, Pattern};
 use fissile_model::{Method, Methods, ObjectName};
-use foldhash::HashMap;
-pub(crate) use ingresses::{ACME, IngressRule, Role};
+use map::Map;
 pub use route::Route;
-pub(crate) use route::{Backend, Destination, Forwarding};
-use smallvec::SmallVec;
-use trie::{Node, Search};
+pub(crate) use route::{
+    Action, Backend, Destination, Filters, Invocation, Matches, PathFilter, PathMatch, Service,
+    Stage,
+};
+pub(crate) use split::{Pins, Split};
+use trie::{Node, Routes, Search};
+
+use crate::message::Header;
+use crate::message::path::bare_host;
+
+/// Where cert-manager, and other ACME clients, put the answer to a challenge.
+pub(crate) const ACME: &str = "/.well-known/acme-challenge/";
 
 #[derive(Clone, Default)]
 pub struct Table {
-    /// A wildcard is here without its `*`.
-    hosts: HashMap<Box<[u8]>, Host>,
+    hosts: Map<Box<[u8]>, Host>,
     any_host: Host,
-    /// `/fission-function/...`, for the internal listener.
     internal: Node,
     pub(crate) certificates: Certificates,
-    has_wildcards: bool,
-    pub(crate) has_ingresses: bool,
-    /// Some Ingress leads to the router itself.
-    pub(crate) has_entrances: bool,
+    /// How many routes have a wildcard, are at the edge, and lead from there to the functions.
+    wildcards: usize,
+    pub(crate) edge_routes: usize,
+    pub(crate) entrances: usize,
 }
 
 #[derive(Clone, Default)]
 struct Host {
     root: Node,
-    /// The Ingress paths that are regular expressions, the longest first.
-    expressions: Vec<Arc<Route>>,
-    fallback: Option<Arc<Route>>,
-    /// By an Ingress.
-    is_named: bool,
-    /// The triggers that have an Ingress of their own for it.
-    guests: Vec<ObjectName>,
+    /// The routes whose paths are regular expressions, the longest first.
+    expressions: Arc<Routes>,
+    /// Only the first is used.
+    fallbacks: Arc<Routes>,
+    /// How many routes at the edge name it.
+    naming: usize,
+    /// The owners whose routes without a host answer on it, behind an entrance.
+    guests: Map<ObjectName, usize>,
 }
 
-/// What a request is matched by. The path is decoded.
+/// What a request is matched by.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     pub host: &'a [u8],
+    /// Decoded.
     pub path: &'a [u8],
+    pub query: &'a str,
+    pub headers: &'a [Header<'a>],
     pub method: Method,
     /// For a CORS preflight, the method that it asks about.
     pub preflight: Option<Method>,
+}
+
+impl<'a> Query<'a> {
+    pub fn get(host: &'a str, path: &'a str) -> Self {
+        let (host, path) = (host.as_bytes(), path.as_bytes());
+        Self { host, path, query: "", headers: &[], method: Method::Get, preflight: None }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Among {
     All,
     Functions,
-    /// Those, and behind a trigger's own Ingress the host's guests.
+    /// Those, and the host's guests.
     Guests,
-    /// Those, and behind an Ingress that was made by hand all that have no host.
+    /// Those, and all that have no host.
     AllFunctions,
     /// Without their default back ends.
-    Ingresses,
+    Edge,
 }
 
 /// On a miss: the methods that the path would have matched with.
 pub type Found<'a> = Result<&'a Arc<Route>, Methods>;
 
 impl Table {
-    fn host_of(&mut self, route: &Route) -> &mut Host {
-        self.has_ingresses |= route.ingress.is_some();
-        self.has_entrances |= route.is_entrance();
-        let Some(host) = &route.host else { return &mut self.any_host };
-        self.has_wildcards |= host.starts_with('*');
-        let host = self.hosts.entry(host.trim_start_matches('*').as_bytes().into()).or_default();
-        host.is_named |= route.ingress.is_some();
-        host.guests
-            .extend(route.ingress.iter().filter_map(|rule| rule.trigger.as_deref()).cloned());
-        host
-    }
-
-    /// Call it for the oldest first, unless the route is [movable](trie::is_movable).
-    fn insert(&mut self, route: &Arc<Route>) {
-        let host = self.host_of(route);
-        let Some((_, length)) = expression(route) else { return host.root.insert(route) };
-        let is_no_shorter =
-            |other: &Arc<Route>| expression(other).is_some_and(|(_, own)| own >= length);
-        host.expressions.insert(host.expressions.partition_point(is_no_shorter), route.clone());
-    }
-
-    /// Takes out a [movable](trie::is_movable) route.
-    fn remove(&mut self, route: &Arc<Route>) {
-        let host = self.host_of(route);
-        host.root.remove(route, &route.segments);
-        let is_bare =
-            host.root.is_empty() && host.expressions.is_empty() && host.fallback.is_none();
-        if is_bare && let Some(name) = &route.host {
-            self.hosts.remove(name.trim_start_matches('*').as_bytes());
+    /// Puts a route in, or takes out the very one that was put in.
+    pub(crate) fn set(&mut self, route: &Arc<Route>, is_in: bool) {
+        let name = &*route.matches.host;
+        count(&mut self.wildcards, name.starts_with('*'), is_in);
+        count(&mut self.edge_routes, route.is_at_edge(), is_in);
+        count(&mut self.entrances, route.is_entrance(), is_in);
+        if route.matches.stage == Stage::Internal {
+            // A path has one function, so any route with that path stands for it.
+            self.internal.edit(route.segments(), &mut |routes| {
+                *routes = Routes::from_iter(is_in.then(|| route.clone()))
+            });
+        } else if name.is_empty() {
+            self.any_host.set(route, is_in);
+        } else {
+            self.hosts.edit(host_key(name), |host| {
+                host.set(route, is_in);
+                !(host.root.is_empty() && host.expressions.is_empty() && host.fallbacks.is_empty())
+            });
         }
-    }
-
-    fn insert_fallback(&mut self, route: &Arc<Route>) {
-        self.host_of(route).fallback.get_or_insert_with(|| route.clone());
     }
 
     pub fn find(&self, query: Query<'_>) -> Found<'_> {
@@ -123,10 +125,10 @@ impl Table {
         let (mut search, hosts) = (Search::new(query, among), self.hosts_for(query.host));
         for host in hosts.into_iter().flatten() {
             let found = search.run(&host.root);
-            if let Some(route) = host.unless_outdone(found, &search, query.path, among) {
+            if let Some(route) = host.unless_outdone(found, &search, query, among) {
                 return Ok(route);
             }
-            if host.is_named && among != Among::AllFunctions {
+            if host.naming > 0 && among != Among::AllFunctions {
                 search.only = Some(&host.guests);
                 match (among == Among::Guests).then(|| search.run(&self.any_host.root)).flatten() {
                     Some(route) => return Ok(route),
@@ -147,9 +149,9 @@ impl Table {
         hosts
             .into_iter()
             .flatten()
-            .find(|host| host.is_named || host.fallback.is_some())?
-            .fallback
-            .as_ref()
+            .find(|host| host.naming > 0 || !host.fallbacks.is_empty())?
+            .fallbacks
+            .first()
     }
 
     fn hosts_for(&self, host: &[u8]) -> [Option<&Host>; 3] {
@@ -157,7 +159,7 @@ impl Table {
             return [None, None, Some(&self.any_host)];
         }
         let name = bare_host(host);
-        let wildcard = self.has_wildcards.then(|| self.hosts.get(wildcard_of(&name)?)).flatten();
+        let wildcard = (self.wildcards > 0).then(|| self.hosts.get(wildcard_of(&name)?)).flatten();
         [self.hosts.get(&*name).filter(|_| !name.starts_with(b".")), wildcard, Some(&self.any_host)]
     }
 
@@ -167,37 +169,67 @@ impl Table {
 }
 
 impl Host {
+    fn set(&mut self, route: &Arc<Route>, is_in: bool) {
+        let is_naming = route.is_at_edge() && !route.matches.host.is_empty();
+        count(&mut self.naming, is_naming, is_in);
+        if is_naming && let Action::Enter { only: Some(guest), .. } = &route.action {
+            self.guests.edit(ObjectName::clone(guest), |entrances| {
+                count(entrances, true, is_in);
+                *entrances > 0
+            });
+        }
+        let list = match &route.matches.path {
+            PathMatch::Segments(segments, _) => {
+                return self.root.edit(segments, &mut |routes| toggle(routes, route, is_in));
+            }
+            PathMatch::Regex(..) => Arc::make_mut(&mut self.expressions),
+            PathMatch::Rest { .. } => Arc::make_mut(&mut self.fallbacks),
+        };
+        toggle(list, route, is_in);
+        list.sort_by_key(|route| {
+            let Matches { path, conditions, seniority, .. } = &route.matches;
+            let is_preferred = matches!(path, PathMatch::Rest { is_preferred: true });
+            let length = route.regex().map(|(_, length)| length);
+            (Reverse((length, is_preferred, conditions.len())), seniority.clone())
+        });
+    }
+
     /// An expression loses to a whole path, and to a prefix that is as long as it is written.
     fn unless_outdone<'t>(
         &'t self,
         found: Option<&'t Arc<Route>>,
         search: &Search<'_, 't>,
-        path: &[u8],
+        query: Query<'_>,
         among: Among,
     ) -> Option<&'t Arc<Route>> {
-        if self.expressions.is_empty() || !matches!(among, Among::All | Among::Ingresses) {
+        if self.expressions.is_empty() || !matches!(among, Among::All | Among::Edge) {
             return found;
         }
         let beaten = found.map_or(0, |route| search.prefix_length(route).unwrap_or(usize::MAX));
-        let all = self.expressions.iter().filter_map(|route| Some((route, expression(route)?)));
+        let all = self.expressions.iter().filter_map(|route| Some((route, route.regex()?)));
         let mut longer = all.take_while(|(_, (_, length))| *length > beaten);
-        longer.find(|(_, (regex, _))| regex.is_match(path)).map(|(route, _)| route).or(found)
+        let fits = |Matches { methods, conditions, .. }: &Matches| {
+            methods.contains(query.method)
+                && conditions.iter().all(|it| it.holds(query.headers, query.query))
+        };
+        let matching =
+            longer.find(|(route, (regex, _))| fits(&route.matches) && regex.is_match(query.path));
+        matching.map(|(route, _)| route).or(found)
     }
 }
 
-fn expression(route: &Route) -> Option<(&regex_automata::meta::Regex, usize)> {
-    let rule = route.ingress.as_ref()?;
-    Some((rule.regex.as_deref()?, rule.path.len()))
+fn toggle(routes: &mut Routes, route: &Arc<Route>, is_in: bool) {
+    routes.retain(|other| !Arc::ptr_eq(other, route));
+    routes.extend(is_in.then(|| route.clone()));
 }
 
-/// In lower case, without the port or a final dot.
-pub(crate) fn bare_host(host: &[u8]) -> SmallVec<[u8; 256]> {
-    let end = match host.first() {
-        Some(b'[') => memchr::memchr(b']', host).map(|bracket| bracket + 1),
-        _ => memchr::memchr(b':', host),
-    };
-    let name = &host[..end.unwrap_or(host.len())];
-    name.strip_suffix(b".").unwrap_or(name).iter().map(u8::to_ascii_lowercase).collect()
+fn count(counter: &mut usize, applies: bool, adds: bool) {
+    *counter = if adds { *counter + usize::from(applies) } else { *counter - usize::from(applies) };
+}
+
+/// A wildcard is kept without its `*`.
+fn host_key(name: &str) -> Box<[u8]> {
+    name.trim_start_matches('*').as_bytes().into()
 }
 
 /// The name without its first label, which is all that a wildcard stands for.

@@ -1,56 +1,114 @@
-//! A trigger or an Ingress's rule, compiled into all that its requests need.
+//! A route: what it matches, the filters that a request then passes, and where that goes. It does not
+//! say what kind of object it was compiled from.
 
 use std::sync::Arc;
 
-use fissile_model::access::TriggerOptions;
-use fissile_model::path::{Expression, PathPattern, Reach, Segment};
-use fissile_model::validate::{Invalid, Validate};
-use fissile_model::{HttpTrigger, Methods, ObjectName, annotation};
+use fissile_model::ingress::{Affinity, Protocol, Redirect, Timeouts};
+use fissile_model::path::{Expression, Reach, Segment};
+use fissile_model::{Methods, ObjectName};
 use regex_automata::Input;
+use regex_automata::meta::Regex;
 use regex_automata::util::primitives::NonMaxUsize;
 use smallvec::{SmallVec, smallvec};
 
-use super::split::{Pins, Split};
-use super::{IngressRule, Role};
-use crate::admission::{Counter, Target, Targets, Upstream};
-use crate::decision::Cors;
-use crate::guard::{Guard, Vault};
-use crate::metrics::{Calls, Series, Traffic};
+use super::{Condition, Split};
+use crate::admission::{Counter, Target, Upstream};
+use crate::filter::{Cors, Guard};
+use crate::metrics::{Series, Traffic};
 
 #[derive(Clone)]
 pub struct Route {
-    pub(crate) methods: Methods,
-    pub(crate) forwarding: Forwarding,
-    pub(crate) cors: Cors,
-    /// Its requests are stored, and delivered later.
-    pub(crate) is_async: bool,
-    /// A public client may ask for that.
-    pub(crate) async_header: bool,
-    /// Set for a trigger's.
-    pub(crate) traffic: Option<Arc<Traffic>>,
+    pub(crate) matches: Matches,
+    pub(crate) filters: Filters,
+    pub(crate) action: Action,
     pub(crate) backends: SmallVec<[Backend; 1]>,
     /// Set if it has several back ends.
     pub(crate) split: Option<Arc<Split>>,
-    pub(crate) guard: Option<Arc<Guard>>,
-    pub(crate) ingress: Option<Box<IngressRule>>,
-    /// For each variable, the start of its header line.
-    pub(crate) parameters: Box<[String]>,
-    pub(super) segments: Box<[Segment]>,
-    pub(super) reach: Reach,
-    pub(crate) host: Option<Box<str>>,
-    /// Of two routes that are equally specific, the one with the lower value wins.
-    pub(super) seniority: Arc<str>,
-    /// Set for a trigger's.
-    pub(super) namespace: Box<str>,
-    pub name: Box<str>,
+    /// Where its requests are counted by their path, if they are.
+    pub(crate) traffic: Option<Arc<Traffic>>,
+    /// Its path as it is written, for logs and traces.
+    pub(crate) pattern: Option<Box<str>>,
+    pub owner: ObjectName,
 }
 
-/// Which path the function sees.
-#[derive(Clone, Copy)]
-pub(crate) enum Forwarding {
+#[derive(Clone)]
+pub(crate) struct Matches {
+    pub stage: Stage,
+    /// Empty for any. A wildcard starts with `*`.
+    pub host: Box<str>,
+    pub path: PathMatch,
+    pub methods: Methods,
+    /// On headers and the query. All must hold.
+    pub conditions: Box<[Condition]>,
+    /// Of two routes that are equally specific, the one with the lower value wins.
+    pub seniority: Arc<str>,
+}
+
+/// Routes are in two layers, and one at the edge may lead on to the other.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    /// It is matched by the path with dots and slashes resolved. If it names a host, wider routes do
+    /// not answer there, and the router's own paths are the route's.
+    Edge,
+    /// It is matched by the path as it came, and its back ends are functions.
+    Functions,
+    /// The same, on the internal listener.
+    Internal,
+}
+
+#[derive(Clone)]
+pub(crate) enum PathMatch {
+    Segments(Box<[Segment]>, Reach),
+    /// With the length of its source, by which it competes with prefixes.
+    Regex(Arc<Regex>, usize),
+    /// Whatever no other route of the host takes. One that is preferred goes before an older one.
+    Rest {
+        is_preferred: bool,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct Filters {
+    pub https: Redirect,
+    /// The install's JWT applies to it, if there is one.
+    pub needs_login: bool,
+    pub guard: Option<Arc<Guard>>,
+    pub cors: Cors,
+    pub path: PathFilter,
+    /// The header for each of the path's variables.
+    pub parameters: Box<[String]>,
+    pub invocation: Invocation,
+}
+
+/// Which path the back end sees.
+#[derive(Clone)]
+pub(crate) enum PathFilter {
     Root,
     Whole,
     WithoutSegments(usize),
+    /// With `$1` to `$9` for the groups of the route's expression.
+    Rewrite(Arc<str>),
+}
+
+/// Whether a request is stored, and delivered later.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Invocation {
+    Direct,
+    /// If its client asks for that.
+    Either,
+    Async,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Forward,
+    NotFound,
+    /// The request goes on to the functions' routes, unless this is closed. On a named host those
+    /// without a host take part too: all, or only the one that is given.
+    Enter {
+        only: Option<Box<ObjectName>>,
+        is_open: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -64,131 +122,77 @@ pub(crate) struct Backend {
 #[derive(Clone)]
 pub(crate) enum Destination {
     Function(Arc<Target>),
-    Service(Arc<Upstream>),
+    Service(Arc<Service>),
+}
+
+/// A Service's port, and how a route uses it.
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub name: ObjectName,
+    pub upstream: Arc<Upstream>,
+    pub protocol: Protocol,
+    pub timeouts: Timeouts,
+    pub body_size: Option<u64>,
+    /// Its cookie's path is set.
+    pub affinity: Option<Box<Affinity>>,
+}
+
+impl Filters {
+    pub fn with_path(path: PathFilter) -> Self {
+        Self {
+            https: Redirect::Never,
+            needs_login: false,
+            guard: None,
+            cors: Cors::Off,
+            path,
+            parameters: Box::default(),
+            invocation: Invocation::Direct,
+        }
+    }
+}
+
+impl Backend {
+    pub fn function(&self) -> Option<&Arc<Target>> {
+        if let Destination::Function(target) = &self.to { Some(target) } else { None }
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        if let Destination::Service(service) = &self.to { Some(service) } else { None }
+    }
+
+    pub fn is_existing_function(&self) -> bool {
+        self.function().is_some_and(|target| target.settings.load().is_some())
+    }
 }
 
 impl Route {
-    pub(super) fn compile(
-        trigger: &HttpTrigger,
-        targets: &Targets,
-        calls: &Calls,
-        vault: &mut Vault,
-    ) -> Result<Self, Invalid> {
-        trigger.validate(None)?;
-        let (metadata, spec) = (&trigger.metadata, &trigger.spec);
-        let pattern = spec.pattern().map_err(|error| Invalid::field("spec", error.to_string()))?;
-        let PathPattern { segments, reach, variables } = pattern;
-        let keep_path = metadata.annotation(annotation::KEEP_PATH) == Some("true");
-        let (weights, TriggerOptions { access, pin_header, pin_cookie, async_header }) =
-            (spec.functionref.weights(), trigger.options());
-        let is_weighted = weights.len() > 1;
-        let backends = weights.iter().map(|(name, _)| {
-            let function = metadata.sibling(name);
-            Backend {
-                to: Destination::Function(targets.get(&function)),
-                series: calls.series(&function, spec.path()),
-                tally: is_weighted.then(|| targets.tallies.counter(trigger, name)),
-            }
-        });
-        let split = is_weighted.then(|| {
-            let names = weights.iter().map(|(name, _)| (*name).to_owned()).collect();
-            let pins = Pins::Functions { header: pin_header, cookie: pin_cookie, names };
-            Arc::new(Split::new(weights.iter().map(|(_, weight)| *weight), pins))
-        });
-        let methods = || spec.method_names().collect::<Vec<_>>().join(", ");
-        Ok(Self {
-            methods: spec.listed_methods(),
-            forwarding: match reach {
-                _ if keep_path => Forwarding::Whole,
-                Reach::Exact => Forwarding::Root,
-                _ if spec.keep_prefix || !variables.is_empty() => Forwarding::Whole,
-                _ => Forwarding::WithoutSegments(segments.len()),
-            },
-            cors: spec
-                .cors_config
-                .as_ref()
-                .map_or(Cors::Untouched, |config| Cors::of(config, &methods())),
-            is_async: spec.invocation_mode == "async",
-            async_header,
-            traffic: Some(calls.traffic(spec.path())),
-            backends: backends.collect(),
-            split,
-            guard: Guard::new(&access, &metadata.namespace, vault),
-            ingress: None,
-            parameters: variables.iter().map(|name| parameter_header(name)).collect(),
-            segments: segments.into(),
-            reach,
-            host: (!spec.host.is_empty()).then(|| spec.host.to_ascii_lowercase().into()),
-            seniority: metadata.seniority().into(),
-            namespace: metadata.namespace.as_str().into(),
-            name: metadata.name.as_str().into(),
-        })
+    pub(crate) fn is_at_edge(&self) -> bool {
+        self.matches.stage == Stage::Edge
     }
 
-    /// `/fission-function/<name>` in the default namespace, else `/fission-function/<namespace>/<name>`.
-    pub(super) fn internal(function: &ObjectName, targets: &Targets, calls: &Calls) -> Self {
-        let namespace =
-            Some(function.namespace.as_str()).filter(|namespace| *namespace != "default");
-        let words =
-            ["fission-function"].into_iter().chain(namespace).chain([function.name.as_str()]);
-        let segments: Box<[_]> = words.map(|word| Segment::Literal(word.into())).collect();
-        Self {
-            methods: Methods::ALL,
-            forwarding: Forwarding::WithoutSegments(segments.len()),
-            cors: Cors::Forbidden,
-            is_async: false,
-            async_header: false,
-            traffic: None,
-            backends: smallvec![Backend {
-                to: Destination::Function(targets.get(function)),
-                series: calls.series(function, ""),
-                tally: None
-            }],
-            split: None,
-            guard: None,
-            ingress: None,
-            parameters: Box::default(),
-            segments,
-            reach: Reach::Subtree,
-            host: None,
-            seniority: Arc::default(),
-            namespace: Box::default(),
-            name: Box::default(),
+    pub(crate) fn is_entrance(&self) -> bool {
+        matches!(self.action, Action::Enter { .. })
+    }
+
+    pub(crate) fn regex(&self) -> Option<(&Regex, usize)> {
+        if let PathMatch::Regex(regex, length) = &self.matches.path {
+            Some((regex, *length))
+        } else {
+            None
         }
     }
 
-    pub(crate) fn role(&self) -> Option<Role> {
-        self.ingress.as_ref().map(|rule| rule.role)
+    pub(super) fn segments(&self) -> &[Segment] {
+        if let PathMatch::Segments(segments, _) = &self.matches.path { segments } else { &[] }
     }
 
-    /// One with weight is enough, and takes the shares of those that are missing.
-    pub(super) fn has_a_function(&self) -> bool {
-        let has_weight = |at| self.split.as_ref().is_none_or(|split| split.weight(at) > 0);
-        self.targets()
-            .enumerate()
-            .any(|(at, target)| target.settings.load().is_some() && has_weight(at))
-    }
-
-    fn targets(&self) -> impl Iterator<Item = &Arc<Target>> {
-        self.backends.iter().filter_map(|backend| match &backend.to {
-            Destination::Function(target) => Some(target),
-            Destination::Service(_) => None,
-        })
-    }
-
-    /// Whether a back end speaks HTTP/2 or TLS.
-    pub(crate) fn needs_general_transport(&self) -> bool {
-        match &self.ingress {
-            Some(rule) => rule.role == Role::Proxy && rule.options.protocol != Default::default(),
-            None => self
-                .targets()
-                .any(|target| target.settings.load().as_ref().is_some_and(|s| s.http2)),
-        }
+    pub(crate) fn reach(&self) -> Reach {
+        if let PathMatch::Segments(_, reach) = self.matches.path { reach } else { Reach::Below }
     }
 
     /// Calls `found` with each variable's value in a path that this route has matched.
     pub(crate) fn capture(&self, mut path: &[u8], mut found: impl FnMut(&[u8])) {
-        for segment in &self.segments {
+        for segment in self.segments() {
             let Some((text, rest)) = next_segment(path) else { return };
             match segment {
                 Segment::Literal(_) => {}
@@ -219,10 +223,4 @@ fn groups(expression: &Expression, text: &[u8], found: &mut impl FnMut(&[u8])) {
         let span = slots[2 * group].zip(slots[2 * group + 1]);
         found(span.map_or(&[], |(start, end)| &text[start.get()..end.get()]));
     }
-}
-
-/// Go spells a header's words with one capital, and functions rely on that.
-fn parameter_header(variable: &str) -> String {
-    let (first, rest) = variable.split_at(1);
-    format!("X-Fission-Params-{}{}: ", first.to_ascii_uppercase(), rest.to_ascii_lowercase())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fissile_model::ingress::{CanaryRule, HeaderMatch};
 
-use crate::decision::Request;
+use crate::message::Request;
 
 /// 2³² divided by the golden ratio. Its multiples fill the circle more evenly than any others,
 /// so every run of requests is split close to the weights.

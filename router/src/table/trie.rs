@@ -2,21 +2,19 @@
 //!
 //! A whole-path route beats any prefix, and a longer prefix a shorter one. At each segment, fixed
 //! text beats an expression, that beats a plain variable, and that an expression that spans
-//! segments. What is still equal goes to the oldest trigger or Ingress.
+//! segments. What is still equal goes to the route with more conditions, and then to the oldest.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use fissile_model::path::{Expression, Reach, Segment};
 use fissile_model::{Method, Methods, ObjectName};
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::route::next_segment;
-use super::{Among, Query, Route};
-use crate::decision::Cors;
+use super::{Among, Map, Query, Route};
 
-type Routes = SmallVec<[Arc<Route>; 1]>;
+pub(super) type Routes = SmallVec<[Arc<Route>; 1]>;
 
 /// A copy shares what lies below it, until that is changed.
 #[derive(Clone, Default)]
@@ -28,46 +26,33 @@ pub(super) struct Node {
 
 #[derive(Clone, Default)]
 struct Children {
-    literal: HashMap<SmallVec<[u8; 16]>, Node>,
+    literal: Map<SmallVec<[u8; 16]>, Node>,
     matching: Vec<(Expression, Node)>,
     variable: Option<Node>,
     rest: Vec<(Expression, Node)>,
 }
 
 impl Node {
-    pub fn insert(&mut self, route: &Arc<Route>) {
-        let mut node = self;
-        for segment in &route.segments {
-            let children = Arc::make_mut(node.children.get_or_insert_default());
-            node = match segment {
-                Segment::Literal(text) => {
-                    children.literal.entry(text.as_bytes().into()).or_default()
-                }
-                Segment::Variable => children.variable.get_or_insert_default(),
-                Segment::Matching(expression) => branch(&mut children.matching, expression),
-                Segment::Rest(expression) => branch(&mut children.rest, expression),
-            };
-        }
-        let place = node.routes.partition_point(|other| rank(other) < rank(route));
-        node.routes.insert(place, route.clone());
-    }
-
-    /// Takes out a route that [`is_movable`], with the nodes that only it needed.
-    pub fn remove(&mut self, route: &Arc<Route>, segments: &[Segment]) {
+    /// Changes the routes that end at `segments`, and keeps only the nodes that some route needs.
+    pub fn edit(&mut self, segments: &[Segment], edit: &mut dyn FnMut(&mut Routes)) {
         let Some((segment, rest)) = segments.split_first() else {
-            return self.routes.retain(|other| !Arc::ptr_eq(other, route));
+            edit(&mut self.routes);
+            return self.routes.sort_by(|one, other| rank(one).cmp(&rank(other)));
         };
-        let Some(children) = self.children.as_mut().map(Arc::make_mut) else { return };
-        let is_emptied = |child: &mut Self| {
-            child.remove(route, rest);
-            child.is_empty()
+        let children = Arc::make_mut(self.children.get_or_insert_default());
+        let mut edit = |child: &mut Self| {
+            child.edit(rest, edit);
+            !child.is_empty()
         };
-        if let Segment::Literal(text) = segment {
-            if children.literal.get_mut(text.as_bytes()).is_some_and(is_emptied) {
-                children.literal.remove(text.as_bytes());
+        match segment {
+            Segment::Literal(text) => children.literal.edit(text.as_bytes().into(), edit),
+            Segment::Variable => {
+                if !edit(children.variable.get_or_insert_default()) {
+                    children.variable = None;
+                }
             }
-        } else {
-            children.variable.take_if(is_emptied);
+            Segment::Matching(expression) => edit_branch(&mut children.matching, expression, edit),
+            Segment::Rest(expression) => edit_branch(&mut children.rest, expression, edit),
         }
         if children.is_empty() {
             self.children = None;
@@ -76,6 +61,16 @@ impl Node {
 
     pub fn is_empty(&self) -> bool {
         self.routes.is_empty() && self.children.is_none()
+    }
+
+    /// The seniority of the oldest route here or below.
+    fn oldest(&self) -> Option<&str> {
+        let below = self.children.iter().flat_map(|all| {
+            let branches = all.matching.iter().chain(&all.rest).map(|(_, child)| child);
+            all.literal.values().chain(&all.variable).chain(branches)
+        });
+        let own = self.routes.iter().map(|route| &*route.matches.seniority);
+        own.chain(below.filter_map(Self::oldest)).min()
     }
 }
 
@@ -88,36 +83,40 @@ impl Children {
     }
 }
 
-/// Whether a trigger's route can come and go at any time. An expression's place depends on the
-/// order in which all routes were inserted.
-pub(super) fn is_movable(route: &Route) -> bool {
-    route.segments.iter().all(|it| matches!(it, Segment::Literal(_) | Segment::Variable))
+fn rank(route: &Route) -> impl Ord {
+    let (reach, matches) = (route.reach(), &route.matches);
+    (
+        reach != Reach::Exact,
+        reach != Reach::Below,
+        Reverse(matches.conditions.len()),
+        &matches.seniority,
+    )
 }
 
-fn rank(route: &Route) -> (bool, bool, &str) {
-    (route.reach != Reach::Exact, route.reach != Reach::Below, &route.seniority)
-}
-
-/// Routes are inserted oldest first, so among equally specific expressions the older comes first.
-fn branch<'a>(branches: &'a mut Vec<(Expression, Node)>, expression: &Expression) -> &'a mut Node {
-    let index = branches
-        .iter()
-        .position(|(known, _)| known.source == expression.source)
-        .unwrap_or_else(|| {
-            let place = branches.partition_point(|(known, _)| {
-                Reverse(known.fixed_len) <= Reverse(expression.fixed_len)
-            });
-            branches.insert(place, (expression.clone(), Node::default()));
-            place
+/// `edit` says whether the branch is still needed. Of equally specific ones, the older comes first.
+fn edit_branch(
+    branches: &mut Vec<(Expression, Node)>,
+    expression: &Expression,
+    edit: impl FnOnce(&mut Node) -> bool,
+) {
+    let known = branches.iter().position(|(known, _)| known.source == expression.source);
+    let mut branch =
+        known.map_or_else(|| (expression.clone(), Node::default()), |at| branches.remove(at));
+    if edit(&mut branch.1) {
+        let at = branches.partition_point(|(other, node)| {
+            let by_age =
+                || (node.oldest(), &other.source).cmp(&(branch.1.oldest(), &expression.source));
+            expression.fixed_len.cmp(&other.fixed_len).then_with(by_age).is_lt()
         });
-    &mut branches[index].1
+        branches.insert(at, branch);
+    }
 }
 
 pub(super) struct Search<'q, 't> {
     query: Query<'q>,
     among: Among,
-    /// If set, only these triggers count.
-    pub only: Option<&'t [ObjectName]>,
+    /// If set, only these owners' routes count.
+    pub only: Option<&'t Map<ObjectName, usize>>,
     /// The best prefix so far, and how much of the path it leaves over.
     prefix: Option<(usize, &'t Arc<Route>)>,
     pub other_methods: Methods,
@@ -136,7 +135,7 @@ impl<'q, 't> Search<'q, 't> {
     pub fn prefix_length(&self, found: &Arc<Route>) -> Option<usize> {
         let (left, _) =
             self.prefix.filter(|(_, route)| Arc::ptr_eq(route, found)).unwrap_or((0, found));
-        (found.reach != Reach::Exact).then(|| self.query.path.len() - left)
+        (found.reach() != Reach::Exact).then(|| self.query.path.len() - left)
     }
 
     /// Returns the first whole-path match, and notes prefixes on the way.
@@ -186,27 +185,29 @@ impl<'q, 't> Search<'q, 't> {
         reaches: impl Fn(Reach) -> bool,
     ) -> Option<&'t Arc<Route>> {
         let (among, only) = (self.among, self.only);
+        let Query { method, preflight, headers, query, .. } = self.query;
         let is_wanted = |route: &Route| {
-            let is_it =
-                |it: &ObjectName| it.name == *route.name && it.namespace == *route.namespace;
-            (among == Among::All || route.ingress.is_some() == (among == Among::Ingresses))
-                && only.is_none_or(|triggers| triggers.iter().any(is_it))
+            (among == Among::All || route.is_at_edge() == (among == Among::Edge))
+                && only.is_none_or(|owners| owners.get(&route.owner).is_some())
+                && route.matches.conditions.iter().all(|it| it.holds(headers, query))
         };
-        let mut fitting = routes.iter().filter(|route| reaches(route.reach) && is_wanted(route));
+        let mut fitting = routes.iter().filter(|route| reaches(route.reach()) && is_wanted(route));
         let first = |fits: &dyn Fn(&Route) -> bool| fitting.clone().find(|route| fits(route));
-        let has_cors = |route: &Route| !matches!(route.cors, Cors::Untouched);
-        let Query { method, preflight, .. } = self.query;
+        let has_cors = |route: &Route| route.filters.cors.is_set();
         let found = preflight
-            .and_then(|asked| first(&|route| has_cors(route) && route.methods.contains(asked)))
-            .or_else(|| first(&|route| route.methods.contains(method)))
+            .and_then(|asked| {
+                first(&|route| has_cors(route) && route.matches.methods.contains(asked))
+            })
+            .or_else(|| first(&|route| route.matches.methods.contains(method)))
             .or_else(|| match method {
-                Method::Head => first(&|route| route.methods.contains(Method::Get)),
+                Method::Head => first(&|route| route.matches.methods.contains(Method::Get)),
                 Method::Options => first(&has_cors),
                 _ => None,
             });
         if found.is_none() {
-            self.other_methods =
-                fitting.by_ref().fold(self.other_methods, |all, route| all.union(route.methods));
+            self.other_methods = fitting
+                .by_ref()
+                .fold(self.other_methods, |all, route| all.union(route.matches.methods));
         }
         found
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Buffer, Story};
+use super::{Buffer, RequestLog};
 
 const PAUSE: Duration = Duration::from_millis(50);
 const BATCH: usize = 1024;
@@ -42,26 +42,26 @@ struct Line<'a> {
     total_ms: f64,
 }
 
-fn line(story: &Story) -> Line<'_> {
+fn line(request_log: &RequestLog) -> Line<'_> {
     let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
-    let (function, service) = (story.function.as_ref(), story.service.as_ref());
+    let (function, service) = (request_log.function.as_ref(), request_log.service.as_ref());
     Line {
-        time: format!("{:.3}", story.time),
-        client: story.client,
-        method: story.method.as_str(),
-        host: &story.host,
-        path: &story.path,
-        status: story.status,
-        request_id: &story.request_id,
-        trace_id: story.trace.map(|trace| trace.id()),
-        user_agent: story.user_agent.as_deref(),
-        route: story.route.as_deref(),
+        time: format!("{:.3}", request_log.time),
+        client: request_log.client,
+        method: request_log.method.as_str(),
+        host: &request_log.host,
+        path: &request_log.path,
+        status: request_log.status,
+        request_id: &request_log.request_id,
+        trace_id: request_log.trace.map(|trace| trace.id()),
+        user_agent: request_log.user_agent.as_deref(),
+        route: request_log.route.as_deref(),
         namespace: function.or(service).map(|it| &*it.namespace),
         function: function.map(|it| &*it.name),
         service: service.map(|it| &*it.name),
-        wait_ms: story.wait.map_or(0.0, |(_, from, to)| millis(to.saturating_sub(from))),
-        head_ms: millis(story.head.unwrap_or(story.end)),
-        total_ms: millis(story.end),
+        wait_ms: request_log.wait.map_or(0.0, |(_, from, to)| millis(to.saturating_sub(from))),
+        head_ms: millis(request_log.head.unwrap_or(request_log.end)),
+        total_ms: millis(request_log.end),
     }
 }
 
@@ -86,7 +86,8 @@ pub(super) fn start(path: PathBuf, buffer: Weak<Buffer>) -> io::Result<()> {
         while let Some(buffer) = buffer.upgrade() {
             let stories = buffer.oldest(BATCH);
             if !stories.is_empty() {
-                let written = write(&mut file, &path, stories.iter().map(|story| line(story)));
+                let written =
+                    write(&mut file, &path, stories.iter().map(|request_log| line(request_log)));
                 buffer.done(stories.len(), written.is_ok());
                 if let (false, Err(error)) =
                     (std::mem::replace(&mut has_failed, written.is_err()), written)

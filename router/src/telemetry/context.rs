@@ -1,6 +1,6 @@
 //! W3C trace context: which trace a request is in, and whether this router records it.
 
-use crate::decision::{Request, random};
+use crate::message::{Request, random};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Trace {
@@ -46,9 +46,9 @@ impl Trace {
             || (self.parent == 0 && name.eq_ignore_ascii_case("tracestate"))
     }
 
-    /// The whole line for the back end.
+    /// The back end's `traceparent`.
     pub fn header(&self) -> String {
-        format!("traceparent: 00-{:032x}-{:016x}-01\r\n", self.id, self.call_span())
+        format!("00-{:032x}-{:016x}-01", self.id, self.call_span())
     }
 }
 

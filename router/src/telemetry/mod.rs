@@ -1,4 +1,4 @@
-//! Access logs and traces. A request only puts its story in bounded buffers; what does not fit is
+//! Access logs and traces. A request only puts its request_log in bounded buffers; what does not fit is
 //! dropped and counted, so no disk or collector can hold a request up.
 
 mod access_log;
@@ -14,10 +14,10 @@ use fissile_model::{Method, ObjectName};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, Registry};
 
-use crate::decision::Request;
+use crate::config::Config;
+use crate::message::Request;
 use crate::metrics::Wait;
-use crate::table::{Destination, Route};
-use crate::{Config, Error};
+use crate::table::Route;
 
 const BUFFER: usize = 16_384;
 /// A client's text is cut there, so that the buffers are bounded in bytes too.
@@ -27,8 +27,16 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 const TOGETHER: Duration = Duration::from_micros(20);
 const CLOCK_ATTEMPTS: usize = 3;
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot open the access log {path}: {cause}")]
+    AccessLog { path: std::path::PathBuf, cause: std::io::Error },
+    #[error("cannot register the router's metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+}
+
 /// What is known of one request. Times count from its arrival.
-pub(crate) struct Story {
+pub(crate) struct RequestLog {
     time: jiff::Timestamp,
     arrived: Instant,
     client: Option<IpAddr>,
@@ -55,7 +63,7 @@ pub(crate) struct Story {
 
 /// Stories that wait for one reader.
 struct Buffer {
-    stories: Mutex<Vec<Arc<Story>>>,
+    stories: Mutex<Vec<Arc<RequestLog>>>,
     dropped: IntCounter,
 }
 
@@ -66,13 +74,13 @@ impl Buffer {
         Ok(Arc::new(Self { stories: Mutex::default(), dropped }))
     }
 
-    fn offer(&self, story: &Arc<Story>) {
+    fn offer(&self, request_log: &Arc<RequestLog>) {
         let mut stories = self.stories.lock();
-        if stories.len() < BUFFER { stories.push(story.clone()) } else { self.dropped.inc() }
+        if stories.len() < BUFFER { stories.push(request_log.clone()) } else { self.dropped.inc() }
     }
 
     /// They count against the bound until they are [`Self::done`].
-    fn oldest(&self, most: usize) -> Vec<Arc<Story>> {
+    fn oldest(&self, most: usize) -> Vec<Arc<RequestLog>> {
         self.stories.lock().iter().take(most).cloned().collect()
     }
 
@@ -129,34 +137,33 @@ impl Telemetry {
         let text = |bytes: &[u8]| {
             String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_TEXT)]).into_owned()
         };
-        let rule = route.and_then(|route| route.ingress.as_deref());
-        let pattern = route.and_then(|route| Some(&*route.traffic.as_ref()?.pattern));
-        let pattern = pattern.or(rule.map(|rule| &*rule.path));
-        let function = route.zip(backend).and_then(|(route, at)| match &route.backends[at].to {
-            Destination::Function(target) => Some(target.name.clone()),
-            Destination::Service(_) => None,
-        });
-        let story = Story {
+        let chosen = route.and_then(|route| route.backends.get(backend.unwrap_or(0)));
+        let function = chosen.filter(|_| backend.is_some()).and_then(|it| it.function());
+        let request_log = RequestLog {
             time: wall_time(|| arrived.elapsed(), jiff::Timestamp::now),
             client: request.client(config),
             method: request.method,
             scheme: request.scheme(),
             host: text(request.host()),
-            path: text(request.path().as_bytes()),
+            path: text(request.path.as_bytes()),
             user_agent: request.header("user-agent").map(text),
             request_id: request_id.into(),
-            route: pattern.map(String::from),
-            service: rule.and_then(|rule| rule.service.as_deref().cloned()),
+            route: route.and_then(|route| route.pattern.as_deref()).map(String::from),
+            service: chosen.and_then(|it| it.service()).map(|it| it.name.clone()),
             status: 499,
             wait: None,
             sent: None,
             head: None,
             end: Duration::ZERO,
             arrived,
-            function,
+            function: function.map(|it| it.name.clone()),
             trace,
         };
-        Some(Box::new(Observation { telemetry: self.clone(), story: Some(story).into(), trace }))
+        Some(Box::new(Observation {
+            telemetry: self.clone(),
+            request_log: Some(request_log).into(),
+            trace,
+        }))
     }
 
     /// Waits a little for what is in the buffers.
@@ -182,37 +189,39 @@ fn wall_time(elapsed: impl Fn() -> Duration, now: impl Fn() -> jiff::Timestamp) 
     }
 }
 
-/// A request's story while it goes on. It is told when this is dropped.
+/// A request's request_log while it goes on. It is told when this is dropped.
 pub(crate) struct Observation {
     telemetry: Arc<Telemetry>,
-    story: Mutex<Option<Story>>,
+    request_log: Mutex<Option<RequestLog>>,
     pub trace: Option<Trace>,
 }
 
 impl Observation {
     pub fn waited(&self, wait: Wait, from: Instant, to: Instant) {
-        if let Some(story) = &mut *self.story.lock() {
-            let [from, to] = [from, to].map(|at| at.saturating_duration_since(story.arrived));
-            story.wait.get_or_insert((wait, from, to)).2 = to;
+        if let Some(request_log) = &mut *self.request_log.lock() {
+            let [from, to] = [from, to].map(|at| at.saturating_duration_since(request_log.arrived));
+            request_log.wait.get_or_insert((wait, from, to)).2 = to;
         }
     }
 
     /// `sent` is when it was sent on, if it was.
     pub fn answered(&self, status: u16, sent: Option<Instant>, now: Instant) {
-        if let Some(story) = &mut *self.story.lock() {
-            let since = |at: Instant| at.saturating_duration_since(story.arrived);
-            (story.status, story.sent, story.head) = (status, sent.map(since), Some(since(now)));
+        if let Some(request_log) = &mut *self.request_log.lock() {
+            let since = |at: Instant| at.saturating_duration_since(request_log.arrived);
+            (request_log.status, request_log.sent, request_log.head) =
+                (status, sent.map(since), Some(since(now)));
         }
     }
 }
 
 impl Drop for Observation {
     fn drop(&mut self) {
-        let Some(story) = self.story.get_mut().take() else { return };
-        let story = Arc::new(Story { end: story.arrived.elapsed(), ..story });
-        self.telemetry.lines.iter().for_each(|lines| lines.offer(&story));
+        let Some(request_log) = self.request_log.get_mut().take() else { return };
+        let request_log =
+            Arc::new(RequestLog { end: request_log.arrived.elapsed(), ..request_log });
+        self.telemetry.lines.iter().for_each(|lines| lines.offer(&request_log));
         if self.trace.is_some_and(|trace| trace.is_recorded) {
-            self.telemetry.spans.iter().for_each(|(spans, _)| spans.offer(&story));
+            self.telemetry.spans.iter().for_each(|(spans, _)| spans.offer(&request_log));
         }
     }
 }

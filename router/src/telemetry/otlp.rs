@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Buffer, Story};
-use crate::Tracing;
+use super::{Buffer, RequestLog};
+use crate::config::Tracing;
 use crate::metrics::Wait;
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -24,7 +24,7 @@ pub(super) async fn export(tracing: Tracing, buffer: Weak<Buffer>) {
     while let Some(buffer) = buffer.upgrade() {
         let stories = buffer.oldest(BATCH);
         if !stories.is_empty() {
-            let spans: Vec<_> = stories.iter().flat_map(|story| spans(story)).collect();
+            let spans: Vec<_> = stories.iter().flat_map(|request_log| spans(request_log)).collect();
             let scope = json!({ "name": "fissile", "version": env!("CARGO_PKG_VERSION") });
             let body = json!({ "resourceSpans": [{
                 "resource": { "attributes": [text("service.name", &tracing.service)] },
@@ -45,7 +45,8 @@ pub(super) async fn export(tracing: Tracing, buffer: Weak<Buffer>) {
 async fn send(tracing: &Tracing, body: bytes::Bytes) -> Result<(), String> {
     let mut attempt = 1;
     loop {
-        let request = crate::asking::client()?.post(&tracing.url).headers(tracing.headers.clone());
+        let request =
+            crate::http_client::client()?.post(&tracing.url).headers(tracing.headers.clone());
         let request = request.header("Content-Type", "application/json").body(body.clone());
         let (why, may_pass) = match request.send().await {
             Ok(response) if response.status().is_success() => {
@@ -71,32 +72,37 @@ fn text(key: &str, value: &str) -> Value {
 }
 
 /// With the names of OpenTelemetry's conventions, where it has some.
-fn attributes(story: &Story) -> Vec<Value> {
-    let (function, service) = (story.function.as_ref(), story.service.as_ref());
-    let method =
-        if story.method == fissile_model::Method::Other { "_OTHER" } else { story.method.as_str() };
-    let (client, status) = (story.client.map(|it| it.to_string()), story.status.to_string());
+fn attributes(request_log: &RequestLog) -> Vec<Value> {
+    let (function, service) = (request_log.function.as_ref(), request_log.service.as_ref());
+    let method = if request_log.method == fissile_model::Method::Other {
+        "_OTHER"
+    } else {
+        request_log.method.as_str()
+    };
+    let (client, status) =
+        (request_log.client.map(|it| it.to_string()), request_log.status.to_string());
     let texts = [
         ("http.request.method", Some(method)),
-        ("http.route", story.route.as_deref()),
-        ("url.scheme", Some(story.scheme)),
-        ("url.path", Some(&story.path)),
-        ("server.address", Some(&story.host)),
+        ("http.route", request_log.route.as_deref()),
+        ("url.scheme", Some(request_log.scheme)),
+        ("url.path", Some(&request_log.path)),
+        ("server.address", Some(&request_log.host)),
         ("client.address", client.as_deref()),
-        ("user_agent.original", story.user_agent.as_deref()),
+        ("user_agent.original", request_log.user_agent.as_deref()),
         ("faas.invoked_name", function.map(|it| &*it.name)),
         ("fissile.service", service.map(|it| &*it.name)),
         ("fissile.namespace", function.or(service).map(|it| &*it.namespace)),
-        ("fissile.request_id", Some(&story.request_id)),
+        ("fissile.request_id", Some(&request_log.request_id)),
     ];
     let status = json!({ "key": "http.response.status_code", "value": { "intValue": status } });
     texts.into_iter().filter_map(|(key, value)| Some(text(key, value?))).chain([status]).collect()
 }
 
-fn spans(story: &Story) -> Vec<Value> {
-    let Some(trace) = story.trace else { return Vec::new() };
-    let nanos =
-        |offset: Duration| (story.time.as_nanosecond() + offset.as_nanos() as i128).to_string();
+fn spans(request_log: &RequestLog) -> Vec<Value> {
+    let Some(trace) = request_log.trace else { return Vec::new() };
+    let nanos = |offset: Duration| {
+        (request_log.time.as_nanosecond() + offset.as_nanos() as i128).to_string()
+    };
     let span = |name: &str, kind: u8, (id, parent): (u64, u64), (from, to), has_failed: bool| {
         json!({
             "traceId": trace.id(),
@@ -109,18 +115,19 @@ fn spans(story: &Story) -> Vec<Value> {
             "status": { "code": if has_failed { STATUS_ERROR } else { 0 } },
         })
     };
-    let pattern = story.route.as_deref().unwrap_or("");
-    let (name, has_failed) = (format!("{} {pattern}", story.method.as_str()), story.status >= 500);
-    let whole = (Duration::ZERO, story.end);
+    let pattern = request_log.route.as_deref().unwrap_or("");
+    let (name, has_failed) =
+        (format!("{} {pattern}", request_log.method.as_str()), request_log.status >= 500);
+    let whole = (Duration::ZERO, request_log.end);
     let mut request = span(name.trim_end(), SERVER, (trace.span, trace.parent), whole, has_failed);
-    request["attributes"] = attributes(story).into();
-    let wait = story.wait.map(|(wait, from, to)| {
+    request["attributes"] = attributes(request_log).into();
+    let wait = request_log.wait.map(|(wait, from, to)| {
         let name = if matches!(wait, Wait::ColdStart) { "cold start" } else { "queue" };
-        let is_in_vain = story.sent.is_none();
+        let is_in_vain = request_log.sent.is_none();
         span(name, INTERNAL, (trace.wait_span(), trace.span), (from, to), is_in_vain)
     });
-    let call = story.sent.map(|from| {
-        span("call", CLIENT, (trace.call_span(), trace.span), (from, story.end), has_failed)
+    let call = request_log.sent.map(|from| {
+        span("call", CLIENT, (trace.call_span(), trace.span), (from, request_log.end), has_failed)
     });
     [request].into_iter().chain(wait).chain(call).collect()
 }

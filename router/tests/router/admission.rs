@@ -5,15 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Instant;
 
+use fissile_link::{Assignment, Grant, ToExecutor, ToRouter};
 use fissile_model::ObjectName;
-use fissile_model::link::{Assignment, Grant, ToExecutor, ToRouter};
 use fissile_router::admission::{Broker, Denial, Target, Targets};
 use futures_util::FutureExt;
 
 pub fn assignment(function: &ObjectName, address: SocketAddr, slots: u32) -> ToRouter {
-    let grants = (slots > 0).then(|| Grant { instance: "i".into(), address, slots, once: false });
+    let grants = (slots > 0).then(|| Grant {
+        instance: "i".into(),
+        address: address.into(),
+        slots,
+        once: false,
+    });
     ToRouter::Assign(Assignment {
         function: function.clone(),
+        version: None,
         sequence: 1,
         grants: grants.into_iter().collect(),
         backlog_limit: None,
@@ -50,7 +56,7 @@ fn without_the_executor_a_slot_goes_to_another_router_only_once_it_is_free() {
     let (held, mut waiter) =
         (there.try_acquire().unwrap(), here.enqueue(9, Instant::now()).unwrap());
     let mut ask = || {
-        let answer = lender.answer(borrower.plea().unwrap(), Instant::now());
+        let answer = lender.answer(borrower.wanted().unwrap(), Instant::now());
         answer.into_iter().for_each(|handover| borrower.accept(handover, Instant::now()));
     };
     ask();
@@ -69,7 +75,7 @@ fn a_slot_that_was_offered_and_is_not_fetched_goes_back_into_use() {
     let (mut lender, there) = router_without_executor("a", 1);
     let (borrower, here) = router_without_executor("b", 0);
     let (held, _waiter) = (there.try_acquire().unwrap(), here.enqueue(9, Instant::now()).unwrap());
-    assert_eq!(lender.answer(borrower.plea().unwrap(), Instant::now())[0].grant, None);
+    assert_eq!(lender.answer(borrower.wanted().unwrap(), Instant::now())[0].grant, None);
     drop(held);
     lender.poll(Instant::now() + std::time::Duration::from_secs(2));
     assert!(there.try_acquire().is_some());

@@ -1,4 +1,4 @@
-//! A warm request on the fast path allocates nothing. A real router serves real sockets, and an
+//! A warm request allocates nothing. A real router serves real sockets, and an
 //! allocator counts what its request thread asks for.
 #![allow(unsafe_code)]
 
@@ -8,9 +8,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use fissile_link::ToRouter;
 use fissile_model::ObjectName;
-use fissile_model::link::ToRouter;
-use fissile_router::{Config, Listeners, Router};
+use fissile_router::{Config, Listener, Router};
 use fissile_store::{SqliteStore, Store};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::json;
@@ -119,9 +119,9 @@ async fn a_warm_request_allocates_nothing() {
         "corsConfig": { "allowOrigins": ["https://example.com"] },
     });
     store.create("httptriggers", object(route)).await.unwrap();
-    let [public, internal] = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, listeners) =
-        (public.local_addr().unwrap(), Listeners { public, internal, tls: None });
+        (socket.local_addr().unwrap(), vec![Listener { socket, is_internal: false, tls: None }]);
     let router = Router::start(
         Config::default(),
         listeners,

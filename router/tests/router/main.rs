@@ -3,4 +3,5 @@
 
 mod admission;
 mod allocation;
+mod layers;
 mod parsers;

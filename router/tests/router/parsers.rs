@@ -1,10 +1,10 @@
-//! Seeded property tests that hold the fast path to Pingora's parser.
+//! Seeded property tests that hold the router's parsers to Pingora's parser.
 
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-#[path = "../../../fuzz/src/properties.rs"]
+#[path = "../../../tests/fuzz/src/properties.rs"]
 mod properties;
 
 /// `checked` says whether the input got far enough to be compared.
@@ -86,11 +86,10 @@ const HEADERS: &[&str] = &[
 ];
 
 #[test]
-fn whatever_request_the_fast_path_accepts_pingora_reads_the_same_way() {
+fn whatever_request_the_router_accepts_pingora_reads_the_same_way() {
     let starts = select(&["GET ", "POST ", "\r\nPUT ", "PURGE "][..]);
-    let targets = select(
-        &["/", "/a/7?x=1", "/a/b%2Fc/d", "/a/%0d%0aX:%20y", "//é/\"{}\"?q=<|>", "/b/..;/x"][..],
-    );
+    let targets =
+        select(&["/", "/a/7?x=1", "/a/b%2Fc/d", "/a/%0d%0aX:%20y", "//é/{}?q=|", "/b/..;/x"][..]);
     let parts = (starts, targets, some_of(HEADERS, 3), select(FRAMINGS), select(BODIES));
     let request = parts.prop_map(|(start, target, headers, framing, body)| {
         [

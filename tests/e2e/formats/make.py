@@ -16,12 +16,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from harness.clients import ROOT, wait_until
 from tests.e2e.archiving import BUILD, package, upload
 from tests.e2e.backups import PASSWORD, stored_objects
 from tests.e2e.canaries import Canary
 from tests.e2e.deliveries import ASYNC, accepted, dead_letters
 from tests.e2e.on_machine import MachineInstall
+from tests.harness.clients import ROOT, wait_until
 
 FORMATS = Path(__file__).parent
 DATABASES = ("store.db", "queue.db")

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fissile_link::{Grant, Handover, RouterId, SlotRequest, UNLIMITED};
 use fissile_model::ObjectName;
-use fissile_model::link::{Grant, Handover, Plea, RouterId, UNLIMITED};
 
 use super::{Account, Broker, Instance};
 
@@ -25,14 +25,18 @@ pub(super) struct Offer {
 
 impl Broker {
     /// What to ask the others for. Call it only without a stream, like the two that follow.
-    pub fn plea(&self) -> Option<Plea> {
+    pub fn wanted(&self) -> Option<SlotRequest> {
         let is_starved = |it: &&Account| it.target.waiting() > 0 && !it.target.has_open_instance();
         let functions: Vec<_> =
             self.accounts.values().filter(is_starved).map(|it| it.target.name.clone()).collect();
-        (!functions.is_empty()).then(|| Plea { router: self.router.clone(), functions })
+        (!functions.is_empty()).then(|| SlotRequest { router: self.router.clone(), functions })
     }
 
-    pub fn answer(&mut self, Plea { router, functions }: Plea, now: Instant) -> Vec<Handover> {
+    pub fn answer(
+        &mut self,
+        SlotRequest { router, functions }: SlotRequest,
+        now: Instant,
+    ) -> Vec<Handover> {
         let is_own = router == self.router;
         let answer = |function: ObjectName| {
             Some(Handover { grant: self.give(&function, &router, now)?, function })

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use fissile_model::ObjectName;
-use fissile_model::link::{
+use fissile_link::{
     Assignment, GRACE, Grant, Holding, InstanceId, Report, RouterId, ToExecutor, ToRouter,
 };
+use fissile_model::ObjectName;
 
 use super::instance::{Counts, Instance};
 use super::{Denial, Target, Targets};
@@ -81,7 +81,7 @@ impl Broker {
         };
         let holdings = self.accounts.values_mut().map(restate).collect();
         self.agenda = self.accounts.values().map(|one| (one.due, one.name.clone())).collect();
-        ToExecutor::Hello { router: self.router.clone(), holdings }
+        ToExecutor::Hello { version: fissile_link::VERSION, router: self.router.clone(), holdings }
     }
 
     pub fn disconnected(&mut self, last_heard: Instant) {
@@ -94,11 +94,14 @@ impl Broker {
         }
         match message {
             ToRouter::Synced => {}
+            // It keeps no account of a version, and so has asked for none.
+            ToRouter::Assign(Assignment { version: Some(_), .. })
+            | ToRouter::Refuse { version: Some(_), .. } => {}
             ToRouter::Assign(assignment) => {
                 self.sequence = assignment.sequence;
                 self.account(&assignment.function, now).assign(&assignment)
             }
-            ToRouter::Refuse { function, failure } => {
+            ToRouter::Refuse { function, failure, .. } => {
                 let account = self.account(&function, now);
                 account.target.deny_waiters(&Denial::Failed(failure));
                 (account.asked, account.told) = (false, None);
@@ -235,6 +238,7 @@ impl Account {
         let (function, [calls, busy_micros, errors]) = (self.target.name.clone(), added);
         Report {
             function,
+            version: None,
             sequence: self.sequence,
             waiting,
             overdue,
@@ -258,5 +262,11 @@ fn abridge(report: &Report, told: Option<&Report>) -> Report {
     };
     let holdings = report.holdings.iter().zip(&told.holdings).filter(is_news);
     let holdings = holdings.map(|(now, _)| now.clone()).collect();
-    Report { function: report.function.clone(), holdings, partial: true, ..*report }
+    Report {
+        function: report.function.clone(),
+        version: report.version.clone(),
+        holdings,
+        partial: true,
+        ..*report
+    }
 }

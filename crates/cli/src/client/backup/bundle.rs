@@ -1,0 +1,147 @@
+//! The file of an export: a tar of `manifest.json`, and then `archives/<SHA-256>` for each archive.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use fissile_client::Client;
+use fissile_model::{Archive, Blueprint, ObjectName, sha256_hex};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::client::manifest::{Class, Object};
+use crate::client::reconcile::StagedArchives;
+use crate::client::version::VERSION;
+
+/// Every later release reads this one.
+const FORMAT: u64 = 2;
+const MANIFEST: &str = "manifest.json";
+const ARCHIVES: &str = "archives/";
+/// The manifest's SHA-256. It comes last, so it also shows that the file is whole.
+const CHECKSUM: &str = "manifest.sha256";
+const MOST_MANIFEST: u64 = 2 << 30;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Manifest {
+    format: u64,
+    /// The release that wrote it.
+    version: String,
+    objects: Vec<Value>,
+    /// From format 2 on.
+    last_good: Vec<LastGood>,
+}
+
+/// The revision that a function serves, or would fall back to, in place of its spec.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LastGood {
+    #[serde(flatten)]
+    pub function: ObjectName,
+    /// It is made for pods.
+    pub kubernetes: bool,
+    pub revision: Blueprint,
+}
+
+/// The file appears whole or not at all.
+pub async fn write(
+    path: &Path,
+    objects: &[Object],
+    last_good: Vec<LastGood>,
+    ids: &BTreeSet<String>,
+    client: &Client,
+) -> Result<()> {
+    let unwritable = || format!("cannot write {}", path.display());
+    ensure!(path != "-", "--output must be a file, and cannot be standard output");
+    // A rename would put a file in the place of a device.
+    ensure!(path.is_file() || !path.exists(), "{}: it is not a file", unwritable());
+    let folder =
+        std::path::absolute(path)?.parent().map(Path::to_path_buf).with_context(unwritable)?;
+    let file = NamedTempFile::new_in(&folder).with_context(unwritable)?;
+    let mut tar = tar::Builder::new(file.as_file());
+    let mut add = |name: &str, size: u64, content: &mut dyn Read| {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(size);
+        header.set_mode(0o600);
+        header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
+        tar.append_data(&mut header, name, content).with_context(unwritable)
+    };
+    let typed = |object: &Object| {
+        let mut json = object.json.clone();
+        json["apiVersion"] = object.class.kind.api_version.into();
+        json["kind"] = object.class.kind.name.into();
+        json
+    };
+    let manifest = Manifest {
+        format: FORMAT,
+        version: VERSION.into(),
+        objects: objects.iter().map(typed).collect(),
+        last_good,
+    };
+    let manifest = serde_json::to_vec_pretty(&manifest)?;
+    add(MANIFEST, manifest.len() as u64, &mut &manifest[..])?;
+    let scratch = NamedTempFile::new()?;
+    for id in ids {
+        fissile_fetcher::save(&Archive::stored(id), client, scratch.path()).await?;
+        let mut content = File::open(&scratch)?;
+        add(&format!("{ARCHIVES}{id}"), content.metadata()?.len(), &mut content)?;
+    }
+    add(CHECKSUM, 64, &mut sha256_hex(&manifest).as_bytes())?;
+    tar.into_inner().and_then(File::sync_all).with_context(unwritable)?;
+    file.persist(path).with_context(unwritable)?;
+    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
+    Ok(())
+}
+
+/// The archives go to `parcels`. No name in the file is used as a path.
+pub fn read(path: &Path, parcels: &StagedArchives) -> Result<(Vec<Object>, Vec<LastGood>)> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    unpack(BufReader::new(file), parcels)
+        .with_context(|| format!("cannot import {}", path.display()))
+}
+
+fn unpack(
+    mut file: impl BufRead,
+    parcels: &StagedArchives,
+) -> Result<(Vec<Object>, Vec<LastGood>)> {
+    const DAMAGED: &str = "it is damaged, or `fissile export` did not write it";
+    ensure!(!file.fill_buf()?.starts_with(&[0x1f, 0x8b]), "it is compressed: gunzip it first");
+    let (mut tar, mut saved, mut checksum) = (tar::Archive::new(file), Vec::new(), String::new());
+    let mut manifest = None;
+    for entry in tar.entries().context(DAMAGED)? {
+        // The cause would quote the file's bytes.
+        let entry = entry.ok().context(DAMAGED)?;
+        let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
+        if name == MANIFEST {
+            entry.take(MOST_MANIFEST).read_to_end(&mut saved).context(DAMAGED)?;
+            let Manifest { format, version, objects, last_good } =
+                serde_json::from_slice(&saved).context(DAMAGED)?;
+            ensure!(
+                format <= FORMAT,
+                "it has the newer format {format}: import it with Fissile {version} or later"
+            );
+            manifest = Some((objects, last_good)).filter(|_| format > 0);
+        } else if name == CHECKSUM {
+            entry.take(64).read_to_string(&mut checksum).context(DAMAGED)?;
+        } else if let Some(id) = name.strip_prefix(ARCHIVES).filter(|id| !id.is_empty()) {
+            let found = parcels.add(entry.take(fissile_fetcher::MAX_SIZE))?;
+            ensure!(
+                found == id,
+                "it is damaged: archive {} has the SHA-256 {found}",
+                id.escape_debug()
+            );
+        }
+    }
+    let (objects, last_good) = manifest.context(DAMAGED)?;
+    ensure!(
+        checksum == sha256_hex(&saved),
+        "it is damaged or cut short: {CHECKSUM} is missing, or is not that of {MANIFEST}"
+    );
+    let object = |json: Value| match json["kind"].as_str().and_then(Class::named) {
+        Some(class) if json["metadata"].is_object() => Ok(Object::new(class, json)),
+        _ => bail!("it has an object of the unknown kind {}, or without metadata", json["kind"]),
+    };
+    Ok((objects.into_iter().map(object).collect::<Result<_>>()?, last_good))
+}

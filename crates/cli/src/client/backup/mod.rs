@@ -1,0 +1,264 @@
+//! `fissile export` and `fissile import`: an install's resources and archives as one file.
+
+mod bundle;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use bundle::LastGood;
+use fissile_model::{
+    BuildStatus, CanaryConfig, Environment, Function, ObjectName, Package, Resource, Secret,
+    annotation,
+};
+use serde_json::Value;
+
+use super::manifest::{Class, Object, Report, for_each_archive, named_configuration};
+use super::reconcile::{Live, Plan, StagedArchives};
+use super::spec::Folder;
+use super::{GlobalOptions, Session};
+use crate::output::{self, count, say};
+use crate::values::pair;
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The file to write. It holds secrets, so only you can read it
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Every namespace, as without --namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Leave secrets out
+    #[arg(long)]
+    no_secrets: bool,
+}
+
+impl Export {
+    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+        let only = place.given_namespace().filter(|_| !self.all_namespaces).map(String::from);
+        let session = Session::open(place).await?;
+        let (info, live) = (session.client.info().await?, Live::fetch(&session.client).await?);
+        let wanted = live.all().filter(|(class, name, _)| {
+            only.as_ref().is_none_or(|only| name.namespace == *only)
+                && !(self.no_secrets && class.is::<Secret>())
+        });
+        let mut objects: Vec<_> =
+            wanted.filter_map(|(class, _, stored)| portable(class, stored)).collect();
+        for namespace in &info.refused_namespaces {
+            output::warn(format_args!(
+                "namespace '{namespace}' is refused, so the export has nothing of it"
+            ));
+        }
+        let last_good: Vec<_> =
+            objects.iter().filter_map(|object| last_good(&live, object, info.kubernetes)).collect();
+        if info.kubernetes {
+            // A cluster's namespaces hold those of other applications too.
+            let mut named = named_configuration(&objects);
+            for LastGood { function, revision, .. } in &last_good {
+                let (secrets, maps) = revision.configuration();
+                named.extend(
+                    secrets
+                        .into_iter()
+                        .chain(maps)
+                        .map(|it| ObjectName::new(&function.namespace, it)),
+                );
+            }
+            objects.retain(|object| {
+                !object.class.is_configuration() || named.contains(&object.name())
+            });
+        }
+        if let Some(namespace) = only {
+            ensure!(!objects.is_empty(), "namespace '{namespace}' has nothing to export");
+        }
+        let mut ids: BTreeSet<_> =
+            last_good.iter().filter_map(|it| it.revision.storage_id().map(String::from)).collect();
+        for object in &mut objects {
+            for_each_archive(object.class.kind, &mut object.json, |_, archive| {
+                ids.extend(archive.storage_id().map(String::from));
+                None
+            });
+        }
+        let stored = if ids.is_empty() { Vec::new() } else { session.client.archives().await? };
+        let stored = HashSet::<String>::from_iter(stored);
+        let lost: Vec<_> = ids.extract_if(.., |id| !stored.contains(id)).collect();
+        // An earlier export may hold the only copy of what was lost.
+        let path =
+            if lost.is_empty() { self.output } else { self.output.with_added_extension("partial") };
+        bundle::write(&path, &objects, last_good, &ids, &session.client).await?;
+        ensure!(
+            lost.is_empty(),
+            "the server has lost archives that packages name, and `fissile check` lists those. All else is in {}. Lost: {}",
+            path.display(),
+            lost.join(", ")
+        );
+        let (objects, archives) = (count(objects.len(), "object"), count(ids.len(), "archive"));
+        say(format_args!("Exported {objects} and {archives} to {}", path.display()));
+        Ok(())
+    }
+}
+
+/// Of a function whose spec is not known to load.
+fn last_good(live: &Live, object: &Object, kubernetes: bool) -> Option<LastGood> {
+    let stored =
+        live.get(object.class, &object.name()).filter(|_| object.class.is::<Function>())?;
+    let Function { metadata, status, .. } = Function::from_value(stored.clone()).ok()?;
+    let is_loaded = status.observed_generation == metadata.generation
+        && status.conditions.get(Function::LOADED).is_some_and(|it| it.status == "True");
+    let revision = *status.last_good.filter(|_| !is_loaded)?;
+    Some(LastGood { function: object.name(), kubernetes, revision })
+}
+
+/// An import keeps no status, so an ended canary would start again, and stays behind.
+fn portable(class: &'static Class, stored: &Value) -> Option<Object> {
+    let object = Object::new(class, stored.clone());
+    if class.is::<Package>()
+        && let Ok(package) = Package::from_value(stored.clone())
+        && !package.spec.deployment.is_empty()
+        && !matches!(package.build_status(), BuildStatus::Succeeded | BuildStatus::None)
+    {
+        output::warn(format_args!(
+            "the newest source of package {} is not built, so an import serves the build before it, unless it has --rebuild",
+            object.name()
+        ));
+    }
+    let has_ended = class.is::<CanaryConfig>()
+        && CanaryConfig::from_value(stored.clone())
+            .is_ok_and(|it| it.state() != CanaryConfig::PENDING);
+    let is_the_installs = class.is::<Secret>() && Secret::is_reserved(&object.name().name);
+    (!has_ended && !is_the_installs).then_some(object)
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// What `fissile export` wrote
+    file: PathBuf,
+    /// Replace objects that exist and differ
+    #[arg(long)]
+    overwrite: bool,
+    /// Build each source again, as another kind of machine or runtime needs
+    #[arg(long)]
+    rebuild: bool,
+    /// Give the environments that have one image another; repeatable
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair)]
+    image: Vec<(String, String)>,
+    /// Put everything into this namespace
+    #[arg(long, value_name = "NAMESPACE")]
+    into: Option<String>,
+    /// Import the rest if the server refuses some objects
+    #[arg(long)]
+    skip_refused: bool,
+    /// Only say what would change
+    #[arg(long)]
+    dry_run: bool,
+    /// Follow the builds and load the functions, and fail if one does
+    #[arg(long)]
+    wait: bool,
+}
+
+impl Import {
+    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+        let (parcels, mut report) = (StagedArchives::new()?, Report::default());
+        let (mut objects, last_good) = bundle::read(&self.file, &parcels)?;
+        ensure!(
+            place.given_namespace().is_none() || place.given_namespace() == self.into.as_deref(),
+            "objects keep their namespaces; give --into, and not --namespace, to move them"
+        );
+        self.adapt(&mut objects, &mut report);
+        let session = Session::open(place).await?;
+        let (live, mut seen) = (Live::fetch(&session.client).await?, HashSet::new());
+        for object in &objects {
+            if !seen.insert((object.class.kind.name, object.name())) {
+                report.refuse(
+                    object,
+                    "",
+                    "would be there twice: export and import one namespace at a time",
+                );
+            } else if !self.overwrite && live.contradicts(object) {
+                report.refuse(object, "", "already exists, and differs; --overwrite replaces it");
+            }
+        }
+        let mut plan = Plan::new(&objects, &live, false);
+        for refusal in plan.check(&session.client, &parcels, &mut report).await? {
+            match self.skip_refused {
+                true => report.warn(format_args!("skipped {refusal}")),
+                false => report.error(refusal),
+            }
+        }
+        report.conclude().map_err(|error| {
+            anyhow!("{error}\nNothing was imported. See `fissile import --help`.")
+        })?;
+        if self.dry_run {
+            plan.describe();
+            return Ok(());
+        }
+        plan.carry_out(&session, &parcels).await?;
+        if plan.is_empty() {
+            say("Everything up to date.");
+        }
+        let mut restored = Vec::new();
+        for last_good in last_good {
+            restored.extend(self.restore(&session, last_good).await?);
+        }
+        if self.wait { plan.await_outcome(&session, &objects, &restored).await } else { Ok(()) }
+    }
+
+    /// Returns the function, unless it was skipped.
+    async fn restore(&self, session: &Session, last_good: LastGood) -> Result<Option<ObjectName>> {
+        let (LastGood { mut function, kubernetes, mut revision }, client) =
+            (last_good, &session.client);
+        function.namespace = self.into.clone().unwrap_or(function.namespace);
+        let stored: Function = match client.get(&function).await {
+            Err(error) if error.has_reason("NotFound") => return Ok(None),
+            outcome => outcome?,
+        };
+        let (pods, runtime) = (client.info().await?.kubernetes, revision.runtime());
+        // A pod's shape has its environment's uid, which is new.
+        if pods
+            || kubernetes
+            || self.image.iter().any(|(old, _)| runtime.is_some_and(|it| it.image == *old))
+        {
+            let environment = match runtime {
+                Some(it) => Some(client.get(&stored.metadata.sibling(&it.environment)).await?),
+                None => None,
+            };
+            revision = revision.moved(&stored, environment.as_ref(), pods);
+        }
+        if stored.status.last_good.as_deref() != Some(&revision) {
+            client.restore(&function, &revision).await?;
+            say(format_args!("Function '{}' has its last good revision again", function.name));
+        }
+        Ok(Some(function))
+    }
+
+    fn adapt(&self, objects: &mut [Object], report: &mut Report) {
+        let mut unused: BTreeSet<_> = self.image.iter().map(|(old, _)| old).collect();
+        for object in objects {
+            if let Some(namespace) = &self.into {
+                // Else the spec folder that it came from would take the copy for a leftover.
+                if Folder::owner(&object.json).is_some() && object.name().namespace != *namespace {
+                    object.annotate(annotation::SPEC_SCOPE, "namespace");
+                }
+                object.settle(namespace, true);
+            }
+            if let Some(spec) = object.json.get_mut("spec").and_then(Value::as_object_mut)
+                && self.rebuild
+                && serde_json::from_value(spec.get("source").cloned().unwrap_or_default())
+                    .is_ok_and(|source: fissile_model::Archive| !source.is_empty())
+            {
+                spec.remove("deployment");
+            }
+            for place in ["/spec/runtime/image", "/spec/builder/image"] {
+                if let Some(image) =
+                    object.json.pointer_mut(place).filter(|_| object.class.is::<Environment>())
+                    && let Some((old, new)) = self.image.iter().find(|(old, _)| image == old)
+                {
+                    unused.remove(old);
+                    *image = new.as_str().into();
+                }
+            }
+        }
+        unused.iter().for_each(|old| {
+            report.error(format_args!("--image: no environment in the file has the image '{old}'"))
+        });
+    }
+}

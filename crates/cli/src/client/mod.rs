@@ -1,0 +1,156 @@
+//! The commands that talk to a server. Their names, flags, columns and success lines are Fission's.
+
+mod archive;
+mod backup;
+mod canary;
+mod check;
+mod cluster;
+mod code;
+mod configuration;
+mod console;
+mod environment;
+mod events;
+mod flags;
+mod function;
+mod handover;
+mod ingress;
+mod listing;
+mod manifest;
+mod package;
+mod reconcile;
+mod route;
+mod session;
+mod spec;
+mod support;
+mod token;
+mod top;
+mod version;
+mod wait;
+
+use anyhow::Result;
+pub use cluster::token_in;
+use fissile_model::{ConfigMap, Secret};
+#[cfg(test)]
+pub use manifest::CLASSES;
+use session::Session;
+pub use session::{GlobalOptions, connect};
+pub use spec::Drafting;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Language runtimes
+    #[command(subcommand, visible_alias = "env")]
+    Environment(Box<environment::Command>),
+    /// The code of functions
+    #[command(subcommand, visible_alias = "pkg")]
+    Package(Box<package::Command>),
+    /// Code that is too large to be inline
+    #[command(subcommand, visible_alias = "ar")]
+    Archive(archive::Command),
+    /// Functions
+    #[command(subcommand, visible_alias = "fn")]
+    Function(Box<function::Command>),
+    /// Routes from URLs to functions
+    #[command(subcommand, visible_aliases = ["route", "ht"])]
+    Httptrigger(Box<route::Command>),
+    /// Calls on a schedule
+    #[command(subcommand, visible_aliases = ["tt", "timer"])]
+    Timetrigger(Box<events::timer::Command>),
+    /// Calls for the messages of a broker
+    #[command(subcommand, visible_alias = "mqt")]
+    Mqtrigger(Box<events::queue::Command>),
+    /// Calls for changes of Kubernetes objects
+    #[command(subcommand, visible_alias = "w")]
+    Watch(Box<events::watch::Command>),
+    /// Stepwise moves of a route's traffic to a new function
+    #[command(subcommand, visible_alias = "canary-config")]
+    Canary(Box<canary::Command>),
+    /// An application as a folder of files
+    #[command(subcommand, visible_alias = "specs")]
+    Spec(spec::Command),
+    /// Kubernetes Ingresses
+    #[command(subcommand)]
+    Ingress(ingress::Command),
+    /// Confidential values for functions
+    #[command(subcommand)]
+    Secret(configuration::Command),
+    /// Settings for functions
+    #[command(subcommand, visible_alias = "cm")]
+    Configmap(configuration::Command),
+    /// Show each function's rate, errors, latency, instances and backlog, live
+    Top(top::Top),
+    /// Open the web console, signed in
+    Console(console::Console),
+    /// Tokens for a router that wants a JWT
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Save resources, secrets and archives to a file: a backup, or a way to another install
+    Export(backup::Export),
+    /// Create what such a file holds
+    Import(backup::Import),
+    /// Check an install's health, and list what would not carry over from Fission
+    Check(check::Check),
+    /// Print the versions of this program and of the server
+    Version(version::Version),
+    /// For asking for help
+    #[command(subcommand)]
+    Support(support::Command),
+}
+
+pub fn run(command: Command, place: GlobalOptions, drafting: Option<Drafting>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        // It is not opened for a command that needs no server.
+        let mut opened = None;
+        let session = async {
+            let session = match drafting {
+                Some(drafting) => Session::drafting(&place, drafting)?,
+                None => Session::open(place.clone()).await?,
+            };
+            anyhow::Ok(&*opened.insert(session))
+        };
+        dispatch(command, place.clone(), session).await?;
+        opened.and_then(|session| session.drafts).map_or(Ok(()), spec::Drafts::finish)
+    })
+}
+
+async fn dispatch<'a>(
+    command: Command,
+    place: GlobalOptions,
+    session: impl Future<Output = Result<&'a Session>>,
+) -> Result<()> {
+    match command {
+        Command::Environment(command) => command.run(session.await?).await,
+        Command::Package(command) => command.run(session.await?).await,
+        Command::Archive(archive::Command::FromFission(handover)) => {
+            handover.run(handover::Direction::FromFission, place).await
+        }
+        Command::Archive(archive::Command::ToFission(handover)) => {
+            handover.run(handover::Direction::ToFission, place).await
+        }
+        Command::Archive(archive::Command::Stored(command)) => command.run(session.await?).await,
+        Command::Function(command) => match *command {
+            function::Command::RunLocal(local) => local.run().await,
+            command => command.run(session.await?).await,
+        },
+        Command::Httptrigger(command) => command.run(session.await?).await,
+        Command::Timetrigger(command) => match *command {
+            events::timer::Command::Showschedule(preview) => preview.run(),
+            command => command.run(session.await?).await,
+        },
+        Command::Mqtrigger(command) => command.run(session.await?).await,
+        Command::Watch(command) => command.run(session.await?).await,
+        Command::Canary(command) => command.run(session.await?).await,
+        Command::Spec(command) => command.run(place).await,
+        Command::Ingress(command) => command.run(place).await,
+        Command::Secret(command) => command.run::<Secret>(session.await?).await,
+        Command::Configmap(command) => command.run::<ConfigMap>(session.await?).await,
+        Command::Top(top) => top.run(session.await?).await,
+        Command::Console(console) => console.run(session.await?).await,
+        Command::Token(command) => command.run(place).await,
+        Command::Export(export) => export.run(place).await,
+        Command::Import(import) => import.run(place).await,
+        Command::Check(check) => check.run(place).await,
+        Command::Version(version) => version.run(place).await,
+        Command::Support(command) => command.run(place).await,
+    }
+}

@@ -1,0 +1,393 @@
+//! `fissile httptrigger`.
+
+mod access;
+mod exposure;
+
+use anyhow::{Result, bail, ensure};
+use fissile_client::Write;
+use fissile_model::access::RULES;
+use fissile_model::ingress::{Claim, Conflicts};
+use fissile_model::{
+    Function, FunctionReference, HttpTrigger, HttpTriggerSpec, ObjectMeta, Secret, annotation,
+};
+
+use super::Session;
+use super::flags::{Deletion, Meta, Shown, annotate, set};
+use super::listing::{self, Listing, Tabular};
+use super::wait::Wait;
+use crate::output::{self, say};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a route
+    Create {
+        /// [default: a UUID]
+        #[arg(long)]
+        name: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Change what the flags name
+    Update {
+        #[arg(long)]
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Show a route
+    Get(Shown),
+    /// List routes
+    List {
+        /// Only those of this function
+        #[arg(long)]
+        function: Option<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Wait until it has a condition
+    Wait(Wait),
+    /// Delete a route
+    Delete {
+        #[arg(long, required_unless_present = "function", conflicts_with = "function")]
+        name: Option<String>,
+        /// Every route of this function
+        #[arg(long)]
+        function: Option<String>,
+        #[command(flatten)]
+        deletion: Deletion,
+    },
+}
+
+/// What a route matches.
+#[derive(clap::Args)]
+pub struct Matching {
+    /// A whole path; it may hold {name} and {name:regex}
+    #[arg(long, value_name = "PATH", conflicts_with = "prefix")]
+    url: Option<String>,
+    /// A path and everything below it
+    #[arg(long, value_name = "PATH")]
+    prefix: Option<String>,
+    /// Repeatable [default: GET]
+    #[arg(long, num_args = 1..)]
+    method: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The function; repeat it, with a --weight each, to split traffic
+    #[arg(long, value_name = "NAME")]
+    function: Vec<String>,
+    /// Each function's share; together 100
+    #[arg(long, value_name = "PERCENT", requires = "function")]
+    weight: Vec<u8>,
+    #[command(flatten)]
+    matching: Matching,
+    /// Leave the prefix on the path that the function sees
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    keepprefix: Option<bool>,
+    /// Match only this host
+    #[arg(long)]
+    host: Option<String>,
+    /// async stores each request, answers 202, and calls the function later [default: sync]
+    #[arg(long, value_name = "MODE", value_parser = ["sync", "async", ""], hide_possible_values = true)]
+    invocation_mode: Option<String>,
+    /// Let a public client ask for that by the header X-Fission-Invoke-Mode: async
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    async_header: Option<bool>,
+    #[command(flatten)]
+    meta: Meta,
+    #[command(flatten)]
+    access: access::Access,
+    #[command(flatten)]
+    exposure: exposure::Exposure,
+}
+
+impl Matching {
+    fn apply(&self, spec: &mut HttpTriggerSpec) {
+        let rooted = |path: &String| {
+            if path.starts_with('/') || path.is_empty() { path.clone() } else { format!("/{path}") }
+        };
+        if self.url.is_some() || self.prefix.is_some() {
+            spec.relativeurl = self.url.as_ref().map(rooted).unwrap_or_default();
+            spec.prefix = self.prefix.as_ref().map(rooted).unwrap_or_default();
+        }
+        if !self.method.is_empty() {
+            spec.methods = self.method.iter().map(|method| method.to_ascii_uppercase()).collect();
+            spec.method.clear();
+        }
+    }
+
+    /// The route that `function create` makes along with a function, if the flags ask for one.
+    pub fn trigger_for(&self, session: &Session, function: &str) -> Result<Option<HttpTrigger>> {
+        let mut trigger = blank(session, None);
+        trigger.spec.functionref = reference(&[function.to_owned()], &[])?;
+        self.apply(&mut trigger.spec);
+        let wanted = self.url.is_some() || self.prefix.is_some();
+        if !wanted && !self.method.is_empty() {
+            output::warn("--method needs --url or --prefix, so no route is made");
+        }
+        Ok(wanted.then_some(trigger))
+    }
+}
+
+impl Settings {
+    fn apply(&self, trigger: &mut HttpTrigger) -> Result<()> {
+        if !self.function.is_empty() {
+            trigger.spec.functionref = reference(&self.function, &self.weight)?;
+        }
+        self.matching.apply(&mut trigger.spec);
+        set(&mut trigger.spec.keep_prefix, &self.keepprefix);
+        set(&mut trigger.spec.host, &self.host);
+        let mode =
+            self.invocation_mode.as_deref().map(|mode| if mode == "sync" { "" } else { mode });
+        set(&mut trigger.spec.invocation_mode, &mode);
+        let allowed = self.async_header.map(|on| if on { "true" } else { "" }.into());
+        annotate(&mut trigger.metadata, [("async-header", &allowed)]);
+        self.access.apply(&mut trigger.metadata);
+        self.meta.apply(&mut trigger.metadata);
+        self.exposure.apply(&mut trigger.spec)
+    }
+
+    /// An empty value removes a rule. A new route has none, so it is likely an unset variable.
+    fn refuse_empty_rules(&self) -> Result<()> {
+        let keys = RULES.map(|(rule, _)| format!("{}{rule}", annotation::PREFIX));
+        let annotations = keys.iter().map(|key| (key.clone(), String::new())).collect();
+        let mut guarded = ObjectMeta { annotations, ..ObjectMeta::default() };
+        self.access.apply(&mut guarded);
+        self.meta.apply(&mut guarded);
+        match RULES.iter().zip(&keys).find(|(_, key)| guarded.annotation(key).is_none()) {
+            Some(((rule, _), _)) => {
+                bail!("{rule} is empty, and would guard nothing: give it a value, or leave it out")
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn prepare(
+        &self,
+        session: &Session,
+        write: Write,
+        trigger: &mut HttpTrigger,
+    ) -> Result<()> {
+        self.apply(trigger)?;
+        check(session, write, trigger).await?;
+        for function in &self.function {
+            if !session.exists::<Function>(function).await? {
+                output::warn(format_args!(
+                    "function '{function}' does not exist; {}",
+                    if self.function.len() > 1 {
+                        "the others take its share until it does"
+                    } else {
+                        "the route answers 404 until it does"
+                    }
+                ));
+            }
+        }
+        for (secret, _) in trigger.options().access.secrets() {
+            if !session.exists::<Secret>(secret).await? {
+                output::warn(format_args!(
+                    "secret '{secret}' does not exist; the route lets nobody in until it does"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn blank(session: &Session, name: Option<String>) -> HttpTrigger {
+    let metadata = session.metadata(
+        &name.filter(|name| !name.is_empty()).unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+    );
+    HttpTrigger::new(
+        metadata,
+        HttpTriggerSpec { methods: vec!["GET".into()], ..HttpTriggerSpec::default() },
+    )
+}
+
+fn reference(functions: &[String], weights: &[u8]) -> Result<FunctionReference> {
+    if let ([only], [] | [100]) = (functions, weights) {
+        return Ok(FunctionReference::to(only));
+    }
+    let mut reference = FunctionReference::default();
+    ensure!(functions.len() == weights.len(), "give one --weight for each --function");
+    reference.r#type = FunctionReference::BY_WEIGHT.into();
+    reference.functionweights =
+        functions.iter().cloned().zip(weights.iter().copied().map(i64::from)).collect();
+    ensure!(reference.functionweights.len() == functions.len(), "a --function is given twice");
+    ensure!(
+        reference.functionweights.values().sum::<i64>() == 100,
+        "the weights must add up to 100"
+    );
+    Ok(reference)
+}
+
+/// Fails if the trigger is invalid, or another one has its requests already.
+pub async fn check(session: &Session, write: Write, trigger: &HttpTrigger) -> Result<()> {
+    session.check(write, trigger).await?;
+    let (name, shape, methods) =
+        (trigger.metadata.object_name(), trigger.spec.shape(), trigger.spec.listed_methods());
+    let others = session.list::<HttpTrigger>(None).await?;
+    for other in &others {
+        let rival = other.metadata.object_name();
+        if rival != name
+            && other.spec.listed_methods().overlaps(methods)
+            && other.spec.shape() == shape
+        {
+            bail!(
+                "trigger {rival} already has the route [{}] {}",
+                other.spec.listed_methods(),
+                other.spec.path()
+            );
+        }
+    }
+    if others.iter().all(|other| other.metadata.namespace == name.namespace)
+        || !session.client.info().await?.guards_namespaces()
+    {
+        return Ok(());
+    }
+    let mut own = trigger.clone();
+    let stored = others.iter().find(|other| other.metadata.object_name() == name);
+    if stored.is_none_or(|stored| stored.spec.shape() != shape) {
+        own.metadata.creation_timestamp = Claim::NEWEST.into();
+    }
+    let all = [&own]
+        .into_iter()
+        .chain(others.iter().filter(|other| other.metadata.object_name() != name));
+    let claims: Vec<_> = all.filter_map(|it| Claim::of_trigger("trigger", it)).collect();
+    let conflicts = Conflicts::among_triggers(claims.iter(), true);
+    let conflict = claims.first().and_then(|own| conflicts.get(own));
+    conflict.map_or(Ok(()), |conflict| bail!("the route would not be served: {conflict}"))
+}
+
+impl Command {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let serves = |trigger: &HttpTrigger, function: &Option<String>| {
+            function.as_ref().is_none_or(|wanted| {
+                trigger.spec.functionref.weights().iter().any(|(name, _)| name == wanted)
+            })
+        };
+        match self {
+            Self::Wait(wait) => wait.run::<HttpTrigger>(session).await?,
+            Self::Create { name, settings } => {
+                ensure!(!settings.function.is_empty(), "--function is required");
+                ensure!(
+                    settings.matching.url.is_some() || settings.matching.prefix.is_some(),
+                    "give --url or --prefix"
+                );
+                settings.refuse_empty_rules()?;
+                let mut trigger = blank(session, name);
+                settings.prepare(session, Write::Create, &mut trigger).await?;
+                session.announce(format_args!(
+                    "trigger '{}' created",
+                    session.create(&trigger).await?.name
+                ));
+            }
+            Self::Update { name, settings } => {
+                settings.prepare(session, Write::Update, &mut session.get(&name).await?).await?;
+                session.update(&name, |trigger| settings.apply(trigger)).await?;
+                say(format_args!("trigger '{name}' updated"));
+            }
+            Self::Get(shown) => {
+                if let Some(trigger) = shown.unless_printed::<HttpTrigger>(session).await? {
+                    output::table(HttpTrigger::COLUMNS, [trigger.row()]);
+                    say(format_args!(
+                        "Guards: {}",
+                        guards(&trigger).replace(char::is_control, " ")
+                    ));
+                    let usual = [("Ready", "True"), ("Exposed", "True"), ("Degraded", "False")];
+                    for unmet in usual.into_iter().filter_map(|(name, usual)| {
+                        trigger.status.conditions.get(name).filter(|one| one.status != usual)
+                    }) {
+                        say(format_args!("{}: {}", unmet.reason, unmet.message));
+                    }
+                }
+            }
+            Self::List { function, listing } => {
+                listing.print(session, |trigger| serves(trigger, &function)).await?
+            }
+            Self::Delete { name: Some(name), deletion, .. } => {
+                session.delete::<HttpTrigger>("trigger", &name, &deletion).await?
+            }
+            Self::Delete { name: None, function, deletion } => {
+                let mut triggers = session.all::<HttpTrigger>().await?;
+                triggers.retain(|trigger| serves(trigger, &function));
+                ensure!(
+                    deletion.ignorenotfound || !triggers.is_empty(),
+                    "function '{}' has no route",
+                    function.unwrap_or_default()
+                );
+                for trigger in triggers {
+                    session
+                        .delete::<HttpTrigger>("trigger", &trigger.metadata.name, &deletion)
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn guards(trigger: &HttpTrigger) -> String {
+    Some(trigger.guards().join(",")).filter(|all| !all.is_empty()).unwrap_or_else(|| "none".into())
+}
+
+pub fn methods(spec: &HttpTriggerSpec) -> String {
+    format!("[{}]", spec.method_names().collect::<Vec<_>>().join(" "))
+}
+
+impl Tabular for HttpTrigger {
+    const COLUMNS: &[&str] = &[
+        "NAME",
+        "METHOD",
+        "URL",
+        "FUNCTION(s)",
+        "INGRESS",
+        "HOST",
+        "PATH",
+        "TLS",
+        "ANNOTATIONS",
+        "READY",
+        "NAMESPACE",
+    ];
+    const WIDE_COLUMN: Option<&str> = Some("GUARDS");
+
+    fn wide_cell(&self) -> Option<String> {
+        Some(guards(self))
+    }
+
+    fn row(&self) -> Vec<String> {
+        let (metadata, spec, ingress) = (&self.metadata, &self.spec, &self.spec.ingressconfig);
+        let functions = spec.functionref.summary();
+        let host = [&ingress.host, &spec.host]
+            .into_iter()
+            .find(|host| !host.is_empty())
+            .map_or("*", String::as_str);
+        let path = if ingress.path.is_empty() { spec.path() } else { &ingress.path };
+        let annotations = ingress
+            .annotations
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(",");
+        let (methods, creates, ready) = (
+            methods(spec),
+            spec.createingress.to_string(),
+            listing::ready(&self.status.conditions),
+        );
+        [
+            &metadata.name,
+            &methods,
+            spec.path(),
+            &functions,
+            &creates,
+            host,
+            path,
+            &ingress.tls,
+            &annotations,
+            &ready,
+            &metadata.namespace,
+        ]
+        .map(String::from)
+        .into()
+    }
+}

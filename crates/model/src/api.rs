@@ -1,0 +1,68 @@
+//! What the control service and its clients agree on, beside the resources and the reports.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use crate::validate::Problem;
+
+/// On a list, the resource version from which to watch.
+pub const VERSION_HEADER: &str = "x-fissile-resource-version";
+pub const ARCHIVES: &str = "/v2/archives";
+pub const GARBAGE: &str = "/v2/gc";
+pub const DEAD_LETTERS_HERE: &str = "/v2/deadletters";
+pub const TICKETS: &str = "/v2/console/tickets";
+pub const SESSIONS: &str = "/v2/console/sessions";
+pub const MAX_OBJECT_SIZE: usize = 2 << 20;
+/// A quiet stream sends an empty line this often, so that either side notices a dead one.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// One change. After an `ERROR`, whose object says why, the stream ends.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WatchEvent {
+    pub r#type: WatchEventType,
+    #[schema(value_type = Object)]
+    pub object: Box<RawValue>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum WatchEventType {
+    Added,
+    Modified,
+    Deleted,
+    Error,
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status.
+    pub code: u16,
+    /// A fixed word for programs, such as `NotFound`.
+    pub reason: String,
+    pub message: String,
+    /// The fields at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+}
+
+impl ApiError {
+    pub fn new(code: u16, reason: &str, message: impl ToString) -> Self {
+        Self { code, reason: reason.into(), message: message.to_string(), problems: Vec::new() }
+    }
+}
+
+/// What a collection of garbage takes in.
+#[derive(Default)]
+pub struct Collection {
+    pub packages: bool,
+    /// Of those packages; `None` for all.
+    pub namespace: Option<String>,
+    /// In place of the install's.
+    pub grace: Option<Duration>,
+    pub dry_run: bool,
+}

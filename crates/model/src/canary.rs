@@ -1,0 +1,237 @@
+//! CanaryConfig: moves a route's traffic from one function to another, a step at a time; and the
+//! routers' counts by which it is judged.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::access::Reader;
+use crate::meta::is_unset;
+use crate::resource::custom_resource;
+use crate::{Conditions, Extra, FunctionReference, HttpTrigger, ObjectName, annotation};
+
+custom_resource!(
+    /// A stepwise move of a route's traffic to a new function.
+    CanaryConfig(CanarySpec, CanaryStatus)
+);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CanarySpec {
+    /// An HTTP trigger with weights for the two functions.
+    pub trigger: String,
+    pub newfunction: String,
+    pub oldfunction: String,
+    /// Percentage points for each step; 20 if unset.
+    pub weightincrement: i64,
+    /// The least time for a step, such as `2m`, which it is if unset.
+    pub duration: String,
+    /// The percentage of failed calls that is tolerated.
+    pub failurethreshold: i64,
+    /// `status-code`.
+    pub failure_type: String,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CanaryStatus {
+    /// `pending`, `succeeded`, `failed` or `aborted`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub status: String,
+    /// What it waits for, or why it ended.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub message: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub steps: Vec<CanaryStep>,
+    /// The old function's p99, which outlasts its traffic.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub baseline_micros: u64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub conditions: Conditions,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub observed_generation: i64,
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct CanaryStep {
+    pub time: String,
+    /// The new function's percentage from then on.
+    pub weight: u32,
+    pub reason: String,
+}
+
+/// What a canary must pass besides its failure threshold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gates {
+    /// The least calls of the new function in each step.
+    pub min_requests: u64,
+    /// The most that its p99 may be, as a multiple of the old function's.
+    pub p99_ratio: Option<f64>,
+    /// A PromQL query, and the most that any of its values may be.
+    pub query: Option<(String, f64)>,
+    pub abort: bool,
+}
+
+impl CanaryConfig {
+    pub const NO_PROMETHEUS: &str = "the server has no --prometheus-url, so the canary holds";
+
+    pub const PENDING: &str = "pending";
+    /// The reason of its condition `Progressing` while the old function cannot be put back.
+    pub const CANNOT_RESTORE: &str = "CannotRestore";
+
+    /// That of its status, unless that is yet to be written or is of a spec that has since changed.
+    pub fn state(&self) -> &str {
+        let CanaryStatus { status, observed_generation, .. } = &self.status;
+        // Fission writes no generation.
+        let is_current = [0, self.metadata.generation].contains(observed_generation);
+        if is_current && !status.is_empty() { status } else { Self::PENDING }
+    }
+
+    pub fn increment(&self) -> u32 {
+        u32::try_from(self.spec.weightincrement).ok().filter(|points| *points > 0).unwrap_or(20)
+    }
+
+    /// `None` if it is not a duration above zero.
+    pub fn interval(&self) -> Option<Duration> {
+        let text = if self.spec.duration.is_empty() { "2m" } else { &self.spec.duration };
+        crate::parse_duration(text).filter(|interval| !interval.is_zero())
+    }
+
+    /// The new function's percentage of a trigger's requests, or why the trigger is of no use. It
+    /// is 0 or 100 only if that is exact.
+    pub fn weight_in(&self, trigger: &HttpTrigger) -> Result<u32, String> {
+        let (CanarySpec { newfunction, oldfunction, .. }, reference) =
+            (&self.spec, &trigger.spec.functionref);
+        let weights = reference.weights();
+        let of = |function: &str| {
+            weights.iter().find(|(name, _)| *name == function).map(|(_, weight)| u64::from(*weight))
+        };
+        let total: u64 = weights.iter().map(|(_, weight)| u64::from(*weight)).sum();
+        match of(newfunction)
+            .zip(of(oldfunction))
+            .filter(|_| reference.r#type == FunctionReference::BY_WEIGHT)
+        {
+            Some((new, old)) if new + old == total && total > 0 => {
+                Ok((new * 100 / total).max((new > 0).into()) as u32)
+            }
+            _ => Err(format!(
+                "trigger '{}' must have weights for {newfunction} and {oldfunction}, and for no other function",
+                trigger.metadata.name
+            )),
+        }
+    }
+
+    pub fn gates(&self) -> Gates {
+        self.read_gates().0
+    }
+
+    pub(crate) fn read_gates(&self) -> (Gates, Reader<'_>) {
+        let mut reader = Reader::new(&self.metadata, annotation::PREFIX);
+        let real = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
+        let count = |text: &str| text.parse().ok().filter(|count| *count > 0);
+        let query = reader.text("query").filter(|query| !query.is_empty());
+        let gates = Gates {
+            min_requests: reader.parsed("min-requests", "a number above 0", count).unwrap_or(20),
+            p99_ratio: reader.parsed("max-p99-ratio", "a number of at least 1", |text| {
+                real(text).filter(|ratio| *ratio >= 1.0)
+            }),
+            query: query.map(|query| {
+                (query.into(), reader.parsed("query-max", "a number", real).unwrap_or(0.0))
+            }),
+            abort: reader.switch("abort") == Some(true),
+        };
+        (gates, reader)
+    }
+}
+
+/// The calls of one function through one weighted route, since they were last told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub trigger: ObjectName,
+    /// Of the trigger, and so of its weights.
+    pub generation: i64,
+    pub function: String,
+    #[serde(flatten)]
+    pub sample: Sample,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub calls: u64,
+    /// Those that ended with status 400 or more, whoever gave it.
+    pub failures: u64,
+    /// Each bucket that has calls, and their number.
+    pub latencies: Vec<(u8, u64)>,
+    /// The longest that a call which had not ended may have run.
+    #[serde(default)]
+    pub open_millis: u64,
+}
+
+impl Sample {
+    /// Eight for each doubling, from 16 µs to four minutes.
+    pub const BUCKETS: usize = 192;
+
+    pub fn bucket(latency: Duration) -> usize {
+        let micros = (latency.as_micros() as u64).max(16);
+        let octave = micros.ilog2();
+        ((octave as usize - 4) * 8 + (micros >> (octave - 3)) as usize % 8).min(Self::BUCKETS - 1)
+    }
+
+    fn lower_bound(bucket: usize) -> Duration {
+        Duration::from_micros((8 + bucket as u64 % 8) << (bucket / 8 + 1))
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        (self.calls, self.failures) = (self.calls + other.calls, self.failures + other.failures);
+        self.open_millis = self.open_millis.max(other.open_millis);
+        let mut sums = BTreeMap::new();
+        for (bucket, count) in self.latencies.iter().chain(&other.latencies) {
+            *sums.entry(*bucket).or_default() += count;
+        }
+        self.latencies = sums.into_iter().collect();
+    }
+
+    /// The calls that a function answered, and so have a latency.
+    pub fn timed(&self) -> u64 {
+        self.latencies.iter().map(|(_, count)| count).sum()
+    }
+
+    /// The calls that surely took longer.
+    pub fn slower_than(&self, limit: Duration) -> u64 {
+        let slow =
+            self.latencies.iter().filter(|(bucket, _)| Self::lower_bound((*bucket).into()) > limit);
+        slow.map(|(_, count)| count).sum()
+    }
+
+    /// Up to an eighth too high.
+    pub fn p99(&self) -> Option<Duration> {
+        let mut left = (self.timed() * 99).div_ceil(100);
+        let (bucket, _) = self.latencies.iter().find(|(_, count)| {
+            left = left.saturating_sub(*count);
+            left == 0
+        })?;
+        Some(Self::lower_bound(usize::from(*bucket) + 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_latency_lies_within_its_bucket_which_is_an_eighth_wide_at_most() {
+        for micros in (16..5000).chain([1_000_000, 59_999_999]) {
+            let latency = Duration::from_micros(micros);
+            let bucket = Sample::bucket(latency);
+            let (low, high) = (Sample::lower_bound(bucket), Sample::lower_bound(bucket + 1));
+            assert!(low <= latency && latency < high && high - low <= low / 8, "{micros}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The life of an instance in a pod: it is registered, watched, and ended.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fissile_link::InstanceId;
+use fissile_model::ObjectName;
+use fissile_reconcile::Backoff;
+use fissile_store::Error;
+use tokio::sync::oneshot;
+
+use super::Cluster;
+use super::pods::{Pod, Tracked};
+use super::state::{Identity, Lodging, Tenant};
+use fissile_executor::Running;
+
+/// A drained pod has nothing to finish, and counts against its function's limit until it is gone.
+pub(super) const LONGEST_GRACE: Duration = Duration::from_secs(5);
+/// A pod that outlasts such a deletion by this long is on a lost node, and may stay for ever.
+const OVERDUE: Duration = Duration::from_secs(20);
+/// Time for a Deployment to shrink first, so that it does not replace a pod that was stopped.
+const SHRINKING: Duration = Duration::from_millis(300);
+
+/// How an instance is in its pod.
+pub(super) enum Placement {
+    Own,
+    Shared,
+    Deployed(ObjectName),
+}
+
+impl Cluster {
+    /// `pod` is as it was when it was last known to hold the function.
+    pub(super) fn register(
+        self: &Arc<Self>,
+        id: InstanceId,
+        function: &Identity,
+        pod: &Pod,
+        place: Placement,
+    ) -> Running {
+        let (evict, evicted) = oneshot::channel();
+        let shares = matches!(place, Placement::Shared);
+        let lodging = match place {
+            Placement::Own => Lodging::Own,
+            Placement::Shared => Lodging::Shared(evict),
+            Placement::Deployed(group) => {
+                self.edit(&function.name, |kept| {
+                    kept.groups.entry(group.clone()).or_default().instances += 1
+                });
+                Lodging::Deployed(group)
+            }
+        };
+        let tenant = Tenant { function: function.clone(), pod: pod.object_name(), lodging };
+        self.state.lock().instances.insert(id.clone(), tenant);
+        let (tracked, endings) = (self.pods.track(&pod.object_name()), pod.endings);
+        let (cluster, instance, leaving) =
+            (self.clone(), id.clone(), until_leaving(tracked.clone()));
+        let exit = async move {
+            let cause = tokio::select! {
+                cause = until_ended(tracked.clone(), endings) => cause,
+                Some(()) = until_overdue(tracked.clone()) => "was lost with its node".into(),
+                _ = evicted, if shares => "was stopped".into(),
+            };
+            cluster.note_end(&instance, &cause);
+            tokio::spawn(async move { cluster.stop(&instance).await });
+            cause
+        };
+        let address = SocketAddr::new(pod.ip.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), pod.port);
+        Running { id, address, pid: None, exit: Box::pin(exit), leaving: Box::pin(leaving) }
+    }
+
+    pub(super) async fn stop(&self, instance: &InstanceId) {
+        let Some(Tenant { function, pod, lodging }) = self.state.lock().instances.remove(instance)
+        else {
+            return;
+        };
+        if !matches!(lodging, Lodging::Shared(_)) {
+            self.keep_log(&function, &pod).await;
+        }
+        match lodging {
+            Lodging::Own => {}
+            Lodging::Shared(_) => return self.release(&pod, Some(instance)).await,
+            Lodging::Deployed(group) => {
+                self.edit(&function.name, |kept| {
+                    kept.groups
+                        .entry(group)
+                        .and_modify(|group| group.instances = group.instances.saturating_sub(1));
+                });
+                tokio::time::sleep(SHRINKING).await;
+            }
+        }
+        self.discard(&pod).await;
+    }
+
+    /// Lets the pod's `preStop` hook return. If its fetcher is out of reach, the grace period ends it.
+    async fn release(&self, pod: &ObjectName, instance: Option<&InstanceId>) {
+        let fetcher = self.pods.track(pod).and_then(|pod| self.fetcher(&pod.borrow()));
+        if let Some(fetcher) = fetcher {
+            let _ = fetcher.release(instance).await;
+        }
+    }
+
+    /// Deletes a pod in which no request is, however long the API server takes to hear of it.
+    pub(super) async fn discard(&self, pod: &ObjectName) {
+        self.release(pod, None).await;
+        let (api, ObjectName { namespace, name }) = (self.store.api(), pod);
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
+        loop {
+            match api.delete("pods", namespace, name, Some(LONGEST_GRACE)).await {
+                Ok(()) => return,
+                Err(Error::NotFound) => return self.pods.forget(pod),
+                Err(error @ Error::Refused(_)) if self.pods.track(pod).is_some() => {
+                    tracing::warn!("deleting pod {pod} {error}; retrying");
+                }
+                Err(error @ Error::Refused(_)) => {
+                    return tracing::warn!("deleting pod {pod} {error}");
+                }
+                Err(_) => {}
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Its log is kept as that of `function`, if one is given.
+    pub(super) fn discard_soon(self: &Arc<Self>, pod: ObjectName, function: Option<Identity>) {
+        let cluster = self.clone();
+        tokio::spawn(async move {
+            if let Some(function) = function {
+                cluster.keep_log(&function, &pod).await;
+            }
+            cluster.discard(&pod).await;
+        });
+    }
+}
+
+/// Resolves to the cause once the pod is gone, or one of its two containers has ended again.
+pub(super) async fn until_ended(tracked: Option<Tracked>, endings: u64) -> String {
+    let ended = async { tracked?.wait_for(|pod| pod.endings > endings).await.ok()?.ending.clone() };
+    ended.await.unwrap_or_else(|| "was deleted".into())
+}
+
+/// `None` if the pod goes first.
+async fn until_overdue(tracked: Option<Tracked>) -> Option<()> {
+    let mut tracked = tracked?;
+    tracked.wait_for(|pod| pod.grace.is_some_and(|grace| grace <= LONGEST_GRACE)).await.ok()?;
+    tokio::time::sleep(OVERDUE).await;
+    Some(())
+}
+
+async fn until_leaving(tracked: Option<Tracked>) {
+    if let Some(mut tracked) = tracked {
+        let _ = tracked.wait_for(|pod| pod.deleting || !pod.ready).await;
+    }
+}

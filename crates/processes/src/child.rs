@@ -1,0 +1,154 @@
+//! One supervised process: its folder, its output and its end.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use fissile_fetcher::build::TempFolder;
+use futures_util::future::BoxFuture;
+use tempfile::TempDir;
+use tokio::net::unix::pipe;
+use tokio::sync::{Mutex, mpsc, watch};
+
+use super::life::Life;
+use super::logs::Output;
+use super::memory::Cgroup;
+use super::ports::Lease;
+use super::quota::Account;
+use fissile_executor::Launch;
+
+/// How long the last output is waited for, should something outside the group hold the pipe.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+/// What a process has from before it starts until it has ended.
+pub(super) struct Allocation {
+    pub name: String,
+    pub folder: TempDir,
+    pub lease: Lease,
+    pub key: String,
+    pub output: Arc<Output>,
+    pub printed: pipe::Receiver,
+    pub cgroup: Arc<OnceLock<Cgroup>>,
+}
+
+#[derive(Clone)]
+struct End {
+    cause: String,
+    /// Something outside it ended it, so another in its place may fare better.
+    struck: bool,
+}
+
+/// Dropping it kills the process and all that it started.
+pub(super) struct Process {
+    pub name: String,
+    pub pid: u32,
+    pub address: SocketAddr,
+    pub folder: PathBuf,
+    /// What a runtime wants to see before it loads anything.
+    pub key: String,
+    pub output: Arc<Output>,
+    /// Set if it has a memory limit.
+    pub cgroup: Arc<OnceLock<Cgroup>>,
+    pub account: Arc<Account>,
+    /// Held while the pool asks whether it is up. A function that was loaded first would take that
+    /// question for a call.
+    pub probe: Arc<Mutex<()>>,
+    orders: mpsc::Sender<Duration>,
+    end: watch::Receiver<Option<End>>,
+}
+
+impl Process {
+    pub fn supervise(allocation: Allocation, life: Life) -> io::Result<Self> {
+        let Allocation { name, folder, lease, key, output, printed, cgroup } = allocation;
+        let ((orders, inbox), (ended, end)) = (mpsc::channel(1), watch::channel(None));
+        let pid = life.pid.as_raw_nonzero().get().unsigned_abs();
+        let account = Account::new(pid, life.handle.try_clone()?, folder.path().into());
+        let process = Self {
+            name,
+            pid,
+            account: account.clone(),
+            address: lease.address,
+            folder: folder.path().to_owned(),
+            key,
+            output: output.clone(),
+            cgroup: cgroup.clone(),
+            probe: Arc::default(),
+            orders,
+            end,
+        };
+        tokio::spawn(async move {
+            let copier = output.clone();
+            let copying = tokio::spawn(async move { copier.copy(printed).await });
+            let (status, asked) = life.supervise(inbox).await;
+            let exceeded = cgroup.get().and_then(Cgroup::exceeded);
+            let was_killed = |status: &ExitStatus| status.signal() == Some(libc::SIGKILL);
+            let excess = account.excess.get().cloned();
+            let struck =
+                exceeded.is_none() && excess.is_none() && status.as_ref().map_or(true, was_killed);
+            let cause = excess.unwrap_or_else(|| describe(status, exceeded));
+            let _ = tokio::time::timeout(LAST_WORDS, copying).await;
+            if !asked {
+                output.note(&format!("[fissile] the instance {cause}"));
+            }
+            ended.send_replace(Some(End { cause, struck }));
+            tokio::task::spawn_blocking(move || {
+                // It may have made a folder read-only.
+                let _ = TempFolder::remove(&folder.keep());
+                drop((lease, cgroup));
+            });
+        });
+        Ok(process)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.end.borrow().is_some()
+    }
+
+    pub fn was_struck(&self) -> bool {
+        self.end.borrow().as_ref().is_some_and(|end| end.struck)
+    }
+
+    /// Resolves to the cause. It does not keep the process alive.
+    pub fn end(&self) -> BoxFuture<'static, String> {
+        let mut end = self.end.clone();
+        Box::pin(async move {
+            let end = end.wait_for(Option::is_some).await.ok().and_then(|end| end.clone());
+            end.map_or_else(|| "was lost".into(), |end| end.cause)
+        })
+    }
+
+    /// SIGTERM, and SIGKILL after `grace`.
+    pub async fn stop(&self, grace: Duration) {
+        let _ = self.orders.try_send(grace);
+        self.end().await;
+    }
+}
+
+/// Writes a function's secrets and config maps, and directs the output to its log.
+pub(super) fn furnish(folder: &Path, output: &Output, launch: &Launch) -> io::Result<()> {
+    output.attribute_to(launch.function.object_name());
+    fissile_fetcher::write_files(&folder.join("secrets"), &launch.revision.secrets)?;
+    fissile_fetcher::write_files(&folder.join("configs"), &launch.revision.configs)
+}
+
+fn describe(status: io::Result<ExitStatus>, exceeded: Option<u64>) -> String {
+    let status = match status {
+        Ok(status) => status,
+        Err(error) => return format!("was lost: {error}"),
+    };
+    match (status.code(), status.signal(), exceeded) {
+        // The runtime of a compiled function tells of its SIGKILL as a shell would.
+        (Some(137), _, Some(bytes)) | (_, Some(libc::SIGKILL), Some(bytes)) => {
+            format!("was killed for exceeding its memory limit of {} MiB", bytes >> 20)
+        }
+        (Some(code), ..) => format!("exited with status {code}"),
+        (_, Some(libc::SIGKILL), None) => {
+            "was killed by SIGKILL, as happens when memory runs out".into()
+        }
+        _ => format!("was killed by {}", status.to_string().replacen(": ", " ", 1)),
+    }
+}

@@ -1,0 +1,441 @@
+//! The back end for one machine: an instance is a process, listening on loopback.
+
+mod build;
+mod checks;
+mod child;
+mod failure;
+mod host;
+mod life;
+mod logs;
+mod memory;
+mod parent;
+mod pool;
+mod ports;
+mod processor;
+mod quota;
+mod runtimes;
+mod sandbox;
+mod spawn;
+mod tasks;
+mod tether;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use async_trait::async_trait;
+use build::Builders;
+use child::{Process, furnish};
+use failure::{failure, unstartable};
+use fissile_environments::{Installer, Language};
+use fissile_fetcher::build::{Error as BuildError, Job, Log, Output, TempFolder};
+use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
+use fissile_link::{Failure, InstanceId};
+use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
+use fissile_model::validate::{Invalid, Problem};
+use fissile_model::{
+    BuilderShape, Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape,
+    Workload, annotation,
+};
+use host::{Host, Program};
+use parking_lot::Mutex;
+use pool::WarmPool;
+use processor::{Meter, ThreadMeter};
+pub use quota::Quota;
+use runtimes::{Purpose, Runtimes, needs_its_own};
+use sandbox::programs;
+use tokio::sync::oneshot;
+
+use fissile_executor::scheduler::ProcessorUse;
+use fissile_executor::{Adopted, Backend, Checks, Launch, Pool, Running};
+
+/// A drained instance has nothing to finish, and counts against its function's limit until it is
+/// gone. So it gets no longer than this, whatever its grace period.
+const LONGEST_GRACE: Duration = Duration::from_secs(5);
+const PORT_POLL: Duration = Duration::from_millis(5);
+/// How long a runtime whose connection broke is given to show that it has died.
+const DEATH_NOTICE: Duration = Duration::from_millis(500);
+
+pub struct Machine {
+    /// It is emptied, and holds what instances need while they run.
+    pub scratch: PathBuf,
+    /// Where the built-in runtimes are installed.
+    pub runtimes: PathBuf,
+    /// Where builds keep what speeds up the next. Instances cannot see it.
+    pub build_caches: PathBuf,
+    /// What a confined instance cannot see. It holds `scratch`.
+    pub data: PathBuf,
+    /// For functions that call others.
+    pub router_url: String,
+    pub confine: bool,
+    /// What every confined instance and build may read, besides the system's folders.
+    pub readable: Vec<PathBuf>,
+    pub quota: Quota,
+    /// Of all builds' caches together.
+    pub cache_bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot confine functions: {0}. With --no-confinement they run all the same, and can read \
+         and write all that this user can"
+    )]
+    Unconfinable(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct ProcessBackend {
+    runtimes: Arc<Runtimes>,
+    builders: Builders,
+    cache: Cache,
+    meter: Mutex<ThreadMeter>,
+    cores: u32,
+    pools: Mutex<HashMap<ObjectName, WarmPool>>,
+    instances: Arc<Mutex<HashMap<InstanceId, Loaded>>>,
+}
+
+struct Loaded {
+    process: Arc<Process>,
+    grace: Duration,
+    meter: Meter,
+    /// In a process that it shares with other functions: its code, and the way to end it alone.
+    tenancy: Option<(tempfile::TempDir, oneshot::Sender<()>)>,
+}
+
+impl ProcessBackend {
+    pub fn new(machine: Machine, storage: Arc<dyn Archives>) -> Result<Self, Error> {
+        let scratch = &machine.scratch;
+        if scratch.exists() {
+            TempFolder::remove(scratch)?;
+        }
+        let (packages, builds) = (scratch.join("packages"), scratch.join("builds"));
+        [&packages, &builds].into_iter().try_for_each(fs::create_dir_all)?;
+        let (host, installer) = (Host::new(&machine)?, Installer::new(machine.runtimes)?);
+        let client = RuntimeClient::new().map_err(io::Error::other)?;
+        let runtimes = Arc::new(Runtimes { host, installer, client, parents: Mutex::default() });
+        Ok(Self {
+            builders: Builders {
+                runtimes: runtimes.clone(),
+                storage: storage.clone(),
+                scratch: builds,
+                caches: machine.build_caches,
+                cache_bytes: machine.cache_bytes,
+            },
+            runtimes,
+            cache: Cache::new(packages, storage),
+            meter: Mutex::default(),
+            cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+            pools: Mutex::default(),
+            instances: Arc::default(),
+        })
+    }
+
+    /// Does ahead of time whatever an image needs before its first instance can start.
+    pub async fn install(
+        &self,
+        image: &str,
+        progress: &(dyn for<'a> Fn(&'a str) + Sync),
+    ) -> Result<(), Failure> {
+        if Path::new(image).is_absolute() {
+            return Ok(());
+        }
+        let language = Language::of_image(image).map_err(Failure::new)?;
+        self.runtimes.installer.install(language, progress).await.map(drop).map_err(Failure::new)
+    }
+
+    /// Dropping the future ends the build.
+    pub async fn build(
+        &self,
+        namespace: &str,
+        builder: &BuilderShape,
+        job: &Job,
+        log: Log<'_>,
+    ) -> Result<Output, BuildError> {
+        self.builders.build(namespace, builder, job, log).await
+    }
+
+    fn with_pool<T>(
+        &self,
+        launch: &Launch,
+        shape: &RuntimeShape,
+        act: fn(&WarmPool) -> T,
+    ) -> Option<T> {
+        let pools = self.pools.lock();
+        pools
+            .get(&launch.function.sibling(&shape.environment))
+            .filter(|pool| pool.shape() == shape)
+            .map(act)
+    }
+
+    async fn load(
+        &self,
+        launch: &Launch,
+        process: &Process,
+        code: &Path,
+    ) -> Result<(), fetcher::Error> {
+        let Workload::Code { runtime, archive, entry_point, file_name } =
+            &launch.revision.blueprint.workload
+        else {
+            return Ok(());
+        };
+        furnish(&process.folder, &process.output, launch)?;
+        // A process that functions share is not to blame for the next one's code.
+        *process.account.opened.lock() = std::time::SystemTime::now() + launch.patience;
+        let placed = self.cache.place(archive, runtime.keep_archive, code).await;
+        self.runtimes.host.enforcer.watch(&process.account);
+        placed?;
+        let (host, own) = (&self.runtimes.host, launch.revision.blueprint.resources.memory_limit());
+        // A process that functions share has its environment's limit.
+        host.limit_memory(
+            process,
+            own.filter(|_| !runtime.shared).or(runtime.resources.memory_limit()),
+        )
+        .await?;
+        let load = Load {
+            filepath: &host
+                .seen(&process.folder, code.strip_prefix(&process.folder).unwrap_or(code)),
+            function_name: if runtime.version == 1 { "" } else { entry_point },
+            function_metadata: &launch.function,
+            env_version: Load::protocol(runtime.version, runtime.shared),
+            env: &launch.revision.variables,
+            file_name,
+        };
+        drop(process.probe.lock().await);
+        self.runtimes.client.specialize(process.address, &process.key, &load).await.map(drop)
+    }
+
+    async fn start_runtime(
+        &self,
+        launch: &Launch,
+        shape: &RuntimeShape,
+    ) -> Result<Running, Failure> {
+        let is_generic = !needs_its_own(&launch.revision, shape);
+        let warm = is_generic.then(|| self.with_pool(launch, shape, WarmPool::take)).flatten();
+        let process = match warm.flatten() {
+            Some(process) => process,
+            None => self.runtimes.spawn(shape, Purpose::Load(&launch.revision)).await?,
+        };
+        match self.specialize(launch, shape, process.clone()).await {
+            // It may have been dead when it was taken. So may the next in the pool.
+            Err(_) if process.was_struck() => {
+                let fresh = self.runtimes.spawn(shape, Purpose::Load(&launch.revision)).await?;
+                self.specialize(launch, shape, fresh).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn specialize(
+        &self,
+        launch: &Launch,
+        shape: &RuntimeShape,
+        process: Arc<Process>,
+    ) -> Result<Running, Failure> {
+        let userfunc = process.folder.join("userfunc");
+        let own =
+            shape.shared.then(|| tempfile::tempdir_in(&userfunc)).transpose().map_err(failure)?;
+        let code = own
+            .as_ref()
+            .map_or(&*userfunc, |own| own.path())
+            .join(Load::target_name(shape.version));
+        let loading = async {
+            match self.load(launch, &process, &code).await {
+                Err(error @ (fetcher::Error::Unreachable(_) | fetcher::Error::Write(_))) => {
+                    tokio::time::sleep(DEATH_NOTICE).await;
+                    Err(failure(error))
+                }
+                outcome => outcome.map_err(failure),
+            }
+        };
+        let outcome = unless_it_ends(&process, "while it loaded the function", loading).await;
+        self.with_pool(launch, shape, WarmPool::top_up);
+        outcome.map(|()| self.register(launch, process, own))
+    }
+
+    async fn start_container(
+        &self,
+        launch: &Launch,
+        container: &Container,
+    ) -> Result<Running, Failure> {
+        let mut words = container.command.iter().chain(&container.args);
+        let program = words.next().ok_or_else(|| Failure::new("the container has no command"))?;
+        let mut command = Command::new(program);
+        command.args(words);
+        if !container.working_dir.is_empty() {
+            command.current_dir(&container.working_dir);
+        }
+        let (revision, host) = (&launch.revision, &self.runtimes.host);
+        let mounts =
+            [programs::of_container(container), revision.blueprint.mounts.clone()].concat();
+        let process = host.start_server(
+            launch,
+            Program { command, variables: revision.variables.clone(), mounts },
+        );
+        let process = process.map_err(|error| unstartable(program, error))?;
+        host.enforcer.watch(&process.account);
+        let listening = async {
+            while tokio::net::TcpStream::connect(process.address).await.is_err() {
+                tokio::time::sleep(PORT_POLL).await;
+            }
+            Ok(())
+        };
+        unless_it_ends(&process, "before it listened on $PORT", listening).await?;
+        Ok(self.register(launch, Arc::new(process), None))
+    }
+
+    fn register(
+        &self,
+        launch: &Launch,
+        process: Arc<Process>,
+        own: Option<tempfile::TempDir>,
+    ) -> Running {
+        let suffix = own.as_ref().and_then(|own| own.path().file_name()).unwrap_or_default();
+        let id: InstanceId = format!("{}{}", process.name, suffix.display()).into();
+        let (address, pid, end) = (process.address, Some(process.pid), process.end());
+        let (evict, evicted) = oneshot::channel();
+        let shares = own.is_some();
+        let loaded = Loaded {
+            meter: Meter::new(),
+            process,
+            grace: launch.grace.min(LONGEST_GRACE),
+            tenancy: own.map(|own| (own, evict)),
+        };
+        self.instances.lock().insert(id.clone(), loaded);
+        let (instances, key) = (self.instances.clone(), id.clone());
+        let exit = Box::pin(async move {
+            let cause = tokio::select! {
+                cause = end => cause,
+                _ = evicted, if shares => "was stopped".into(),
+            };
+            instances.lock().remove(&key);
+            cause
+        });
+        Running { id, address, pid, exit, leaving: Box::pin(std::future::pending()) }
+    }
+}
+
+async fn unless_it_ends(
+    process: &Process,
+    when: &str,
+    ready: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    tokio::select! {
+        biased;
+        outcome = ready => outcome,
+        cause = process.end() => Err(Failure::new(format!("the process {cause} {when}{}", process.output.tail()))),
+    }
+}
+
+#[async_trait]
+impl Checks for ProcessBackend {
+    async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid> {
+        let mut warnings = checks::images(environment, &self.runtimes.installer).await?;
+        warnings.extend(checks::environment(environment, self.runtimes.host.cgroups.is_some()));
+        Ok(warnings)
+    }
+
+    fn check_function(&self, function: &Function) -> Result<Vec<Problem>, Invalid> {
+        for mount in function.mounts().unwrap_or_default() {
+            let refused =
+                |why| Invalid::field(format!("metadata.annotations.{}", annotation::MOUNTS), why);
+            self.runtimes.host.check_mount(&mount).map_err(refused)?;
+        }
+        checks::function(function, self.runtimes.host.cgroups.is_some())
+    }
+}
+
+#[async_trait]
+impl Backend for ProcessBackend {
+    fn has_pods(&self) -> bool {
+        false
+    }
+
+    fn set_pool(&self, environment: &ObjectName, wanted: Option<Pool>) {
+        let mut pools = self.pools.lock();
+        match (pools.get(environment), wanted) {
+            (Some(pool), Some(wanted)) if *pool.shape() == wanted.shape => pool.resize(wanted.size),
+            (_, Some(wanted)) => drop(
+                pools.insert(environment.clone(), WarmPool::new(self.runtimes.clone(), wanted)),
+            ),
+            (_, None) => drop(pools.remove(environment)),
+        }
+        self.runtimes.keep_parents(|shape| pools.values().any(|pool| pool.shape() == shape));
+    }
+
+    fn warm(&self) -> Vec<InstanceInfo> {
+        let describe = |environment: &ObjectName, process: Arc<Process>| InstanceInfo {
+            name: process.name.clone(),
+            namespace: environment.namespace.clone(),
+            environment: environment.name.clone(),
+            function: String::new(),
+            executor_type: ExecutorType::Poolmgr,
+            state: InstanceState::Warm,
+            address: process.address.to_string(),
+            pid: Some(process.pid),
+            revision: String::new(),
+        };
+        let pools = self.pools.lock();
+        pools
+            .iter()
+            .flat_map(|(name, pool)| pool.warm().into_iter().map(|process| describe(name, process)))
+            .collect()
+    }
+
+    /// No process outlives the executor that started it.
+    async fn adopt(&self) -> Vec<Adopted> {
+        Vec::new()
+    }
+
+    async fn start(&self, launch: Launch) -> Result<Running, Failure> {
+        // A disk may have gone since the function was stored.
+        for mount in &launch.revision.blueprint.mounts {
+            let refused = |why| Failure::new(format!("cannot mount {mount}: {why}"));
+            self.runtimes.host.check_mount(mount).map_err(refused)?;
+        }
+        match &launch.revision.blueprint.workload {
+            Workload::Code { runtime, .. } => self.start_runtime(&launch, runtime).await,
+            Workload::Container(container) => self.start_container(&launch, container).await,
+        }
+    }
+
+    fn processor_use(&self, instances: &[InstanceId]) -> Option<ProcessorUse> {
+        let (mut loaded, now) = (self.instances.lock(), std::time::Instant::now());
+        let shares = instances.iter().filter_map(|id| {
+            let Loaded { process, meter, .. } = loaded.get_mut(id)?;
+            meter.of_tree(process.pid, now)
+        });
+        let (shares, server): (Vec<_>, _) =
+            (shares.collect(), self.meter.lock().of_own_threads(now));
+        let instances =
+            (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)?;
+        Some(ProcessorUse { instances, server, cores: self.cores })
+    }
+
+    async fn stop(&self, instance: &InstanceId) {
+        let loaded = self.instances.lock().remove(instance);
+        if let Some(Loaded { process, grace, tenancy: None, .. }) = loaded {
+            process.stop(grace).await;
+        }
+    }
+
+    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine> {
+        self.runtimes.host.logs.read(function, after, count)
+    }
+
+    fn note(&self, function: &ObjectName, text: &str) {
+        self.runtimes.host.logs.note(function, text);
+    }
+
+    fn dropped_lines(&self, function: &ObjectName) -> u64 {
+        self.runtimes.host.logs.dropped(function)
+    }
+
+    fn forget(&self, function: &ObjectName) {
+        self.runtimes.host.logs.forget(function);
+    }
+}

@@ -1,0 +1,199 @@
+//! Takes a call to a back end: through admission and a connection, and again if the retry rule allows.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::request_body::RequestBody;
+use super::transfer::{Ending, Transfer};
+use super::{Exchange, Outcome, admit};
+use crate::admission::{Attempt, STALL};
+use crate::body::{Downstream, Fault, Sink, Upstream};
+use crate::decision::{Call, Failure, Precaution, REPLAY_LIMIT, Stall};
+use crate::message::{Outgoing, Refusal};
+use crate::{http1, http2, upstream};
+
+/// What an attempt has come to.
+enum Step {
+    Done(Outcome),
+    Refused(Refusal),
+    Failed(Attempt, Failure),
+}
+
+impl<D: Downstream> Exchange<'_, D> {
+    /// The error is for the client, which has had no final head then.
+    pub(super) async fn forward(
+        &mut self,
+        call: &mut Call,
+        head: &Outgoing<'_>,
+        body: &mut RequestBody,
+    ) -> Result<Outcome, Refusal> {
+        if !self.client.is_end() {
+            body.limit = call.body_limit(self.core).unwrap_or(u64::MAX);
+            let mut moved = None;
+            poll_fn(|cx| self.poll_start_of_body(cx, call, body, &mut moved)).await?;
+            call.is_delayed = moved.is_some();
+            if !self.client.is_end() && call.awaits_body() {
+                call.begin_upload();
+            }
+        }
+        loop {
+            let attempt = match call.try_admit() {
+                Some(attempt) => attempt,
+                None => Box::pin(admit::wait(call, &mut self.client)).await?,
+            };
+            let step = match call.protocol().http2 {
+                true => Box::pin(self.over_http2(call, head, body, attempt)).await,
+                false => self.over_http1(call, head, body, attempt).await,
+            };
+            let (attempt, failure) = match step {
+                Step::Done(outcome) => return Ok(outcome),
+                Step::Refused(refusal) => return Err(refusal),
+                Step::Failed(attempt, failure) => (attempt, failure),
+            };
+            let (precaution, verdict) = call.judge(self.core, &attempt, failure);
+            match precaution {
+                Precaution::None => {}
+                Precaution::Pause(pause) => Box::pin(sleep(pause)).await,
+                Precaution::Probe => Box::pin(upstream::probe(&attempt)).await,
+            }
+            verdict?;
+            call.upload().inspect(|upload| upload.set_silent(None));
+        }
+    }
+
+    /// Takes what has come of a body. Where slots are at stake it waits for a small one, or the start of a
+    /// large one, so that a client that stalls holds none. Chunks may be a dialogue with the function, so
+    /// their sender's silence ends the wait. `moved` is when it last grew, and its size then.
+    fn poll_start_of_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        call: &Call,
+        body: &mut RequestBody,
+        moved: &mut Option<(Instant, usize)>,
+    ) -> Poll<Result<(), Refusal>> {
+        if !call.awaits_body() {
+            let _ = body.poll_hold(cx, &mut self.client, REPLAY_LIMIT)?;
+            return Poll::Ready(Ok(()));
+        }
+        if self.poll_body(cx, body, REPLAY_LIMIT)?.is_ready() {
+            return Poll::Ready(Ok(()));
+        }
+        moved.take_if(|(_, size)| *size != body.held().len());
+        let (since, _) = *moved.get_or_insert_with(|| (Instant::now(), body.held().len()));
+        let (limit, _) = call.deadline(self.core, call.arrived, since, Stall::Client);
+        let pause = Some(since + STALL).filter(|end| body.is_unsized() && *end < limit);
+        ready!(self.timer.poll(cx, pause.unwrap_or(limit)));
+        Poll::Ready(pause.map(drop).ok_or(Refusal::ClientTimeout))
+    }
+
+    async fn over_http1(
+        &mut self,
+        call: &mut Call,
+        head: &Outgoing<'_>,
+        body: &mut RequestBody,
+        attempt: Attempt,
+    ) -> Step {
+        let stream = match http1::pool::take(
+            attempt.key(),
+            upstream::longest_idle(call.method),
+            attempt.began,
+        ) {
+            Some(stream) => stream,
+            None => {
+                match Box::pin(within_limit(call, upstream::connect(&attempt, call.protocol())))
+                    .await
+                {
+                    Ok(stream) => stream,
+                    Err(error) => return Step::Failed(attempt, Failure::Connect(error)),
+                }
+            }
+        };
+        self.transfer(call, body, attempt, http1::ToBackend::new(stream, head)).await
+    }
+
+    async fn over_http2(
+        &mut self,
+        call: &mut Call,
+        head: &Outgoing<'_>,
+        body: &mut RequestBody,
+        attempt: Attempt,
+    ) -> Step {
+        let (key, idle) = (attempt.key(), upstream::longest_idle(call.method));
+        let lease = match http2::pool::take(key, idle, attempt.began) {
+            Some(lease) => lease,
+            None => {
+                let growing =
+                    http2::pool::grow(key, idle, upstream::connect(&attempt, call.protocol()));
+                match Box::pin(within_limit(call, growing)).await {
+                    Ok(lease) => lease,
+                    Err(error) => return Step::Failed(attempt, Failure::Connect(error)),
+                }
+            }
+        };
+        let backend = http2::ToBackend::new(lease, head, call.protocol().tls);
+        self.transfer(call, body, attempt, backend).await
+    }
+
+    async fn transfer<U: Upstream + 'static>(
+        &mut self,
+        call: &mut Call,
+        body: &mut RequestBody,
+        attempt: Attempt,
+        mut backend: U,
+    ) -> Step {
+        let (began, end) = (attempt.began, attempt.began + call.total_limit().0);
+        call.began = Some(began);
+        self.invite_body(body);
+        let mut transfer = Transfer::begin(body, &mut backend, began);
+        match poll_fn(|cx| transfer.poll(cx, self, call, body, &mut backend)).await {
+            // The connection and the slot are freed before the client has the last bytes, so that
+            // its next request finds both.
+            Ending::Answered { status, is_reusable } => {
+                if is_reusable {
+                    backend.release(attempt.key(), self.now);
+                }
+                attempt.finish(status, self.now);
+                Step::Done(self.finish(Some(end)).await)
+            }
+            Ending::Switched => Step::Done(
+                Box::pin(self.tunnel(backend, attempt, began + call.tunnel_limit())).await,
+            ),
+            Ending::Cut(limit) => {
+                let trailers = limit.and_then(|limit| call.grpc_status(&limit));
+                let Some(trailers) = trailers.filter(|_| !self.client.sink().has_unsent()) else {
+                    return Step::Done(Outcome::Aborted);
+                };
+                drop((backend, attempt));
+                self.client.sink().end(&trailers);
+                Step::Done(self.finish(None).await)
+            }
+            Ending::Failed(failure) => Step::Failed(attempt, failure),
+            // The function may still be at work, and keeps its slot until it answers or its time is up.
+            Ending::Abandoned(fault) => {
+                let staying = tokio::task::spawn_local(async move {
+                    if attempt.has_slot() {
+                        let _ =
+                            timeout_at(end.into(), poll_fn(|cx| backend.poll_abandon(cx))).await;
+                    }
+                    drop(attempt);
+                });
+                // Until then it counts against the limits on connections and streams.
+                if fault == Fault::Source {
+                    let _ = staying.await;
+                }
+                Step::Refused(fault.into())
+            }
+        }
+    }
+}
+
+async fn within_limit<T>(
+    call: &Call,
+    connecting: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    timeout(call.connect_limit(), connecting).await?
+}

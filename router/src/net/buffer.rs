@@ -1,0 +1,114 @@
+//! Buffers that are borrowed from the thread only while they hold something, so that an idle
+//! connection has none and busy ones share the few that are in the processor's cache.
+
+use std::io;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::{BufMut, Bytes};
+use tokio::io::AsyncRead;
+
+use crate::spare::Spares;
+
+/// Room for a read, and for a head before it.
+const CAPACITY: usize = 80 * 1024;
+
+thread_local!(static SPARE: Spares<Vec<u8>> = const { Spares::new(256) });
+
+/// Bytes that are added at the end and used from the start. It has no memory while it is empty.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    memory: Vec<u8>,
+    used: usize,
+}
+
+impl Buffer {
+    /// The most that one read takes.
+    pub const READ: usize = 64 * 1024;
+
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut buffer = Self::default();
+        buffer.extend(bytes);
+        buffer
+    }
+
+    /// To append to.
+    #[inline]
+    pub fn open(&mut self) -> &mut Vec<u8> {
+        if self.memory.capacity() == 0 {
+            self.memory = Spares::take(&SPARE).unwrap_or_else(|| Vec::with_capacity(CAPACITY));
+        }
+        &mut self.memory
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.open().extend_from_slice(bytes);
+        }
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.used += count;
+        if self.used == self.memory.len() {
+            *self = Self::default();
+        }
+    }
+
+    /// Takes up to `count` bytes off the start. That copies nothing if it is all of them.
+    pub fn split_to(&mut self, count: usize) -> Self {
+        if count >= self.len() {
+            return std::mem::take(self);
+        }
+        let start = Self::of(&self[..count]);
+        self.consume(count);
+        start
+    }
+
+    pub fn into_bytes(mut self) -> Bytes {
+        match self.memory.capacity() {
+            CAPACITY => Bytes::copy_from_slice(&self),
+            _ => Bytes::from(std::mem::take(&mut self.memory)).slice(self.used..),
+        }
+    }
+
+    /// Reads up to `most` more bytes. The end of the stream is [`io::ErrorKind::UnexpectedEof`].
+    pub fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut (impl AsyncRead + Unpin),
+        most: usize,
+    ) -> Poll<io::Result<()>> {
+        self.open();
+        let Self { memory, used } = self;
+        if memory.len() == memory.capacity() {
+            memory.drain(..std::mem::take(used));
+            memory.reserve(1);
+        }
+        let outcome = tokio_util::io::poll_read_buf(Pin::new(from), cx, &mut memory.limit(most));
+        self.consume(0);
+        outcome.map(
+            |count| if count? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) },
+        )
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if self.memory.capacity() == CAPACITY {
+            self.memory.clear();
+            Spares::give(&SPARE, std::mem::take(&mut self.memory));
+        }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.used..]
+    }
+}
