@@ -92,6 +92,9 @@ pub(crate) trait Sink {
     /// It changes whenever the peer has taken something.
     fn progress(&self) -> u32;
 
+    /// Whether the body may end here and now, with trailers.
+    fn takes_trailers(&self) -> bool;
+
     fn takes_pipes(&self) -> bool {
         false
     }

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -161,6 +161,20 @@ def test_leave_is_given_and_withdrawn_and_is_not_needed_once_the_older_route_goe
     pair.await_wanted("newer")
     if pair.overlap.newer.kind == TRIGGER:
         await_condition(newer, plural, pair.name, "RouteAdmitted", "True")
+
+
+@pytest.mark.parametrize("case", [SIMPLEST, "a trigger under a trigger"])
+def test_an_old_route_that_is_edited_counts_as_new(older, newer, case):
+    pair = Pair(TAKING[case], older, newer)
+    taking = pair.overlap.newer
+    outlive_its_second(pair.create(newer, replace(taking, path="/elsewhere"), {}))
+    pair.create(older, pair.overlap.older, {})
+    sync(older)
+    pair.await_wanted("older")
+    spec = taking.manifest(pair.name, pair.domain, newer.name)["spec"]
+    newer.objects.patch(PLURALS[taking.kind], pair.name, {"spec": spec})
+    sync(newer)
+    pair.assert_refused()
 
 
 def test_the_install_can_let_all_namespaces_share(older, newer, pairs):

@@ -103,6 +103,10 @@ class Http2Server:
             self._wire.send(h2.data_to_send() + frame)
             self.has_left = True
 
+    def is_idle(self) -> bool:
+        with self._changed:
+            return not self._streams
+
     def close(self) -> None:
         """Returns once the router has closed too, so that it sends no further request here."""
         with suppress(OSError):

@@ -53,7 +53,8 @@ class Call:
     def finish(self, data: bytes = OK) -> None:
         """Sends the rest of the answer, and waits on this connection for another request."""
         self._origin.idle.append(self.wire)
-        self.wire.send(data)
+        if data:
+            self.wire.send(data)
 
     def answer(self, data: bytes = OK) -> Message:
         """Reads the body, answers, and returns the whole request."""

@@ -366,3 +366,20 @@ def test_a_client_that_leaves_mid_upload_is_counted_as_499(single):
     client.close()
     call.check_cut_short()
     assert wait_until(counted, "the count", timeout=15) == 1
+
+
+def test_bytes_after_a_request_that_asks_for_a_close_do_not_cost_the_response(site):
+    client = site.connect()
+    client.send(request("POST /origin", "Connection: close", body=b"body"))
+    call = site.origin.take()
+    client.send(b"\r\n")
+    call.answer(response("200 OK", body=b"whole"))
+    assert client.response().body == b"whole"
+
+
+def test_interim_responses_past_a_limit_are_dropped(site):
+    client = site.connect("h2c")
+    stream = client.send(request("GET /origin"))
+    site.origin.take().answer(b"HTTP/1.1 102 Processing\r\n\r\n" * 1000 + response("204 No Content"))
+    message = client.response(stream)
+    assert (message.status, len(message.interim)) == (204, 64)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.servers import wait_until
 from tests.protocol.table import check_response, failure
-from tests.protocol.wire import CHUNKED, PATIENCE, chunk, chunks, request, response, take
+from tests.protocol.wire import CHUNKED, PATIENCE, CutShortError, chunk, chunks, request, response, take
 
 over_both = pytest.mark.parametrize("protocol", ["http1", "h2c"])
 
@@ -99,6 +99,7 @@ def test_a_goaway_between_calls_loses_no_request(h2c_site, protocol, closes):
     post = posting(h2c_site, protocol)
     server = post()
     for _ in range(3):
+        wait_until(server.is_idle, "the last stream to end")
         server.go_away()
         if closes:
             server.close()
@@ -176,3 +177,16 @@ def test_any_other_call_at_its_time_limit_gets_504(limited):
     limited.origin.take()
     got = failure(504, "timeout", "function_timeout", "functionTimeout")
     check_response(client.response(stream), got)
+
+
+def test_a_grpc_response_that_cannot_end_with_trailers_is_seen_to_be_cut(limited):
+    client = limited.connect()
+    client.send(request("POST /total/Each", GRPC, body=NOTE))
+    limited.origin.take().wire.send(response("200 OK", GRPC, "Content-Length: 100") + NOTE)
+    with pytest.raises(CutShortError):
+        client.response()
+
+
+def test_a_host_that_http2_cannot_carry_is_the_clients_fault(h2c_site):
+    assert h2c_site.connect().ask(b"GET /origin HTTP/1.1\r\nHost: [\r\n\r\n").status == 400
+    assert h2c_site.origin.poll(within=0.05) is None

@@ -1,5 +1,7 @@
 """A request takes a slot only when its body, or a good start of it, has come."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.protocol.site import PROTOCOLS
@@ -56,6 +58,26 @@ def test_a_large_body_goes_on_after_its_first_64_kib(narrow, protocol):
     upload.finish()
     assert call.answer().body == BODY
     assert upload.response().status == 200
+
+
+def test_an_upload_that_asks_for_an_upgrade_and_stalls_takes_no_slot(narrow):
+    asked = "Connection: upgrade", "Upgrade: other", "Content-Length: 100"
+    narrow.connect().send(request("POST /narrow", *asked))
+    assert narrow.origin.poll(within=0.1) is None
+
+
+def test_streams_that_wait_for_the_slot_do_not_stall_the_one_that_has_it(narrow):
+    client, body = narrow.connect("h2c"), bytes(1 << 20)
+    start = request("POST /narrow", f"Content-Length: {len(body)}")
+    first = client.send(start + body[:HELD], end=False)
+    call = narrow.origin.take()
+    for _ in range(6):
+        client.send(start + body[: 256 << 10], end=False)
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(call.answer)
+        client.send_data(first, body[HELD:], end=True)
+        assert seen.result().body == body
+    assert client.response(first).status == 200
 
 
 def test_a_streaming_function_gets_each_byte_as_it_comes(site):

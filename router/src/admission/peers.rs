@@ -73,7 +73,7 @@ impl Peers {
         (self.calls, self.busy, self.resolved) = Default::default();
     }
 
-    /// Asks for what the broker needs, and returns when it has dealt with a wanted or an answer.
+    /// Asks for what the broker needs, and returns when it has dealt with a request for slots or an answer.
     pub async fn step(&mut self, broker: &mut Broker) {
         if let Some((name, wanted)) =
             self.name.clone().and_then(|name| Some((name, broker.wanted()?)))

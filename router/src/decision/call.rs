@@ -167,7 +167,7 @@ impl Call {
     /// Whether its body is awaited before it gets a slot. A Service has no slots, and a function
     /// that streams may have to speak first.
     pub(crate) fn awaits_body(&self) -> bool {
-        self.idle_limit().is_none() && !self.terms.protocol.http2 && !self.is_upgrade
+        self.idle_limit().is_none() && !self.terms.protocol.http2
     }
 
     /// It goes on though its body has not all come.

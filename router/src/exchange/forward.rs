@@ -122,19 +122,32 @@ impl<D: Downstream> Exchange<'_, D> {
         body: &mut RequestBody,
         attempt: Attempt,
     ) -> Step {
+        let Some(encoded) = http2::encode(head, call.protocol().tls) else {
+            return Step::Refused(Refusal::Malformed("HTTP/2 cannot carry this host or target"));
+        };
         let (key, idle) = (attempt.key(), upstream::longest_idle(call.method));
         let lease = match http2::pool::take(key, idle, attempt.began) {
             Some(lease) => lease,
             None => {
-                let growing =
-                    http2::pool::grow(key, idle, upstream::connect(&attempt, call.protocol()));
-                match Box::pin(within_limit(call, growing)).await {
-                    Ok(lease) => lease,
-                    Err(error) => return Step::Failed(attempt, Failure::Connect(error)),
+                // A server that is busy takes the connection at once, and speaks only later.
+                let connecting = within_limit(call, upstream::connect(&attempt, call.protocol()));
+                let (deadline, limit) =
+                    call.deadline(self.core, attempt.began, attempt.began, Stall::Backend);
+                match Box::pin(timeout_at(
+                    deadline.into(),
+                    http2::pool::grow(key, idle, connecting),
+                ))
+                .await
+                {
+                    Ok(Ok(lease)) => lease,
+                    Ok(Err(error)) => return Step::Failed(attempt, Failure::Connect(error)),
+                    Err(_) => {
+                        return Step::Failed(attempt, Failure::Late { limit, delivered: true });
+                    }
                 }
             }
         };
-        let backend = http2::ToBackend::new(lease, head, call.protocol().tls);
+        let backend = http2::ToBackend::new(lease, encoded, !head.body.is_empty());
         self.transfer(call, body, attempt, backend).await
     }
 
@@ -164,7 +177,10 @@ impl<D: Downstream> Exchange<'_, D> {
             ),
             Ending::Cut(limit) => {
                 let trailers = limit.and_then(|limit| call.grpc_status(&limit));
-                let Some(trailers) = trailers.filter(|_| !self.client.sink().has_unsent()) else {
+                let sink = self.client.sink();
+                let Some(trailers) =
+                    trailers.filter(|_| sink.takes_trailers() && !sink.has_unsent())
+                else {
                     return Step::Done(Outcome::Aborted);
                 };
                 drop((backend, attempt));
@@ -174,6 +190,7 @@ impl<D: Downstream> Exchange<'_, D> {
             Ending::Failed(failure) => Step::Failed(attempt, failure),
             // The function may still be at work, and keeps its slot until it answers or its time is up.
             Ending::Abandoned(fault) => {
+                let (end, _) = call.deadline(self.core, began, Instant::now(), Stall::Backend);
                 let staying = tokio::task::spawn_local(async move {
                     if attempt.has_slot() {
                         let _ =

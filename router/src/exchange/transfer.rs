@@ -16,7 +16,11 @@ const LONG_WAIT: Duration = Duration::from_millis(50);
 /// So it is for a body of this size, or of none that is stated.
 const LONG_BODY: u64 = 1 << 20;
 
+/// Later ones are dropped, since HTTP/2 has no flow control for them.
+const MOST_INTERIM: u32 = 64;
+
 pub(super) struct Transfer {
+    interim_heads: u32,
     began: Instant,
     upload: Upload,
     request: Relay,
@@ -64,6 +68,7 @@ impl Transfer {
         let sink = backend.sink();
         body.replay().into_iter().for_each(|held| sink.data(held));
         Self {
+            interim_heads: 0,
             began,
             upload: Upload::Starting(sink.progress()),
             request: Relay::default(),
@@ -192,9 +197,10 @@ impl Transfer {
             // If the client has left, the exchange goes on without it.
             let is_gone =
                 client.sink().has_unsent() && ready!(client.sink().poll_flush(cx)).is_err();
+            let drops_interim = is_gone || self.interim_heads >= MOST_INTERIM;
             let pass_on = |response: &Response<'_>| {
                 // The router answers `Expect` itself.
-                if !(response.status == 100 || (is_gone && response.is_interim())) {
+                if !(response.status == 100 || (drops_interim && response.is_interim())) {
                     client.head(response, &call.edit_response(response), core.is_draining());
                 }
                 let is_long =
@@ -202,7 +208,7 @@ impl Transfer {
                 (!response.is_interim()).then_some((response.status, is_long))
             };
             match ready!(backend.poll_head(cx, call.method, pass_on)) {
-                Ok(None) => {}
+                Ok(None) => self.interim_heads = self.interim_heads.saturating_add(1),
                 Ok(Some(head)) => break head,
                 Err(cause) => {
                     return Poll::Ready(Err(Ending::Failed(match cause {

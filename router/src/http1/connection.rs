@@ -295,6 +295,10 @@ impl Sink for Connection {
         self.writes
     }
 
+    fn takes_trailers(&self) -> bool {
+        self.framing == Framing::Chunks
+    }
+
     fn takes_pipes(&self) -> bool {
         self.stream.plain().is_some()
     }

@@ -34,16 +34,17 @@ pub(crate) struct ToBackend {
 }
 
 impl ToBackend {
-    pub fn new(lease: Lease, head: &message::Outgoing<'_>, is_tls: bool) -> Self {
-        let (mut request, has_body) = (Outgoing::default(), !head.body.is_empty());
-        let (response, stream) =
-            encode(head, is_tls).and_then(|head| lease.send(head, has_body)).unzip();
+    /// `encoded` is from [`encode`].
+    pub fn new(lease: Lease, encoded: http::Request<()>, has_body: bool) -> Self {
+        let mut request = Outgoing::default();
+        let (head, stream) = lease.send(encoded, has_body).unzip();
         request.begin(stream, has_body);
-        Self { request, head: response, response: None, has_heard: false, lease }
+        Self { request, head, response: None, has_heard: false, lease }
     }
 }
 
-fn encode(head: &message::Outgoing<'_>, is_tls: bool) -> Option<http::Request<()>> {
+/// `None` if the head cannot be put in HTTP/2.
+pub(crate) fn encode(head: &message::Outgoing<'_>, is_tls: bool) -> Option<http::Request<()>> {
     let [path, query] = head.target;
     let target = PathAndQuery::try_from([path, query].concat()).or_else(|_| {
         let whole = [path, query].concat();

@@ -11,6 +11,9 @@ use super::fields;
 use crate::body::{Data, Fault, Frame, Sink};
 use crate::message::Fields;
 
+/// A body's last bytes, up to this many, are sent without asking for room.
+const SHORT_TAIL: usize = 4096;
+
 pub(super) struct Incoming {
     stream: RecvStream,
     pub has_ended: bool,
@@ -73,11 +76,19 @@ impl Sink for Outgoing {
         let Some(stream) = &mut self.stream else {
             return Poll::Ready(if self.has_failed { Err(broken()) } else { Ok(()) });
         };
-        // The library keeps a frame that the window has no room for, and the next waits for that.
-        if let (Some(data), None) = (&self.data, &self.trailers) {
+        // The library would keep what the window has no room for, beyond the reach of any time limit.
+        let is_tail = |data: &Bytes| self.trailers.is_some() && data.len() <= SHORT_TAIL;
+        while let Some(data) = self.data.as_mut().filter(|data| !is_tail(data)) {
             stream.reserve_capacity(data.len());
-            while stream.capacity() == 0 {
-                ready!(stream.poll_capacity(cx)).and_then(Result::ok).ok_or_else(broken)?;
+            match stream.capacity() {
+                0 => {
+                    _ = ready!(stream.poll_capacity(cx)).and_then(Result::ok).ok_or_else(broken)?
+                }
+                room if room >= data.len() => break,
+                room => {
+                    stream.send_data(data.split_to(room), false).map_err(|_| broken())?;
+                    self.frames = self.frames.wrapping_add(1);
+                }
             }
         }
         let is_last = self.trailers.take_if(|all| all.is_empty()).is_some();
@@ -98,6 +109,10 @@ impl Sink for Outgoing {
 
     fn has_unsent(&self) -> bool {
         self.data.is_some() || self.trailers.is_some()
+    }
+
+    fn takes_trailers(&self) -> bool {
+        true
     }
 
     fn progress(&self) -> u32 {

@@ -8,7 +8,7 @@ mod fields;
 mod io;
 pub(crate) mod pool;
 
-pub(crate) use backend::ToBackend;
+pub(crate) use backend::{ToBackend, encode};
 pub(crate) use client::{ToClient, join_cookies};
 pub(crate) use io::Io;
 
@@ -24,7 +24,10 @@ pub(crate) fn server_options(limits: &crate::config::Limits) -> h2::server::Buil
         // With room to spare, so that the refusal is ours and names the limit.
         .max_header_list_size(2 * limits.head_size as u32 + 32 * 1024)
         .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(4 * STREAM_WINDOW)
+        // So that a stream that waits for a slot stalls no other.
+        .initial_connection_window_size(
+            STREAM_WINDOW.saturating_mul(limits.h2_streams).min(i32::MAX as u32),
+        )
         .max_send_buffer_size(SEND_BUFFER);
     options
 }

@@ -28,7 +28,8 @@ thread_local! {
 struct Pool {
     connections: RefCell<Vec<Rc<Connection>>>,
     /// Requests that find no room wait for one connection, and do not each make their own.
-    connecting: tokio::sync::Mutex<()>,
+    /// It holds when that last failed and how, which goes for all who waited.
+    connecting: tokio::sync::Mutex<Option<(Instant, io::ErrorKind)>>,
 }
 
 /// It closes once it is dropped and its streams have ended.
@@ -47,7 +48,8 @@ impl Lease {
         head: http::Request<()>,
         has_body: bool,
     ) -> Option<(ResponseFuture, SendStream<Bytes>)> {
-        self.0.sender.borrow_mut().send_request(head, !has_body).ok()
+        // A sender remembers a stream that has to wait, and a later check for room would take its waker.
+        self.0.sender.borrow().clone().send_request(head, !has_body).ok()
     }
 
     pub(super) fn note_answer(&self, now: Instant) {
@@ -84,11 +86,17 @@ pub(crate) async fn grow(
     connect: impl Future<Output = io::Result<Stream>>,
 ) -> io::Result<Lease> {
     let pool = POOLS.with_borrow_mut(|pools| pools.entry(key).or_default().clone());
-    let _turn = pool.connecting.lock().await;
+    let began = Instant::now();
+    let mut failure = pool.connecting.lock().await;
     if let Some(lease) = pool.lease(longest_idle, Instant::now()) {
         return Ok(lease);
     }
-    let sender = handshake(Io::new(connect.await?, Buffer::default())).await?;
+    if let Some((_, kind)) = failure.filter(|(at, _)| *at > began) {
+        return Err(kind.into());
+    }
+    let stream =
+        connect.await.inspect_err(|error| *failure = Some((Instant::now(), error.kind())))?;
+    let sender = handshake(Io::new(stream, Buffer::default())).await?;
     let connection = Rc::new(Connection { sender: sender.into(), answered: Instant::now().into() });
     pool.connections.borrow_mut().push(connection.clone());
     Ok(Lease(connection))

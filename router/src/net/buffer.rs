@@ -13,8 +13,10 @@ use crate::spare::Spares;
 
 /// Room for a read, and for a head before it.
 const CAPACITY: usize = 80 * 1024;
+const SMALL_CAPACITY: usize = 4096;
 
 thread_local!(static SPARE: Spares<Vec<u8>> = const { Spares::new(256) });
+thread_local!(static SPARE_SMALL: Spares<Vec<u8>> = const { Spares::new(1024) });
 
 /// Bytes that are added at the end and used from the start. It has no memory while it is empty.
 #[derive(Default)]
@@ -66,6 +68,17 @@ impl Buffer {
         start
     }
 
+    /// For what may be held for long, as is the head of a WebSocket.
+    pub fn compact(self) -> Self {
+        if self.len() > SMALL_CAPACITY {
+            return self;
+        }
+        let mut memory =
+            Spares::take(&SPARE_SMALL).unwrap_or_else(|| Vec::with_capacity(SMALL_CAPACITY));
+        memory.extend_from_slice(&self);
+        Self { memory, used: 0 }
+    }
+
     pub fn into_bytes(mut self) -> Bytes {
         match self.memory.capacity() {
             CAPACITY => Bytes::copy_from_slice(&self),
@@ -97,10 +110,13 @@ impl Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        if self.memory.capacity() == CAPACITY {
-            self.memory.clear();
-            Spares::give(&SPARE, std::mem::take(&mut self.memory));
-        }
+        let spares = match self.memory.capacity() {
+            CAPACITY => &SPARE,
+            SMALL_CAPACITY => &SPARE_SMALL,
+            _ => return,
+        };
+        self.memory.clear();
+        Spares::give(spares, std::mem::take(&mut self.memory));
     }
 }
 

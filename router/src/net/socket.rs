@@ -115,6 +115,11 @@ impl Socket {
         poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
+    /// A close would then be a reset, which discards what is still to be sent.
+    pub fn has_unread(&self) -> bool {
+        net::recv(self, &mut [0; 1], RecvFlags::PEEK).is_ok_and(|(count, _)| count > 0)
+    }
+
     /// Makes its close a reset.
     pub fn reset_on_close(&self) {
         let _ = net::sockopt::set_socket_linger(self, Some(Duration::ZERO));

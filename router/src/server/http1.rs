@@ -25,9 +25,10 @@ pub(super) async fn serve(stream: Stream, client: &Client) {
     let mut exchange = Exchange::new(core, ToClient::new(Connection::new(stream)), opened);
     let (mut deadline, mut first) = (opened + core.config.limits.head_timeout, Some(opened));
     loop {
-        if exchange.client.connection.input.is_empty()
-            && !matches!(exchange.read(deadline).await, Some(Ok(())))
-        {
+        if !exchange.client.connection.input.is_empty() {
+            // Pipelined requests may need no read, and so never yield the thread.
+            tokio::task::coop::consume_budget().await;
+        } else if !matches!(exchange.read(deadline).await, Some(Ok(()))) {
             return exchange.client.connection.stream.close();
         }
         let busy = client.worker.load.requests.enter();
@@ -47,7 +48,10 @@ pub(super) async fn serve(stream: Stream, client: &Client) {
             Outcome::Complete if !to_client.is_closing => {
                 deadline = exchange.now + core.config.limits.idle_timeout
             }
-            Outcome::Complete if to_client.has_finished() => {
+            Outcome::Complete
+                if to_client.has_finished()
+                    && !to_client.connection.stream.socket().is_some_and(Socket::has_unread) =>
+            {
                 return exchange.client.connection.stream.close();
             }
             Outcome::Complete => return Box::pin(linger(exchange.client.connection.stream)).await,
@@ -84,7 +88,7 @@ impl Exchange<'_, ToClient> {
         loop {
             // The request borrows its head from here, and the connection reads on in another buffer.
             let (input, mut space) =
-                (std::mem::take(&mut self.client.connection.input), HeaderSpace::take());
+                (std::mem::take(&mut self.client.connection.input).compact(), HeaderSpace::take());
             let is_http2 = match head::read(&input, &mut space, peer, &limits)? {
                 Head::Whole(..) | Head::Partial if *is_surplus => {
                     return Err(Refusal::TooManyConnections);

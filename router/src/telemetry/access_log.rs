@@ -42,26 +42,26 @@ struct Line<'a> {
     total_ms: f64,
 }
 
-fn line(request_log: &RequestLog) -> Line<'_> {
+fn line(record: &RequestLog) -> Line<'_> {
     let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
-    let (function, service) = (request_log.function.as_ref(), request_log.service.as_ref());
+    let (function, service) = (record.function.as_ref(), record.service.as_ref());
     Line {
-        time: format!("{:.3}", request_log.time),
-        client: request_log.client,
-        method: request_log.method.as_str(),
-        host: &request_log.host,
-        path: &request_log.path,
-        status: request_log.status,
-        request_id: &request_log.request_id,
-        trace_id: request_log.trace.map(|trace| trace.id()),
-        user_agent: request_log.user_agent.as_deref(),
-        route: request_log.route.as_deref(),
+        time: format!("{:.3}", record.time),
+        client: record.client,
+        method: record.method.as_str(),
+        host: &record.host,
+        path: &record.path,
+        status: record.status,
+        request_id: &record.request_id,
+        trace_id: record.trace.map(|trace| trace.id()),
+        user_agent: record.user_agent.as_deref(),
+        route: record.route.as_deref(),
         namespace: function.or(service).map(|it| &*it.namespace),
         function: function.map(|it| &*it.name),
         service: service.map(|it| &*it.name),
-        wait_ms: request_log.wait.map_or(0.0, |(_, from, to)| millis(to.saturating_sub(from))),
-        head_ms: millis(request_log.head.unwrap_or(request_log.end)),
-        total_ms: millis(request_log.end),
+        wait_ms: record.wait.map_or(0.0, |(_, from, to)| millis(to.saturating_sub(from))),
+        head_ms: millis(record.head.unwrap_or(record.end)),
+        total_ms: millis(record.end),
     }
 }
 
@@ -84,18 +84,17 @@ pub(super) fn start(path: PathBuf, buffer: Weak<Buffer>) -> io::Result<()> {
     let work = move || {
         let mut has_failed = false;
         while let Some(buffer) = buffer.upgrade() {
-            let stories = buffer.oldest(BATCH);
-            if !stories.is_empty() {
-                let written =
-                    write(&mut file, &path, stories.iter().map(|request_log| line(request_log)));
-                buffer.done(stories.len(), written.is_ok());
+            let records = buffer.oldest(BATCH);
+            if !records.is_empty() {
+                let written = write(&mut file, &path, records.iter().map(|record| line(record)));
+                buffer.done(records.len(), written.is_ok());
                 if let (false, Err(error)) =
                     (std::mem::replace(&mut has_failed, written.is_err()), written)
                 {
                     tracing::warn!("cannot write the access log {}: {error}", path.display());
                 }
             }
-            if stories.len() < BATCH {
+            if records.len() < BATCH {
                 std::thread::sleep(PAUSE);
             }
         }

@@ -1,4 +1,4 @@
-//! Access logs and traces. A request only puts its request_log in bounded buffers; what does not fit is
+//! Access logs and traces. A request only puts its record in bounded buffers; what does not fit is
 //! dropped and counted, so no disk or collector can hold a request up.
 
 mod access_log;
@@ -61,9 +61,9 @@ pub(crate) struct RequestLog {
     end: Duration,
 }
 
-/// Stories that wait for one reader.
+/// Records that wait for one reader.
 struct Buffer {
-    stories: Mutex<Vec<Arc<RequestLog>>>,
+    records: Mutex<Vec<Arc<RequestLog>>>,
     dropped: IntCounter,
 }
 
@@ -71,21 +71,21 @@ impl Buffer {
     fn register(registry: &Registry, name: &str, help: &str) -> prometheus::Result<Arc<Self>> {
         let dropped = IntCounter::new(name, help)?;
         registry.register(Box::new(dropped.clone()))?;
-        Ok(Arc::new(Self { stories: Mutex::default(), dropped }))
+        Ok(Arc::new(Self { records: Mutex::default(), dropped }))
     }
 
-    fn offer(&self, request_log: &Arc<RequestLog>) {
-        let mut stories = self.stories.lock();
-        if stories.len() < BUFFER { stories.push(request_log.clone()) } else { self.dropped.inc() }
+    fn offer(&self, record: &Arc<RequestLog>) {
+        let mut records = self.records.lock();
+        if records.len() < BUFFER { records.push(record.clone()) } else { self.dropped.inc() }
     }
 
     /// They count against the bound until they are [`Self::done`].
     fn oldest(&self, most: usize) -> Vec<Arc<RequestLog>> {
-        self.stories.lock().iter().take(most).cloned().collect()
+        self.records.lock().iter().take(most).cloned().collect()
     }
 
     fn done(&self, count: usize, were_kept: bool) {
-        self.stories.lock().drain(..count);
+        self.records.lock().drain(..count);
         self.dropped.inc_by(if were_kept { 0 } else { count as u64 });
     }
 }
@@ -139,7 +139,7 @@ impl Telemetry {
         };
         let chosen = route.and_then(|route| route.backends.get(backend.unwrap_or(0)));
         let function = chosen.filter(|_| backend.is_some()).and_then(|it| it.function());
-        let request_log = RequestLog {
+        let record = RequestLog {
             time: wall_time(|| arrived.elapsed(), jiff::Timestamp::now),
             client: request.client(config),
             method: request.method,
@@ -159,18 +159,14 @@ impl Telemetry {
             function: function.map(|it| it.name.clone()),
             trace,
         };
-        Some(Box::new(Observation {
-            telemetry: self.clone(),
-            request_log: Some(request_log).into(),
-            trace,
-        }))
+        Some(Box::new(Observation { telemetry: self.clone(), record: Some(record).into(), trace }))
     }
 
     /// Waits a little for what is in the buffers.
     pub async fn flush(&self) {
         let buffers = || self.lines.iter().chain(self.spans.iter().map(|(buffer, _)| buffer));
         let began = Instant::now();
-        while began.elapsed() < FLUSH_PATIENCE && buffers().any(|it| !it.stories.lock().is_empty())
+        while began.elapsed() < FLUSH_PATIENCE && buffers().any(|it| !it.records.lock().is_empty())
         {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -189,39 +185,37 @@ fn wall_time(elapsed: impl Fn() -> Duration, now: impl Fn() -> jiff::Timestamp) 
     }
 }
 
-/// A request's request_log while it goes on. It is told when this is dropped.
+/// A request's record while it goes on. It is told when this is dropped.
 pub(crate) struct Observation {
     telemetry: Arc<Telemetry>,
-    request_log: Mutex<Option<RequestLog>>,
+    record: Mutex<Option<RequestLog>>,
     pub trace: Option<Trace>,
 }
 
 impl Observation {
     pub fn waited(&self, wait: Wait, from: Instant, to: Instant) {
-        if let Some(request_log) = &mut *self.request_log.lock() {
-            let [from, to] = [from, to].map(|at| at.saturating_duration_since(request_log.arrived));
-            request_log.wait.get_or_insert((wait, from, to)).2 = to;
+        if let Some(record) = &mut *self.record.lock() {
+            let [from, to] = [from, to].map(|at| at.saturating_duration_since(record.arrived));
+            record.wait.get_or_insert((wait, from, to)).2 = to;
         }
     }
 
     /// `sent` is when it was sent on, if it was.
     pub fn answered(&self, status: u16, sent: Option<Instant>, now: Instant) {
-        if let Some(request_log) = &mut *self.request_log.lock() {
-            let since = |at: Instant| at.saturating_duration_since(request_log.arrived);
-            (request_log.status, request_log.sent, request_log.head) =
-                (status, sent.map(since), Some(since(now)));
+        if let Some(record) = &mut *self.record.lock() {
+            let since = |at: Instant| at.saturating_duration_since(record.arrived);
+            (record.status, record.sent, record.head) = (status, sent.map(since), Some(since(now)));
         }
     }
 }
 
 impl Drop for Observation {
     fn drop(&mut self) {
-        let Some(request_log) = self.request_log.get_mut().take() else { return };
-        let request_log =
-            Arc::new(RequestLog { end: request_log.arrived.elapsed(), ..request_log });
-        self.telemetry.lines.iter().for_each(|lines| lines.offer(&request_log));
+        let Some(record) = self.record.get_mut().take() else { return };
+        let record = Arc::new(RequestLog { end: record.arrived.elapsed(), ..record });
+        self.telemetry.lines.iter().for_each(|lines| lines.offer(&record));
         if self.trace.is_some_and(|trace| trace.is_recorded) {
-            self.telemetry.spans.iter().for_each(|(spans, _)| spans.offer(&request_log));
+            self.telemetry.spans.iter().for_each(|(spans, _)| spans.offer(&record));
         }
     }
 }

@@ -22,21 +22,21 @@ const STATUS_ERROR: u8 = 2;
 pub(super) async fn export(tracing: Tracing, buffer: Weak<Buffer>) {
     let mut has_failed = false;
     while let Some(buffer) = buffer.upgrade() {
-        let stories = buffer.oldest(BATCH);
-        if !stories.is_empty() {
-            let spans: Vec<_> = stories.iter().flat_map(|request_log| spans(request_log)).collect();
+        let records = buffer.oldest(BATCH);
+        if !records.is_empty() {
+            let spans: Vec<_> = records.iter().flat_map(|record| spans(record)).collect();
             let scope = json!({ "name": "fissile", "version": env!("CARGO_PKG_VERSION") });
             let body = json!({ "resourceSpans": [{
                 "resource": { "attributes": [text("service.name", &tracing.service)] },
                 "scopeSpans": [{ "scope": scope, "spans": spans }],
             }]});
             let sent = send(&tracing, body.to_string().into()).await;
-            buffer.done(stories.len(), sent.is_ok());
+            buffer.done(records.len(), sent.is_ok());
             if let (false, Err(why)) = (std::mem::replace(&mut has_failed, sent.is_err()), sent) {
                 tracing::warn!("cannot export spans: {why}");
             }
         }
-        if stories.len() < BATCH {
+        if records.len() < BATCH {
             tokio::time::sleep(PAUSE).await;
         }
     }
@@ -72,37 +72,35 @@ fn text(key: &str, value: &str) -> Value {
 }
 
 /// With the names of OpenTelemetry's conventions, where it has some.
-fn attributes(request_log: &RequestLog) -> Vec<Value> {
-    let (function, service) = (request_log.function.as_ref(), request_log.service.as_ref());
-    let method = if request_log.method == fissile_model::Method::Other {
+fn attributes(record: &RequestLog) -> Vec<Value> {
+    let (function, service) = (record.function.as_ref(), record.service.as_ref());
+    let method = if record.method == fissile_model::Method::Other {
         "_OTHER"
     } else {
-        request_log.method.as_str()
+        record.method.as_str()
     };
-    let (client, status) =
-        (request_log.client.map(|it| it.to_string()), request_log.status.to_string());
+    let (client, status) = (record.client.map(|it| it.to_string()), record.status.to_string());
     let texts = [
         ("http.request.method", Some(method)),
-        ("http.route", request_log.route.as_deref()),
-        ("url.scheme", Some(request_log.scheme)),
-        ("url.path", Some(&request_log.path)),
-        ("server.address", Some(&request_log.host)),
+        ("http.route", record.route.as_deref()),
+        ("url.scheme", Some(record.scheme)),
+        ("url.path", Some(&record.path)),
+        ("server.address", Some(&record.host)),
         ("client.address", client.as_deref()),
-        ("user_agent.original", request_log.user_agent.as_deref()),
+        ("user_agent.original", record.user_agent.as_deref()),
         ("faas.invoked_name", function.map(|it| &*it.name)),
         ("fissile.service", service.map(|it| &*it.name)),
         ("fissile.namespace", function.or(service).map(|it| &*it.namespace)),
-        ("fissile.request_id", Some(&request_log.request_id)),
+        ("fissile.request_id", Some(&record.request_id)),
     ];
     let status = json!({ "key": "http.response.status_code", "value": { "intValue": status } });
     texts.into_iter().filter_map(|(key, value)| Some(text(key, value?))).chain([status]).collect()
 }
 
-fn spans(request_log: &RequestLog) -> Vec<Value> {
-    let Some(trace) = request_log.trace else { return Vec::new() };
-    let nanos = |offset: Duration| {
-        (request_log.time.as_nanosecond() + offset.as_nanos() as i128).to_string()
-    };
+fn spans(record: &RequestLog) -> Vec<Value> {
+    let Some(trace) = record.trace else { return Vec::new() };
+    let nanos =
+        |offset: Duration| (record.time.as_nanosecond() + offset.as_nanos() as i128).to_string();
     let span = |name: &str, kind: u8, (id, parent): (u64, u64), (from, to), has_failed: bool| {
         json!({
             "traceId": trace.id(),
@@ -115,19 +113,19 @@ fn spans(request_log: &RequestLog) -> Vec<Value> {
             "status": { "code": if has_failed { STATUS_ERROR } else { 0 } },
         })
     };
-    let pattern = request_log.route.as_deref().unwrap_or("");
+    let pattern = record.route.as_deref().unwrap_or("");
     let (name, has_failed) =
-        (format!("{} {pattern}", request_log.method.as_str()), request_log.status >= 500);
-    let whole = (Duration::ZERO, request_log.end);
+        (format!("{} {pattern}", record.method.as_str()), record.status >= 500);
+    let whole = (Duration::ZERO, record.end);
     let mut request = span(name.trim_end(), SERVER, (trace.span, trace.parent), whole, has_failed);
-    request["attributes"] = attributes(request_log).into();
-    let wait = request_log.wait.map(|(wait, from, to)| {
+    request["attributes"] = attributes(record).into();
+    let wait = record.wait.map(|(wait, from, to)| {
         let name = if matches!(wait, Wait::ColdStart) { "cold start" } else { "queue" };
-        let is_in_vain = request_log.sent.is_none();
+        let is_in_vain = record.sent.is_none();
         span(name, INTERNAL, (trace.wait_span(), trace.span), (from, to), is_in_vain)
     });
-    let call = request_log.sent.map(|from| {
-        span("call", CLIENT, (trace.call_span(), trace.span), (from, request_log.end), has_failed)
+    let call = record.sent.map(|from| {
+        span("call", CLIENT, (trace.call_span(), trace.span), (from, record.end), has_failed)
     });
     [request].into_iter().chain(wait).chain(call).collect()
 }

@@ -1,33 +1,21 @@
 //! Slots and the queue, under real threads.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Instant;
 
-use fissile_link::{Assignment, Grant, ToExecutor, ToRouter};
+use fissile_link::ToExecutor;
 use fissile_model::ObjectName;
 use fissile_router::admission::{Broker, Denial, Target, Targets};
 use futures_util::FutureExt;
 
-pub fn assignment(function: &ObjectName, address: SocketAddr, slots: u32) -> ToRouter {
-    let grants = (slots > 0).then(|| Grant {
-        instance: "i".into(),
-        address: address.into(),
-        slots,
-        once: false,
-    });
-    ToRouter::Assign(Assignment {
-        function: function.clone(),
-        version: None,
-        sequence: 1,
-        grants: grants.into_iter().collect(),
-        backlog_limit: None,
-    })
-}
+use crate::executor::assignment;
 
 fn assign(broker: &mut Broker, target: &Target, slots: u32) {
-    broker.receive(assignment(&target.name, ([127, 0, 0, 1], 1).into(), slots), Instant::now());
+    broker.receive(
+        assignment(&target.name, std::net::SocketAddr::from(([127, 0, 0, 1], 1)).into(), slots),
+        Instant::now(),
+    );
 }
 
 fn function_with(slots: u32) -> (Broker, Arc<Target>) {

@@ -8,11 +8,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use fissile_link::ToRouter;
-use fissile_model::ObjectName;
 use fissile_router::{Config, Listener, Router};
 use fissile_store::{SqliteStore, Store};
-use futures_util::{SinkExt, StreamExt};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -86,24 +83,6 @@ async fn origin() -> SocketAddr {
     address
 }
 
-/// Grants one slot at `origin`, and then keeps the link alive.
-async fn executor(origin: SocketAddr) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        let mut link =
-            tokio_tungstenite::accept_async(listener.accept().await.unwrap().0).await.unwrap();
-        let mut first =
-            Some(crate::admission::assignment(&ObjectName::new("default", "f"), origin, 1));
-        while let Some(Ok(_)) = link.next().await {
-            for message in first.take().into_iter().chain([ToRouter::Synced]) {
-                let _ = link.send(json!(message).to_string().into()).await;
-            }
-        }
-    });
-    url
-}
-
 #[tokio::test]
 async fn a_warm_request_allocates_nothing() {
     let folder = tempfile::tempdir().unwrap();
@@ -126,7 +105,7 @@ async fn a_warm_request_allocates_nothing() {
         Config::default(),
         listeners,
         store,
-        executor(origin().await).await,
+        crate::executor::start(origin().await.into()).await,
         &Default::default(),
     )
     .unwrap();

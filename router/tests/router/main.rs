@@ -3,5 +3,6 @@
 
 mod admission;
 mod allocation;
+mod executor;
 mod layers;
 mod parsers;
