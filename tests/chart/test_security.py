@@ -108,6 +108,7 @@ def test_watched_namespaces_bound_every_right():
         ("secrets", "create", None),
         ("secrets", "get", "fission-internal-auth"),
         *(("ingresses", verb, None) for verb in READ_AND_WRITE),
+        *(("configmaps", verb, None) for verb in READ_AND_WRITE if verb != "get"),
     }
 
 
@@ -128,10 +129,11 @@ def test_no_two_objects_collide_when_the_releases_own_namespace_is_watched():
 
 
 def test_the_router_only_reads_routes_and_only_the_executor_runs_pods():
-    release = Release()
-    assert {right[1:3] for right in rights(release, "router")} == set(
-        itertools.product(["functions", "httptriggers"], ["list", "watch"])
-    )
+    release = Release({"watchNamespaces": ["a"]})
+    assert {right[:3] for right in rights(release, "router")} == {
+        *itertools.product(["a"], ["functions", "httptriggers"], READ),
+        *itertools.product([NAMESPACE], ["configmaps"], READ),
+    }
     assert not {right[1] for right in rights(release, "storagesvc")} & {"pods", "deployments"}
     assert not any("*" in right for name in COMPONENTS for right in rights(release, name))
 

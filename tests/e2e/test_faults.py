@@ -3,6 +3,7 @@
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -51,7 +52,8 @@ def test_a_killed_instance_is_counted_though_the_router_notices_first(server, na
         wait_until(lambda: server.status(name).get("lastFault"), "the router's report")
     assert answer.result()["instance"] != dead
     wait_until(lambda: dead not in server.instances(name), "the dead instance to leave the list")
-    assert server.metric("fissile_instance_crashes_total", function_name=name) == 1
+    crashes = partial(server.metric, "fissile_instance_crashes_total", function_name=name)
+    assert wait_until(crashes, "the crash to be counted") == 1
 
 
 def test_at_the_time_limit_the_client_gets_504_and_the_instance_is_retired(site, name):

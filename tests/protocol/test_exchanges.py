@@ -380,6 +380,8 @@ def test_bytes_after_a_request_that_asks_for_a_close_do_not_cost_the_response(si
 def test_interim_responses_past_a_limit_are_dropped(site):
     client = site.connect("h2c")
     stream = client.send(request("GET /origin"))
-    site.origin.take().answer(b"HTTP/1.1 102 Processing\r\n\r\n" * 1000 + response("204 No Content"))
+    site.origin.take().answer(
+        b"HTTP/1.1 102 Processing\r\n\r\n" * 1000 + response("204 No Content")
+    )
     message = client.response(stream)
     assert (message.status, len(message.interim)) == (204, 64)

@@ -7,7 +7,16 @@ import pytest
 
 from tests.harness.servers import wait_until
 from tests.protocol.table import check_response, failure
-from tests.protocol.wire import CHUNKED, PATIENCE, CutShortError, chunk, chunks, request, response, take
+from tests.protocol.wire import (
+    CHUNKED,
+    PATIENCE,
+    CutShortError,
+    chunk,
+    chunks,
+    request,
+    response,
+    take,
+)
 
 over_both = pytest.mark.parametrize("protocol", ["http1", "h2c"])
 

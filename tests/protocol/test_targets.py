@@ -19,7 +19,9 @@ HTTP1 = ["http1", "http1.0"]
 
 
 def spelled(name, target, start="", arrives=None, **more):
-    seen = Seen(f"GET {arrives or target}", {"Host": HOST, "X-Fission-Full-Url": f"/origin{target}"})
+    seen = Seen(
+        f"GET {arrives or target}", {"Host": HOST, "X-Fission-Full-Url": f"/origin{target}"}
+    )
     return Case(name, request(f"GET {start}/origin{target}"), seen, **more)
 
 
