@@ -71,6 +71,8 @@ struct State {
     /// For each kind.
     actual: [Mirror<Record>; 4],
     refusals: HashMap<Key, String>,
+    /// The [`fingerprint`] that each object had when it was last known to be right.
+    settled: HashMap<Key, String>,
 }
 
 impl State {
@@ -185,6 +187,7 @@ impl Keeper {
         let (api, plural, ObjectName { namespace, name }) =
             (self.store.api(), key.0.plural(), &key.1);
         let Some(wanted) = wanted else {
+            self.state.lock().settled.remove(key);
             return match record {
                 Some(_) => status::unless_gone(api.delete(plural, namespace, name, None).await),
                 None => Ok(()),
@@ -198,12 +201,28 @@ impl Keeper {
                 actual.as_ref().and_then(|it| it["spec"]["replicas"].as_u64()).unwrap_or(0) as u32;
             declared.0["spec"]["replicas"] = current.min(*range.end()).max(*range.start()).into();
         }
-        if actual.as_ref().is_some_and(|actual| declared.is_met_by(actual)) {
-            return Ok(());
-        }
-        let written = declared.apply(api, plural, actual.as_ref()).await?;
+        let settled = self.state.lock().settled.get(key).cloned();
+        let written = match &actual {
+            Some(actual) if declared.is_met_by(actual) => {
+                let now = fingerprint(actual);
+                if settled.is_none_or(|then| then == now) {
+                    self.state.lock().settled.insert(key.clone(), now);
+                    return Ok(());
+                }
+                declared.restore(api, plural, actual).await?
+            }
+            _ => declared.apply(api, plural, actual.as_ref()).await?,
+        };
         let state = &mut *self.state.lock();
+        state.settled.insert(key.clone(), fingerprint(&written.to_value()?));
         state.actual[key.0 as usize].put(&written, |record, _| (Some(record.clone()), true));
         Ok(())
     }
+}
+
+/// Of an object's content, but for its replicas, which others may set.
+fn fingerprint(object: &Value) -> String {
+    let mut content = serde_json::json!([object["spec"], object["data"]]);
+    content[0].as_object_mut().map(|spec| spec.remove("replicas"));
+    fissile_model::sha256_hex(content.to_string().as_bytes())
 }

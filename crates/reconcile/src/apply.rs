@@ -24,6 +24,18 @@ impl Declared {
         holds(actual, &self.0)
     }
 
+    /// An apply leaves what others have added to a spec, and this removes it.
+    pub async fn restore(
+        mut self,
+        api: &Api,
+        plural: &str,
+        actual: &Value,
+    ) -> Result<Record, Error> {
+        self.0["metadata"]["resourceVersion"] = actual["metadata"]["resourceVersion"].clone();
+        let member = if actual["spec"].is_null() { "data" } else { "spec" };
+        fissile_store::kubernetes::record(api.overwrite(plural, &self.0, member).await?)
+    }
+
     /// For an object that others may not add to, as what they add could open it to requests. Its
     /// finalizers stay, because a load balancer's controller holds it by one until it has cleaned up.
     pub async fn replace(

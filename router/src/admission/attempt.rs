@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use fissile_link::{Address, Closed};
 use fissile_model::Method;
+use fissile_model::ingress::Protocol;
 
 use super::{Slot, Visit};
 
@@ -41,11 +42,13 @@ impl Attempt {
     }
 
     /// What its idle connections are kept under.
-    pub fn key(&self) -> u64 {
-        match &self.permit {
+    pub fn key(&self, protocol: Protocol) -> u64 {
+        let own = match &self.permit {
             Permit::Function(slot, _) => slot.key(),
             Permit::Service(visit) => visit.key(),
-        }
+        };
+        // Routes may reach one endpoint with TLS and without.
+        own << 1 | u64::from(protocol.tls)
     }
 
     /// For TLS to an ExternalName.

@@ -98,7 +98,7 @@ impl<D: Downstream> Exchange<'_, D> {
         attempt: Attempt,
     ) -> Step {
         let stream = match http1::pool::take(
-            attempt.key(),
+            attempt.key(call.protocol()),
             upstream::longest_idle(call.method),
             attempt.began,
         ) {
@@ -125,7 +125,7 @@ impl<D: Downstream> Exchange<'_, D> {
         let Some(encoded) = http2::encode(head, call.protocol().tls) else {
             return Step::Refused(Refusal::Malformed("HTTP/2 cannot carry this host or target"));
         };
-        let (key, idle) = (attempt.key(), upstream::longest_idle(call.method));
+        let (key, idle) = (attempt.key(call.protocol()), upstream::longest_idle(call.method));
         let lease = match http2::pool::take(key, idle, attempt.began) {
             Some(lease) => lease,
             None => {
@@ -167,7 +167,7 @@ impl<D: Downstream> Exchange<'_, D> {
             // its next request finds both.
             Ending::Answered { status, is_reusable } => {
                 if is_reusable {
-                    backend.release(attempt.key(), self.now);
+                    backend.release(attempt.key(call.protocol()), self.now);
                 }
                 attempt.finish(status, self.now);
                 Step::Done(self.finish(Some(end)).await)

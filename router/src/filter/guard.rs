@@ -21,6 +21,7 @@ pub(crate) struct Guard {
     pub id: u64,
     access: Access,
     limiters: Vec<Limiter>,
+    validations: jwt::Validations,
     /// For basic authentication or JWTs.
     secret: Option<Arc<SecretSlot>>,
     /// The authentication service gets no header that a Service would not.
@@ -68,6 +69,7 @@ impl Guard {
                 id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
                 secret: secret.map(|name| secrets.slot(ObjectName::new(namespace, name))),
                 limiters: access.rates.iter().map(Limiter::new).collect(),
+                validations: Default::default(),
                 access: access.clone(),
                 is_for_service,
             })
@@ -103,7 +105,7 @@ impl Guard {
         let secret = self.secret.as_ref().map(|slot| slot.material().ok_or(Refusal::NoCredentials));
         let secret = secret.transpose().map_err(Rejection::Refusal)?;
         if let Some((rule, secret)) = self.access.jwt.as_ref().zip(secret.as_ref()) {
-            jwt::verify(rule, secret, request)?;
+            jwt::verify(rule, &self.validations, secret, request)?;
         }
         let password = match self.access.basic.as_ref().zip(secret) {
             Some((rule, secret)) => passwords::Trial::unless_known(rule, secret, request, client)?,

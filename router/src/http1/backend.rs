@@ -17,7 +17,7 @@ use crate::message::{Body, Outgoing, Response};
 use crate::net::Stream;
 
 /// The most that a read for a head takes, which leaves a large body to `splice`.
-const HEAD_READ: usize = 16 * 1024;
+const HEAD_READ: usize = 24 * 1024;
 
 pub(crate) struct ToBackend {
     connection: Connection,

@@ -111,8 +111,22 @@ impl Socket {
 
     /// Whether the peer has closed its sending side, whatever is still unread.
     pub fn has_hung_up(&self) -> bool {
-        let mut watched = [PollFd::new(self, PollFlags::RDHUP)];
-        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        self.is_now(PollFlags::RDHUP)
+    }
+
+    /// Whether a listener has a connection to give. An `accept` makes a socket before it looks.
+    pub fn has_backlog(&self) -> bool {
+        self.is_now(PollFlags::IN)
+    }
+
+    fn is_now(&self, state: PollFlags) -> bool {
+        let mut watched = [PollFd::new(self, state)];
+        loop {
+            match poll(&mut watched, Some(&Timespec::default())) {
+                Err(Errno::INTR) => {}
+                outcome => return outcome.is_ok_and(|ready| ready > 0),
+            }
+        }
     }
 
     /// A close would then be a reset, which discards what is still to be sent.

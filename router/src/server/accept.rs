@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -78,10 +78,9 @@ impl Acceptor {
         );
         let (mut backoff, mut complained) = (AFTER_FAILURE, None::<Instant>);
         loop {
-            let accept = |listener: std::os::fd::BorrowedFd<'_>| match SockRef::from(&listener)
-                .accept4(flags as i32)
+            let accept = |socket: BorrowedFd<'_>| match SockRef::from(&socket).accept4(flags as i32)
             {
-                Ok(accepted) => Ok((accepted, false)),
+                Ok(accepted) => Ok((accepted, !listener.has_backlog())),
                 Err(error) => Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)),
             };
             match poll_fn(|cx| listener.poll_receive(cx, accept)).await {

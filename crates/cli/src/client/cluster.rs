@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fissile_client::Client;
+use fissile_model::ingress::{LEDGER, Page};
 use fissile_model::{Resource, Secret};
-use fissile_store::kubernetes::Api;
+use fissile_store::Source;
+use fissile_store::kubernetes::{Api, KubeStore};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use tokio::net::{TcpListener, TcpStream};
@@ -60,14 +62,28 @@ pub async fn pods_of_installs(api: &Api) -> Result<Vec<Pod>> {
     Ok(pods.list(&ListParams::default().labels(&format!("{OURS},{COMPONENT}"))).await?.items)
 }
 
+/// The install's ledger of routes, as one page. It is empty if the cluster has no install.
+pub async fn ledger(api: &Api) -> Page {
+    let Ok(namespace) = Cluster::namespace_of_install(api).await else { return Page::default() };
+    let store = KubeStore::new(api.clone(), &[]).labelled(LEDGER);
+    let listing = store.list(Page::COLLECTION, Some(&namespace)).await.inspect_err(|error| {
+        output::warn(format_args!(
+            "routes are ranked by age, as their ledger cannot be read: {error}"
+        ))
+    });
+    let records = listing.into_iter().flat_map(|listing| listing.records);
+    Page(
+        records
+            .filter_map(|record| Page::from_json(&record.json))
+            .flat_map(|page| page.0)
+            .collect(),
+    )
+}
+
 impl Cluster {
     pub async fn find(context: Option<&str>) -> Result<Self> {
         let api = connect(context).await?;
-        let namespace =
-            match variable("FISSILE_NAMESPACE").or_else(|| variable("FISSION_NAMESPACE")) {
-                Some(namespace) => namespace,
-                None => Self::namespace_of_install(&api).await?,
-            };
+        let namespace = Self::namespace_of_install(&api).await?;
         output::detail(format_args!("Using the cluster's install in namespace {namespace}"));
         Ok(Self { api, namespace })
     }
@@ -77,6 +93,11 @@ impl Cluster {
     }
 
     async fn namespace_of_install(api: &Api) -> Result<String> {
+        if let Some(namespace) =
+            variable("FISSILE_NAMESPACE").or_else(|| variable("FISSION_NAMESPACE"))
+        {
+            return Ok(namespace);
+        }
         let pods = match kube::Api::<Pod>::all(api.client().clone()).list(&CONTROL.selector()).await
         {
             // Someone who may not look everywhere may still be allowed there.

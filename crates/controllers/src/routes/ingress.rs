@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fissile_model::ingress::{CONTROLLER, INGRESSES, Ingress, Owner};
 use fissile_model::{ObjectName, sha256_hex};
 use fissile_reconcile::{Requeue, status};
-use fissile_store::{Error, Record};
+use fissile_store::{Error, Record, Version};
 use serde_json::{Value, json};
 
 use super::review::{Review, UNUSABLE, Warning};
@@ -20,6 +20,7 @@ const REMINDER: Duration = Duration::from_secs(600);
 
 pub(super) struct Entry {
     uid: String,
+    version: Version,
     class: Option<String>,
     review: Review,
     seen: Instant,
@@ -32,7 +33,7 @@ pub(super) struct Entry {
 
 /// What is to be written about an Ingress.
 struct Report {
-    addresses: Option<Vec<Value>>,
+    addresses: Option<(Record, Vec<Value>)>,
     events: Vec<(Warning, Value)>,
     then: Requeue,
 }
@@ -78,7 +79,8 @@ impl Controller {
         let events =
             warnings.into_iter().filter(is_due).map(|it| (it.clone(), entry.event(name, &it)));
         let events = events.collect();
-        let addresses = (may_write && entry.addresses != wanted).then(|| wanted.to_vec());
+        let addresses = (may_write && entry.addresses != wanted)
+            .then(|| (entry.outline(name), wanted.to_vec()));
         entry.was_ours &= is_ours || addresses.is_some();
         Some(Report { addresses, events, then })
     }
@@ -87,12 +89,11 @@ impl Controller {
         let (Some(cluster), Some(report)) = (&self.settings.cluster, self.report(name)) else {
             return Ok(Requeue::Never);
         };
-        if let Some(addresses) = report.addresses {
+        if let Some((outline, addresses)) = report.addresses {
             let edit = |object: &mut Value| {
                 object["status"] = json!({ "loadBalancer": { "ingress": addresses } })
             };
-            let scope = cluster.with_namespace(&self.router.namespace);
-            status::unless_gone(status::edit(&scope, INGRESSES, name, edit).await)?;
+            status::unless_gone(status::edit_version(cluster, INGRESSES, outline, edit).await)?;
         }
         for (warning, event) in report.events {
             match cluster.api().create("events", &event).await {
@@ -121,11 +122,25 @@ impl Entry {
             class: ingress.class().map(String::from),
             review: Review::of(&ingress, router),
             uid: ingress.metadata.uid,
+            version: record.version,
             addresses: addresses.unwrap_or_default(),
             seen,
             was_ours,
             told,
         })
+    }
+
+    /// As much of the Ingress as a write of its status needs.
+    fn outline(&self, name: &ObjectName) -> Record {
+        let (ObjectName { namespace, name }, version) = (name.clone(), self.version);
+        let metadata =
+            json!({ "namespace": namespace, "name": name, "resourceVersion": version.to_string() });
+        Record {
+            namespace,
+            name,
+            version,
+            json: json!({ "metadata": metadata }).to_string().into(),
+        }
     }
 
     /// Its name follows from its content, so a restart repeats nothing.

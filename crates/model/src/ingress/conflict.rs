@@ -1,6 +1,6 @@
 //! Which routes are not served for the sake of others, and why.
 
-use super::{Arbiter, Claim};
+use super::{Arbiter, Claim, Page};
 use crate::annotation::SHARE_WITH;
 
 /// With the route that is served instead.
@@ -17,8 +17,14 @@ pub struct Conflicts {
 }
 
 impl Conflicts {
-    pub fn of<'a>(claims: impl Iterator<Item = &'a Claim>, guards_namespaces: bool) -> Self {
+    /// Claims that the `ledger` lacks rank by their objects' ages.
+    pub fn of<'a>(
+        claims: impl Iterator<Item = &'a Claim>,
+        guards_namespaces: bool,
+        ledger: &Page,
+    ) -> Self {
         let mut arbiter = Arbiter::new(guards_namespaces);
+        arbiter.set_page("", Some(ledger));
         claims.for_each(|claim| arbiter.set(std::ptr::from_ref(claim), vec![claim.clone()]));
         arbiter.settle();
         Self { arbiter, knows_ingresses: true }
@@ -29,7 +35,7 @@ impl Conflicts {
         claims: impl Iterator<Item = &'a Claim>,
         guards_namespaces: bool,
     ) -> Self {
-        Self { knows_ingresses: false, ..Self::of(claims, guards_namespaces) }
+        Self { knows_ingresses: false, ..Self::of(claims, guards_namespaces, &Page::default()) }
     }
 
     /// `claim` is the very one that it was made of.

@@ -103,6 +103,23 @@ impl Api {
         self.write(Method::PATCH, &object(plural, &namespace, &name)?, patch).await
     }
 
+    /// Replaces one member of an object whole, with what others have added to it, unless the object
+    /// is newer than `wanted` says.
+    pub async fn overwrite(
+        &self,
+        plural: &str,
+        wanted: &Value,
+        member: &str,
+    ) -> Result<Value, Error> {
+        let ((namespace, name), version) =
+            (identity(wanted)?, &wanted["metadata"]["resourceVersion"]);
+        let steps = json!([
+            { "op": "replace", "path": "/metadata/resourceVersion", "value": version },
+            { "op": "add", "path": format!("/{member}"), "value": wanted[member] },
+        ]);
+        self.write(Method::PATCH, &object(plural, &namespace, &name)?, &steps).await
+    }
+
     /// A server-side apply, which overrules other writers in the fields that `wanted` has.
     pub async fn apply(&self, plural: &str, wanted: &Value) -> Result<Value, Error> {
         let (namespace, name) = identity(wanted)?;

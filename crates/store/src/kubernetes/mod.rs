@@ -49,13 +49,18 @@ impl KubeStore {
 
     /// A store that lists and watches only what the executor has made.
     pub fn owned(&self) -> Self {
-        Self { view: View::Owned("true"), ..self.clone() }
+        self.labelled("true")
     }
 
     /// A store of the install's own namespace, or of what has this value of [`OWNED`] there.
     pub fn at_home(&self, owned: Option<&'static str>) -> Self {
         let home = Self::new(self.api.clone(), &[self.api.namespace().into()]);
-        Self { view: owned.map_or(View::Users, View::Owned), ..home }
+        owned.map_or(home.clone(), |owned| home.labelled(owned))
+    }
+
+    /// The same namespaces, and only what has this value of [`OWNED`].
+    pub fn labelled(&self, owned: &'static str) -> Self {
+        Self { view: View::Owned(owned), ..self.clone() }
     }
 
     /// A store that lists and watches only the functions' pods on a node.

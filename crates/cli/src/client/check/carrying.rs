@@ -30,7 +30,7 @@ const LACKING: [(&str, &str); 4] = [
 ];
 
 #[derive(Default)]
-pub struct Stock {
+pub struct Inventory {
     objects: Vec<Object>,
     /// Each object of a lacking kind, and its fix.
     foreign: Vec<(String, &'static str)>,
@@ -40,6 +40,7 @@ pub struct Stock {
     is_served: bool,
     /// Those that the install serves.
     ingresses: Vec<Ingress>,
+    ledger: fissile_model::ingress::Page,
     info: ServerInfo,
 }
 
@@ -50,19 +51,19 @@ fn new_cluster() -> ServerInfo {
     ServerInfo { kubernetes: true, ..ServerInfo::default() }
 }
 
-impl Stock {
+impl Inventory {
     pub fn of_files(paths: &[PathBuf], namespace: &str, verdicts: &mut Verdicts) -> Result<Self> {
-        let mut stock = Self { info: new_cluster(), ..Self::default() };
+        let mut inventory = Self { info: new_cluster(), ..Self::default() };
         for document in manifest::read_all(paths)? {
             let (kind, mut report) = (document.text("kind"), Report::default());
             if let Some((_, fix)) = LACKING.iter().find(|(lacking, _)| *lacking == kind) {
-                stock
+                inventory
                     .foreign
                     .push((format!("{}: {kind} '{}'", document.place(""), document.name()), fix));
             } else if let Some(class) = Class::named(kind) {
                 // Which of two routes is served depends on it.
                 let created = document.to_value()["metadata"]["creationTimestamp"].clone();
-                stock.objects.extend(Object::read(class, document, &mut report).map(
+                inventory.objects.extend(Object::read(class, document, &mut report).map(
                     |mut object| {
                         if created.is_string() {
                             object.json["metadata"]["creationTimestamp"] = created;
@@ -74,14 +75,14 @@ impl Stock {
             }
         }
         ensure!(
-            stock.objects.len() + stock.foreign.len() + verdicts.failures > 0,
+            inventory.objects.len() + inventory.foreign.len() + verdicts.failures > 0,
             "the files hold none of Fission's resources"
         );
-        for object in &mut stock.objects {
+        for object in &mut inventory.objects {
             object.settle(namespace, false);
             stand_in(object.class.kind, &mut object.json);
         }
-        Ok(stock)
+        Ok(inventory)
     }
 
     pub async fn of_server(client: &Client, (info, archives): Install) -> Result<Self> {
@@ -95,8 +96,9 @@ impl Stock {
 
     pub async fn of_cluster(api: Api, install: Option<Install>) -> Result<Self> {
         let (info, archives) = install.unwrap_or_else(|| (new_cluster(), HashSet::new()));
-        let (store, mut stock) =
+        let (store, mut inventory) =
             (KubeStore::new(api, &[]), Self { archives: Some(archives), info, ..Self::default() });
+        inventory.ledger = crate::client::cluster::ledger(store.api()).await;
         let list = async |plural: &str| match store.list(plural, None).await {
             Err(Error::NotFound) => Ok(Vec::new()),
             listing => listing
@@ -105,25 +107,26 @@ impl Stock {
         };
         for class in CLASSES.iter().filter(|class| !class.is_configuration()) {
             for record in list(class.kind.plural).await? {
-                stock.objects.push(Object { class, json: record.to_value()?, origin: None });
+                inventory.objects.push(Object { class, json: record.to_value()?, origin: None });
             }
         }
         let classes = list(ingress::CLASSES).await?;
-        let classes = Classes::new(&stock.info.ingress_classes, classes.iter().map(|it| &*it.json));
+        let classes =
+            Classes::new(&inventory.info.ingress_classes, classes.iter().map(|it| &*it.json));
         let ingresses = list(ingress::INGRESSES)
             .await?
             .into_iter()
             .filter_map(|it| Ingress::from_json(&it.json).ok());
-        stock.ingresses.extend(ingresses.filter(|ingress| classes.include(ingress.class())));
+        inventory.ingresses.extend(ingresses.filter(|ingress| classes.include(ingress.class())));
         for (kind, fix) in LACKING {
             let plural =
                 format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" });
             for record in list(&plural).await? {
                 let name = ObjectName::new(&record.namespace, &record.name).to_string();
-                stock.foreign.push((format!("{kind} {}", name.trim_start_matches('/')), fix));
+                inventory.foreign.push((format!("{kind} {}", name.trim_start_matches('/')), fix));
             }
         }
-        Ok(stock)
+        Ok(inventory)
     }
 
     pub fn judge(mut self, verdicts: &mut Verdicts) {
@@ -153,7 +156,7 @@ impl Stock {
             verdicts.fail(format_args!("{object}: Fissile does not have this kind"), fix);
         }
         let triggers: Vec<_> = self.objects.iter().filter_map(Object::typed).collect();
-        routes::judge(&triggers, &self.ingresses, &self.info, verdicts);
+        routes::judge(&triggers, &self.ingresses, &self.ledger, &self.info, verdicts);
         let all = output::count(self.objects.len() + self.foreign.len(), "object");
         verdicts.pass(format_args!("{sound} of {all} can be served as they are"));
     }

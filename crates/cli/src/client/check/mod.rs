@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use carrying::Stock;
+use carrying::Inventory;
 
 use super::{GlobalOptions, Session, cluster};
 use crate::output::say;
@@ -60,17 +60,17 @@ impl Verdicts {
 }
 
 impl Check {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, options: GlobalOptions) -> Result<()> {
         let mut verdicts = Verdicts::default();
         if !self.files.is_empty() {
-            Stock::of_files(&self.files, &place.namespace_or("default"), &mut verdicts)?
+            Inventory::of_files(&self.files, &options.namespace_or("default"), &mut verdicts)?
                 .judge(&mut verdicts);
-        } else if self.pre || Session::prefers_a_cluster(&place).await? {
-            self.of_cluster(&place, &mut verdicts).await;
+        } else if self.pre || Session::prefers_a_cluster(&options).await? {
+            self.of_cluster(&options, &mut verdicts).await;
         } else {
-            let session = Session::open(place).await?;
+            let session = Session::open(options).await?;
             if let Some(install) = health::of_server(&session, &mut verdicts).await {
-                Stock::of_server(&session.client, install).await?.judge(&mut verdicts);
+                Inventory::of_server(&session.client, install).await?.judge(&mut verdicts);
             }
         }
         ensure!(
@@ -81,22 +81,24 @@ impl Check {
         Ok(())
     }
 
-    async fn of_cluster(&self, place: &GlobalOptions, verdicts: &mut Verdicts) -> Option<()> {
-        let api =
-            health::of_kubernetes(cluster::connect(place.kube_context.as_deref()).await, verdicts)
-                .await?;
+    async fn of_cluster(&self, options: &GlobalOptions, verdicts: &mut Verdicts) -> Option<()> {
+        let api = health::of_kubernetes(
+            cluster::connect(options.kube_context.as_deref()).await,
+            verdicts,
+        )
+        .await?;
         if self.pre {
             return None;
         }
         let mut install = None;
-        if let Some(session) = health::of_pods(&api, place.given_namespace(), verdicts).await {
+        if let Some(session) = health::of_pods(&api, options.given_namespace(), verdicts).await {
             install = health::of_server(&session, verdicts).await;
         }
-        let stock = Stock::of_cluster(api, install).await;
+        let inventory = Inventory::of_cluster(api, install).await;
         verdicts
             .judge(
                 "the cluster's resources can be read",
-                stock,
+                inventory,
                 "use an account that may list them in every namespace",
             )?
             .judge(verdicts);

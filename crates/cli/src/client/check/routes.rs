@@ -1,7 +1,7 @@
 //! The routes that would not be served for the sake of others, or not be exposed.
 
 use fissile_model::exposure::ROUTER;
-use fissile_model::ingress::{Claim, Conflict, Conflicts, Holder, Ingress, Plan};
+use fissile_model::ingress::{Claim, Conflict, Conflicts, Holder, Ingress, Page, Plan};
 use fissile_model::report::ServerInfo;
 use fissile_model::{HttpTrigger, ObjectName};
 
@@ -10,6 +10,7 @@ use super::Verdicts;
 pub fn judge(
     triggers: &[HttpTrigger],
     ingresses: &[Ingress],
+    ledger: &Page,
     info: &ServerInfo,
     verdicts: &mut Verdicts,
 ) {
@@ -17,7 +18,7 @@ pub fn judge(
     let of_ingress = |ingress| Claim::of_ingress(ingress, &Plan::of(ingress), Some(&router));
     let of_triggers = triggers.iter().filter_map(|it| Claim::of_trigger("HTTPTrigger", it));
     let claims: Vec<_> = of_triggers.chain(ingresses.iter().flat_map(of_ingress)).collect();
-    let conflicts = Conflicts::of(claims.iter(), info.guards_namespaces());
+    let conflicts = Conflicts::of(claims.iter(), info.guards_namespaces(), ledger);
     for claim in &claims {
         let loser = &claim.owner;
         match conflicts.get(claim) {

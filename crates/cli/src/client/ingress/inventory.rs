@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use fissile_model::ObjectName;
-use fissile_model::ingress::{INGRESSES, Ingress, SERVICES, Service};
+use fissile_model::ingress::{INGRESSES, Ingress, Page, SERVICES, Service};
 use fissile_store::Source;
 use fissile_store::kubernetes::{Api, KubeStore};
 use serde_json::Value;
 
-use crate::client::{GlobalOptions, manifest};
+use crate::client::{GlobalOptions, cluster, manifest};
 
 const API_VERSION: &str = "networking.k8s.io/v1";
 
@@ -18,18 +18,20 @@ const API_VERSION: &str = "networking.k8s.io/v1";
 pub struct Inventory {
     pub ingresses: Vec<Ingress>,
     pub services: HashMap<ObjectName, Service>,
+    pub ledger: Page,
     /// A Service that is not here does not exist.
     pub is_complete: bool,
 }
 
 impl Inventory {
-    pub async fn of_cluster(place: &GlobalOptions) -> Result<Self> {
-        let api = Api::connect(place.kube_context.as_deref()).await;
+    pub async fn of_cluster(options: &GlobalOptions) -> Result<Self> {
+        let api = Api::connect(options.kube_context.as_deref()).await;
         let store =
             KubeStore::new(api.context("no file is given, and the kubeconfig is of no use")?, &[]);
-        let mut inventory = Self { is_complete: true, ..Self::default() };
+        let ledger = cluster::ledger(store.api()).await;
+        let mut inventory = Self { is_complete: true, ledger, ..Self::default() };
         for plural in [INGRESSES, SERVICES] {
-            let listing = store.list(plural, place.namespace().as_deref()).await;
+            let listing = store.list(plural, options.namespace().as_deref()).await;
             for record in
                 listing.with_context(|| format!("cannot list the cluster's {plural}"))?.records
             {

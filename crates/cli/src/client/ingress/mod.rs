@@ -94,7 +94,7 @@ fn reports(
         planned.iter().flat_map(|(_, plan)| plan.hosts_with_expressions()).collect();
     let claims: Vec<_> =
         planned.iter().map(|(ingress, plan)| Claim::of_ingress(ingress, plan, None)).collect();
-    let conflicts = Conflicts::of(claims.iter().flatten(), guards_namespaces);
+    let conflicts = Conflicts::of(claims.iter().flatten(), guards_namespaces, &inventory.ledger);
     let mains = || planned.iter().filter(|(_, plan)| plan.options.canary.is_none());
     let mut reports = Vec::new();
     for ((ingress, plan), claims) in planned.iter().zip(&claims) {

@@ -36,7 +36,10 @@ fn claims(age: usize, text: &str) -> Vec<Claim> {
 fn last_trespasses(routes: &str) -> bool {
     let all: Vec<_> =
         routes.split(", ").enumerate().flat_map(|(age, it)| claims(age, it)).collect();
-    matches!(Conflicts::of(all.iter(), true).get(all.last().unwrap()), Some(Conflict::Trespass(_)))
+    matches!(
+        Conflicts::of(all.iter(), true, &Default::default()).get(all.last().unwrap()),
+        Some(Conflict::Trespass(_))
+    )
 }
 
 #[test]
