@@ -243,7 +243,7 @@ impl Catalog {
         let recorded = || {
             let blueprint =
                 status.last_good.as_deref().filter(|kept| kept.validate(None).is_ok())?;
-            self.trust.may_run(&blueprint).ok()?;
+            self.trust.may_run(blueprint).ok()?;
             resolve(blueprint.clone()).ok()
         };
         let has_environment = |good: &Arc<Revision>| {

@@ -178,8 +178,8 @@ impl<'a> Routing<'a> {
         }
         match route.backends.first().map(Backend::service) {
             None => self.enter(route, clearance),
-            Some(Some(service)) => Ok(self.to_service(route, service, clearance)),
-            Some(None) => Ok(self.to_function(route, clearance)),
+            Some(Some(service)) => Ok(self.call_service(route, service, clearance)),
+            Some(None) => Ok(self.call_function(route, clearance)),
         }
     }
 
@@ -310,7 +310,7 @@ impl<'a> Routing<'a> {
     }
 
     /// `main` is the first back end, whose terms hold for a canary too.
-    fn to_service(&self, route: &Arc<Route>, main: &Service, clearance: &Clearance) -> Decision {
+    fn call_service(&self, route: &Arc<Route>, main: &Service, clearance: &Clearance) -> Decision {
         let (core, request) = (self.core, self.request);
         let cookie = main.affinity.as_ref().and_then(|affinity| request.cookie(&affinity.cookie));
         let wanted = cookie.and_then(|tag| u64::from_str_radix(str::from_utf8(tag).ok()?, 16).ok());
@@ -340,7 +340,7 @@ impl<'a> Routing<'a> {
         Decision::Forward(call, Forward { target: self.target(route), edits })
     }
 
-    fn to_function(&self, route: &Arc<Route>, clearance: &Clearance) -> Decision {
+    fn call_function(&self, route: &Arc<Route>, clearance: &Clearance) -> Decision {
         let (core, request) = (self.core, self.request);
         // A cookie may name a function that has been deleted, and so may a weight.
         let exists = |at: &usize| route.backends[*at].is_existing_function();

@@ -227,7 +227,7 @@ impl World {
             let (dead, live): (Vec<_>, Vec<_>) = granted
                 .into_iter()
                 .map(|(request, slot)| (request, slot.unwrap()))
-                .partition(|(_, slot)| self.cluster.crashed.contains(&address_of(&slot)));
+                .partition(|(_, slot)| self.cluster.crashed.contains(&address_of(slot)));
             live.into_iter()
                 .chain(dead)
                 .for_each(|(request, slot)| self.send(index, request, slot));
