@@ -175,8 +175,12 @@ def test_an_old_route_that_is_edited_counts_as_new(older, newer, case):
     newer.objects.patch(PLURALS[taking.kind], pair.name, {"spec": spec})
     sync(newer)
     pair.assert_refused()
-    checked = newer.run("check", FISSILE_URL="", FISSILE_TOKEN="", FISSION_DEFAULT_NAMESPACE="")
+    by_kubeconfig = {"FISSILE_URL": "", "FISSILE_TOKEN": ""}
+    checked = newer.run("check", **by_kubeconfig, FISSION_DEFAULT_NAMESPACE="")
     assert f"{newer.namespace}/{pair.name}: it would take requests" in checked.stdout
+    if taking.kind == TRIGGER:
+        words = "route", "update", "--name", pair.name, "--function", newer.name
+        assert "would not be served" in newer.run(*words, **by_kubeconfig).stderr
 
 
 def test_the_install_can_let_all_namespaces_share(older, newer, pairs):

@@ -92,12 +92,34 @@ def test_without_the_api_server_functions_stay_warm_pools_are_claimed_and_timers
     )
     for key, lease in leases(release).items():
         assert lease | {"renewTime": ""} == before[key] | {"renewTime": ""}
+    # After a long outage Kubernetes takes every pod's `Ready` back, until the node has reported.
+    end = time.monotonic() + seconds / 10
+    while time.monotonic() < end:
+        for router in site.routers:
+            assert {each: call(router, each)["instance"] for each in instances} == instances
+    release.settle()
     wait_until(lambda: len(site.warm("python") - pool) == 2, "the pool to fill again")
     for function, pod in claimed.items():
         assert ready_pods(site, functionName=function) == {pod}
-        assert call(site, function)["instance"] == pod
+    assert_served()
     assert components(release) == pods
     site.cli("timer", "delete", "--name", name)
+
+
+def test_pods_that_answer_serve_on_when_their_node_misses_its_reports(site, name):
+    site.deploy(name)
+    site.deploy(f"{name}-cold", "--no-wait")
+    loaded, pool = call(site, name)["instance"], site.await_pool("python", 2)
+    # As the node controller writes it. The kubelet takes it back within 10 s.
+    for pod in {loaded, *pool}:
+        conditions = site.objects.get("pods", pod)["status"]["conditions"]
+        taken_back = [
+            it | {"status": "False"} if it["type"] == "Ready" else it for it in conditions
+        ]
+        site.objects.patch("pods", f"{pod}/status", {"status": {"conditions": taken_back}})
+    assert call(site, f"{name}-cold")["instance"] in pool
+    wait_until(lambda: ready_pods(site, functionName=name), "the kubelet's report")
+    assert {call(router, name)["instance"] for router in site.routers} == {loaded}
 
 
 def test_without_the_executor_routers_share_a_functions_slots_and_never_exceed_them(site, name):

@@ -62,7 +62,7 @@ impl Cluster {
     /// Its silence may be the network's, or a busy node's. Nobody else has the pod meanwhile.
     async fn greet_later(self: Arc<Self>, pod: Arc<Pod>) {
         let name = pod.object_name();
-        let current = || Some(self.pods.track(&name)?.borrow().clone());
+        let current = || self.pods.get(&name);
         let asking = async {
             while let Some(pod) = current().filter(|pod| !pod.deleting && !pod.is_spoiled()) {
                 match self.holdings(&pod).await {
@@ -118,6 +118,7 @@ impl Cluster {
     }
 
     fn look_after(self: &Arc<Self>, pod: &Pod) {
+        self.probe_while_stranded(pod);
         if self.pods.is_taken(pod) {
             return;
         }
@@ -129,7 +130,7 @@ impl Cluster {
             if !is_home {
                 self.drop_pod(pod);
             }
-        } else if pod.label("managed") == "false" || (pod.is_spoiled() && pod.ready) {
+        } else if pod.label("managed") == "false" || (pod.is_spoiled() && pod.is_ready()) {
             // One that keeps failing is left to the kubelet, which slows its restarts down.
             self.drop_pod(pod);
         } else if let Some((holding, group)) = deployed_for(pod) {

@@ -149,6 +149,6 @@ async fn until_overdue(tracked: Option<Tracked>) -> Option<()> {
 
 async fn until_leaving(tracked: Option<Tracked>) {
     if let Some(mut tracked) = tracked {
-        let _ = tracked.wait_for(|pod| pod.deleting || !pod.ready).await;
+        let _ = tracked.wait_for(|pod| pod.deleting || !pod.is_ready()).await;
     }
 }

@@ -14,6 +14,7 @@ mod manifest;
 mod pods;
 mod pooled;
 mod state;
+mod stranded;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

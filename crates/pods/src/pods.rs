@@ -25,8 +25,11 @@ const HOPELESS: [&str; 8] = [
     "RunContainerError",
 ];
 
+/// The kubelet says this of a Secret or ConfigMap that it has not read yet, and tries again.
+const STILL_READING: &str = "cache: timed out waiting for the condition";
+
 /// What matters of a pod.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Pod {
     pub namespace: String,
     pub name: String,
@@ -38,9 +41,12 @@ pub(super) struct Pod {
     pub port: u16,
     pub has_fetcher: bool,
     pub ip: Option<IpAddr>,
-    pub ready: bool,
+    /// The condition `Ready`. See [`Self::is_ready`].
+    reported_ready: bool,
     /// Its node has stopped reporting. Kubernetes then takes back `Ready`, and nothing else.
     pub stranded: bool,
+    /// It is stranded, and has not answered a probe.
+    unreachable: bool,
     pub deleting: bool,
     /// What its deletion allows it to stop in.
     pub grace: Option<Duration>,
@@ -78,7 +84,7 @@ impl Pod {
             port: main["ports"][0]["containerPort"].as_u64().unwrap_or(0) as u16,
             has_fetcher: items(containers).skip(1).any(|other| other["name"] == FETCHER),
             ip: status["podIP"].as_str().and_then(|ip| ip.parse().ok()),
-            ready: condition("Ready").is_some_and(|ready| ready["status"] == "True"),
+            reported_ready: condition("Ready").is_some_and(|ready| ready["status"] == "True"),
             deleting: !metadata["deletionTimestamp"].is_null(),
             grace: metadata["deletionGracePeriodSeconds"].as_u64().map(Duration::from_secs),
             unscheduled: condition("PodScheduled")
@@ -86,7 +92,7 @@ impl Pod {
             ..Self::default()
         };
 
-        pod.stranded = !pod.ready
+        pod.stranded = !pod.reported_ready
             && condition("ContainersReady").is_some_and(|ready| ready["status"] == "True")
             && object["spec"]["readinessGates"].is_null();
         items(&status["initContainerStatuses"]).for_each(|status| pod.note(status));
@@ -100,8 +106,10 @@ impl Pod {
 
     fn note(&mut self, status: &Value) {
         let (name, waiting) = (status["name"].as_str().unwrap_or("?"), &status["state"]["waiting"]);
-        if let Some(reason) = waiting["reason"].as_str().filter(|why| HOPELESS.contains(why)) {
-            let message = waiting["message"].as_str().unwrap_or_default();
+        let message = waiting["message"].as_str().unwrap_or_default();
+        if let Some(reason) = waiting["reason"].as_str().filter(|why| HOPELESS.contains(why))
+            && !message.ends_with(STILL_READING)
+        {
             self.trouble = Some(format!("container {name} cannot start ({reason}): {message}"));
         }
         if name != self.container && name != FETCHER {
@@ -133,9 +141,15 @@ impl Pod {
         self.has_fetcher && self.endings > 0
     }
 
+    /// A node also misses its reports when the API server is away, so a stranded pod is ready for as
+    /// long as it answers.
+    pub fn is_ready(&self) -> bool {
+        self.reported_ready || (self.stranded && !self.unreachable)
+    }
+
     /// Routers may have requests in it.
     pub fn can_serve(&self) -> bool {
-        self.ready && self.ip.is_some() && !self.is_spoiled()
+        self.is_ready() && self.ip.is_some() && !self.is_spoiled()
     }
 
     pub fn is_usable(&self) -> bool {
@@ -150,7 +164,7 @@ impl Pod {
             .map(|ending| format!("{when}pod {} {ending}", self.name))
             .or_else(|| self.trouble.clone())
             .or_else(|| {
-                self.stranded.then(|| format!("the node of pod {} does not answer", self.name))
+                self.unreachable.then(|| format!("the node of pod {} does not answer", self.name))
             })
     }
 }
@@ -191,8 +205,10 @@ impl Pods {
     pub fn apply(&self, change: Change) -> Vec<Arc<Pod>> {
         let (Table { pods: all, taken }, mut pods) = (&mut *self.table.lock(), Vec::new());
         let touched = all.apply(change, |record, before| {
-            let (pod, tracker) =
-                (Arc::new(Pod::read(&record.to_value().ok()?)), before.unwrap_or_default());
+            let (mut pod, tracker) =
+                (Pod::read(&record.to_value().ok()?), before.unwrap_or_default());
+            pod.unreachable = pod.stranded && tracker.borrow().unreachable;
+            let pod = Arc::new(pod);
             tracker.send_replace(pod.clone());
             pods.push(pod);
             Some(tracker)
@@ -200,6 +216,17 @@ impl Pods {
         touched.iter().filter(|name| !all.contains(name)).for_each(|name| drop(taken.take(name)));
         self.changed.send_replace(());
         pods
+    }
+
+    /// Notes whether a stranded pod has answered a probe.
+    pub fn set_reachable(&self, name: &ObjectName, has_answered: bool) {
+        let note = |pod: &mut Arc<Pod>| {
+            let unreachable = pod.stranded && !has_answered;
+            std::mem::replace(&mut Arc::make_mut(pod).unreachable, unreachable) != unreachable
+        };
+        if self.table.lock().pods.get(name).is_some_and(|pod| pod.send_if_modified(note)) {
+            self.changed.send_replace(());
+        }
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -212,6 +239,10 @@ impl Pods {
 
     pub fn track(&self, name: &ObjectName) -> Option<Tracked> {
         self.table.lock().pods.get(name).map(watch::Sender::subscribe)
+    }
+
+    pub fn get(&self, name: &ObjectName) -> Option<Arc<Pod>> {
+        self.table.lock().pods.get(name).map(|pod| pod.borrow().clone())
     }
 
     pub fn is_taken(&self, pod: &Pod) -> bool {
@@ -264,17 +295,46 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_on_a_lost_node_is_not_taken_for_one_that_is_starting() {
-        let failure = |containers: &str| {
+    fn a_pod_whose_node_stops_reporting_is_ready_until_it_fails_a_probe() {
+        let (pods, name) = (Pods::default(), ObjectName::new("n", "p"));
+        let mut versions = 1..;
+        let mut report = |ready: &str, containers: &str| {
             let conditions = json!([
-                { "type": "Ready", "status": "False" },
+                { "type": "Ready", "status": ready },
                 { "type": "ContainersReady", "status": containers },
             ]);
-            let status = json!({ "conditions": conditions });
-            Pod::read(&json!({ "metadata": { "name": "p" }, "status": status })).failure()
+            let version = versions.next().unwrap().to_string();
+            let metadata = json!({ "namespace": "n", "name": "p", "resourceVersion": version });
+            let object = json!({ "metadata": metadata, "status": { "conditions": conditions } });
+            pods.apply(Change::Put(fissile_store::kubernetes::record(object).unwrap()));
         };
-        assert_eq!(failure("False"), None);
-        assert_eq!(failure("True").unwrap(), "the node of pod p does not answer");
+        let verdict = || pods.get(&name).map(|pod| (pod.is_ready(), pod.failure())).unwrap();
+        let lost = (false, Some("the node of pod p does not answer".into()));
+
+        report("False", "False");
+        assert_eq!(verdict(), (false, None));
+        report("False", "True");
+        assert_eq!(verdict(), (true, None));
+        pods.set_reachable(&name, false);
+        assert_eq!(verdict(), lost);
+        report("False", "True");
+        assert_eq!(verdict(), lost);
+        report("True", "True");
+        pods.set_reachable(&name, false);
+        assert_eq!(verdict(), (true, None));
+    }
+
+    #[test]
+    fn a_secret_that_is_missing_fails_a_start_and_one_that_the_kubelet_has_yet_to_read_does_not() {
+        let failure = |message: &str| {
+            let waiting = json!({ "reason": "CreateContainerConfigError", "message": message });
+            pod(json!({ "state": { "waiting": waiting } })).failure()
+        };
+        assert!(failure("secret \"key\" not found").unwrap().ends_with("not found"));
+        assert_eq!(
+            failure("failed to sync secret cache: timed out waiting for the condition"),
+            None
+        );
     }
 
     #[test]

@@ -79,7 +79,7 @@ impl Cluster {
     }
 
     fn was_struck(&self, pod: &ObjectName) -> bool {
-        self.pods.track(pod).is_some_and(|pod| pod.borrow().struck)
+        self.pods.get(pod).is_some_and(|pod| pod.struck)
     }
 
     /// The one pod of an `infinite` environment, if this shape has a pool.
@@ -93,7 +93,7 @@ impl Cluster {
         }
         let pool = (Kind::Deployment, shape.group());
         let look = || match (
-            self.pods.free(&pool.1).iter().find(|pod| !pod.is_spoiled() || !pod.ready),
+            self.pods.free(&pool.1).iter().find(|pod| !pod.is_spoiled() || !pod.is_ready()),
             self.keeper.refusal(&pool),
         ) {
             (Some(pod), _) => Ok(Waiting::Over(Some(pod.object_name()))),
@@ -163,12 +163,7 @@ impl Cluster {
         name: &ObjectName,
         deadline: Instant,
     ) -> Result<Option<Arc<Pod>>, Failure> {
-        let look = || match self
-            .pods
-            .track(name)
-            .map(|pod| pod.borrow().clone())
-            .filter(|pod| !pod.deleting)
-        {
+        let look = || match self.pods.get(name).filter(|pod| !pod.deleting) {
             Some(pod) if !pod.is_usable() => pod
                 .failure()
                 .map_or(Ok(Waiting::For(pod.unscheduled.clone())), |why| Err(Failure::new(why))),

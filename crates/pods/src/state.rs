@@ -1,6 +1,6 @@
 //! What the back end knows of pools, functions and instances, and the objects that follow from it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub(super) struct State {
     /// The newest lines of each function's ended pods.
     /// With the number of those that there was no room for.
     pub last_words: HashMap<ObjectName, (Vec<LogLine>, u64)>,
+    /// The stranded pods that a task is probing.
+    pub probed: HashSet<ObjectName>,
 }
 
 /// One function.

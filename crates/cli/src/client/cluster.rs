@@ -62,22 +62,12 @@ pub async fn pods_of_installs(api: &Api) -> Result<Vec<Pod>> {
     Ok(pods.list(&ListParams::default().labels(&format!("{OURS},{COMPONENT}"))).await?.items)
 }
 
-/// The install's ledger of routes, as one page. It is empty if the cluster has no install.
+/// The install's ledger of routes. It is empty if the cluster has no install.
 pub async fn ledger(api: &Api) -> Page {
-    let Ok(namespace) = Cluster::namespace_of_install(api).await else { return Page::default() };
-    let store = KubeStore::new(api.clone(), &[]).labelled(LEDGER);
-    let listing = store.list(Page::COLLECTION, Some(&namespace)).await.inspect_err(|error| {
-        output::warn(format_args!(
-            "routes are ranked by age, as their ledger cannot be read: {error}"
-        ))
-    });
-    let records = listing.into_iter().flat_map(|listing| listing.records);
-    Page(
-        records
-            .filter_map(|record| Page::from_json(&record.json))
-            .flat_map(|page| page.0)
-            .collect(),
-    )
+    match Cluster::namespace_of_install(api).await {
+        Ok(namespace) => Cluster::at(api.clone(), &namespace).ledger().await,
+        Err(_) => Page::default(),
+    }
 }
 
 impl Cluster {
@@ -86,6 +76,20 @@ impl Cluster {
         let namespace = Self::namespace_of_install(&api).await?;
         output::detail(format_args!("Using the cluster's install in namespace {namespace}"));
         Ok(Self { api, namespace })
+    }
+
+    /// All of its pages as one.
+    pub async fn ledger(&self) -> Page {
+        let store = KubeStore::new(self.api.clone(), &[]).labelled(LEDGER);
+        let listing =
+            store.list(Page::COLLECTION, Some(&self.namespace)).await.inspect_err(|error| {
+                output::warn(format_args!(
+                    "routes are ranked by age, as their ledger cannot be read: {error}"
+                ))
+            });
+        let records = listing.into_iter().flat_map(|listing| listing.records);
+        let pages = records.filter_map(|record| Page::from_json(&record.json));
+        Page(pages.flat_map(|page| page.0).collect())
     }
 
     pub fn at(api: Api, namespace: &str) -> Self {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fissile_client::{Client, Write};
+use fissile_model::ingress::Page;
 use fissile_model::report::ServerInfo;
 use fissile_model::{ObjectMeta, ObjectName, Resource, Secret};
 use reqwest::Url;
@@ -158,6 +159,15 @@ impl Session {
             namespace,
             drafts: None,
             cluster: Some(cluster),
+        })
+    }
+
+    /// The order in which namespaces came to their routes. `None` if they may take each other's.
+    pub async fn ledger(&self) -> Result<Option<Page>> {
+        Ok(match &self.cluster {
+            _ if !self.client.info().await?.guards_namespaces() => None,
+            Some(cluster) => Some(cluster.ledger().await),
+            None => Some(Page::default()),
         })
     }
 

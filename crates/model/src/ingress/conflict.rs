@@ -31,11 +31,13 @@ impl Conflicts {
     }
 
     /// Those that are certain without the Ingresses, one of which may keep hostless routes off a host.
+    /// Only an install that guards namespaces has a `ledger`.
     pub fn among_triggers<'a>(
         claims: impl Iterator<Item = &'a Claim>,
-        guards_namespaces: bool,
+        ledger: Option<&Page>,
     ) -> Self {
-        Self { knows_ingresses: false, ..Self::of(claims, guards_namespaces, &Page::default()) }
+        let all = Self::of(claims, ledger.is_some(), ledger.unwrap_or(&Page::default()));
+        Self { knows_ingresses: false, ..all }
     }
 
     /// `claim` is the very one that it was made of.

@@ -240,11 +240,10 @@ pub async fn check(session: &Session, write: Write, trigger: &HttpTrigger) -> Re
             );
         }
     }
-    if others.iter().all(|other| other.metadata.namespace == name.namespace)
-        || !session.client.info().await?.guards_namespaces()
-    {
+    if others.iter().all(|other| other.metadata.namespace == name.namespace) {
         return Ok(());
     }
+    let Some(ledger) = session.ledger().await? else { return Ok(()) };
     let mut own = trigger.clone();
     let stored = others.iter().find(|other| other.metadata.object_name() == name);
     if stored.is_none_or(|stored| stored.spec.shape() != shape) {
@@ -254,7 +253,7 @@ pub async fn check(session: &Session, write: Write, trigger: &HttpTrigger) -> Re
         .into_iter()
         .chain(others.iter().filter(|other| other.metadata.object_name() != name));
     let claims: Vec<_> = all.filter_map(|it| Claim::of_trigger("trigger", it)).collect();
-    let conflicts = Conflicts::among_triggers(claims.iter(), true);
+    let conflicts = Conflicts::among_triggers(claims.iter(), Some(&ledger));
     let conflict = claims.first().and_then(|own| conflicts.get(own));
     conflict.map_or(Ok(()), |conflict| bail!("the route would not be served: {conflict}"))
 }

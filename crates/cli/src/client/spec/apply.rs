@@ -111,8 +111,8 @@ async fn checked_plan<'a>(
     let mut plan = Plan::new(folder.writable(live, adopts, report), live, true);
     plan.delete(doomed);
     let kept = plan.bystanders(Class::of::<HttpTrigger>());
-    let guards_namespaces = session.client.info().await?.guards_namespaces();
-    folder.check_routes(Some(live), guards_namespaces, kept.map(|(_, stored)| stored), report);
+    let ledger = session.ledger().await?;
+    folder.check_routes(Some(live), ledger.as_ref(), kept.map(|(_, stored)| stored), report);
     for refusal in plan.check(&session.client, parcels, report).await? {
         report.error(refusal);
     }
@@ -146,7 +146,7 @@ pub async fn validate(location: &Location, adopts: bool, place: GlobalOptions) -
             drop(checked_plan(session, &mut prepared, live, adopts, Vec::new()).await?)
         }
         Err(error) => {
-            prepared.folder.check_routes(None, false, [].into_iter(), &mut prepared.report);
+            prepared.folder.check_routes(None, None, [].into_iter(), &mut prepared.report);
             prepared
                 .report
                 .warn(format_args!("only the files were checked, without a server: {error:#}"));

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use fissile_model::ingress::{Claim, Conflict, Conflicts};
+use fissile_model::ingress::{Claim, Conflict, Conflicts, Page};
 use fissile_model::validate::Problem;
 use fissile_model::{
     CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionReference, HttpTrigger,
@@ -62,7 +62,7 @@ impl Folder {
     pub fn check_routes<'a>(
         &self,
         live: Option<&Live>,
-        guards_namespaces: bool,
+        ledger: Option<&Page>,
         staying: impl Iterator<Item = &'a Value>,
         report: &mut Report,
     ) {
@@ -84,7 +84,7 @@ impl Folder {
             staying.filter_map(|stored| claim(HttpTrigger::from_value(stored.clone()).ok()?));
         let others: Vec<_> = others.filter(|other| !claimants.contains_key(&other.owner)).collect();
         let all = own.iter().map(|(claim, _)| claim).chain(&others);
-        let conflicts = Conflicts::among_triggers(all.clone(), guards_namespaces);
+        let conflicts = Conflicts::among_triggers(all.clone(), ledger);
         for (loser, conflict) in all.filter_map(|claim| Some((claim, conflicts.get(claim)?))) {
             match (claimants.get(&loser.owner), conflict) {
                 (Some(object), Conflict::Clash(_)) => report.refuse(
