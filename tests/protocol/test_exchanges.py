@@ -120,6 +120,16 @@ def test_pipelined_requests_are_answered_in_order(site, protocol, pipeline):
             assert digest(client.response().body) == digest(body)
 
 
+def test_large_and_small_responses_may_follow_each_other_on_a_connection(site):
+    client, long_header = site.connect(), "X-Long: " + "a" * 3000
+    for size in [40_000, 0, 40_000, 900, 40_000, 20_000, 70_000, 32_768, 33_000]:
+        for headers in [[], [long_header]]:
+            body = random.Random(size).randbytes(size)
+            client.send(request("GET /origin"))
+            site.origin.take().answer(response("200 OK", *headers, body=body))
+            assert digest(client.response().body) == digest(body)
+
+
 def test_nothing_is_read_after_a_request_that_asks_to_close(site):
     client = site.connect()
     client.send(request("GET /origin", "Connection: close") + request("GET /origin/follower"))

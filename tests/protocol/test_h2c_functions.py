@@ -1,11 +1,13 @@
 """Functions that speak HTTP/2: shared connections, and time limits as gRPC reports them."""
 
+import select
 from collections import Counter
 
 import grpc
 import pytest
 
 from tests.harness.servers import wait_until
+from tests.protocol.site import H2C
 from tests.protocol.table import check_response, failure
 from tests.protocol.wire import (
     CHUNKED,
@@ -199,3 +201,16 @@ def test_a_grpc_response_that_cannot_end_with_trailers_is_seen_to_be_cut(limited
 def test_a_host_that_http2_cannot_carry_is_the_clients_fault(h2c_site):
     assert h2c_site.connect().ask(b"GET /origin HTTP/1.1\r\nHost: [\r\n\r\n").status == 400
     assert h2c_site.origin.poll(within=0.05) is None
+
+
+def test_a_function_that_is_slow_to_speak_on_a_new_connection_keeps_its_instance(launch):
+    site = launch()
+    site.function("busy", H2C, "--annotation=fissile/max-requests-per-instance=8")
+    instances = site.server.api("GET", "/v2/functions/busy/pods")[1]
+    client = site.connect()
+    client.send(request("GET /busy"))
+    # The origin sends its settings only once it is asked for a request. A connection may take 5 s.
+    assert not select.select([client.socket], [], [], 6)[0]
+    site.origin.take().answer()
+    assert client.response().status == 200
+    assert site.server.api("GET", "/v2/functions/busy/pods")[1] == instances

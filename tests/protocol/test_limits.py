@@ -4,6 +4,7 @@ import time
 
 import pytest
 from h2.errors import ErrorCodes
+from h2.settings import SettingCodes
 
 from tests.harness.servers import wait_until
 from tests.protocol.site import PROTOCOLS
@@ -251,6 +252,15 @@ def test_a_client_that_stops_reading_is_cut_off_and_holds_the_origin_back(hasty,
     with pytest.raises(ConnectionError):
         for _ in range(2**7):
             origin.send(bytes(2**20))
+
+
+def test_a_stream_whose_window_stays_shut_is_reset_though_its_response_has_been_read(hasty):
+    client = hasty.connect("h2c")
+    client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
+    stream = client.send(request("GET /origin"))
+    hasty.origin.take().answer(response("200 OK", body=bytes(20_000)))
+    with pytest.raises(CutShortError):
+        client.response(stream)
 
 
 def test_a_slow_function_is_not_taken_for_a_slow_or_idle_client(hasty):

@@ -97,17 +97,13 @@ impl<D: Downstream> Exchange<'_, D> {
         body: &mut RequestBody,
         attempt: Attempt,
     ) -> Step {
-        let stream = match http1::pool::take(
-            attempt.key(call.protocol()),
-            upstream::longest_idle(call.method),
-            attempt.began,
-        ) {
-            Some(stream) => stream,
+        let (key, idle) = (attempt.key(call.protocol()), upstream::longest_idle(call.method));
+        let stream = match http1::pool::take(key, idle, attempt.began) {
+            Some(pooled) => pooled,
             None => {
-                match Box::pin(within_limit(call, upstream::connect(&attempt, call.protocol())))
-                    .await
-                {
-                    Ok(stream) => stream,
+                let connecting = upstream::connect(&attempt, call.protocol());
+                match Box::pin(within_limit(call, connecting)).await {
+                    Ok(stream) => http1::pool::Pooled { stream, is_bulk: false },
                     Err(error) => return Step::Failed(attempt, Failure::Connect(error)),
                 }
             }

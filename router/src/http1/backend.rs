@@ -9,30 +9,34 @@ use fissile_model::Method;
 use tokio::io::AsyncWrite;
 
 use super::chunked::{self, Decoder};
-use super::connection::{Connection, Framing, Rest};
+use super::connection::{Connection, Framing, Rest, SPLICE_FROM};
+use super::encode;
 use super::head::{self, ResponseHead};
-use super::{encode, pool};
+use super::pool::{self, Pooled};
 use crate::body::{Demand, Fault, Frame, NoResponse, Source, Upstream};
 use crate::message::{Body, Outgoing, Response};
-use crate::net::Stream;
+use crate::net::Buffer;
 
-/// The most that a read for a head takes, which leaves a large body to `splice`.
-const HEAD_READ: usize = 24 * 1024;
+/// The most that a read for a head takes when a large body is likely, which is left to `splice`.
+const HEAD_READ: usize = 1024;
 
 pub(crate) struct ToBackend {
     connection: Connection,
+    /// The last response on this connection was large.
+    is_bulk: bool,
     asks_upgrade: bool,
     has_heard: bool,
     is_reusable: bool,
 }
 
 impl ToBackend {
-    pub fn new(stream: Stream, head: &Outgoing<'_>) -> Self {
+    pub fn new(Pooled { stream, is_bulk }: Pooled, head: &Outgoing<'_>) -> Self {
         let mut connection = Connection::new(stream);
         let framing = if head.body == Body::Unsized { Framing::Chunks } else { Framing::Plain };
         encode::request(head, connection.begin(framing));
         Self {
             connection,
+            is_bulk,
             asks_upgrade: head.upgrade.is_some(),
             has_heard: false,
             is_reusable: false,
@@ -74,7 +78,8 @@ impl Upstream for ToBackend {
             let head = head.transpose().map_err(|_| NoResponse::Invalid)?.flatten();
             let Some(ResponseHead { response, size, is_chunked, keeps_alive }) = head else {
                 let cause = if self.has_heard { NoResponse::Invalid } else { NoResponse::Silent };
-                ready!(self.connection.poll_fill(cx, HEAD_READ)).map_err(|_| cause)?;
+                let most = if self.is_bulk && !self.has_heard { HEAD_READ } else { Buffer::READ };
+                ready!(self.connection.poll_fill(cx, most)).map_err(|_| cause)?;
                 self.has_heard = true;
                 continue;
             };
@@ -93,6 +98,7 @@ impl Upstream for ToBackend {
             };
             let (switches, taken) = (response.status == 101, take(&response));
             self.is_reusable = keeps_alive && !switches && !matches!(rest, Rest::UntilClose { .. });
+            self.is_bulk = matches!(rest, Rest::Bytes(SPLICE_FROM..));
             self.connection.input.consume(size);
             self.connection.rest = rest;
             if switches {
@@ -113,7 +119,7 @@ impl Upstream for ToBackend {
 
     fn release(self, key: u64, now: Instant) {
         if self.is_reusable && self.connection.input.is_empty() {
-            pool::put(key, self.connection.stream, now);
+            pool::put(key, Pooled { stream: self.connection.stream, is_bulk: self.is_bulk }, now);
         }
     }
 }

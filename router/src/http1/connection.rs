@@ -14,7 +14,7 @@ use crate::message::Fields;
 use crate::net::{Buffer, Pipe, Stream};
 
 /// Below this, two more system calls cost more than a copy.
-const SPLICE_FROM: u64 = 32 * 1024;
+pub(super) const SPLICE_FROM: u64 = 32 * 1024;
 /// Less than this is copied into one write with what is around it.
 const COPY_BELOW: usize = 16 * 1024 + 1;
 

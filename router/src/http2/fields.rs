@@ -8,10 +8,37 @@ pub(super) fn borrowed(map: &HeaderMap) -> impl Iterator<Item = Header<'_>> {
     map.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() })
 }
 
+/// What the router adds to most messages. The library would allocate for each of these names.
+fn own_name(name: &[u8]) -> Option<HeaderName> {
+    macro_rules! known {
+        ($($spelled:literal => $lower:literal,)+) => {
+            match name {
+                $($spelled => const { HeaderName::from_static($lower) },)+
+                _ => return None,
+            }
+        };
+    }
+    Some(known! {
+        b"X-Content-Type-Options" => "x-content-type-options",
+        b"X-Fission-Full-Url" => "x-fission-full-url",
+        b"X-Fission-Function-Name" => "x-fission-function-name",
+        b"X-Fission-Function-Namespace" => "x-fission-function-namespace",
+        b"X-Fission-Function-Resourceversion" => "x-fission-function-resourceversion",
+        b"X-Fission-Function-Uid" => "x-fission-function-uid",
+        b"X-Fission-Request-Id" => "x-fission-request-id",
+        b"X-Forwarded-For" => "x-forwarded-for",
+        b"X-Forwarded-Host" => "x-forwarded-host",
+        b"X-Forwarded-Proto" => "x-forwarded-proto",
+    })
+}
+
 /// What one parser has accepted, so does the other.
 fn append(map: &mut HeaderMap, name: &[u8], value: &[u8]) {
-    if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value)) {
-        map.append(name, value);
+    let parsed = own_name(name).or_else(|| HeaderName::from_bytes(name).ok());
+    if let (Some(parsed), Ok(mut value)) = (parsed, HeaderValue::from_bytes(value)) {
+        // An id never comes again, and would only push others out of the compression's table.
+        value.set_sensitive(matches!(name, b"X-Fission-Request-Id" | b"X-Request-ID"));
+        map.append(parsed, value);
     }
 }
 
