@@ -2,3 +2,6 @@
 {{- define "fissile.kinds" -}}
 ["environments","packages","functions","httptriggers","kuberneteswatchtriggers","timetriggers","messagequeuetriggers","canaryconfigs"]
 {{- end }}
+{{- define "fissile.kindNames" -}}
+["Environment","Package","Function","HTTPTrigger","KubernetesWatchTrigger","TimeTrigger","MessageQueueTrigger","CanaryConfig"]
+{{- end }}
