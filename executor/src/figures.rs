@@ -1,14 +1,14 @@
-//! Live figures for each function, summed from the routers' pulses, and a few minutes of their past.
+//! Live figures for each function, summed from the routers' counts, with a few minutes of history.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use fissile_exposition::FINE;
-use fissile_link::{PULSE, Pulse};
+use fissile_link::{CallStats, STATS_INTERVAL};
 use fissile_model::ObjectName;
 use fissile_model::report::{Figures, Point, Reading};
 
-/// Rates are of this long a time, which ends one pulse ago so that every router has told of it.
+/// Rates are of this long a time, which ends one interval ago so that every router has told of it.
 const WINDOW: Duration = Duration::from_secs(5);
 pub(crate) const STEP: Duration = Duration::from_secs(2);
 const PAST_SECONDS: i64 = 300;
@@ -18,7 +18,7 @@ const MOST_PASTS: usize = 1000;
 /// A function's instances and backlog.
 pub(crate) type Load = (u32, u32);
 
-struct Heard {
+struct Received {
     at: Instant,
     errors: u32,
     latencies: Vec<(u8, u32)>,
@@ -26,7 +26,7 @@ struct Heard {
 
 #[derive(Default)]
 struct Track {
-    recent: VecDeque<Heard>,
+    recent: VecDeque<Received>,
     calls: u64,
     errors: u64,
     past: VecDeque<Point>,
@@ -36,15 +36,18 @@ impl Track {
     fn add(&mut self, errors: u32, latencies: Vec<(u8, u32)>, at: Instant) {
         self.calls += latencies.iter().map(|(_, count)| u64::from(*count)).sum::<u64>();
         self.errors += u64::from(errors);
-        self.recent.push_back(Heard { at, errors, latencies });
+        self.recent.push_back(Received { at, errors, latencies });
     }
 
-    /// A pulse counts as far as its second lies in the window, so a steady load reads steady.
+    /// Each second counts as far as it lies in the window, so a steady load reads steady.
     fn read(&self, (instances, backlog): Load, now: Instant) -> Reading {
         let (mut calls, mut errors, mut counts) = (0.0, 0.0, [0; 37]);
-        for heard in self.recent.iter().filter(|heard| now < heard.at + WINDOW + PULSE) {
+        for heard in self.recent.iter().filter(|heard| now < heard.at + WINDOW + STATS_INTERVAL) {
             let age = now.saturating_duration_since(heard.at);
-            let share = age.min(WINDOW + PULSE - age).min(PULSE).div_duration_f32(PULSE);
+            let share = age
+                .min(WINDOW + STATS_INTERVAL - age)
+                .min(STATS_INTERVAL)
+                .div_duration_f32(STATS_INTERVAL);
             errors += share * heard.errors as f32;
             for &(bucket, count) in &heard.latencies {
                 calls += share * count as f32;
@@ -61,7 +64,7 @@ impl Track {
         if may_remember && (!self.recent.is_empty() || load.1 > 0) {
             self.past.push_back(Point { time, reading: self.read(load, now) });
         }
-        self.recent.retain(|heard| now < heard.at + WINDOW + PULSE);
+        self.recent.retain(|heard| now < heard.at + WINDOW + STATS_INTERVAL);
         while self.past.pop_front_if(|point| point.time <= time - PAST_SECONDS).is_some() {}
         let is_live = !self.recent.is_empty() || !self.past.is_empty();
         if !is_live {
@@ -81,9 +84,9 @@ pub(crate) struct Tracks {
 }
 
 impl Tracks {
-    pub fn add(&mut self, pulses: impl Iterator<Item = Pulse>, now: Instant) {
+    pub fn add(&mut self, all_stats: impl Iterator<Item = CallStats>, now: Instant) {
         let (mut all_errors, mut all) = (0u32, [0u32; 37]);
-        for Pulse { function, errors, latencies } in pulses {
+        for CallStats { function, errors, latencies } in all_stats {
             all_errors = all_errors.saturating_add(errors);
             for &(bucket, count) in &latencies {
                 let sum = &mut all[usize::from(bucket).min(36)];
@@ -149,11 +152,11 @@ mod tests {
     fn a_steady_load_from_two_routers_reads_steady_and_then_fades() {
         let (mut tracks, name, start) =
             (Tracks::default(), ObjectName::new("a", "f"), Instant::now());
-        let pulse = || Pulse { function: name.clone(), errors: 5, latencies: vec![(18, 50)] };
+        let stats = || CallStats { function: name.clone(), errors: 5, latencies: vec![(18, 50)] };
         for tenth in 0..200 {
             let now = start + Duration::from_millis(100 * tenth);
             if [0, 3].contains(&(tenth % 10)) {
-                tracks.add([pulse()].into_iter(), now);
+                tracks.add([stats()].into_iter(), now);
             }
             let Reading { rate, error_rate, p99, .. } = tracks.figures(&name, (1, 0), now).now;
             assert!(tenth < 70 || ((rate - 100.0).abs() < 0.1 && (error_rate - 10.0).abs() < 0.1));

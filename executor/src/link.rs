@@ -30,7 +30,7 @@ pub(crate) async fn serve(mut socket: WebSocket, events: Events) {
             message = receive(&mut socket) => {
                 let Some(message) = message else { break };
                 heard = Instant::now();
-                if events.send(Event::Heard(session.clone(), message)).await.is_err() {
+                if events.send(Event::Received(session.clone(), message)).await.is_err() {
                     break;
                 }
                 continue;

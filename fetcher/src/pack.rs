@@ -25,7 +25,7 @@ pub enum Error {
 const LARGEST_STORED: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Aim {
+pub enum OptimizeFor {
     Size,
     /// Programs are not compressed, because inflating one would be most of a cold start.
     QuickStart,
@@ -39,7 +39,7 @@ type Zip<'a> = ZipWriter<BufWriter<&'a File>>;
 pub fn zip(
     mut named: Vec<(PathBuf, PathBuf)>,
     mut to: &File,
-    aim: Aim,
+    goal: OptimizeFor,
     is_wanted: &dyn Fn(&Path) -> bool,
 ) -> Result<Vec<String>, Error> {
     named.sort_by(|(_, a), (_, b)| a.cmp(b));
@@ -59,7 +59,7 @@ pub fn zip(
     }
     let mut zip = ZipWriter::new(BufWriter::new(to));
     for (path, name) in &named {
-        add(&mut zip, path, name, fs::metadata(path), aim, is_wanted)?;
+        add(&mut zip, path, name, fs::metadata(path), goal, is_wanted)?;
     }
     zip.finish().map_err(io::Error::from)?.into_inner().map_err(io::Error::from)?;
     let names = unzip::verify(to)?;
@@ -72,16 +72,16 @@ fn add(
     path: &Path,
     name: &Path,
     metadata: io::Result<fs::Metadata>,
-    aim: Aim,
+    goal: OptimizeFor,
     is_wanted: &dyn Fn(&Path) -> bool,
 ) -> Result<(), Error> {
     let shown = if name.as_os_str().is_empty() { path } else { name };
     let inner = metadata
-        .and_then(|metadata| write(zip, path, name, &metadata, aim))
+        .and_then(|metadata| write(zip, path, name, &metadata, goal))
         .map_err(|source| Error::Entry { name: shown.display().to_string(), source })?;
     inner.iter().filter(|entry| is_wanted(&path.join(entry))).try_for_each(|entry| {
         let path = path.join(entry);
-        add(zip, &path, &name.join(entry), fs::symlink_metadata(&path), aim, is_wanted)
+        add(zip, &path, &name.join(entry), fs::symlink_metadata(&path), goal, is_wanted)
     })
 }
 
@@ -91,7 +91,7 @@ fn write(
     path: &Path,
     name: &Path,
     metadata: &fs::Metadata,
-    aim: Aim,
+    goal: OptimizeFor,
 ) -> io::Result<Vec<std::ffi::OsString>> {
     let text = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
     let mode = if metadata.permissions().mode() & 0o111 == 0 { 0o644 } else { 0o755 };
@@ -111,7 +111,7 @@ fn write(
     } else if metadata.is_file() {
         let (mut file, mut start) = (File::open(path)?, [0; 4]);
         // A small one may fit inline if it is compressed, and then needs no storage.
-        let is_stored = aim == Aim::QuickStart
+        let is_stored = goal == OptimizeFor::QuickStart
             && mode == 0o755
             && (2 * LITERAL_LIMIT as u64..=LARGEST_STORED).contains(&metadata.len())
             && file.read_exact_at(&mut start, 0).is_ok_and(|()| start == *b"\x7fELF");
@@ -134,15 +134,15 @@ mod tests {
     fn only_a_large_program_that_is_to_start_quickly_is_left_uncompressed() {
         const SIZE: usize = 1 << 20;
         let folder = tempfile::tempdir().unwrap();
-        for (start, aim, is_stored) in [
-            (b"\x7fELF", Aim::QuickStart, true),
-            (b"\x7fELF", Aim::Size, false),
-            (b"#!/b", Aim::QuickStart, false),
+        for (start, goal, is_stored) in [
+            (b"\x7fELF", OptimizeFor::QuickStart, true),
+            (b"\x7fELF", OptimizeFor::Size, false),
+            (b"#!/b", OptimizeFor::QuickStart, false),
         ] {
             let (path, to) = (folder.path().join("program"), tempfile::tempfile().unwrap());
             fs::write(&path, [&start[..], &[0; SIZE]].concat()).unwrap();
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
-            zip(vec![(path, "program".into())], &to, aim, &|_| true).unwrap();
+            zip(vec![(path, "program".into())], &to, goal, &|_| true).unwrap();
             assert_eq!(to.metadata().unwrap().len() > SIZE as u64, is_stored);
         }
     }

@@ -40,18 +40,18 @@ fn main() {
         }
         let mut world = World::new(shape);
         world.run(WARM_UP);
-        let mut bill = world.run(MEASURED);
+        let mut cost = world.run(MEASURED);
         let percent = |time: Duration| 100.0 * time.div_duration_f64(MEASURED);
-        bill.waits.sort();
-        let waited = bill.waits.iter().filter(|wait| !wait.is_zero()).count();
+        cost.waits.sort();
+        let waited = cost.waits.iter().filter(|wait| !wait.is_zero()).count();
         println!(
             "| {name} | {} | {:.1} | {:.1} | {:.1} | {:.1}% | {} | {} |",
             shape.rate,
-            percent(bill.executor),
-            percent(bill.routers / world::ROUTERS as u32),
-            bill.bytes as f64 / f64::from(1 << 20) / MEASURED.as_secs_f64(),
-            100.0 * waited as f64 / bill.waits.len().max(1) as f64,
-            bill.waits.get(bill.waits.len() * 99 / 100).map_or(0, Duration::as_millis),
+            percent(cost.executor),
+            percent(cost.routers / world::ROUTERS as u32),
+            cost.bytes as f64 / f64::from(1 << 20) / MEASURED.as_secs_f64(),
+            100.0 * waited as f64 / cost.waits.len().max(1) as f64,
+            cost.waits.get(cost.waits.len() * 99 / 100).map_or(0, Duration::as_millis),
             world.restart_executor().as_millis(),
         );
     }

@@ -27,7 +27,7 @@ pub struct Shape {
 
 /// What a stretch of time has cost.
 #[derive(Default)]
-pub struct Bill {
+pub struct Cost {
     pub executor: Duration,
     pub routers: Duration,
     pub bytes: usize,
@@ -91,8 +91,8 @@ impl World {
         self.run(STEP).executor
     }
 
-    pub fn run(&mut self, length: Duration) -> Bill {
-        let (mut bill, end) = (Bill::default(), self.now + length);
+    pub fn run(&mut self, length: Duration) -> Cost {
+        let (mut cost, end) = (Cost::default(), self.now + length);
         while self.now < end {
             self.now += STEP;
             for _ in 0..self.shape.rate / 1000 {
@@ -100,32 +100,32 @@ impl World {
                 self.routers[self.random.usize(..ROUTERS)].call(
                     function,
                     self.now,
-                    &mut bill.waits,
+                    &mut cost.waits,
                 );
             }
             let began = Instant::now();
-            let sent = self.step_executor(&mut bill);
-            bill.executor += began.elapsed();
+            let sent = self.step_executor(&mut cost);
+            cost.executor += began.elapsed();
             for router in &mut self.routers {
                 let began = Instant::now();
                 router.talk(self.now);
-                bill.routers += began.elapsed();
-                router.serve(self.now, &mut bill.waits);
+                cost.routers += began.elapsed();
+                router.serve(self.now, &mut cost.waits);
             }
             for (index, text) in sent {
-                bill.bytes += text.len();
+                cost.bytes += text.len();
                 self.routers[index].down.push(text);
             }
         }
-        bill
+        cost
     }
 
     /// Returns its messages, each with its router's index.
-    fn step_executor(&mut self, bill: &mut Bill) -> Vec<(usize, String)> {
+    fn step_executor(&mut self, cost: &mut Cost) -> Vec<(usize, String)> {
         let (executor, now) = (&mut self.executor, self.now);
         for router in &mut self.routers {
             for text in router.up.drain(..) {
-                bill.bytes += text.len();
+                cost.bytes += text.len();
                 match serde_json::from_str(&text).expect("it is a message") {
                     ToExecutor::Hello { holdings, .. } => {
                         executor.hello(&router.id, &holdings, now)

@@ -17,7 +17,7 @@ use tempfile::TempPath;
 use tokio::fs::File;
 use tokio::io::AsyncReadExt;
 
-use super::{Medium, Stored};
+use super::{BlobStore, Stored};
 
 /// The least that S3 takes. One part is in memory at a time.
 const PART_SIZE: usize = 5 << 20;
@@ -65,7 +65,7 @@ impl Bucket {
 }
 
 #[async_trait]
-impl Medium for Bucket {
+impl BlobStore for Bucket {
     async fn put(&self, id: &str, draft: TempPath) -> io::Result<()> {
         let (mut file, path) = (File::open(&draft).await?, self.path(id));
         if file.metadata().await?.len() <= PART_SIZE as u64 {

@@ -8,12 +8,12 @@ use fissile_fetcher::{Chunks, chunks_of};
 use tempfile::TempPath;
 use tokio::fs::{self, File};
 
-use super::{Medium, Stored};
+use super::{BlobStore, Stored};
 
 pub(super) struct Disk(pub PathBuf);
 
 #[async_trait]
-impl Medium for Disk {
+impl BlobStore for Disk {
     async fn put(&self, id: &str, file: TempPath) -> io::Result<()> {
         File::open(&file).await?.sync_all().await?;
         file.persist(self.0.join(id))?;

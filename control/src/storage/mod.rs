@@ -70,7 +70,7 @@ pub struct Stored {
 
 /// Holds whole archives under their ids.
 #[async_trait]
-trait Medium: Send + Sync {
+trait BlobStore: Send + Sync {
     /// It is durable when this returns.
     async fn put(&self, id: &str, file: TempPath) -> io::Result<()>;
 
@@ -90,7 +90,7 @@ trait Medium: Send + Sync {
 
 pub struct Storage {
     place: Location,
-    medium: Option<Arc<dyn Medium>>,
+    blobs: Option<Arc<dyn BlobStore>>,
     /// Set in a cluster.
     owners: Option<Owners>,
     incoming: PathBuf,
@@ -118,7 +118,7 @@ struct Deletion<'a>(&'a Storage, String);
 
 impl Deletion<'_> {
     async fn carry_out(self) -> io::Result<()> {
-        self.0.medium()?.delete(&self.1).await?;
+        self.0.blobs()?.delete(&self.1).await?;
         OptionFuture::from(self.0.owners.as_ref().map(|it| it.forget(&self.1)))
             .await
             .unwrap_or(Ok(()))
@@ -144,7 +144,7 @@ impl Storage {
             std::fs::remove_dir_all(&incoming)?;
         }
         std::fs::create_dir_all(&incoming)?;
-        let open = |part: &str| -> io::Result<Option<Box<dyn Medium>>> {
+        let open = |part: &str| -> io::Result<Option<Box<dyn BlobStore>>> {
             Ok(match &place {
                 Location::Disk => {
                     std::fs::create_dir_all(folder.join(part))?;
@@ -156,14 +156,13 @@ impl Storage {
                 Location::Nowhere => None,
             })
         };
-        let (medium, mut owners) = (open("")?.map(Arc::from), None);
-        if let Some((store, archives)) = cluster.zip(medium.clone()) {
+        let (blobs, mut owners) = (open("")?.map(Arc::from), None);
+        if let Some((store, archives)) = cluster.zip(blobs.clone()) {
             let (scratch, table) = (incoming.clone(), Default::default());
-            owners =
-                open("owners")?.map(|medium| Owners { medium, archives, store, scratch, table });
+            owners = open("owners")?.map(|blobs| Owners { blobs, archives, store, scratch, table });
         }
         let (gate, deleting, uploads, touched) = Default::default();
-        Ok(Self { place, medium, owners, incoming, gate, deleting, uploads, touched })
+        Ok(Self { place, blobs, owners, incoming, gate, deleting, uploads, touched })
     }
 
     pub fn place(&self) -> &Location {
@@ -171,20 +170,20 @@ impl Storage {
     }
 
     pub fn is_absent(&self) -> bool {
-        self.medium.is_none()
+        self.blobs.is_none()
     }
 
     pub fn incoming(&self) -> &Path {
         &self.incoming
     }
 
-    fn medium(&self) -> io::Result<&dyn Medium> {
+    fn blobs(&self) -> io::Result<&dyn BlobStore> {
         let message = "this install has no archive storage, so code is limited to 256 KiB";
-        self.medium.as_deref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
+        self.blobs.as_deref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
     }
 
-    fn shelf_of(&self, id: &str) -> io::Result<&dyn Medium> {
-        if is_sha256(id) { self.medium() } else { Err(io::ErrorKind::NotFound.into()) }
+    fn shelf_of(&self, id: &str) -> io::Result<&dyn BlobStore> {
+        if is_sha256(id) { self.blobs() } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     pub async fn size(&self, id: &str) -> io::Result<u64> {
@@ -215,8 +214,8 @@ impl Storage {
     }
 
     pub async fn list(&self) -> io::Result<Vec<Stored>> {
-        let Some(medium) = &self.medium else { return Ok(Vec::new()) };
-        let mut all = medium.list().await?;
+        let Some(blobs) = &self.blobs else { return Ok(Vec::new()) };
+        let mut all = blobs.list().await?;
         all.retain(|stored| is_sha256(&stored.id));
         all.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(all)
@@ -266,7 +265,7 @@ impl Archives for Storage {
 impl Uploads for Storage {
     /// The id is known only at the end, so the content goes to a local file first.
     async fn write(&self, content: Chunks, namespace: Option<&str>) -> io::Result<String> {
-        let (medium, _upload) = (self.medium()?, self.begin_upload());
+        let (blobs, _upload) = (self.blobs()?, self.begin_upload());
         let (file, draft) = tempfile::NamedTempFile::new_in(&self.incoming)?.into_parts();
         let id = receive(content, &mut File::from_std(file), MAX_SIZE).await?;
         {
@@ -277,7 +276,7 @@ impl Uploads for Storage {
         self.await_deletion(&id).await;
         // First, or a namespace that names it already could adopt it.
         self.give(&id, namespace).await?;
-        medium.put(&id, draft).await?;
+        blobs.put(&id, draft).await?;
         self.touch(id.clone());
         Ok(id)
     }

@@ -1,7 +1,7 @@
 //! Which namespaces each archive belongs to, in a cluster. A digest is no secret, and whoever may
 //! write a package there need not have the install's token.
 //!
-//! The record is one empty file for each, `DIGEST.NAMESPACE`, on a medium beside the archives.
+//! The record is one empty file for each, `DIGEST.NAMESPACE`, on a blob store beside the archives.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -12,7 +12,7 @@ use fissile_model::{Function, Package, Resource};
 use fissile_store::Store;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
-use super::Medium;
+use super::BlobStore;
 use super::collect::digests;
 
 /// Stands for the next namespace that names the archive. No namespace has this name.
@@ -21,11 +21,11 @@ const NEXT: &str = "_next";
 type Table = HashMap<String, BTreeSet<String>>;
 
 pub(super) struct Owners {
-    pub medium: Box<dyn Medium>,
-    pub archives: Arc<dyn Medium>,
+    pub blobs: Box<dyn BlobStore>,
+    pub archives: Arc<dyn BlobStore>,
     pub store: Arc<dyn Store>,
     pub scratch: PathBuf,
-    /// This process is the only writer, so the medium is read once.
+    /// This process is the only writer, so the blob store is read once.
     pub table: OnceCell<Mutex<Table>>,
 }
 
@@ -33,7 +33,7 @@ impl Owners {
     async fn table(&self) -> io::Result<MutexGuard<'_, Table>> {
         let read = async || {
             let mut table = Table::new();
-            for mark in self.medium.list().await? {
+            for mark in self.blobs.list().await? {
                 let Some((id, owner)) = mark.id.split_once('.') else { continue };
                 table.entry(id.into()).or_default().insert(owner.into());
             }
@@ -101,7 +101,7 @@ impl Owners {
     pub async fn forget(&self, id: &str) -> io::Result<()> {
         let owners = self.table().await?.remove(id);
         for owner in owners.into_iter().flatten() {
-            self.medium.delete(&format!("{id}.{owner}")).await?;
+            self.blobs.delete(&format!("{id}.{owner}")).await?;
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl Owners {
     async fn settle(&self, table: &mut Table, id: &str, namespace: &str) -> io::Result<()> {
         self.add(table, id, namespace).await?;
         match table.get_mut(id).is_some_and(|owners| owners.remove(NEXT)) {
-            true => self.medium.delete(&format!("{id}.{NEXT}")).await,
+            true => self.blobs.delete(&format!("{id}.{NEXT}")).await,
             false => Ok(()),
         }
     }
@@ -117,7 +117,7 @@ impl Owners {
     async fn add(&self, table: &mut Table, id: &str, owner: &str) -> io::Result<()> {
         if table.get(id).is_none_or(|owners| !owners.contains(owner)) {
             let empty = tempfile::NamedTempFile::new_in(&self.scratch)?.into_temp_path();
-            self.medium.put(&format!("{id}.{owner}"), empty).await?;
+            self.blobs.put(&format!("{id}.{owner}"), empty).await?;
             table.entry(id.into()).or_default().insert(owner.into());
         }
         Ok(())

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(Cli { command, place, verbosity, drafting }: Cli) -> Result<ExitCode> {
+fn run(Cli { command, global, verbosity, drafting }: Cli) -> Result<ExitCode> {
     output::set_verbosity(verbosity);
     match command {
         Command::Serve(serve) => server::run(serve.run())?,
@@ -46,7 +46,7 @@ fn run(Cli { command, place, verbosity, drafting }: Cli) -> Result<ExitCode> {
         Command::Logger(logger) => server::run(logger.run())?,
         Command::Runtime { kind } => return Ok(native::run(kind)?),
         Command::Completion { shell } => grammar::print_completion(shell),
-        Command::Client(command) => client::run(command, place, drafting)?,
+        Command::Client(command) => client::run(command, global, drafting)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -30,7 +30,7 @@ pub const SILENCE: Duration = Duration::from_secs(5);
 pub const GRACE: Duration = Duration::from_secs(10);
 
 /// How often a router tells what its functions have served.
-pub const PULSE: Duration = Duration::from_secs(1);
+pub const STATS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A number of slots that stands for no limit.
 pub const UNLIMITED: u32 = u32::MAX;
@@ -57,8 +57,9 @@ pub enum ToExecutor {
     Tap(Vec<Report>),
     /// What weighted routes have served since the last such message.
     Tallies(Vec<Tally>),
-    /// What functions have served in the last [`PULSE`].
-    Pulses(Vec<Pulse>),
+    /// What functions have served in the last [`STATS_INTERVAL`].
+    #[serde(rename = "pulses")]
+    CallStats(Vec<CallStats>),
     /// The router has drained and uses none of its slots.
     Goodbye,
 }
@@ -199,7 +200,7 @@ pub enum Closed {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct CallStats {
     pub function: ObjectName,
     /// The calls that ended with status 400 or more, whoever gave it.
     pub errors: u32,

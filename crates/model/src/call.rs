@@ -100,7 +100,7 @@ pub struct Call {
     /// How many destinations have led to it.
     pub depth: u32,
     #[serde(flatten)]
-    pub fate: Fate,
+    pub delivery: DeliveryState,
     #[serde(skip)]
     pub body: Bytes,
 }
@@ -108,7 +108,7 @@ pub struct Call {
 /// What has become of a call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Fate {
+pub struct DeliveryState {
     /// Those that the function has failed.
     #[serde(skip_serializing_if = "is_unset")]
     pub attempts: u32,
@@ -208,7 +208,7 @@ mod tests {
         );
         let call = Call::decode(&stored).unwrap();
         assert_eq!(call.headers, [header("A", "b\n"), header("C", [255])]);
-        assert_eq!((&call.body[..], call.fate.attempts), (&b"\n\xff\0"[..], 2));
+        assert_eq!((&call.body[..], call.delivery.attempts), (&b"\n\xff\0"[..], 2));
         assert_eq!(call.encode(), stored);
     }
 }

@@ -125,7 +125,7 @@ impl Cluster {
         let name = pod.object_name();
         if pod.deleting {
             // A shared pod waits for its instances, each of which is released when it has drained.
-            let is_home = self.state.lock().instances.values().any(|tenant| tenant.pod == name);
+            let is_home = self.state.lock().instances.values().any(|instance| instance.pod == name);
             // Any other gets a short grace period: a runtime that is still starting ignores SIGTERM.
             if !is_home {
                 self.drop_pod(pod);

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::Cluster;
 use super::pods::{Pod, Tracked};
-use super::state::{Identity, Lodging, Tenant};
+use super::state::{Identity, Instance, Occupancy};
 use fissile_executor::Running;
 
 /// A drained pod has nothing to finish, and counts against its function's limit until it is gone.
@@ -40,18 +40,18 @@ impl Cluster {
     ) -> Running {
         let (evict, evicted) = oneshot::channel();
         let shares = matches!(place, Placement::Shared);
-        let lodging = match place {
-            Placement::Own => Lodging::Own,
-            Placement::Shared => Lodging::Shared(evict),
+        let occupancy = match place {
+            Placement::Own => Occupancy::Own,
+            Placement::Shared => Occupancy::Shared(evict),
             Placement::Deployed(group) => {
                 self.edit(&function.name, |kept| {
                     kept.groups.entry(group.clone()).or_default().instances += 1
                 });
-                Lodging::Deployed(group)
+                Occupancy::Deployed(group)
             }
         };
-        let tenant = Tenant { function: function.clone(), pod: pod.object_name(), lodging };
-        self.state.lock().instances.insert(id.clone(), tenant);
+        let instance = Instance { function: function.clone(), pod: pod.object_name(), occupancy };
+        self.state.lock().instances.insert(id.clone(), instance);
         let (tracked, endings) = (self.pods.track(&pod.object_name()), pod.endings);
         let (cluster, instance, leaving) =
             (self.clone(), id.clone(), until_leaving(tracked.clone()));
@@ -70,17 +70,18 @@ impl Cluster {
     }
 
     pub(super) async fn stop(&self, instance: &InstanceId) {
-        let Some(Tenant { function, pod, lodging }) = self.state.lock().instances.remove(instance)
+        let Some(Instance { function, pod, occupancy }) =
+            self.state.lock().instances.remove(instance)
         else {
             return;
         };
-        if !matches!(lodging, Lodging::Shared(_)) {
+        if !matches!(occupancy, Occupancy::Shared(_)) {
             self.keep_log(&function, &pod).await;
         }
-        match lodging {
-            Lodging::Own => {}
-            Lodging::Shared(_) => return self.release(&pod, Some(instance)).await,
-            Lodging::Deployed(group) => {
+        match occupancy {
+            Occupancy::Own => {}
+            Occupancy::Shared(_) => return self.release(&pod, Some(instance)).await,
+            Occupancy::Deployed(group) => {
                 self.edit(&function.name, |kept| {
                     kept.groups
                         .entry(group)

@@ -33,7 +33,7 @@ use keeper::{Keeper, Kind};
 pub use manifest::{Settings, builder_group, builder_key};
 use parking_lot::Mutex;
 use pods::{Pod, Pods};
-use state::{Kept, State};
+use state::{FunctionState, State};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -76,7 +76,7 @@ impl KubeBackend {
 
 impl Cluster {
     /// Changes what is known of a function, and tells the keeper what follows.
-    fn edit(&self, function: &ObjectName, change: impl FnOnce(&mut Kept)) {
+    fn edit(&self, function: &ObjectName, change: impl FnOnce(&mut FunctionState)) {
         let mut state = self.state.lock();
         let kept = state.functions.entry(function.clone()).or_default();
         change(kept);
@@ -142,7 +142,7 @@ impl Backend for KubeBackend {
         };
         let objects = state.objects_of_environment(environment, &cluster.settings);
         cluster.keeper.want(("environment", environment.clone()), objects);
-        let has_own_pool = |kept: &Kept| {
+        let has_own_pool = |kept: &FunctionState| {
             kept.standing.as_ref().is_some_and(|(launch, _)| {
                 let blueprint = &launch.revision.blueprint;
                 !blueprint.deployed
@@ -244,7 +244,7 @@ impl Backend for KubeBackend {
     }
 
     fn forget(&self, function: &ObjectName) {
-        self.cluster.edit(function, |kept| *kept = Kept::default());
+        self.cluster.edit(function, |kept| *kept = FunctionState::default());
         self.cluster.state.lock().last_words.remove(function);
     }
 }

@@ -83,13 +83,13 @@ impl Cluster {
 
     /// Puts the cause into the function's log, unless the instance was stopped.
     pub(super) fn note_end(&self, instance: &InstanceId, cause: &str) {
-        let tenant = self
+        let instance = self
             .state
             .lock()
             .instances
             .get(instance)
-            .map(|tenant| (tenant.function.clone(), tenant.pod.name.clone()));
-        let Some((function, pod)) = tenant else { return };
+            .map(|instance| (instance.function.clone(), instance.pod.name.clone()));
+        let Some((function, pod)) = instance else { return };
         // What follows a colon is the end of the log itself.
         let cause = cause.split(":\n").next().unwrap_or(cause);
         self.note(&function, &pod, &format!("[fissile] the instance {cause}"));

@@ -16,8 +16,8 @@ use fissile_executor::{Launch, Pool};
 #[derive(Default)]
 pub(super) struct State {
     pub pools: HashMap<ObjectName, Pool>,
-    pub functions: HashMap<ObjectName, Kept>,
-    pub instances: HashMap<InstanceId, Tenant>,
+    pub functions: HashMap<ObjectName, FunctionState>,
+    pub instances: HashMap<InstanceId, Instance>,
     /// The newest lines of each function's ended pods.
     /// With the number of those that there was no room for.
     pub last_words: HashMap<ObjectName, (Vec<LogLine>, u64)>,
@@ -27,7 +27,7 @@ pub(super) struct State {
 
 /// One function.
 #[derive(Default)]
-pub(super) struct Kept {
+pub(super) struct FunctionState {
     /// `None` once it is deleted.
     pub uid: Option<String>,
     /// What its next instance would load, and whether that has loaded before.
@@ -58,13 +58,13 @@ impl From<&ObjectMeta> for Identity {
 }
 
 /// An instance that has not been stopped.
-pub(super) struct Tenant {
+pub(super) struct Instance {
     pub function: Identity,
     pub pod: ObjectName,
-    pub lodging: Lodging,
+    pub occupancy: Occupancy,
 }
 
-pub(super) enum Lodging {
+pub(super) enum Occupancy {
     /// A pod that was claimed from a pool, or made for it.
     Own,
     /// The pod of an `infinite` environment. Dropping the sender ends the instance alone.
@@ -80,8 +80,8 @@ impl State {
     }
 
     pub fn pods_of(&self, function: &Identity) -> Vec<String> {
-        let own = self.instances.values().filter(|tenant| tenant.function == *function);
-        own.map(|tenant| tenant.pod.name.clone()).collect()
+        let own = self.instances.values().filter(|instance| instance.function == *function);
+        own.map(|instance| instance.pod.name.clone()).collect()
     }
 
     pub fn objects_of_environment(&self, name: &ObjectName, settings: &Settings) -> Vec<Wanted> {
@@ -136,7 +136,7 @@ impl State {
     }
 }
 
-impl Kept {
+impl FunctionState {
     fn replicas(&self, name: &ObjectName, launch: &Launch, good: bool) -> RangeInclusive<u32> {
         let count = |value: i64| value.clamp(0, i32::MAX.into()) as u32;
         let most = count(launch.strategy.max_scale).max(1);

@@ -25,14 +25,14 @@ const TAIL_LINES: usize = 20;
 
 /// Lines that were read together, each with a line break after it.
 #[derive(Clone)]
-struct Passage {
+struct Chunk {
     time: Timestamp,
     instance: Arc<str>,
     text: Arc<str>,
     lines: u64,
 }
 
-impl Passage {
+impl Chunk {
     fn new(instance: &Arc<str>, lines: &[impl AsRef<str>]) -> Self {
         let text: String = lines.iter().flat_map(|line| [line.as_ref(), "\n"]).collect();
         let (time, lines) = (Timestamp::now(), text.matches('\n').count() as u64);
@@ -49,7 +49,7 @@ struct Buffer {
     /// The number before its first line's. It is the time, so that numbers rise across restarts.
     start: u64,
     dropped: u64,
-    passages: VecDeque<Passage>,
+    chunks: VecDeque<Chunk>,
     bytes: usize,
 }
 
@@ -58,7 +58,7 @@ impl Buffer {
     fn trim(&mut self, most: usize) -> usize {
         let before = self.bytes;
         while self.bytes > most
-            && let Some(oldest) = self.passages.pop_front()
+            && let Some(oldest) = self.chunks.pop_front()
         {
             self.bytes -= oldest.size();
             self.dropped += oldest.lines;
@@ -89,21 +89,21 @@ impl Logs {
         let buffer = buffers.by_function.entry(function.clone()).or_insert_with(|| Buffer {
             start: Timestamp::now().as_nanosecond() as u64,
             dropped: 0,
-            passages: VecDeque::new(),
+            chunks: VecDeque::new(),
             bytes: 0,
         });
         Cursor { function: function.clone(), start: buffer.start }
     }
 
-    fn append(&self, Cursor { function, start }: &Cursor, passage: &Passage) {
+    fn append(&self, Cursor { function, start }: &Cursor, chunk: &Chunk) {
         let Buffers { by_function, bytes } = &mut *self.0.lock();
         let Some(buffer) = by_function.get_mut(function).filter(|buffer| buffer.start == *start)
         else {
             return;
         };
-        buffer.passages.push_back(passage.clone());
-        buffer.bytes += passage.size();
-        *bytes += passage.size();
+        buffer.chunks.push_back(chunk.clone());
+        buffer.bytes += chunk.size();
+        *bytes += chunk.size();
         *bytes -= buffer.trim(MAX_BYTES);
         // The largest logs give way, and by so much that this is seldom needed.
         let (is_over, mut share) = (*bytes > MAX_TOTAL, MAX_BYTES);
@@ -116,7 +116,7 @@ impl Logs {
     pub fn note(&self, function: &ObjectName, text: &str) {
         self.append(
             &self.open(function),
-            &Passage::new(&"".into(), &[&text[..text.floor_char_boundary(MAX_LINE)]]),
+            &Chunk::new(&"".into(), &[&text[..text.floor_char_boundary(MAX_LINE)]]),
         );
     }
 
@@ -126,13 +126,13 @@ impl Logs {
             .lock()
             .by_function
             .get(function)
-            .map(|it| (it.start, it.dropped, it.passages.clone()));
-        let (start, dropped, passages) = buffer.unwrap_or_default();
+            .map(|it| (it.start, it.dropped, it.chunks.clone()));
+        let (start, dropped, chunks) = buffer.unwrap_or_default();
         let mut last = start + dropped;
-        let newest = last + passages.iter().map(|passage| passage.lines).sum::<u64>();
+        let newest = last + chunks.iter().map(|chunk| chunk.lines).sum::<u64>();
         let floor = after.max(newest.saturating_sub(count as u64));
         let (missed, mut lines) = (last.saturating_sub(floor.max(start)), Vec::new());
-        for Passage { time, instance, text, lines: length } in passages {
+        for Chunk { time, instance, text, lines: length } in chunks {
             if last + length > floor {
                 let numbered = (last + 1..).zip(text.split_terminator('\n'));
                 let wanted = numbered.filter(|(number, _)| *number > floor);
@@ -161,7 +161,7 @@ pub(super) struct Output {
     logs: Arc<Logs>,
     instance: Arc<str>,
     /// Those functions, what waits for the first of them, and the lines that found no room there.
-    readers: Mutex<(Vec<Cursor>, Vec<Passage>, u64)>,
+    readers: Mutex<(Vec<Cursor>, Vec<Chunk>, u64)>,
     tail: Mutex<VecDeque<String>>,
 }
 
@@ -176,9 +176,9 @@ impl Output {
         if let count @ 1.. = std::mem::take(lost) {
             let note =
                 format!("[fissile] {count} lines were dropped before the function was loaded");
-            early.push(Passage::new(&self.instance, &[note]));
+            early.push(Chunk::new(&self.instance, &[note]));
         }
-        std::mem::take(early).iter().for_each(|passage| self.logs.append(&function, passage));
+        std::mem::take(early).iter().for_each(|chunk| self.logs.append(&function, chunk));
         if !functions.contains(&function) {
             functions.push(function);
         }
@@ -196,7 +196,7 @@ impl Output {
             }
             lines
                 .chunks(PASSAGE_LINES)
-                .for_each(|some| self.keep(&Passage::new(&self.instance, some)));
+                .for_each(|some| self.keep(&Chunk::new(&self.instance, some)));
             let mut tail = self.tail.lock();
             tail.extend(
                 lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|it| it.to_string()),
@@ -209,19 +209,19 @@ impl Output {
         }
     }
 
-    fn keep(&self, passage: &Passage) {
+    fn keep(&self, chunk: &Chunk) {
         let (functions, early, lost) = &mut *self.readers.lock();
-        functions.iter().for_each(|function| self.logs.append(function, passage));
+        functions.iter().for_each(|function| self.logs.append(function, chunk));
         if functions.is_empty() {
-            match early.iter().map(Passage::size).sum::<usize>() < EARLY_BYTES {
-                true => early.push(passage.clone()),
-                false => *lost += passage.lines,
+            match early.iter().map(Chunk::size).sum::<usize>() < EARLY_BYTES {
+                true => early.push(chunk.clone()),
+                false => *lost += chunk.lines,
             }
         }
     }
 
     pub fn note(&self, text: &str) {
-        self.keep(&Passage::new(&self.instance, &[text]));
+        self.keep(&Chunk::new(&self.instance, &[text]));
     }
 
     /// The last lines, each after a line break.
@@ -281,7 +281,7 @@ mod tests {
     fn many_loud_functions_share_one_bound_and_a_quiet_one_keeps_its_lines() {
         let (logs, name) = (Logs::default(), |at: usize| ObjectName::new("a", &at.to_string()));
         logs.note(&name(0), "quiet");
-        let loud = Passage::new(&"i".into(), &["x".repeat(MAX_LINE)]);
+        let loud = Chunk::new(&"i".into(), &["x".repeat(MAX_LINE)]);
         for at in (1..200).flat_map(|at| [at; 64]) {
             logs.append(&logs.open(&name(at)), &loud);
         }

@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use fissile_model::call::{self, Call, Fate, Source, Time};
+use fissile_model::call::{self, Call, DeliveryState, Source, Time};
 use fissile_model::validate::is_label;
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -122,10 +122,10 @@ async fn list(
             "queue": letter.source,
             "namespace": letter.namespace,
             "function": letter.function,
-            "reason": letter.fate.reason,
-            "attempts": letter.fate.attempts,
+            "reason": letter.delivery.reason,
+            "attempts": letter.delivery.attempts,
             "enqueuedAt": letter.enqueued_at,
-            "diedAt": letter.fate.died_at,
+            "diedAt": letter.delivery.died_at,
         }));
     }
     Ok(Json(json!({ "messages": messages, "nextToken": token })))
@@ -141,7 +141,7 @@ async fn show(
     for filter in asked.by_ids([&asked.id])? {
         if let Some((_, letter)) = triggers.core.queue.next_dead(&filter, 0).await? {
             let mut whole = json!(letter);
-            whole["attempts"] = letter.fate.attempts.into();
+            whole["attempts"] = letter.delivery.attempts.into();
             whole["body"] = BASE64_STANDARD.encode(&letter.body).into();
             return Ok(Json(whole));
         }
@@ -214,7 +214,7 @@ async fn revive_all(
         while batch.len() < BATCH
             && let Some((number, letter)) = triggers.core.queue.next_dead(filter, after).await?
             && letter
-                .fate
+                .delivery
                 .died_at
                 .is_none_or(|died| died.0.as_millisecond() < began.0.as_millisecond())
         {
@@ -233,12 +233,12 @@ async fn revive_all(
 /// redrive it at once, the queue takes one's call, and tells one that it has removed the letter.
 async fn revive(triggers: &Triggers, number: u64, letter: Call) -> Result<bool, queue::Error> {
     let (died, place) =
-        (letter.fate.died_at.map(String::from).unwrap_or_default(), number.to_string());
+        (letter.delivery.died_at.map(String::from).unwrap_or_default(), number.to_string());
     let key = call::id_of(&[&*letter.id, &died, &place].map(str::as_bytes));
     // Whoever redrives the end of too long a chain wants it made.
     let depth = letter.depth.min(LONGEST_CHAIN);
     let call = Call {
-        fate: Fate::default(),
+        delivery: DeliveryState::default(),
         enqueued_at: Time::now(),
         deduplicated: false,
         depth,

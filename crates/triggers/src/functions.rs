@@ -10,7 +10,7 @@ use fissile_store::{Record, Source};
 use futures_util::StreamExt;
 use tokio::sync::watch;
 
-use crate::status::Trouble;
+use crate::status::Problem;
 
 #[derive(PartialEq)]
 struct Entry {
@@ -46,15 +46,15 @@ impl Functions {
     }
 
     /// Tells whether a function can be called, now and after each change. Never returns.
-    pub async fn observe(&self, function: &ObjectName, tell: impl Fn(Result<(), Trouble>)) {
+    pub async fn observe(&self, function: &ObjectName, tell: impl Fn(Result<(), Problem>)) {
         let mut changes = self.0.subscribe();
         loop {
             let state = changes.borrow_and_update().as_ref().map(|all| match all.get(function) {
                 Some(Entry { outage: None, .. }) => Ok(()),
-                Some(Entry { outage: Some(why), .. }) => Err(Trouble::new("FunctionNotReady", why)),
+                Some(Entry { outage: Some(why), .. }) => Err(Problem::new("FunctionNotReady", why)),
                 None => {
                     let why = format!("function '{}' does not exist", function.name);
-                    Err(Trouble::new("FunctionNotFound", why))
+                    Err(Problem::new("FunctionNotFound", why))
                 }
             });
             state.into_iter().for_each(&tell);

@@ -16,12 +16,12 @@ const LONGEST_MESSAGE: usize = 1024;
 
 /// Why something does not work.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Trouble {
+pub(crate) struct Problem {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Trouble {
+impl Problem {
     pub fn new(reason: &'static str, message: impl ToString) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
@@ -48,10 +48,10 @@ impl Trouble {
 /// Each is `None` until it is known.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Health {
-    pub ready: Option<Result<(), Trouble>>,
+    pub ready: Option<Result<(), Problem>>,
     /// Whether its function can be called.
-    pub function: Option<Result<(), Trouble>>,
-    pub delivering: Option<Result<(), Trouble>>,
+    pub function: Option<Result<(), Problem>>,
+    pub delivering: Option<Result<(), Problem>>,
     pub last_run: Option<TimerRun>,
 }
 

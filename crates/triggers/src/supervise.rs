@@ -19,7 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::Core;
 use crate::delivery::Observer;
 use crate::metrics::{Meters, Outcome};
-use crate::status::{self, Health, Trouble, Wording};
+use crate::status::{self, Health, Problem, Wording};
 
 /// How long a task waits for its predecessor's calls.
 const HANDOVER: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    pub fn set_ready(&self, state: Result<(), Trouble>) {
+    pub fn set_ready(&self, state: Result<(), Problem>) {
         self.meters.set_ready(state.is_ok());
         self.health.send_if_modified(|health| self.replace(&mut health.ready, state));
     }
@@ -62,7 +62,7 @@ impl Scope {
         self.core.stop.is_cancelled() || !*self.core.is_leader.borrow()
     }
 
-    fn replace(&self, old: &mut Option<Result<(), Trouble>>, new: Result<(), Trouble>) -> bool {
+    fn replace(&self, old: &mut Option<Result<(), Problem>>, new: Result<(), Problem>) -> bool {
         match (&*old, &new) {
             (Some(old), new) if old == new => return false,
             (Some(Err(old)), Err(new)) if old.reason == new.reason => {}
@@ -78,7 +78,7 @@ impl Scope {
 }
 
 impl Observer for Scope {
-    fn note(&self, state: Result<(), Trouble>) {
+    fn note(&self, state: Result<(), Problem>) {
         self.health.send_if_modified(|health| self.replace(&mut health.delivering, state));
     }
 
@@ -156,7 +156,7 @@ fn renew<T: Trigger>(
     Some(Running { settings, task, _stop })
 }
 
-fn refusal(invalid: &Invalid) -> Trouble {
+fn refusal(invalid: &Invalid) -> Problem {
     let is_cron = invalid.0.iter().any(|problem| problem.field == "spec.cron");
-    Trouble::new(if is_cron { "InvalidCron" } else { "Invalid" }, invalid)
+    Problem::new(if is_cron { "InvalidCron" } else { "Invalid" }, invalid)
 }

@@ -14,7 +14,7 @@ use crate::delivery::lease::Settlement;
 use crate::delivery::{Delivery, End, Failure, Observer, Rules, UNDELIVERABLE, Waits, rest};
 use crate::metrics::Outcome;
 use crate::queue::{Error, Filter, Key};
-use crate::status::{Trouble, Wording};
+use crate::status::{Problem, Wording};
 use crate::supervise::{Scope, Trigger};
 
 /// How long a tick waits for the router or the function to be there.
@@ -72,7 +72,7 @@ impl Timer {
         let mut last = loop {
             match self.resume().await {
                 Ok(last) => break last,
-                Err(error) => scope.set_ready(Err(Trouble::queue(error))),
+                Err(error) => scope.set_ready(Err(Problem::queue(error))),
             }
             waits.next(&scope.stop).await.then_some(())?;
         };
@@ -176,7 +176,7 @@ impl Timer {
         let (queue, mut after) = (&self.scope.core.queue, 0);
         let filter = Filter { id: Some(self.call(tick).id), ..Filter::default() };
         while let Some((number, letter)) = queue.next_dead(&filter, after).await? {
-            if letter.fate.reason == INTERRUPTED {
+            if letter.delivery.reason == INTERRUPTED {
                 queue.remove_dead(number).await?;
             }
             after = number;
@@ -194,7 +194,7 @@ impl Timer {
                     break (mark.second, mark.claimant) == (second, self.claimant);
                 }
                 _ if error == Error::Conflict => {}
-                _ => self.scope.set_ready(Err(Trouble::queue(&error))),
+                _ => self.scope.set_ready(Err(Problem::queue(&error))),
             }
             if !waits.next(&self.scope.stop).await {
                 return false;

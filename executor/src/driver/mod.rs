@@ -55,7 +55,7 @@ pub(crate) enum Event {
         holdings: Vec<Report>,
         outbox: mpsc::Sender<ToRouter>,
     },
-    Heard(Session, ToExecutor),
+    Received(Session, ToExecutor),
     Disconnected(Session),
     Started(ObjectName, StartId, Result<Running, Failure>),
     Arrived(Adopted),
@@ -195,13 +195,13 @@ impl Driver {
                 self.scheduler.hello(&session.router, &holdings, now);
                 self.sessions.insert(session.router, (session.id, outbox));
             }
-            Event::Heard(session, message) if self.is_current(&session) => {
+            Event::Received(session, message) if self.is_current(&session) => {
                 self.heard(&session.router, message, now)
             }
             Event::Disconnected(session) if self.is_current(&session) => {
                 self.disconnect(&session.router)
             }
-            Event::Heard(..) | Event::Disconnected(_) => {}
+            Event::Received(..) | Event::Disconnected(_) => {}
             Event::Started(function, id, outcome) => {
                 if let (Some(_), Err(failure)) = (self.starts.remove(&id), &outcome) {
                     tracing::warn!("function {function} did not load:\n{failure}");
@@ -258,8 +258,9 @@ impl Driver {
                 current.for_each(|report| self.scheduler.report(router, report, now))
             }
             ToExecutor::Tallies(tallies) => self.ledger.add(tallies, now),
-            ToExecutor::Pulses(pulses) => {
-                let known = pulses.into_iter().filter(|it| self.planned.contains_key(&it.function));
+            ToExecutor::CallStats(all_stats) => {
+                let known =
+                    all_stats.into_iter().filter(|it| self.planned.contains_key(&it.function));
                 self.tracks.add(known, now);
             }
             ToExecutor::Goodbye => {

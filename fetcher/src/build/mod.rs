@@ -171,7 +171,8 @@ impl<'a> Workspace<'a> {
                 return Ok(File::open(deploy)?);
             }
             let file = tempfile::tempfile_in(folder)?;
-            let packed = pack::zip(vec![(deploy, name)], &file, pack::Aim::QuickStart, &|_| true);
+            let packed =
+                pack::zip(vec![(deploy, name)], &file, pack::OptimizeFor::QuickStart, &|_| true);
             packed.map(|_| file).map_err(|e| Error::Failed(format!("cannot use the output: {e}")))
         });
         let output = output.await?;

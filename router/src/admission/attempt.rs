@@ -6,7 +6,7 @@ use fissile_link::{Address, Closed};
 use fissile_model::Method;
 use fissile_model::ingress::Protocol;
 
-use super::{Slot, Visit};
+use super::{EndpointSlot, Slot};
 
 pub(crate) struct Attempt {
     permit: Permit,
@@ -16,7 +16,7 @@ pub(crate) struct Attempt {
 enum Permit {
     /// With the calls that the instance had answered before.
     Function(Slot, u64),
-    Service(Visit),
+    Service(EndpointSlot),
 }
 
 /// Whether a request that may have arrived, and got no response, may be sent again.
@@ -30,14 +30,14 @@ impl Attempt {
         Self { permit: Permit::Function(slot, calls_before), began }
     }
 
-    pub fn at_service(visit: Visit, began: Instant) -> Self {
-        Self { permit: Permit::Service(visit), began }
+    pub fn at_service(endpoint_slot: EndpointSlot, began: Instant) -> Self {
+        Self { permit: Permit::Service(endpoint_slot), began }
     }
 
     pub fn address(&self) -> Address {
         match &self.permit {
             Permit::Function(slot, _) => slot.address().clone(),
-            Permit::Service(visit) => visit.address().into(),
+            Permit::Service(endpoint_slot) => endpoint_slot.address().into(),
         }
     }
 
@@ -45,7 +45,7 @@ impl Attempt {
     pub fn key(&self, protocol: Protocol) -> u64 {
         let own = match &self.permit {
             Permit::Function(slot, _) => slot.key(),
-            Permit::Service(visit) => visit.key(),
+            Permit::Service(endpoint_slot) => endpoint_slot.key(),
         };
         // Routes may reach one endpoint with TLS and without.
         own << 1 | u64::from(protocol.tls)
@@ -53,7 +53,7 @@ impl Attempt {
 
     /// For TLS to an ExternalName.
     pub fn server_name(&self) -> Option<&str> {
-        if let Permit::Service(visit) = &self.permit { visit.name() } else { None }
+        if let Permit::Service(endpoint_slot) = &self.permit { endpoint_slot.name() } else { None }
     }
 
     pub fn may_resend(&self, method: Method, resent_before: bool) -> bool {
@@ -67,7 +67,7 @@ impl Attempt {
     pub fn unreachable(&self) {
         match &self.permit {
             Permit::Function(slot, _) => slot.close(Closed::Unreachable),
-            Permit::Service(visit) => visit.shun(self.began.elapsed()),
+            Permit::Service(endpoint_slot) => endpoint_slot.shun(self.began.elapsed()),
         }
     }
 
@@ -87,8 +87,8 @@ impl Attempt {
 
     /// Its server broke a connection, and took no other afterwards.
     pub fn found_dead(&self) {
-        if let Permit::Service(visit) = &self.permit {
-            visit.shun(Duration::ZERO);
+        if let Permit::Service(endpoint_slot) = &self.permit {
+            endpoint_slot.shun(Duration::ZERO);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fissile_link::{self as link, HEARTBEAT, PULSE, SILENCE, ToExecutor, ToRouter};
+use fissile_link::{self as link, HEARTBEAT, SILENCE, STATS_INTERVAL, ToExecutor, ToRouter};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -95,22 +95,22 @@ impl Link {
         self.peers.stop();
         let (mut outgoing, mut spoke) = (vec![self.broker.hello(Instant::now())], Instant::now());
         *heard = spoke;
-        let (mut tallied, mut pulsed) = (spoke, spoke);
+        let (mut tallied, mut stats_sent) = (spoke, spoke);
         // What was served without a stream would pass for one second's.
-        self.broker.targets.take_pulses();
+        self.broker.targets.take_stats();
         loop {
             if !outgoing.is_empty() {
                 send(socket, &outgoing).await?;
                 spoke = Instant::now();
             }
             let tally = (!self.broker.targets.tallies.is_empty()).then_some(tallied + TALLY);
-            let pulse = self.broker.targets.has_pulses().then_some(pulsed + PULSE);
+            let stats = self.broker.targets.has_stats().then_some(stats_sent + STATS_INTERVAL);
             let wake = self
                 .broker
                 .due()
                 .into_iter()
                 .chain(tally)
-                .chain(pulse)
+                .chain(stats)
                 .fold(spoke + HEARTBEAT, Instant::min);
             tokio::select! {
                 biased;
@@ -131,9 +131,9 @@ impl Link {
                 tallied = Instant::now();
                 outgoing.extend(self.tallies());
             }
-            if pulsed.elapsed() >= PULSE && self.broker.targets.has_pulses() {
-                pulsed = Instant::now();
-                outgoing.push(ToExecutor::Pulses(self.broker.targets.take_pulses()));
+            if stats_sent.elapsed() >= STATS_INTERVAL && self.broker.targets.has_stats() {
+                stats_sent = Instant::now();
+                outgoing.push(ToExecutor::CallStats(self.broker.targets.take_stats()));
             }
             if outgoing.is_empty() && spoke.elapsed() >= HEARTBEAT {
                 outgoing.push(ToExecutor::Tap(Vec::new()));

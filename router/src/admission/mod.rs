@@ -20,7 +20,7 @@ pub(crate) use attempt::Attempt;
 pub use attempt::may_resend;
 pub use broker::Broker;
 use dashmap::DashMap;
-use fissile_link::Pulse;
+use fissile_link::CallStats;
 use fissile_model::ObjectName;
 pub use instance::Slot;
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ pub(crate) use tally::{Counter, Tallies};
 pub use target::{Target, Waiter};
 use tokio::sync::Notify;
 pub(crate) use uploads::{STALL, Upload};
-pub(crate) use upstream::{Upstream, Visit};
+pub(crate) use upstream::{EndpointSlot, Upstream};
 
 pub use crate::message::Denial;
 use crate::metrics::WeakMap;
@@ -50,7 +50,7 @@ pub struct Targets {
 struct Alerts {
     targets: Mutex<Vec<Arc<Target>>>,
     raised: Notify,
-    /// Those that the next pulse tells of. They are no reason to wake.
+    /// Those with calls that the executor has not been told of. They are no reason to wake.
     called: Mutex<Vec<Arc<Target>>>,
 }
 
@@ -70,13 +70,13 @@ impl Targets {
         self.all.iter().filter(|target| is_called(target)).map(|target| target.clone()).collect()
     }
 
-    fn has_pulses(&self) -> bool {
+    fn has_stats(&self) -> bool {
         !self.alerts.called.lock().is_empty()
     }
 
-    fn take_pulses(&self) -> Vec<Pulse> {
+    fn take_stats(&self) -> Vec<CallStats> {
         let called = std::mem::take(&mut *self.alerts.called.lock());
-        called.iter().map(|target| target.timings().pulse(&target.name)).collect()
+        called.iter().map(|target| target.timings().stats(&target.name)).collect()
     }
 
     /// Forgets a target, unless a route, an instance or a request refers to it.

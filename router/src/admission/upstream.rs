@@ -42,7 +42,7 @@ struct Endpoint {
 }
 
 /// One request in an endpoint.
-pub(crate) struct Visit(Arc<Endpoint>);
+pub(crate) struct EndpointSlot(Arc<Endpoint>);
 
 impl Upstream {
     pub fn new() -> Self {
@@ -91,7 +91,7 @@ impl Upstream {
 
     /// The `wanted` endpoint, or else the least loaded. A `first` attempt takes a shunned one if
     /// there is no other, so that a Service which is back is used at once.
-    pub fn visit(&self, wanted: Option<u64>, first: bool, now: Instant) -> Option<Visit> {
+    pub fn acquire(&self, wanted: Option<u64>, first: bool, now: Instant) -> Option<EndpointSlot> {
         let endpoints = self.endpoints.load();
         let is_open = |endpoint: &&Arc<Endpoint>| match endpoint.shunned_until.load(Relaxed) {
             0 => true,
@@ -110,11 +110,11 @@ impl Upstream {
             wanted.and_then(|tag| endpoints.iter().filter(is_open).find(|one| one.tag == tag));
         let chosen = kept.or_else(least_loaded)?;
         chosen.in_flight.fetch_add(1, Relaxed);
-        Some(Visit(chosen.clone()))
+        Some(EndpointSlot(chosen.clone()))
     }
 }
 
-impl Visit {
+impl EndpointSlot {
     pub fn address(&self) -> SocketAddr {
         self.0.address
     }
@@ -137,7 +137,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for EndpointSlot {
     fn drop(&mut self) {
         self.0.in_flight.fetch_sub(1, Relaxed);
     }
@@ -156,21 +156,22 @@ mod tests {
     #[test]
     fn a_busy_endpoint_is_passed_over_and_idle_ones_take_turns() {
         let (upstream, now) = (upstream(&[1, 2, 3]), Instant::now());
-        let _busy = upstream.visit(Some(2), true, now).unwrap();
+        let _busy = upstream.acquire(Some(2), true, now).unwrap();
         let chosen: Vec<_> =
-            (0..6).map(|_| upstream.visit(None, true, now).unwrap().tag()).collect();
+            (0..6).map(|_| upstream.acquire(None, true, now).unwrap().tag()).collect();
         assert!(chosen.contains(&1) && chosen.contains(&3) && !chosen.contains(&2), "{chosen:?}");
     }
 
     #[test]
     fn a_shunned_endpoint_is_a_last_resort_until_its_time_is_over() {
         let (upstream, now) = (upstream(&[1, 2]), Instant::now());
-        upstream.visit(Some(1), true, now).unwrap().shun(Duration::ZERO);
-        assert_eq!(upstream.visit(Some(1), true, now).unwrap().tag(), 2);
-        upstream.visit(None, true, now).unwrap().shun(SHUN);
+        upstream.acquire(Some(1), true, now).unwrap().shun(Duration::ZERO);
+        assert_eq!(upstream.acquire(Some(1), true, now).unwrap().tag(), 2);
+        upstream.acquire(None, true, now).unwrap().shun(SHUN);
         assert!(
-            upstream.visit(None, false, now).is_none() && upstream.visit(None, true, now).is_some()
+            upstream.acquire(None, false, now).is_none()
+                && upstream.acquire(None, true, now).is_some()
         );
-        assert_eq!(upstream.visit(Some(2), false, now + 2 * SHUN).unwrap().tag(), 1);
+        assert_eq!(upstream.acquire(Some(2), false, now + 2 * SHUN).unwrap().tag(), 1);
     }
 }

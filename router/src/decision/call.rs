@@ -195,13 +195,13 @@ impl Call {
             }
             Destination::Service(service) => {
                 let extras = self.terms.extras.as_deref_mut();
-                let visit = service.upstream.visit(
+                let endpoint_slot = service.upstream.acquire(
                     extras.as_ref().and_then(|it| it.wanted),
                     is_first,
                     began,
                 )?;
-                extras.into_iter().for_each(|extras| extras.got = visit.tag());
-                Some(Attempt::at_service(visit, began))
+                extras.into_iter().for_each(|extras| extras.got = endpoint_slot.tag());
+                Some(Attempt::at_service(endpoint_slot, began))
             }
         }
     }

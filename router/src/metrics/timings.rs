@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use fissile_exposition::{COARSE, FINE, Histogram};
-use fissile_link::Pulse;
+use fissile_link::CallStats;
 use fissile_model::ObjectName;
 use parking_lot::Mutex;
 
@@ -18,13 +18,13 @@ pub(crate) enum Wait {
 }
 
 pub(crate) struct Timings {
-    /// It has calls that no pulse has told of.
+    /// It has calls that the executor has not been told of.
     has_news: AtomicBool,
     errors: AtomicU32,
     pub total: Histogram<37>,
     pub function: Histogram<19>,
     pub waits: [OnceLock<Box<Histogram<19>>>; 2],
-    /// The low bits of `total` at the last pulse.
+    /// The low bits of `total` when they were last taken.
     told: Mutex<[u32; 37]>,
 }
 
@@ -36,7 +36,7 @@ impl Default for Timings {
 }
 
 impl Timings {
-    /// `own` is the function's time, if it answered. Returns whether it is the first since a pulse.
+    /// `own` is the function's time, if it answered. Returns whether it is the first since [`Self::stats`].
     pub fn record(&self, status: u16, total: Duration, own: Option<Duration>) -> bool {
         self.total.record(&FINE, total);
         own.inspect(|own| self.function.record(&COARSE, *own));
@@ -51,13 +51,13 @@ impl Timings {
     }
 
     /// The calls since the last one.
-    pub fn pulse(&self, function: &ObjectName) -> Pulse {
+    pub fn stats(&self, function: &ObjectName) -> CallStats {
         self.has_news.store(false, SeqCst);
         let (errors, counts) =
             (self.errors.swap(0, Relaxed), self.total.counts().map(|n| n as u32));
         let before = std::mem::replace(&mut *self.told.lock(), counts);
         let added = counts.into_iter().zip(before).map(|(now, then)| now.wrapping_sub(then));
         let latencies = (0..).zip(added).filter(|(_, count)| *count > 0).collect();
-        Pulse { function: function.clone(), errors, latencies }
+        CallStats { function: function.clone(), errors, latencies }
     }
 }

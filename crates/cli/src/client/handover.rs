@@ -45,11 +45,11 @@ pub enum Direction {
 
 impl Handover {
     /// Packages are read from Kubernetes, because Fissile need not watch their namespace.
-    pub async fn run(self, direction: Direction, place: GlobalOptions) -> Result<()> {
-        let api = cluster::connect(place.kube_context.as_deref()).await?;
+    pub async fn run(self, direction: Direction, global: GlobalOptions) -> Result<()> {
+        let api = cluster::connect(global.kube_context.as_deref()).await?;
         let (namespace, store) =
-            (place.namespace_or(api.namespace()), KubeStore::new(api.clone(), &[]));
-        let session = Session::open_remote(place).await?;
+            (global.namespace_or(api.namespace()), KubeStore::new(api.clone(), &[]));
+        let session = Session::open_remote(global).await?;
         let (fission, stored) =
             (self.storage(api).await?, session.client.archives_of(Some(&namespace)).await?);
         let (mut copied, mut failures) = (0, Vec::new());

@@ -97,35 +97,35 @@ pub enum Command {
     Support(support::Command),
 }
 
-pub fn run(command: Command, place: GlobalOptions, drafting: Option<Drafting>) -> Result<()> {
+pub fn run(command: Command, global: GlobalOptions, drafting: Option<Drafting>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         // It is not opened for a command that needs no server.
         let mut opened = None;
         let session = async {
             let session = match drafting {
-                Some(drafting) => Session::drafting(&place, drafting)?,
-                None => Session::open(place.clone()).await?,
+                Some(drafting) => Session::drafting(&global, drafting)?,
+                None => Session::open(global.clone()).await?,
             };
             anyhow::Ok(&*opened.insert(session))
         };
-        dispatch(command, place.clone(), session).await?;
+        dispatch(command, global.clone(), session).await?;
         opened.and_then(|session| session.drafts).map_or(Ok(()), spec::Drafts::finish)
     })
 }
 
 async fn dispatch<'a>(
     command: Command,
-    place: GlobalOptions,
+    global: GlobalOptions,
     session: impl Future<Output = Result<&'a Session>>,
 ) -> Result<()> {
     match command {
         Command::Environment(command) => command.run(session.await?).await,
         Command::Package(command) => command.run(session.await?).await,
         Command::Archive(archive::Command::FromFission(handover)) => {
-            handover.run(handover::Direction::FromFission, place).await
+            handover.run(handover::Direction::FromFission, global).await
         }
         Command::Archive(archive::Command::ToFission(handover)) => {
-            handover.run(handover::Direction::ToFission, place).await
+            handover.run(handover::Direction::ToFission, global).await
         }
         Command::Archive(archive::Command::Stored(command)) => command.run(session.await?).await,
         Command::Function(command) => match *command {
@@ -140,17 +140,17 @@ async fn dispatch<'a>(
         Command::Mqtrigger(command) => command.run(session.await?).await,
         Command::Watch(command) => command.run(session.await?).await,
         Command::Canary(command) => command.run(session.await?).await,
-        Command::Spec(command) => command.run(place).await,
-        Command::Ingress(command) => command.run(place).await,
+        Command::Spec(command) => command.run(global).await,
+        Command::Ingress(command) => command.run(global).await,
         Command::Secret(command) => command.run::<Secret>(session.await?).await,
         Command::Configmap(command) => command.run::<ConfigMap>(session.await?).await,
         Command::Top(top) => top.run(session.await?).await,
         Command::Console(console) => console.run(session.await?).await,
-        Command::Token(command) => command.run(place).await,
-        Command::Export(export) => export.run(place).await,
-        Command::Import(import) => import.run(place).await,
-        Command::Check(check) => check.run(place).await,
-        Command::Version(version) => version.run(place).await,
-        Command::Support(command) => command.run(place).await,
+        Command::Token(command) => command.run(global).await,
+        Command::Export(export) => export.run(global).await,
+        Command::Import(import) => import.run(global).await,
+        Command::Check(check) => check.run(global).await,
+        Command::Version(version) => version.run(global).await,
+        Command::Support(command) => command.run(global).await,
     }
 }

@@ -104,28 +104,28 @@ impl Session {
         Self { client, namespace: "default".into(), drafts: None, cluster: None }
     }
 
-    pub fn drafting(place: &GlobalOptions, drafting: Drafting) -> Result<Self> {
+    pub fn drafting(global: &GlobalOptions, drafting: Drafting) -> Result<Self> {
         let drafts = Drafts::open(
             drafting,
-            place.namespace_or("default"),
-            place.given_namespace().is_some(),
+            global.namespace_or("default"),
+            global.given_namespace().is_some(),
         )?;
         Ok(Self {
-            namespace: place.namespace_or("default"),
+            namespace: global.namespace_or("default"),
             drafts: Some(drafts),
             ..Self::of(connect()?)
         })
     }
 
     /// `--kube-context`; else `FISSILE_URL`; else this machine's server; else the kubeconfig's cluster.
-    pub async fn prefers_a_cluster(place: &GlobalOptions) -> Result<bool> {
+    pub async fn prefers_a_cluster(global: &GlobalOptions) -> Result<bool> {
         let falls_back = variable("FISSILE_URL").is_none() && cluster::has_kubeconfig();
-        Ok(place.kube_context.is_some() || (falls_back && !answers(&connect()?).await))
+        Ok(global.kube_context.is_some() || (falls_back && !answers(&connect()?).await))
     }
 
-    pub async fn open(place: GlobalOptions) -> Result<Self> {
-        if Self::prefers_a_cluster(&place).await? {
-            return Self::of_kubeconfig(place).await;
+    pub async fn open(global: GlobalOptions) -> Result<Self> {
+        if Self::prefers_a_cluster(&global).await? {
+            return Self::of_kubeconfig(global).await;
         }
         let (mut client, began) = (connect()?, Instant::now());
         while variable("FISSILE_URL").is_none()
@@ -136,19 +136,19 @@ impl Session {
             client = connect()?;
         }
         output::detail(format_args!("Using the server at {}", client.url()));
-        Ok(Self { namespace: place.namespace_or("default"), ..Self::of(client) })
+        Ok(Self { namespace: global.namespace_or("default"), ..Self::of(client) })
     }
 
     /// For a command that is about a cluster, whether or not this machine has a server too.
-    pub async fn open_remote(place: GlobalOptions) -> Result<Self> {
+    pub async fn open_remote(global: GlobalOptions) -> Result<Self> {
         match variable("FISSILE_URL") {
-            Some(_) => Self::open(place).await,
-            None => Self::of_kubeconfig(place).await,
+            Some(_) => Self::open(global).await,
+            None => Self::of_kubeconfig(global).await,
         }
     }
 
-    async fn of_kubeconfig(place: GlobalOptions) -> Result<Self> {
-        Self::in_cluster(Cluster::find(place.kube_context.as_deref()).await?, place.namespace())
+    async fn of_kubeconfig(global: GlobalOptions) -> Result<Self> {
+        Self::in_cluster(Cluster::find(global.kube_context.as_deref()).await?, global.namespace())
             .await
     }
 

@@ -50,16 +50,16 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let Self::Dump { output, nozip } = self;
         let unwritable = || format!("cannot write in {}", output.display());
         fs::create_dir_all(&output).with_context(unwritable)?;
         let scratch = tempfile::tempdir_in(&output).with_context(unwritable)?;
         let dump = Dump(scratch.path());
         // An install that does not answer is when its pods' logs are wanted most.
-        let has_pods = Session::prefers_a_cluster(&place).await?
-            && dump.attempt("pods", dump.pods(&place).await);
-        let of_server = async { dump.server(&Session::open(place).await?).await }.await;
+        let has_pods = Session::prefers_a_cluster(&global).await?
+            && dump.attempt("pods", dump.pods(&global).await);
+        let of_server = async { dump.server(&Session::open(global).await?).await }.await;
         if has_pods {
             dump.attempt("resources", of_server);
         } else {
@@ -77,7 +77,7 @@ impl Command {
             pack::zip(
                 vec![(scratch.path().into(), name.into())],
                 &file.with_context(unwritable)?,
-                pack::Aim::Size,
+                pack::OptimizeFor::Size,
                 &|_| true,
             )?;
         }
@@ -152,8 +152,8 @@ impl Dump<'_> {
         Ok(())
     }
 
-    async fn pods(&self, place: &GlobalOptions) -> Result<()> {
-        let api = cluster::connect(place.kube_context.as_deref()).await?;
+    async fn pods(&self, global: &GlobalOptions) -> Result<()> {
+        let api = cluster::connect(global.kube_context.as_deref()).await?;
         for pod in cluster::pods_of_installs(&api).await? {
             let (name, namespace) =
                 (pod.metadata.name.as_deref(), pod.metadata.namespace.as_deref());

@@ -26,12 +26,12 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let Self::Create { username, password, authuri } = self;
         // Who only logs in has no right to the install's own credentials.
         let session = match variable(Session::ROUTER_VARIABLE) {
             Some(_) => Session::of(super::connect()?),
-            None => Session::open(place).await?,
+            None => Session::open(global).await?,
         };
         let mut url = session.router_url().await?;
         url.set_path(&authuri);

@@ -20,10 +20,10 @@ pub struct Version {
 
 impl Version {
     /// Scripts expect it to succeed without a server too.
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let mut server = None;
         if !self.client_only {
-            let asking = async { anyhow::Ok(Session::open(place).await?.client.info().await?) };
+            let asking = async { anyhow::Ok(Session::open(global).await?.client.info().await?) };
             match tokio::time::timeout(PATIENCE, asking)
                 .await
                 .unwrap_or_else(|late| Err(late.into()))

@@ -38,7 +38,7 @@ const DRAFTED: [&str; 10] = [
 #[command(name = "fissile", version, args_override_self = true)]
 pub struct Cli {
     #[command(flatten)]
-    pub place: client::GlobalOptions,
+    pub global: client::GlobalOptions,
     /// 0 shows no progress, and 2 also names the server
     #[arg(short, long, global = true, value_name = "LEVEL", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=2), display_order = 1000)]
     pub verbosity: u8,

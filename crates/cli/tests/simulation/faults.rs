@@ -14,7 +14,7 @@ const ROUTERS: usize = 3;
 const IDLE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Harm {
+enum Fault {
     /// What must fail no request.
     Graceful,
     /// Also `kill -9` of instances and routers, which loses what was in them.
@@ -38,7 +38,7 @@ fn deploy(world: &mut World) -> Vec<ObjectName> {
     ]
 }
 
-fn run(seed: u64, harm: Harm) -> World {
+fn run(seed: u64, fault: Fault) -> World {
     let mut world = World::new(seed, ROUTERS as u32, Limits { instances: 100, starts: 4 });
     world.delay = ms(world.random.u64(1..40));
     let functions = deploy(&mut world);
@@ -76,8 +76,8 @@ fn run(seed: u64, harm: Harm) -> World {
                     world.break_stream(router, outage);
                 }
             }
-            16 if harm == Harm::Violent => world.kill_router(router),
-            17..21 if harm == Harm::Violent => {
+            16 if fault == Fault::Violent => world.kill_router(router),
+            17..21 if fault == Fault::Violent => {
                 let victim = world.random.choice(world.cluster.alive.keys().copied());
                 victim.into_iter().for_each(|address| world.kill_instance(address));
             }
@@ -125,12 +125,12 @@ fn assert_every_slot_has_one_owner(world: &World) {
     }
 }
 
-fn each_seed(harm: Harm, check: impl Fn(&World)) {
+fn each_seed(fault: Fault, check: impl Fn(&World)) {
     let seeds = std::env::var("SIMULATION_SEEDS").map_or(20, |count| count.parse().unwrap());
     let (mut without_executor, mut updates) = (0, 0);
     for seed in 0..seeds {
         println!("seed {seed}");
-        let world = run(seed, harm);
+        let world = run(seed, fault);
         let tally = &world.tally;
         // A function that cannot grow, and whose slots are frozen with an absent router, may shed.
         assert!(
@@ -151,14 +151,14 @@ fn each_seed(harm: Harm, check: impl Fn(&World)) {
 
 #[test]
 fn outages_updates_and_graceful_restarts_fail_no_request() {
-    each_seed(Harm::Graceful, |world| {
+    each_seed(Fault::Graceful, |world| {
         assert_eq!((world.tally.killed, world.tally.denied.len()), (0, 0))
     });
 }
 
 #[test]
 fn crashes_lose_only_what_was_in_them_and_break_no_limit() {
-    each_seed(Harm::Violent, |world| {
+    each_seed(Fault::Violent, |world| {
         assert!(world.tally.waits.len() as u64 > world.tally.sent / 2)
     });
 }

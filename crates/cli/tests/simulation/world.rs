@@ -317,7 +317,7 @@ impl World {
             ToExecutor::Tap(reports) => {
                 reports.iter().for_each(|report| executor.report(id, report, now))
             }
-            ToExecutor::Tallies(_) | ToExecutor::Pulses(_) => {}
+            ToExecutor::Tallies(_) | ToExecutor::CallStats(_) => {}
             ToExecutor::Goodbye => {
                 executor.goodbye(id);
                 self.replace_router(index);

@@ -62,17 +62,17 @@ impl AsyncCalls {
     async fn scan(self: &Arc<Self>) {
         let (metrics, mut is_away) = (&self.core.metrics, false);
         loop {
-            match self.core.queue.census().await {
-                Ok(census) => {
+            match self.core.queue.depth().await {
+                Ok(depth) => {
                     if std::mem::take(&mut is_away) {
                         tracing::info!("the durable queue is available");
                     }
-                    metrics.queue_depth.set(census.waiting);
-                    metrics.dead_letters.set(census.dead);
+                    metrics.queue_depth.set(depth.waiting);
+                    metrics.dead_letters.set(depth.dead);
                     metrics
                         .oldest_age
-                        .set(census.oldest.map_or(0, |at| at.elapsed().as_secs() as i64));
-                    census.lanes.into_iter().filter(Key::is_functions).for_each(|it| self.wake(it));
+                        .set(depth.oldest.map_or(0, |at| at.elapsed().as_secs() as i64));
+                    depth.lanes.into_iter().filter(Key::is_functions).for_each(|it| self.wake(it));
                 }
                 Err(_) if std::mem::replace(&mut is_away, true) => {}
                 Err(error) => tracing::warn!("{error}; retrying"),

@@ -18,7 +18,7 @@ use crate::delivery::{
     Answer, Delivery, End, Failure, Observer, Rules, TOO_OLD, UNDELIVERABLE, rest,
 };
 use crate::mq;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 const SUCCESS: &str = "Success";
 /// The most of a request or a response that a destination is shown.
@@ -26,9 +26,9 @@ const LARGEST_PAYLOAD: usize = 64 * 1024;
 pub(crate) const LONGEST_CHAIN: u32 = 3;
 
 impl Observer for AsyncCalls {
-    fn note(&self, state: Result<(), Trouble>) {
+    fn note(&self, state: Result<(), Problem>) {
         // An async call has no status to show these in, and nothing else would explain the halt.
-        if let Err(Trouble { reason: "DeadLettersUnavailable" | "WriteFailed", message }) = state {
+        if let Err(Problem { reason: "DeadLettersUnavailable" | "WriteFailed", message }) = state {
             tracing::warn!("async calls wait: {message}");
         }
     }
@@ -76,7 +76,11 @@ impl AsyncCalls {
         } else if !call.topic.is_empty() {
             self.publish(call).await?
         } else if is_stale {
-            End::Failed(Failure::new(TOO_OLD, "it waited longer than maxAge", call.fate.attempts))
+            End::Failed(Failure::new(
+                TOO_OLD,
+                "it waited longer than maxAge",
+                call.delivery.attempts,
+            ))
         } else {
             delivery.deliver(call).await
         };

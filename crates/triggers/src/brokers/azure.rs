@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::{Message, Settings, WriteError, Writer, tls};
 use crate::delivery::cause;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 const VERSION: &str = "2020-10-02";
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ impl From<reqwest::Error> for Error {
 }
 
 impl Account {
-    pub fn new(settings: &Settings) -> Result<Self, Trouble> {
+    pub fn new(settings: &Settings) -> Result<Self, Problem> {
         let pairs = settings.get("connection").unwrap_or_default().split(';');
         let all = (pairs.filter_map(|pair| pair.split_once('=')))
             .fold(settings.clone(), |all, (name, value)| all.with(name.trim(), value.trim()));
@@ -76,7 +76,7 @@ impl Account {
                     all.get("endpointSuffix").unwrap_or("core.windows.net")
                 ),
                 (None, None) => {
-                    return Err(Trouble::settings(
+                    return Err(Problem::settings(
                         "connection, or accountName and accountKey, is required",
                     ));
                 }
@@ -87,7 +87,7 @@ impl Account {
             Some(query) => Credential::Signature(query.trim_start_matches('?').into()),
             None => {
                 let key = BASE64_STANDARD.decode(all.required("accountKey")?);
-                let key = key.map_err(|_| Trouble::settings("accountKey must be base64"))?;
+                let key = key.map_err(|_| Problem::settings("accountKey must be base64"))?;
                 let account = all.required("accountName")?.into();
                 Credential::Key { account, key: hmac::Key::new(hmac::HMAC_SHA256, &key) }
             }
@@ -98,8 +98,8 @@ impl Account {
             .pool_idle_timeout(Duration::from_secs(3))
             .timeout(PATIENCE);
         Ok(Self {
-            http: http.build().map_err(Trouble::settings)?,
-            endpoint: endpoint.ok_or_else(|| Trouble::settings("endpoint must be an HTTP URL"))?,
+            http: http.build().map_err(Problem::settings)?,
+            endpoint: endpoint.ok_or_else(|| Problem::settings("endpoint must be an HTTP URL"))?,
             is_base64: settings.choice("messageEncoding", &["none", "base64"])? == "base64",
             credential,
         })

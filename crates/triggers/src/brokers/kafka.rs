@@ -11,12 +11,12 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::RwLock;
 
 use super::{Message, Settings, WriteError, Writer};
-use crate::status::Trouble;
+use crate::status::Problem;
 
 const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Only the settings named here reach the library, some of whose own read files or run commands.
-pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Trouble> {
+pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Problem> {
     let mut config = ClientConfig::new();
     config.set_log_level(RDKafkaLogLevel::Emerg);
     config.set("bootstrap.servers", settings.required("bootstrapServers")?);
@@ -28,7 +28,7 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Trouble> {
         "none" if settings.get("sasl").is_some() || settings.get("username").is_none() => None,
         "scram_sha256" => Some("SCRAM-SHA-256"),
         "scram_sha512" => Some("SCRAM-SHA-512"),
-        "none" => return Err(Trouble::settings("sasl must say how the username is to be used")),
+        "none" => return Err(Problem::settings("sasl must say how the username is to be used")),
         _ => Some("PLAIN"),
     };
     if let Some(mechanism) = mechanism {
@@ -60,10 +60,10 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Trouble> {
 }
 
 /// The library's own text for a wrong setting holds its value.
-pub(crate) fn unusable(error: KafkaError) -> Trouble {
+pub(crate) fn unusable(error: KafkaError) -> Problem {
     match error {
-        KafkaError::ClientConfig(_, _, key, _) => Trouble::settings(format!("{key} is not valid")),
-        other => Trouble::settings(other),
+        KafkaError::ClientConfig(_, _, key, _) => Problem::settings(format!("{key} is not valid")),
+        other => Problem::settings(other),
     }
 }
 
@@ -93,7 +93,7 @@ pub(crate) struct Producer {
 impl Producer {
     /// One that `lingers` gives writes a millisecond to gather, since a request costs the broker
     /// far more than a message does.
-    pub fn new(settings: &Settings, lingers: bool) -> Result<Self, Trouble> {
+    pub fn new(settings: &Settings, lingers: bool) -> Result<Self, Problem> {
         let mut config = config(settings)?;
         config.set("linger.ms", if lingers { "1" } else { "0" });
         config.set("acks", "all").set("message.timeout.ms", "10000");

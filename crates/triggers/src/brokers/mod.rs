@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::delivery::lease::Hold;
 use crate::delivery::{Observer, Waits};
-use crate::status::Trouble;
+use crate::status::Problem;
 
 /// A broker that has just started refuses topics that it will soon have.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
@@ -71,7 +71,7 @@ pub(crate) async fn insist(
             }
         };
         let why = format!("cannot write to '{topic}': {why}");
-        observer.note(Err(Trouble::new("WriteFailed", &why)));
+        observer.note(Err(Problem::new("WriteFailed", &why)));
         if is_final {
             return Some(Err(why));
         }

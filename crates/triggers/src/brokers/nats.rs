@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::{Message, Settings, WriteError, Writer, tls};
 use crate::delivery::lease::{Lease, Settlement};
-use crate::status::Trouble;
+use crate::status::Problem;
 
 /// A server that has gone silent is noticed after three of these.
 const PING: Duration = Duration::from_secs(5);
@@ -24,10 +24,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const LARGEST_PULL: usize = 16 << 20;
 
 /// The client reconnects by itself once it has been connected.
-pub(crate) async fn connect(settings: &Settings) -> Result<Client, Trouble> {
+pub(crate) async fn connect(settings: &Settings) -> Result<Client, Problem> {
     let servers = settings.required("natsServer")?.split(',').map(|url| url.trim().parse());
     let servers: Vec<ServerAddr> = servers.collect::<Result<_, _>>().map_err(|_| {
-        Trouble::settings("natsServer must be URLs such as nats://host:4222, with commas between")
+        Problem::settings("natsServer must be URLs such as nats://host:4222, with commas between")
     })?;
     let mut options = ConnectOptions::new()
         .name("fissile")
@@ -42,7 +42,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Client, Trouble> {
             options = options.token(token.into())
         }
         (None, None) => {}
-        _ => return Err(Trouble::settings("username and password go together")),
+        _ => return Err(Problem::settings("username and password go together")),
     }
     if let Some(token) = settings.get("token") {
         options = options.token(token.into());
@@ -51,7 +51,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Client, Trouble> {
         options = options.nkey(seed.into());
     }
     if let Some(text) = settings.get("creds") {
-        let wrong = |_| Trouble::settings("creds must be the text of a credentials file");
+        let wrong = |_| Problem::settings("creds must be the text of a credentials file");
         options = options.credentials(&format!("{text}\n")).map_err(wrong)?;
     }
     // A server may ask for TLS though the settings do not.
@@ -60,7 +60,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Client, Trouble> {
         options = options.tls_client_config(tls::client_config(settings)?);
     }
     let connected = options.connect(servers).await;
-    connected.map_err(|error| Trouble::broker(format!("cannot connect to NATS: {error}")))
+    connected.map_err(|error| Problem::broker(format!("cannot connect to NATS: {error}")))
 }
 
 /// Waits a little for acknowledgements to be sent.

@@ -7,10 +7,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::Settings;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 /// Without `ca` it trusts what the system does.
-pub(super) fn client_config(settings: &Settings) -> Result<ClientConfig, Trouble> {
+pub(super) fn client_config(settings: &Settings) -> Result<ClientConfig, Problem> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match settings.get("ca") {
         Some(_) => certificates(settings, "ca")?,
@@ -20,19 +20,19 @@ pub(super) fn client_config(settings: &Settings) -> Result<ClientConfig, Trouble
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(Trouble::settings)?.with_root_certificates(roots);
+    let builder = builder.map_err(Problem::settings)?.with_root_certificates(roots);
     if settings.get("cert").or(settings.get("key")).is_none() {
         return Ok(builder.with_no_client_auth());
     }
     let key = PrivateKeyDer::from_pem_slice(settings.required("key")?.as_bytes());
-    let key = key.map_err(|_| Trouble::settings("key must be an unencrypted key in PEM form"))?;
+    let key = key.map_err(|_| Problem::settings("key must be an unencrypted key in PEM form"))?;
     let config = builder.with_client_auth_cert(certificates(settings, "cert")?, key);
-    config.map_err(|error| Trouble::settings(format!("cert and key cannot be used: {error}")))
+    config.map_err(|error| Problem::settings(format!("cert and key cannot be used: {error}")))
 }
 
-fn certificates(settings: &Settings, name: &str) -> Result<Vec<CertificateDer<'static>>, Trouble> {
+fn certificates(settings: &Settings, name: &str) -> Result<Vec<CertificateDer<'static>>, Problem> {
     let all: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(settings.required(name)?.as_bytes()).collect();
-    let wrong = || Trouble::settings(format!("{name} must be certificates in PEM form"));
+    let wrong = || Problem::settings(format!("{name} must be certificates in PEM form"));
     all.ok().filter(|all| !all.is_empty()).ok_or_else(wrong)
 }

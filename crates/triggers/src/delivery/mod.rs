@@ -8,7 +8,7 @@ mod tries;
 use std::time::Duration;
 
 pub(crate) use caller::{Answer, Caller, cause};
-use fissile_model::call::{Call, Fate, Time};
+use fissile_model::call::{Call, DeliveryState, Time};
 use lease::Settlement;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,7 @@ pub(crate) use tries::{Failure, Rules, TOO_OLD, UNDELIVERABLE};
 use tries::{QUOTE, Tries, Verdict, WAITS};
 
 use crate::Core;
-use crate::status::Trouble;
+use crate::status::Problem;
 use crate::supervise::Scope;
 
 /// How long a message that is due may lie in a broker that has to be polled.
@@ -24,7 +24,7 @@ const POLL_MARGIN: Duration = WAITS.cap;
 
 /// Hears how a delivery goes.
 pub(crate) trait Observer: Sync {
-    fn note(&self, state: Result<(), Trouble>);
+    fn note(&self, state: Result<(), Problem>);
 
     /// A failed attempt will be followed by another.
     fn retrying(&self);
@@ -56,7 +56,7 @@ impl<'a> Delivery<'a> {
 
     /// Goes on from the attempts that the call has failed before.
     pub async fn deliver(&self, call: &Call) -> End {
-        let (rules, mut tries) = (self.rules, Tries::after(call.fate.attempts));
+        let (rules, mut tries) = (self.rules, Tries::after(call.delivery.attempts));
         let expires_within = |time| rules.hold.as_ref().is_some_and(|it| it.expires_within(time));
         loop {
             let slot = match self.slots {
@@ -113,16 +113,16 @@ impl<'a> Delivery<'a> {
 
     /// Stores a dead letter, however long it must wait for room. False if it was stopped first.
     pub async fn bury(&self, call: &Call, failure: &Failure) -> bool {
-        let fate = Fate {
+        let delivery = DeliveryState {
             attempts: failure.attempts,
             reason: failure.reason.into(),
             last_error: failure.message.clone(),
             died_at: Some(Time::now()),
         };
-        let (letter, mut waits) = (Call { fate, ..call.clone() }, Waits::default());
+        let (letter, mut waits) = (Call { delivery, ..call.clone() }, Waits::default());
         while let Err(error) = self.core.queue.bury(&letter).await {
             let message = format!("cannot keep a dead letter: {error}");
-            self.observer.note(Err(Trouble::new("DeadLettersUnavailable", message)));
+            self.observer.note(Err(Problem::new("DeadLettersUnavailable", message)));
             if !waits.next(self.stop).await {
                 return false;
             }

@@ -8,7 +8,7 @@ use fissile_model::Retries;
 
 use super::caller::{Answer, Attempt};
 use super::lease::Hold;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 pub(crate) const EXHAUSTED: &str = "RetriesExhausted";
 pub(crate) const REFUSED: &str = "Http4xx";
@@ -78,9 +78,9 @@ impl Failure {
 
 pub(super) enum Verdict {
     Delivered(Box<Answer>),
-    Retry(Duration, Trouble),
-    Wait(Duration, Trouble),
-    GiveUp(Failure, Trouble),
+    Retry(Duration, Problem),
+    Wait(Duration, Problem),
+    GiveUp(Failure, Problem),
 }
 
 #[derive(Default)]
@@ -102,14 +102,14 @@ impl Tries {
                 return Verdict::Delivered(answer);
             }
             Attempt::Answered(answer) => (quote(&answer), Some(answer), false),
-            Attempt::NotSent(why) => (Trouble::new("PlatformUnavailable", why), None, true),
+            Attempt::NotSent(why) => (Problem::new("PlatformUnavailable", why), None, true),
             Attempt::NoFunction => {
-                let trouble = Trouble::new("FunctionNotFound", "the function does not exist");
+                let trouble = Problem::new("FunctionNotFound", "the function does not exist");
                 (trouble, None, rules.awaits_function)
             }
             Attempt::Lost(why) => {
                 self.lost += 1;
-                let trouble = Trouble::new("CallFailed", format!("the call broke off: {why}"));
+                let trouble = Problem::new("CallFailed", format!("the call broke off: {why}"));
                 (trouble, None, self.lost <= rules.free_losses)
             }
         };
@@ -132,11 +132,11 @@ impl Tries {
 }
 
 /// On one line, so that it can stand in a header.
-fn quote(answer: &Answer) -> Trouble {
+fn quote(answer: &Answer) -> Problem {
     let start = String::from_utf8_lossy(&answer.body[..answer.body.len().min(QUOTE)]);
     let start = start.replace(char::is_control, " ");
     let message = format!("the function answered {}: {}", answer.status, start.trim());
-    Trouble::new("CallFailed", message.trim_end_matches([':', ' ']))
+    Problem::new("CallFailed", message.trim_end_matches([':', ' ']))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::brokers::azure::{Account, LARGEST_BATCH, Received};
 use crate::brokers::{Message, Settings};
 use crate::delivery::lease::{Hold, Lease, Settlement, room, under};
 use crate::delivery::{Waits, rest};
-use crate::status::Trouble;
+use crate::status::Problem;
 
 const VISIBILITY: Duration = Duration::from_secs(30);
 /// The service counts in whole seconds, and by its own clock.
@@ -35,7 +35,7 @@ pub(super) async fn consume(
     handler: &Arc<Handler>,
     settings: &Settings,
     stop: &CancellationToken,
-) -> Result<(), Trouble> {
+) -> Result<(), Problem> {
     let session = Arc::new(Session {
         handler: handler.clone(),
         account: handler.share(Account::new(settings)?),
@@ -71,8 +71,8 @@ impl Session {
             let received =
                 self.account.receive(self.queue(), places.num_permits(), self.term).await;
             scope.set_ready(received.as_ref().map(drop).map_err(|error| match error.status {
-                404 => Trouble::topic(format!("queue '{}': {}", self.queue(), error.message)),
-                _ => Trouble::broker(&error.message),
+                404 => Problem::topic(format!("queue '{}': {}", self.queue(), error.message)),
+                _ => Problem::broker(&error.message),
             }));
             let messages = received.unwrap_or_default();
             if messages.is_empty() {

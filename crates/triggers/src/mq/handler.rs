@@ -115,7 +115,7 @@ impl Handler {
         let (mut call, mut rules) = (self.call(&message), self.rules.clone());
         rules.hold.clone_from(&message.hold);
         if let Retrying::InBroker(earlier) = retrying {
-            (call.fate.attempts, rules.defers) = (earlier, true);
+            (call.delivery.attempts, rules.defers) = (earlier, true);
         }
         let in_process = &self.scope.core.metrics.in_process;
         let delivery = self.delivery(&rules, stop);

@@ -26,7 +26,7 @@ use super::handler::{Called, Retrying};
 use crate::brokers::kafka::{self, Producer};
 use crate::brokers::{Message, Settings};
 use crate::delivery::lease::Settlement;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const CHECK: Duration = Duration::from_secs(2);
@@ -71,7 +71,7 @@ struct Member {
     /// The library's last complaint, which says more than the failure of a request does.
     complaint: Mutex<Option<String>>,
     /// Why a partition could not be read, unless a message has come since.
-    unreadable: Mutex<Option<Trouble>>,
+    unreadable: Mutex<Option<Problem>>,
     tasks: TaskTracker,
 }
 
@@ -79,7 +79,7 @@ pub(super) async fn consume(
     handler: &Arc<Handler>,
     settings: &Settings,
     stop: &CancellationToken,
-) -> Result<(), Trouble> {
+) -> Result<(), Problem> {
     let mut config = kafka::config(settings)?;
     config.set("group.id", settings.get("consumerGroup").unwrap_or(&handler.trigger.metadata.uid));
     config.extend(OPTIONS.map(|(key, value)| (key.to_owned(), value.to_owned())));
@@ -116,19 +116,19 @@ pub(super) async fn consume(
 }
 
 /// Polls for the library's events. Returns when the client cannot go on.
-async fn serve_group(client: &Client) -> Trouble {
+async fn serve_group(client: &Client) -> Problem {
     loop {
         match client.recv().await {
-            Err(error @ KafkaError::MessageConsumptionFatal(_)) => return Trouble::broker(error),
+            Err(error @ KafkaError::MessageConsumptionFatal(_)) => return Problem::broker(error),
             Err(_) => {}
             // As when the topic was deleted and made again. Its offset is not stored.
-            Ok(_) => return Trouble::topic("the topic's partitions have changed"),
+            Ok(_) => return Problem::topic("the topic's partitions have changed"),
         }
     }
 }
 
 /// Subscribes once the topic is there, and keeps the status current.
-async fn check(client: &Arc<Client>, settings: &Settings, skips_old: bool) -> Trouble {
+async fn check(client: &Arc<Client>, settings: &Settings, skips_old: bool) -> Problem {
     let (member, mut is_subscribed) = (client.context(), false);
     loop {
         let (asked, settings) = (client.clone(), settings.clone());
@@ -142,24 +142,24 @@ async fn check(client: &Arc<Client>, settings: &Settings, skips_old: bool) -> Tr
                 subscribe(&asked, if skips_old { &partitions } else { &[] })
                     .map_err(|error| asked.context().trouble(&error))?;
             }
-            Ok::<_, Trouble>(())
+            Ok::<_, Problem>(())
         });
         let outcome = match outcome.await {
             Ok(outcome) => outcome,
-            Err(error) => return Trouble::broker(error),
+            Err(error) => return Problem::broker(error),
         };
         is_subscribed |= outcome.is_ok();
         if outcome.is_err() || member.partitions.lock().is_some() {
             let unreadable = member.unreadable.lock().clone();
             member.handler.scope.set_ready(outcome.and(unreadable.map_or(Ok(()), Err)));
         } else if let Some(complaint) = member.complaint.lock().take() {
-            member.handler.scope.set_ready(Err(Trouble::broker(complaint)));
+            member.handler.scope.set_ready(Err(Problem::broker(complaint)));
         }
         let _ = tokio::time::timeout(CHECK, member.joined.notified()).await;
     }
 }
 
-fn partitions(client: &Client) -> Result<Vec<i32>, Trouble> {
+fn partitions(client: &Client) -> Result<Vec<i32>, Problem> {
     let (member, topic) = (client.context(), client.context().topic());
     let all =
         client.fetch_metadata(Some(topic), PATIENCE).map_err(|error| member.trouble(&error))?;
@@ -168,7 +168,7 @@ fn partitions(client: &Client) -> Result<Vec<i32>, Trouble> {
         other => {
             let code = other.and_then(|(error, _)| error).map(RDKafkaErrorCode::from);
             let code = code.unwrap_or(RDKafkaErrorCode::UnknownTopic);
-            Err(Trouble::topic(format!("topic '{topic}': {code}")))
+            Err(Problem::topic(format!("topic '{topic}': {code}")))
         }
     }
 }
@@ -206,9 +206,9 @@ impl Member {
         &self.handler.trigger.spec.topic
     }
 
-    fn trouble(&self, error: &KafkaError) -> Trouble {
+    fn trouble(&self, error: &KafkaError) -> Problem {
         let why = self.complaint.lock().clone().unwrap_or_else(|| error.to_string());
-        Trouble::broker(format!("cannot use Kafka: {why}"))
+        Problem::broker(format!("cannot use Kafka: {why}"))
     }
 }
 
@@ -301,7 +301,7 @@ async fn call_in_order<'a>(
             // The library mends the others by itself, and may be silent afterwards.
             Some((Some(Err(error)), _)) if is_lasting(&error) => {
                 *member.unreadable.lock() =
-                    Some(Trouble::topic(format!("cannot read '{}': {error}", member.topic())));
+                    Some(Problem::topic(format!("cannot read '{}': {error}", member.topic())));
                 continue;
             }
             Some(_) => continue,

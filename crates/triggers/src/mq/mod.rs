@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::brokers::Settings;
 use crate::delivery::rest;
-use crate::status::{Trouble, Wording};
+use crate::status::{Problem, Wording};
 use crate::supervise::{Scope, Trigger};
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ impl Trigger for QueueTrigger {
     async fn run(self, scope: Arc<Scope>) {
         let broker = match self.broker() {
             Ok(broker) => broker,
-            Err(advice) => return scope.set_ready(Err(Trouble::new("UnsupportedType", advice))),
+            Err(advice) => return scope.set_ready(Err(Problem::new("UnsupportedType", advice))),
         };
         let handler = Arc::new(Handler::new(self, scope.clone()));
         while !scope.stop.is_cancelled() {
@@ -46,9 +46,9 @@ impl Trigger for QueueTrigger {
     }
 }
 
-async fn session(handler: &Arc<Handler>, broker: Broker) -> Result<(), Trouble> {
+async fn session(handler: &Arc<Handler>, broker: Broker) -> Result<(), Problem> {
     let settings = read_settings(handler, broker).await.map_err(|error| {
-        Trouble::settings(format!("secret '{}': {error}", handler.trigger.spec.secret))
+        Problem::settings(format!("secret '{}': {error}", handler.trigger.spec.secret))
     })?;
     let stop = handler.scope.stop.child_token();
     let consuming = async {

@@ -20,7 +20,7 @@ use crate::brokers::nats::{self, NatsLease};
 use crate::brokers::{Message, Settings};
 use crate::delivery::lease::{room, under};
 use crate::delivery::rest;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 const ACK_WAIT: Duration = Duration::from_secs(10);
 /// How long one request waits for messages, and so how long a stop may take.
@@ -42,7 +42,7 @@ pub(super) async fn consume(
     handler: &Arc<Handler>,
     settings: &Settings,
     stop: &CancellationToken,
-) -> Result<(), Trouble> {
+) -> Result<(), Problem> {
     let Some(client) = stop.run_until_cancelled(nats::connect(settings)).await.transpose()? else {
         return Ok(());
     };
@@ -98,33 +98,33 @@ async fn is_superseded(handler: &Handler) -> bool {
 }
 
 impl Session {
-    fn connected(&self) -> Result<(), Trouble> {
+    fn connected(&self) -> Result<(), Problem> {
         match self.context.client().connection_state() {
             State::Connected => Ok(()),
-            _ => Err(Trouble::broker("the connection to NATS is lost")),
+            _ => Err(Problem::broker("the connection to NATS is lost")),
         }
     }
 
-    async fn stream(&self, settings: &Settings) -> Result<Stream, Trouble> {
+    async fn stream(&self, settings: &Settings) -> Result<Stream, Problem> {
         let subject = &self.handler.trigger.spec.topic;
         let name = match settings.get("stream") {
             Some(name) => name.to_owned(),
             None => self.context.stream_by_subject(subject).await.map_err(|error| {
                 match error.kind() {
                     GetStreamByNameErrorKind::NotFound => {
-                        Trouble::topic(format!("no stream holds the subject '{subject}'"))
+                        Problem::topic(format!("no stream holds the subject '{subject}'"))
                     }
-                    _ => Trouble::broker(format!("JetStream does not answer: {error}")),
+                    _ => Problem::broker(format!("JetStream does not answer: {error}")),
                 }
             })?,
         };
         self.context.get_stream(&name).await.map_err(|error| match error.kind() {
-            GetStreamErrorKind::Request => Trouble::broker(error),
-            _ => Trouble::topic(format!("stream '{name}': {error}")),
+            GetStreamErrorKind::Request => Problem::broker(error),
+            _ => Problem::topic(format!("stream '{name}': {error}")),
         })
     }
 
-    async fn bind(&self, settings: &Settings) -> Result<(Stream, PullConsumer), Trouble> {
+    async fn bind(&self, settings: &Settings) -> Result<(Stream, PullConsumer), Problem> {
         self.connected()?;
         let (stream, own) =
             (self.stream(settings).await?, format!("fissile-{}", self.handler.id("")));
@@ -143,18 +143,18 @@ impl Session {
             found => found,
         };
         let consumer = found.map_err(|error| match error.kind() {
-            ConsumerErrorKind::TimedOut | ConsumerErrorKind::Request => Trouble::broker(error),
-            _ => Trouble::settings(format!("consumer '{name}': {error}")),
+            ConsumerErrorKind::TimedOut | ConsumerErrorKind::Request => Problem::broker(error),
+            _ => Problem::settings(format!("consumer '{name}': {error}")),
         })?;
         if consumer.cached_info().config.ack_policy != AckPolicy::Explicit {
             let message = format!("consumer '{name}' must acknowledge each message explicitly");
-            return Err(Trouble::settings(message));
+            return Err(Problem::settings(message));
         }
         Ok((stream, consumer))
     }
 
     /// Keeps the lag current, and returns when the consumer cannot be reached.
-    async fn check(&self, consumer: &PullConsumer) -> Trouble {
+    async fn check(&self, consumer: &PullConsumer) -> Problem {
         let Handler { trigger, scope, .. } = &*self.handler;
         loop {
             if let Err(trouble) = self.connected() {
@@ -165,13 +165,13 @@ impl Session {
                     let lag = info.num_pending as i64 + info.num_ack_pending as i64;
                     scope.meters.set_lags(&trigger.spec.topic, [(0, lag)]);
                 }
-                Err(error) => return Trouble::broker(format!("the consumer is lost: {error}")),
+                Err(error) => return Problem::broker(format!("the consumer is lost: {error}")),
             }
             tokio::time::sleep(CHECK).await;
         }
     }
 
-    async fn pump(self: &Arc<Self>, consumer: &PullConsumer) -> Result<(), Trouble> {
+    async fn pump(self: &Arc<Self>, consumer: &PullConsumer) -> Result<(), Problem> {
         let calls = self.handler.concurrency;
         // With a limit on deliveries, the server would give a message up in silence.
         let may_defer = consumer.cached_info().config.max_deliver <= 0;
@@ -184,7 +184,7 @@ impl Session {
                     drop(place);
                 });
             });
-            pulled.await.map_err(Trouble::broker)?;
+            pulled.await.map_err(Problem::broker)?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 
 use super::survey::Survey;
-use super::{Bounds, Census, DEDUP_WINDOW, Error, Filter, Key, Queue, Taken, unavailable};
+use super::{Bounds, DEDUP_WINDOW, Depth, Error, Filter, Key, Queue, Taken, unavailable};
 use crate::brokers::{Settings, nats};
 
 const LEASE: Duration = Duration::from_secs(10);
@@ -221,7 +221,7 @@ impl Queue for JetStream {
         let pulled =
             nats::pull(&consumer, most, MOMENT, |held| match Call::decode(&held.message.payload) {
                 Ok(mut call) => {
-                    call.fate.attempts = held.earlier_deliveries();
+                    call.delivery.attempts = held.earlier_deliveries();
                     taken.push((call, Box::new(held)));
                 }
                 Err(error) => tracing::warn!("{} holds what is not a call: {error}", lane.0),
@@ -235,7 +235,7 @@ impl Queue for JetStream {
         }
     }
 
-    async fn census(&self) -> Result<Census, Error> {
+    async fn depth(&self) -> Result<Depth, Error> {
         let link = self.link().await?;
         link.consumers.lock().retain(|_, (at, _)| at.elapsed() < FRESH);
         let dead = async { link.dead.get_info().await.map_err(unavailable) };
@@ -246,7 +246,7 @@ impl Queue for JetStream {
         }
         let ((lanes, calls), dead) = counted?;
         let first = jiff::Timestamp::from_second(calls.first_timestamp.unix_timestamp()).ok();
-        Ok(Census {
+        Ok(Depth {
             lanes,
             waiting: calls.messages as i64,
             oldest: first.filter(|_| calls.messages > 0).map(Time),

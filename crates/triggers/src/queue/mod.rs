@@ -85,7 +85,7 @@ pub struct Filter {
 }
 
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct Depth {
     /// Those that hold calls.
     pub lanes: Vec<Key>,
     pub waiting: i64,
@@ -107,7 +107,7 @@ pub trait Queue: Send + Sync + 'static {
     /// Calls that are due, each with the attempts that it has failed. It waits a moment at most.
     async fn take(&self, lane: &Key, most: usize) -> Result<Taken, Error>;
 
-    async fn census(&self) -> Result<Census, Error>;
+    async fn depth(&self) -> Result<Depth, Error>;
 
     async fn bury(&self, letter: &Call) -> Result<(), Error>;
 

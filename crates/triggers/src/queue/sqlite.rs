@@ -14,7 +14,7 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use tokio::sync::oneshot;
 
 use super::{
-    Bounds, Census, DEDUP_WINDOW, Error, Filter, Key, Lease, Queue, Settlement, Taken, Usage,
+    Bounds, DEDUP_WINDOW, Depth, Error, Filter, Key, Lease, Queue, Settlement, Taken, Usage,
     unavailable,
 };
 
@@ -272,7 +272,7 @@ impl Queue for Sqlite {
                     let sql = "SELECT call, attempts FROM calls WHERE number = ?1";
                     let read = |row: &Row<'_>| Ok((call_in(row, 0)?, row.get(1)?));
                     if let Some((mut call, attempts)) = first(db, sql, [number], read)? {
-                        call.fate.attempts = attempts;
+                        call.delivery.attempts = attempts;
                         taken.push((call, lease));
                     }
                 }
@@ -282,11 +282,11 @@ impl Queue for Sqlite {
         self.run(job).await
     }
 
-    async fn census(&self) -> Result<Census, Error> {
+    async fn depth(&self) -> Result<Depth, Error> {
         self.run(|db| {
             let sql = "SELECT stored FROM calls ORDER BY number LIMIT 1";
             let oldest = first(db, sql, [], |row| row.get(0))?;
-            Ok(Census {
+            Ok(Depth {
                 lanes: keys(db, LANES)?,
                 waiting: totals(db, "calls")?.0,
                 oldest: oldest.and_then(|at| jiff::Timestamp::from_millisecond(at).ok()).map(Time),

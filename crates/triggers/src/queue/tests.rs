@@ -31,22 +31,22 @@ async fn next(queue: &dyn Queue, lane: &Key) -> (Call, Box<dyn Lease>) {
 }
 
 async fn until_empty(queue: &dyn Queue) {
-    eventually(async || (queue.census().await.unwrap().waiting == 0).then_some(())).await;
+    eventually(async || (queue.depth().await.unwrap().waiting == 0).then_some(())).await;
 }
 
 async fn a_call_is_given_out_until_it_is_done(queue: &dyn Queue) {
     queue.push(&lane("a"), &call("a", "one")).await.unwrap();
-    let census = queue.census().await.unwrap();
-    assert_eq!((census.lanes, census.waiting, census.oldest.is_some()), (vec![lane("a")], 1, true));
+    let depth = queue.depth().await.unwrap();
+    assert_eq!((depth.lanes, depth.waiting, depth.oldest.is_some()), (vec![lane("a")], 1, true));
     assert!(queue.take(&lane("b"), 5).await.unwrap().is_empty());
     let (first, lease) = next(queue, &lane("a")).await;
-    assert_eq!((&first.body[..], first.fate.attempts), (&b"one"[..], 0));
+    assert_eq!((&first.body[..], first.delivery.attempts), (&b"one"[..], 0));
     assert!(queue.take(&lane("a"), 5).await.unwrap().is_empty());
     let began = std::time::Instant::now();
     lease.settle(Settlement::Later(1, Duration::from_millis(300))).await;
     let (again, lease) = next(queue, &lane("a")).await;
     assert!(began.elapsed() > Duration::from_millis(250));
-    assert_eq!((again.id, again.fate.attempts), (first.id, 1));
+    assert_eq!((again.id, again.delivery.attempts), (first.id, 1));
     lease.settle(Settlement::Done).await;
     until_empty(queue).await;
 }
@@ -64,7 +64,7 @@ async fn a_function_has_a_share_and_a_repeat_is_dropped(queue: &dyn Queue) {
     stored(call("b", "other")).await;
     next(queue, &lane("b")).await.1.settle(Settlement::Done).await;
     next(queue, &lane("a")).await.1.settle(Settlement::Done).await;
-    eventually(async || (queue.census().await.unwrap().waiting == 2).then_some(())).await;
+    eventually(async || (queue.depth().await.unwrap().waiting == 2).then_some(())).await;
     assert_eq!(queue.push(&lane("a"), &huge).await, Err(Error::Full));
     // The refusal has not used up its key.
     stored(keyed("4")).await;
@@ -123,7 +123,7 @@ async fn dead_letters_are_found_by_each_filter(queue: &dyn Queue) {
     assert_eq!(bodies(&Filter { id: Some(call("b", "2").id), ..all.clone() }).await, "2");
     queue.remove_dead(queue.next_dead(&all, 0).await.unwrap().unwrap().0).await.unwrap();
     assert_eq!(queue.purge_dead(&of_a).await, Ok(1));
-    assert_eq!((bodies(&all).await, queue.census().await.unwrap().dead), ("2".into(), 1));
+    assert_eq!((bodies(&all).await, queue.depth().await.unwrap().dead), ("2".into(), 1));
 }
 
 async fn keeps_the_rules(queue: &dyn Queue) {
@@ -165,7 +165,7 @@ async fn jetstream_keeps_the_rules_and_a_lower_bound_drops_nothing() {
     for body in ["1", "2"] {
         open(BOUNDS).push(&lane("a"), &call("a", body)).await.unwrap();
     }
-    assert_eq!(open(Bounds { calls: 1, ..BOUNDS }).census().await.unwrap().waiting, 2);
+    assert_eq!(open(Bounds { calls: 1, ..BOUNDS }).depth().await.unwrap().waiting, 2);
 }
 
 #[tokio::test]
@@ -180,9 +180,9 @@ async fn jetstream_connects_anew_for_a_caller_who_came_while_an_attempt_hung() {
         tokio::time::sleep(late).await;
         drop(silent);
         tokio::select! {
-            _ = queue.census() => panic!("it was given the earlier attempt's failure"),
+            _ = queue.depth() => panic!("it was given the earlier attempt's failure"),
             again = listener.accept() => drop(again.unwrap()),
         }
     };
-    assert!(tokio::join!(queue.census(), latecomer).0.is_err());
+    assert!(tokio::join!(queue.depth(), latecomer).0.is_err());
 }

@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::time::timeout;
 
 use super::failed;
-use crate::status::Trouble;
+use crate::status::Problem;
 
 /// kube answers a 503 by asking again, for minutes.
 const GROUP_PATIENCE: Duration = Duration::from_secs(5);
@@ -18,7 +18,7 @@ pub(super) struct Kind {
     pub path: String,
 }
 
-pub(super) async fn find(client: &Client, given: &str, namespace: &str) -> Result<Kind, Trouble> {
+pub(super) async fn find(client: &Client, given: &str, namespace: &str) -> Result<Kind, Problem> {
     let lowered = given.to_ascii_lowercase();
     let (name, group) = lowered.split_once('.').map_or((&*lowered, None), |(a, b)| (a, Some(b)));
     let groups = client.list_api_groups().await.map_err(failed)?.groups.into_iter();

@@ -16,7 +16,7 @@ use crate::delivery::lease::{Settlement, under};
 use crate::delivery::{Delivery, End, Observer, Rules};
 use crate::metrics::Outcome;
 use crate::queue::Key;
-use crate::status::{Trouble, Wording};
+use crate::status::{Problem, Wording};
 use crate::supervise::{Scope, Trigger};
 
 /// An event that a lost leader held comes back without notice.
@@ -38,8 +38,8 @@ impl Trigger for WatchTrigger {
     }
 }
 
-fn failed(why: impl ToString) -> Trouble {
-    Trouble::new("WatchStartFailed", why)
+fn failed(why: impl ToString) -> Problem {
+    Problem::new("WatchStartFailed", why)
 }
 
 async fn relay(trigger: &WatchTrigger, scope: &Scope, stored: &Notify) {

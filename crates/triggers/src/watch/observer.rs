@@ -19,7 +19,7 @@ use super::discovery::{self, Kind};
 use super::failed;
 use crate::delivery::rest;
 use crate::queue::{Error, Key};
-use crate::status::Trouble;
+use crate::status::Problem;
 use crate::supervise::Scope;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -58,11 +58,11 @@ pub(super) async fn observe(
     let _ = observer.save().await;
 }
 
-async fn in_time<T, E: ToString>(call: impl Future<Output = Result<T, E>>) -> Result<T, Trouble> {
+async fn in_time<T, E: ToString>(call: impl Future<Output = Result<T, E>>) -> Result<T, Problem> {
     timeout(PATIENCE, call).await.map_err(|_| late())?.map_err(failed)
 }
 
-fn late() -> Trouble {
+fn late() -> Problem {
     failed("the API server did not answer in time")
 }
 
@@ -87,12 +87,12 @@ impl Observer<'_> {
         self.checkpoint.get_or_insert_default()
     }
 
-    async fn follow(&mut self) -> Result<std::convert::Infallible, Trouble> {
+    async fn follow(&mut self) -> Result<std::convert::Infallible, Problem> {
         let WatchTrigger { metadata, spec, .. } = self.trigger;
         let finding = discovery::find(self.client, &spec.r#type, &metadata.namespace);
         let kind = timeout(PATIENCE, finding).await.map_err(|_| late())??;
         if self.checkpoint.is_none() {
-            let (saved, _) = self.scope.core.queue.mark(&self.key).await.map_err(Trouble::queue)?;
+            let (saved, _) = self.scope.core.queue.mark(&self.key).await.map_err(Problem::queue)?;
             self.checkpoint = serde_json::from_slice(&saved).ok();
         }
         let subject = format!("{}?{}", kind.path, self.trigger.selector());
@@ -109,18 +109,18 @@ impl Observer<'_> {
         }
     }
 
-    async fn save(&mut self) -> Result<(), Trouble> {
+    async fn save(&mut self) -> Result<(), Problem> {
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
         loop {
             let value = serde_json::to_vec(checkpoint).unwrap_or_default().into();
             match self.scope.core.queue.set_mark(&self.key, value, None).await {
                 Err(Error::TooLarge) if !checkpoint.known.is_empty() => checkpoint.known.clear(),
-                outcome => return outcome.map(drop).map_err(Trouble::queue),
+                outcome => return outcome.map(drop).map_err(Problem::queue),
             }
         }
     }
 
-    async fn list(&mut self, kind: &Kind) -> Result<(), Trouble> {
+    async fn list(&mut self, kind: &Kind) -> Result<(), Problem> {
         let mut page = ListParams::default().labels(&self.trigger.selector()).limit(PAGE);
         let (mut listed, namespace) = (HashSet::new(), &self.trigger.metadata.namespace);
         let version = loop {
@@ -153,7 +153,7 @@ impl Observer<'_> {
     }
 
     /// Returns when the watch ends, or its version has expired.
-    async fn watch(&mut self, kind: &Kind) -> Result<(), Trouble> {
+    async fn watch(&mut self, kind: &Kind) -> Result<(), Problem> {
         let options =
             WatchParams::default().labels(&self.trigger.selector()).timeout(WATCH_SECONDS);
         let request =
@@ -205,7 +205,7 @@ impl Observer<'_> {
     }
 
     /// Waits for the queue with the event in hand, which the API server might not give again.
-    async fn store(&mut self, kind: &Kind, event: &str, mut object: Value) -> Result<(), Trouble> {
+    async fn store(&mut self, kind: &Kind, event: &str, mut object: Value) -> Result<(), Problem> {
         let WatchTrigger { metadata, spec, .. } = self.trigger;
         // The items of a list do not say what they are.
         object["apiVersion"] = kind.api_version.as_str().into();
@@ -230,7 +230,7 @@ impl Observer<'_> {
                 call.headers.push(header(TRUNCATED, "true"));
                 continue;
             }
-            self.scope.set_ready(Err(Trouble::queue(format!("cannot store an event: {error}"))));
+            self.scope.set_ready(Err(Problem::queue(format!("cannot store an event: {error}"))));
             tokio::time::sleep(AFTER_FAILURE).await;
         }
         self.checkpoint().note(event, &object);

@@ -34,9 +34,9 @@ pub struct Export {
 }
 
 impl Export {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
-        let only = place.given_namespace().filter(|_| !self.all_namespaces).map(String::from);
-        let session = Session::open(place).await?;
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
+        let only = global.given_namespace().filter(|_| !self.all_namespaces).map(String::from);
+        let session = Session::open(global).await?;
         let (info, live) = (session.client.info().await?, Live::fetch(&session.client).await?);
         let wanted = live.all().filter(|(class, name, _)| {
             only.as_ref().is_none_or(|only| name.namespace == *only)
@@ -156,15 +156,15 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let (parcels, mut report) = (StagedArchives::new()?, Report::default());
         let (mut objects, last_good) = bundle::read(&self.file, &parcels)?;
         ensure!(
-            place.given_namespace().is_none() || place.given_namespace() == self.into.as_deref(),
+            global.given_namespace().is_none() || global.given_namespace() == self.into.as_deref(),
             "objects keep their namespaces; give --into, and not --namespace, to move them"
         );
         self.adapt(&mut objects, &mut report);
-        let session = Session::open(place).await?;
+        let session = Session::open(global).await?;
         let (live, mut seen) = (Live::fetch(&session.client).await?, HashSet::new());
         for object in &objects {
             if !seen.insert((object.class.kind.name, object.name())) {
@@ -247,9 +247,9 @@ impl Import {
             {
                 spec.remove("deployment");
             }
-            for place in ["/spec/runtime/image", "/spec/builder/image"] {
+            for pointer in ["/spec/runtime/image", "/spec/builder/image"] {
                 if let Some(image) =
-                    object.json.pointer_mut(place).filter(|_| object.class.is::<Environment>())
+                    object.json.pointer_mut(pointer).filter(|_| object.class.is::<Environment>())
                     && let Some((old, new)) = self.image.iter().find(|(old, _)| image == old)
                 {
                     unused.remove(old);

@@ -57,9 +57,10 @@ impl Inventory {
         for document in manifest::read_all(paths)? {
             let (kind, mut report) = (document.text("kind"), Report::default());
             if let Some((_, fix)) = LACKING.iter().find(|(lacking, _)| *lacking == kind) {
-                inventory
-                    .foreign
-                    .push((format!("{}: {kind} '{}'", document.place(""), document.name()), fix));
+                inventory.foreign.push((
+                    format!("{}: {kind} '{}'", document.location(""), document.name()),
+                    fix,
+                ));
             } else if let Some(class) = Class::named(kind) {
                 // Which of two routes is served depends on it.
                 let created = document.to_value()["metadata"]["creationTimestamp"].clone();

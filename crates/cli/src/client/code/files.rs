@@ -155,8 +155,12 @@ impl Input {
             (path.clone(), path.file_name().filter(|_| !is_contents).unwrap_or_default().into())
         };
         let file = tempfile::tempfile()?;
-        let names =
-            pack::zip(paths.iter().map(named).collect(), &file, pack::Aim::Size, is_wanted)?;
+        let names = pack::zip(
+            paths.iter().map(named).collect(),
+            &file,
+            pack::OptimizeFor::Size,
+            is_wanted,
+        )?;
         let size = file.metadata()?.len();
         ensure!(size <= MAX_SIZE, "its zip has {} MiB, and the limit is 1 GiB", size >> 20);
         Ok(Self::of_zip(file, names))

@@ -33,7 +33,7 @@ pub fn parse(document: &Document) -> Result<Environment> {
     report.conclude()?;
     expand(object).map_err(|error| match error.downcast_ref::<fissile_model::validate::Invalid>() {
         Some(invalid) => told(&invalid.0, document),
-        None => error.context(document.place("")),
+        None => error.context(document.location("")),
     })
 }
 

@@ -15,7 +15,7 @@ pub enum Command {
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
         #[command(flatten)]
-        place: LetterScope,
+        scope: LetterScope,
     },
     /// Print one whole, with its body in base64
     Show {
@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
         #[command(flatten)]
-        place: LetterScope,
+        scope: LetterScope,
     },
     /// Deliver dead letters again, as async calls
     Redrive {
@@ -35,7 +35,7 @@ pub enum Command {
         #[arg(long)]
         all: bool,
         #[command(flatten)]
-        place: LetterScope,
+        scope: LetterScope,
     },
     /// Delete dead letters for good
     Purge {
@@ -45,7 +45,7 @@ pub enum Command {
         #[arg(long, hide = true)]
         all: bool,
         #[command(flatten)]
-        place: LetterScope,
+        scope: LetterScope,
     },
 }
 
@@ -70,8 +70,8 @@ impl LetterScope {
         body: Option<Value>,
     ) -> Result<Value> {
         let namespace = if self.all_namespaces { "" } else { &session.namespace };
-        let place = [("namespace", namespace), ("queue", self.queue.as_deref().unwrap_or(""))];
-        Ok(session.client.dead_letters(action, &[&place, query].concat(), body).await?)
+        let scope = [("namespace", namespace), ("queue", self.queue.as_deref().unwrap_or(""))];
+        Ok(session.client.dead_letters(action, &[&scope, query].concat(), body).await?)
     }
 
     async fn list(&self, session: &Session, limit: usize) -> Result<(Vec<Value>, bool)> {
@@ -101,8 +101,8 @@ impl LetterScope {
 impl Command {
     pub async fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::List { limit, output, place } => {
-                let (letters, has_more) = place.list(session, limit as usize).await?;
+            Self::List { limit, output, scope } => {
+                let (letters, has_more) = scope.list(session, limit as usize).await?;
                 if !output::structured(output, &letters)? {
                     table(&letters, output.is_some());
                 }
@@ -111,13 +111,13 @@ impl Command {
                 }
                 Ok(())
             }
-            Self::Show { id, output, place } => {
-                let letter = place.ask(session, "show", &[("id", &id)], None).await?;
+            Self::Show { id, output, scope } => {
+                let letter = scope.ask(session, "show", &[("id", &id)], None).await?;
                 let format = output.filter(|it| *it == Format::Yaml).unwrap_or(Format::Json);
                 output::structured(Some(format), &letter).map(drop)
             }
-            Self::Redrive { id, place, .. } => place.act(session, "redrive", "redriven", &id).await,
-            Self::Purge { id, place, .. } => place.act(session, "purge", "purged", &id).await,
+            Self::Redrive { id, scope, .. } => scope.act(session, "redrive", "redriven", &id).await,
+            Self::Purge { id, scope, .. } => scope.act(session, "purge", "purged", &id).await,
         }
     }
 }

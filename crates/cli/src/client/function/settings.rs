@@ -279,15 +279,15 @@ fn mount(text: &str) -> Result<(PathBuf, Option<Mount>), String> {
 fn one_key(secret: bool, name: &str, key: &str) -> EnvVar {
     let (key, variable) = key.split_once(':').unwrap_or((key, key));
     let mut value_from = ValueFrom::default();
-    let place =
+    let reference =
         if secret { &mut value_from.secret_key_ref } else { &mut value_from.config_map_key_ref };
-    *place = Some(KeyRef { name: name.into(), key: key.into(), optional: false });
+    *reference = Some(KeyRef { name: name.into(), key: key.into(), optional: false });
     EnvVar { name: variable.into(), value_from, ..EnvVar::default() }
 }
 
 fn every_key(secret: bool, name: &str) -> EnvFrom {
     let mut source = EnvFrom::default();
-    let place = if secret { &mut source.secret_ref } else { &mut source.config_map_ref };
-    *place = Some(NameRef { name: name.into(), optional: false });
+    let reference = if secret { &mut source.secret_ref } else { &mut source.config_map_ref };
+    *reference = Some(NameRef { name: name.into(), optional: false });
     source
 }

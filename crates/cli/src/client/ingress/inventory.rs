@@ -45,7 +45,7 @@ impl Inventory {
     pub fn of_files(paths: &[PathBuf], namespace: &str) -> Result<Self> {
         let mut inventory = Self::default();
         for document in manifest::read_all(paths)? {
-            inventory.add(document.to_value(), namespace).with_context(|| document.place(""))?;
+            inventory.add(document.to_value(), namespace).with_context(|| document.location(""))?;
         }
         ensure!(!inventory.ingresses.is_empty(), "the files hold no Ingress");
         Ok(inventory)

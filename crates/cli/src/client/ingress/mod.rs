@@ -52,11 +52,11 @@ struct Report<'a> {
 }
 
 impl Command {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let Self::Check { files, class, allow_external_name, share_routes, output } = self;
         let mut inventory = match files.is_empty() {
-            true => Inventory::of_cluster(&place).await?,
-            false => Inventory::of_files(&files, &place.namespace_or("default"))?,
+            true => Inventory::of_cluster(&global).await?,
+            false => Inventory::of_files(&files, &global.namespace_or("default"))?,
         };
         inventory
             .ingresses
@@ -109,15 +109,15 @@ fn reports(
         };
         let mut trespasses = false;
         for (at, claim) in claims.iter().enumerate() {
-            let place =
+            let location =
                 format!("{}{}", claim.shape.host, plan.rules.get(at).map_or("", |rule| &rule.path));
             match conflicts.get(claim) {
                 Some(clash @ Conflict::Clash(_)) => {
-                    note("spec.rules", format!("{place}: {clash}, and goes first"))
+                    note("spec.rules", format!("{location}: {clash}, and goes first"))
                 }
                 Some(trespass) => {
                     trespasses = true;
-                    note("spec.rules", format!("{place}: {trespass}"))
+                    note("spec.rules", format!("{location}: {trespass}"))
                 }
                 None => {}
             }

@@ -24,16 +24,16 @@ const OF_PODS: [&str; 4] = ["podspec", "container", "resources", "valueFrom"];
 impl Document {
     /// The status is left out.
     pub fn conform(&self, schema: &Value, report: &mut Report) -> Value {
-        Fitting { document: self, report }.fit(&self.root, schema, "")
+        Conformer { document: self, report }.fit(&self.root, schema, "")
     }
 }
 
-struct Fitting<'a> {
+struct Conformer<'a> {
     document: &'a Document,
     report: &'a mut Report,
 }
 
-impl Fitting<'_> {
+impl Conformer<'_> {
     fn fit(&mut self, node: &Node, schema: &Value, path: &str) -> Value {
         match &node.content {
             Content::Bare(_, spelled) if schema["type"] == "string" => spelled.as_str().into(),

@@ -60,7 +60,7 @@ impl Document {
     }
 
     /// `FILE:LINE` of a field, or of the nearest one above it that is there.
-    pub fn place(&self, field: &str) -> String {
+    pub fn location(&self, field: &str) -> String {
         format!("{}:{}", self.file.display(), self.root.line_of(field))
     }
 
@@ -70,7 +70,7 @@ impl Document {
             (kind, "") => format!("{kind}: "),
             (kind, name) => format!("{kind} '{name}': "),
         };
-        format!("{}: {subject}{}", self.place(&problem.field), report::wording(problem))
+        format!("{}: {subject}{}", self.location(&problem.field), report::wording(problem))
     }
 }
 

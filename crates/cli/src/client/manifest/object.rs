@@ -93,8 +93,8 @@ pub fn relocate(kind: Kind, object: &mut Value, namespace: &str, all: bool) {
     let references =
         ["/spec/environment", "/spec/package/packageref", "/spec/secrets", "/spec/configmaps"];
     let watched = (kind == WatchTrigger::KIND).then_some("/spec");
-    for place in references.into_iter().chain(watched).chain(["/metadata"]) {
-        match object.pointer_mut(place) {
+    for pointer in references.into_iter().chain(watched).chain(["/metadata"]) {
+        match object.pointer_mut(pointer) {
             Some(Value::Array(several)) => several.iter_mut().for_each(put),
             one => one.into_iter().for_each(put),
         }
@@ -113,12 +113,12 @@ pub fn for_each_archive(
     mut visit: impl FnMut(&'static str, Archive) -> Option<Archive>,
 ) {
     for part in ["source", "deployment"].into_iter().filter(|_| kind == Package::KIND) {
-        if let Some(place) = object.pointer_mut(&format!("/spec/{part}"))
-            && place["url"].is_string()
+        if let Some(archive) = object.pointer_mut(&format!("/spec/{part}"))
+            && archive["url"].is_string()
             && let Some(other) =
-                serde_json::from_value(place.clone()).ok().and_then(|it| visit(part, it))
+                serde_json::from_value(archive.clone()).ok().and_then(|it| visit(part, it))
         {
-            *place = json!(other);
+            *archive = json!(other);
         }
     }
 }

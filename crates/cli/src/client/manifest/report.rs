@@ -33,8 +33,8 @@ impl Report {
     }
 
     pub fn warn_about(&mut self, document: &Document, problem: &Problem) {
-        let (place, name) = (document.place(""), document.name());
-        if self.remarked.insert(format!("{place} {name} {}", problem.field)) {
+        let (location, name) = (document.location(""), document.name());
+        if self.remarked.insert(format!("{location} {name} {}", problem.field)) {
             self.warn(document.tell(problem));
         }
     }

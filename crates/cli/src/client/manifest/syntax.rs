@@ -19,7 +19,7 @@ pub fn explain(text: &str, line: u64, complaint: &str) -> (u64, String) {
         _ => "",
     };
     let cause = match complaint.rsplit_once(" at line ") {
-        Some((cause, place)) if let Some((_, column)) = place.split_once(", ") => {
+        Some((cause, location)) if let Some((_, column)) = location.split_once(", ") => {
             format!("{cause} ({column})")
         }
         _ => complaint.into(),

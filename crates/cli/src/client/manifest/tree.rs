@@ -43,7 +43,7 @@ pub fn parse(text: &str) -> Result<Vec<Node>, (u64, String)> {
     match serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(text, options) {
         Ok(roots) => Ok(roots.into_iter().map(|root| Node::of(root, text)).collect()),
         Err(error) => {
-            let line = error.location().map_or(1, |place| place.line());
+            let line = error.location().map_or(1, |at| at.line());
             Err(super::syntax::explain(
                 text,
                 line,
@@ -56,9 +56,9 @@ pub fn parse(text: &str) -> Result<Vec<Node>, (u64, String)> {
 impl Node {
     fn of(raw: Spanned<Raw>, source: &str) -> Self {
         let span = raw.defined.span();
-        let place = span.byte_offset().zip(span.byte_len());
+        let range = span.byte_offset().zip(span.byte_len());
         let spelled =
-            place.and_then(|(start, length)| source.get(start as usize..(start + length) as usize));
+            range.and_then(|(start, length)| source.get(start as usize..(start + length) as usize));
         let content = match raw.value {
             Raw::Scalar(Value::Null) => Content::Null,
             Raw::Scalar(Value::String(text)) => Content::Text(text),
@@ -90,8 +90,8 @@ impl Node {
 
     pub fn take(&mut self, name: &str) -> Option<Self> {
         let Content::Map(members) = &mut self.content else { return None };
-        let place = members.iter().position(|(own, _)| own.eq_ignore_ascii_case(name))?;
-        Some(members.remove(place).1)
+        let index = members.iter().position(|(own, _)| own.eq_ignore_ascii_case(name))?;
+        Some(members.remove(index).1)
     }
 
     /// Unless it has that member.

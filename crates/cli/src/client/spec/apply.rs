@@ -120,10 +120,10 @@ async fn checked_plan<'a>(
     Ok((plan, folder, parcels))
 }
 
-pub async fn validate(location: &Location, adopts: bool, place: GlobalOptions) -> Result<()> {
-    let given = place.namespace_or("default");
+pub async fn validate(location: &Location, adopts: bool, global: GlobalOptions) -> Result<()> {
+    let given = global.namespace_or("default");
     let server = async {
-        let session = Session::open(place).await?;
+        let session = Session::open(global).await?;
         anyhow::Ok((Live::fetch(&session.client).await?, session))
     };
     let server = server.await;

@@ -25,12 +25,12 @@ impl Folder {
                 }
             }
             if let Some(other) = seen.insert((object.class.kind.name, object.name()), object) {
-                let place =
-                    other.origin.as_ref().map(|origin| origin.place("")).unwrap_or_default();
+                let location =
+                    other.origin.as_ref().map(|origin| origin.location("")).unwrap_or_default();
                 report.refuse(
                     object,
                     "metadata.name",
-                    format!("is a duplicate of the one at {place}"),
+                    format!("is a duplicate of the one at {location}"),
                 );
             }
         }

@@ -114,7 +114,7 @@ impl Drafts {
             (Class::of::<R>(), object.metadata().object_name(), json!(object));
         let saved = self.saved(class, &name).and_then(|saved| saved.origin.as_ref());
         if let Some(saved) = saved.filter(|_| write == Write::Create && !self.flags.dry) {
-            bail!("{} '{}' already exists, at {}", R::KIND.noun, name.name, saved.place(""));
+            bail!("{} '{}' already exists, at {}", R::KIND.noun, name.name, saved.location(""));
         }
         stand_in(R::KIND, &mut json);
         (class.validate)(json)
@@ -268,7 +268,7 @@ fn edited(
         ensure!(
             first < lines.len(),
             "{}: save it with LF or CRLF line endings",
-            document.place("")
+            document.location("")
         );
         let is_divider = |line: &&str| line.starts_with("---");
         let end =
@@ -279,7 +279,7 @@ fn edited(
                 && lines[first].starts_with(char::is_alphabetic),
             "{}: this has comments, or is JSON or part of a list, and rewriting it would lose that: \
              edit it by hand",
-            document.place("")
+            document.location("")
         );
         let (mut start, mut new) = (first, String::new());
         match replacement {

@@ -79,18 +79,18 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, place: GlobalOptions) -> Result<()> {
+    pub async fn run(self, global: GlobalOptions) -> Result<()> {
         match self {
             Self::Init { folder, name, deployid } => init(&folder, name, deployid),
             Self::Validate { location, allowconflicts } => {
-                apply::validate(&location, allowconflicts, place).await
+                apply::validate(&location, allowconflicts, global).await
             }
-            Self::Apply(apply) => apply.run(&Session::open(place).await?).await,
+            Self::Apply(apply) => apply.run(&Session::open(global).await?).await,
             Self::List { location, deployid, all_namespaces } => {
-                list(&Session::open(place).await?, &location, deployid, all_namespaces).await
+                list(&Session::open(global).await?, &location, deployid, all_namespaces).await
             }
             Self::Destroy { location, force } => {
-                destroy(&Session::open(place).await?, &location, force).await
+                destroy(&Session::open(global).await?, &location, force).await
             }
         }
     }

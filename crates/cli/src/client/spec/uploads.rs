@@ -123,7 +123,8 @@ impl Folder {
         let (mut uploads, mut packed) = (HashMap::new(), HashMap::new());
         for upload in &self.uploads {
             if let Some(other) = uploads.insert(upload.document.name(), upload) {
-                let message = format!("is a duplicate of the one at {}", other.document.place(""));
+                let message =
+                    format!("is a duplicate of the one at {}", other.document.location(""));
                 report.error(upload.document.tell(&Problem::new("name", message)));
             }
         }
