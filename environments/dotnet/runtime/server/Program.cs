@@ -32,7 +32,7 @@ static class Program
 
         var runtime = new Runtime(
             codeFolder: Variables.Get("USERFUNCVOL") ?? "/userfunc",
-            key: Variables.Take("FISSILE_SPECIALIZE_KEY"),
+            loadKey: Variables.Take("FISSILE_SPECIALIZE_KEY"),
             shared: Variables.Get("FISSILE_SHARED") == "1");
         Socket listener;
         try

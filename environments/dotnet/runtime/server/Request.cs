@@ -3,11 +3,11 @@ using System.Net;
 
 namespace Fissile;
 
-sealed class Request(string method, string target, bool isHttp11, IPAddress? peer)
+sealed class Request(string method, string target, bool isHttp11, IPAddress peer)
 {
     public string Method => method;
     public string Target => target;
-    public IPAddress? Peer => peer;
+    public IPAddress Peer => peer;
     public string Path { get; } = target.Split('?', 2)[0];
 
     /// <summary>The header lines, in order.</summary>
@@ -19,11 +19,19 @@ sealed class Request(string method, string target, bool isHttp11, IPAddress? pee
     public MemoryStream Body { get; } = new();
     public bool KeepAlive { get; private set; } = isHttp11;
 
+    /// <summary>X-Fissile-Key, which is kept apart from what the function sees.</summary>
+    public string? CallKey { get; private set; }
+
     public string? this[string name] => Headers.GetValueOrDefault(name);
 
     public void Add(string name, string value)
     {
         const StringComparison anyCase = StringComparison.OrdinalIgnoreCase;
+        if (name.Equals("X-Fissile-Key", anyCase))
+        {
+            CallKey = value;
+            return;
+        }
         Fields.Add((name, value));
         if (!Headers.TryAdd(name, value))
         {

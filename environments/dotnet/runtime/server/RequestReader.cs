@@ -6,7 +6,7 @@ using System.Text;
 
 namespace Fissile;
 
-sealed class RequestReader(NetworkStream stream, IPAddress? peer)
+sealed class RequestReader(NetworkStream stream, IPAddress peer)
 {
     /// <summary>64 KiB from the client, and room for what the router adds.</summary>
     private const int MaxHeadBytes = 80 * 1024;

@@ -1,12 +1,10 @@
 // What the executor talks to: health, specialization, and then the function.
 using System.Collections.Concurrent;
 using System.Net;
-using System.Security.Cryptography;
-using System.Text;
 
 namespace Fissile;
 
-sealed class Runtime(string codeFolder, string? key, bool shared)
+sealed class Runtime(string codeFolder, string? loadKey, bool shared)
 {
     /// <summary>By UID when shared. Otherwise the only function is under "".</summary>
     private readonly ConcurrentDictionary<string, Function> functions = new();
@@ -14,13 +12,28 @@ sealed class Runtime(string codeFolder, string? key, bool shared)
     /// <summary>Loads run one at a time, because they change the process's variables.</summary>
     private readonly SemaphoreSlim loading = new(1);
 
+    private readonly Secret? bearer = loadKey is null ? null : new($"Bearer {loadKey}");
+
+    /// <summary>What routers prove themselves with, once a load has brought it.</summary>
+    private volatile Secret? callKey;
+
     public Task<Response> Handle(Request request)
     {
         if (request.Path is "/specialize" or "/v2/specialize") return Specialize(request);
+        // The function is looked up first, so that a load cannot come between the check and it.
+        Func<Request, Task<Response>> handler = HandlerOf(request);
+        if (callKey?.Matches(request.CallKey) != false) return handler(request);
+        return Task.FromResult(request is { Method: "GET", Path: "/healthz" }
+            ? Response.Text(200, "OK\n")
+            : Response.Text(403, "Only a router may call this instance.\n"));
+    }
+
+    private Func<Request, Task<Response>> HandlerOf(Request request)
+    {
         string uid = shared ? request["X-Fission-Function-Uid"] ?? "" : "";
-        if (functions.TryGetValue(uid, out Function? function)) return function.Call(request);
+        if (functions.TryGetValue(uid, out Function? function)) return function.Call;
         string which = shared ? $" with the UID \"{uid}\" (X-Fission-Function-Uid)" : "";
-        return Task.FromResult(request.Path == "/healthz" && uid == ""
+        return _ => Task.FromResult(request.Path == "/healthz" && uid == ""
             ? Response.Text(200, "OK\n")
             : Response.Text(503, $"No function{which} is loaded.\n"));
     }
@@ -33,8 +46,10 @@ sealed class Runtime(string codeFolder, string? key, bool shared)
             Authorize(request);
             if (request.Method != "POST") throw new Refusal(405, "Specializing needs POST.");
             int version = request.Path == "/specialize" ? 1 : 2;
-            Install(Specialization.Parse(request.Body.ToArray(), version, codeFolder));
-            return Response.Text(200, "Loaded.\n").With("X-Fissile-Variables", "set");
+            var specialization = Specialization.Parse(request.Body.ToArray(), version, codeFolder);
+            Install(specialization);
+            Response loaded = Response.Text(200, "Loaded.\n").With("X-Fissile-Variables", "set");
+            return specialization.Key == "" ? loaded : loaded.With("X-Fissile-Offers", "key");
         }
         catch (Refusal refusal)
         {
@@ -48,16 +63,14 @@ sealed class Runtime(string codeFolder, string? key, bool shared)
 
     private void Authorize(Request request)
     {
-        if (key is null)
+        if (bearer is null)
         {
-            IPAddress? peer = request.Peer;
+            IPAddress peer = request.Peer;
             if (peer is { IsIPv4MappedToIPv6: true }) peer = peer.MapToIPv4();
             if (IPAddress.Loopback.Equals(peer) || IPAddress.IPv6Loopback.Equals(peer)) return;
             throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
         }
-        byte[] offered = Encoding.UTF8.GetBytes(request["Authorization"] ?? "");
-        byte[] wanted = Encoding.UTF8.GetBytes($"Bearer {key}");
-        if (!CryptographicOperations.FixedTimeEquals(offered, wanted))
+        if (!bearer.Matches(request["Authorization"]))
         {
             throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
         }
@@ -77,7 +90,9 @@ sealed class Runtime(string codeFolder, string? key, bool shared)
             Library.Class found = EntryPoint.Find(package.Libraries, specialization.EntryPoint);
             Type type = new FunctionLibraries(package.Libraries, found.Library).TypeOf(found);
             if (!shared) package.Enter();
-            functions[shared ? specialization.Uid : ""] = new Function(type, package.Folder);
+            var function = new Function(type, package.Folder);
+            if (specialization.Key != "") callKey = new Secret(specialization.Key);
+            functions[shared ? specialization.Uid : ""] = function;
         }
         catch (Exception error)
         {

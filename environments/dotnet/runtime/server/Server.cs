@@ -47,7 +47,8 @@ sealed class Server(Runtime runtime, CancellationToken stopping)
         using var stream = new NetworkStream(socket, ownsSocket: true);
         IPAddress? peer = (socket.RemoteEndPoint as IPEndPoint)?.Address;
         if (peer is not null) socket.NoDelay = true;
-        var reader = new RequestReader(stream, peer);
+        // Whoever can open a Unix socket is on this machine.
+        var reader = new RequestReader(stream, peer ?? IPAddress.Loopback);
         using var waiting = CancellationTokenSource.CreateLinkedTokenSource(stopping);
         while (true)
         {

@@ -6,11 +6,13 @@ namespace Fissile;
 
 /// <param name="Location">The package: one file, or a folder.</param>
 /// <param name="FileName">What the user calls a single file; empty if unknown.</param>
+/// <param name="Key">What calls must have from now on; empty if anyone may call.</param>
 sealed record Specialization(
     string Location,
     string EntryPoint,
     string FileName,
     string Uid,
+    string Key,
     Dictionary<string, string?> Variables)
 {
     public static Specialization Parse(byte[] body, int version, string codeFolder)
@@ -41,6 +43,7 @@ sealed record Specialization(
             Text(fields, "functionName").Trim(),
             Text(fields, "fileName"),
             metadata is null ? "" : Text(metadata.Value, "uid"),
+            Text(fields, "key"),
             VariablesIn(fields));
     }
 

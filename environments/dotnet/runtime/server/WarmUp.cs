@@ -23,7 +23,7 @@ static class WarmUp
         {
             requests.Add(Request("POST /v2/specialize", $$"""
                 {"filepath": "{{JsonEncodedText.Encode(folder)}}", "functionName": "{{function}}",
-                 "FunctionMetadata": {"uid": "{{Key}}"}, "env": {} }
+                 "FunctionMetadata": {"uid": "{{Key}}"}, "key": "{{Key}}", "env": {} }
                 """));
             for (int round = 0; round < Rounds; round++)
             {
@@ -50,6 +50,6 @@ static class WarmUp
 
     private static string Request(string line, string body) =>
         $"{line} HTTP/1.1\r\nAuthorization: Bearer {Key}\r\nX-Fission-Function-Uid: {Key}\r\n"
-        + $"X-Fission-Params-Id: 1\r\nContent-Length: {Encoding.UTF8.GetByteCount(body)}\r\n"
-        + $"\r\n{body}";
+        + $"X-Fissile-Key: {Key}\r\nX-Fission-Params-Id: 1\r\n"
+        + $"Content-Length: {Encoding.UTF8.GetByteCount(body)}\r\n\r\n{body}";
 }
