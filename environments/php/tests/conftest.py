@@ -14,30 +14,38 @@ from python_instance import PATIENCE_SECONDS, Instance
 PHP = Path(__file__).parents[1]
 
 
-class PhpInstance(Instance):
-    def __init__(self, **variables):
-        super().__init__(PHP / "runtime/main.php", **variables)
+@contextlib.contextmanager
+def launched(folder, listener, log=None, **variables):
+    """The runtime's process, which is killed afterwards with its workers."""
+    process = subprocess.Popen(
+        ["php", PHP / "runtime/main.php"],
+        env={
+            "PATH": os.environ["PATH"],
+            "TMPDIR": str(folder),
+            "FISSILE_LISTEN_FD": str(listener.fileno()),
+            **variables,
+        },
+        pass_fds=[listener.fileno()],
+        cwd=folder,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
-    def _start(self, script, listener, log, variables):
-        self.process = subprocess.Popen(
-            ["php", script],
-            env={
-                "PATH": os.environ["PATH"],
-                "TMPDIR": str(self.folder),
-                "FISSILE_LISTEN_FD": str(listener.fileno()),
-                **variables,
-            },
-            pass_fds=[listener.fileno()],
-            cwd=self.folder,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+
+class PhpInstance(Instance):
+    def _start(self, _script, listener, log, variables):
+        self._stack = contextlib.ExitStack()
+        self.process = self._stack.enter_context(launched(self.folder, listener, log, **variables))
 
     def _stop(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        self._stack.close()
 
     def specialize(self, code, entry="", **members):
         return super().specialize(code, entry, **{"fileName": "hello.php", **members})
@@ -51,6 +59,11 @@ class Build:
     status: int
     log: str
     output: Path
+
+
+@pytest.fixture(scope="session")
+def launch_php():
+    return launched
 
 
 @pytest.fixture

@@ -20,6 +20,13 @@ final class Listener
         return $listener;
     }
 
+    /** The IP address in the name of a peer. One on a Unix socket is on this machine. */
+    public static function address(string $peer): string
+    {
+        $isIp = preg_match('/^(?|\[::ffff:([\d.]+)\]|\[(.+)\]|([\d.]+)):\d+$/D', $peer, $match);
+        return $isIp ? $match[1] : '127.0.0.1';
+    }
+
     /** @return resource */
     private static function bind(string $port): mixed
     {

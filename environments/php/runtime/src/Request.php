@@ -19,7 +19,7 @@ final class Request
         public readonly string $method,
         public readonly string $target,
         public readonly string $version,
-        public readonly array $headers,
+        public array $headers,
     ) {
     }
 
@@ -31,6 +31,12 @@ final class Request
             }
         }
         return null;
+    }
+
+    public function removeHeader(string $name): void
+    {
+        $isOther = fn (int|string $candidate) => strcasecmp((string) $candidate, $name) !== 0;
+        $this->headers = array_filter($this->headers, $isOther, ARRAY_FILTER_USE_KEY);
     }
 
     public function path(): string

@@ -13,6 +13,7 @@ final class Runtime
 
     public bool $isWarm = true;
     private readonly ?string $authorization;
+    private ?CallKey $key = null;
     /** @var array<string, Supervisor> By UID when shared. Otherwise the only one is under "". */
     private array $functions = [];
     /** @var array<int, Supervisor> Also those that are loading, or finishing their last calls. */
@@ -49,7 +50,12 @@ final class Runtime
         $uid = $this->shared ? $request->header('X-Fission-Function-Uid') ?? '' : '';
         if ($version = self::SPECIALIZE_VERSIONS[$path] ?? 0) {
             $this->specialize($request, $version, $reply);
+        } elseif ($this->key && !$this->key->isIn($request, 'X-Fissile-Key')) {
+            $reply($path === '/healthz' && $request->method === 'GET'
+                ? Answer::text(200, 'OK')
+                : Answer::text(403, 'Only a router may call this instance.'));
         } elseif (isset($this->functions[$uid])) {
+            $request->removeHeader('X-Fissile-Key');
             $this->functions[$uid]->call($request, $reply);
         } elseif ($path === '/healthz' && $uid === '') {
             $reply(Answer::text(200, 'OK'));
@@ -136,10 +142,16 @@ final class Runtime
             $this->endLoad(Answer::text(500, $error));
             return;
         }
-        $uid = $this->shared ? $this->loads[0][0]->uid : '';
+        [$specialization] = $this->loads[0];
+        $uid = $this->shared ? $specialization->uid : '';
         ($this->functions[$uid] ?? null)?->retire();
         $this->functions[$uid] = $supervisor;
-        $this->endLoad(Answer::text(200, 'Loaded.', [['X-Fissile-Variables', 'set']]));
+        $headers = [['X-Fissile-Variables', 'set']];
+        if ($specialization->key) {
+            $this->key = $specialization->key;
+            $headers[] = ['X-Fissile-Offers', 'key'];
+        }
+        $this->endLoad(Answer::text(200, 'Loaded.', $headers));
     }
 
     private function endLoad(Answer $answer): void

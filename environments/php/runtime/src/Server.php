@@ -141,7 +141,7 @@ final class Server
     {
         while (count($this->connections) < self::MAX_CONNECTIONS
             && $stream = @stream_socket_accept($this->listener, 0, $peer)) {
-            $address = preg_replace('/^\[(::ffff:(?=\d+\.))?|\]?:\d+$/', '', (string) $peer);
+            $address = Listener::address((string) $peer);
             $socket = new Socket($stream);
             $socket->receive();
             $this->connections[(int) $stream] = new Connection($socket, $address, $this->runtime);

@@ -15,6 +15,7 @@ final class Specialization
         public readonly string $fileName,
         public readonly string $uid,
         public readonly array $variables,
+        public readonly ?CallKey $key,
     ) {
     }
 
@@ -40,12 +41,14 @@ final class Specialization
                 throw new Refusal(400, "\"$name\" in \"env\" is not a valid variable.");
             }
         }
+        $key = self::member($fields, 'key', '');
         return new self(
             $location[0] === '/' ? $location : "$codeFolder/$location",
             trim(self::member($fields, 'functionName', '')),
             self::member($fields, 'fileName', ''),
             self::member(self::member($fields, 'FunctionMetadata', new \stdClass()), 'uid', ''),
             $variables,
+            $key === '' ? null : new CallKey($key),
         );
     }
 
