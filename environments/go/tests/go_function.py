@@ -15,6 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from mux_client import connect
+
 from tests.harness.ports import accepts
 from tests.harness.sources import write_source
 
@@ -122,13 +124,15 @@ def build(source, builder=None, **variables):
 
 
 class Instance:
-    def __init__(self, binary, entry="", blocking=False, **variables):
+    def __init__(self, binary, entry="", blocking=False, listener=None, **variables):
+        """Takes over `listener`, or else listens on a free port."""
         self._temporary = tempfile.TemporaryDirectory()
         self._log = Path(self._temporary.name, "log")
         ready, theirs = os.pipe()
-        with socket.create_server(("127.0.0.1", 0)) as listener, open(self._log, "wb") as log:
+        listener = listener or socket.create_server(("127.0.0.1", 0))
+        with listener, open(self._log, "wb") as log:
             listener.setblocking(blocking)
-            self.port = listener.getsockname()[1]
+            self.address = listener.getsockname()
             self.process = subprocess.Popen(
                 [binary],
                 cwd=binary.parent,
@@ -166,10 +170,10 @@ class Instance:
 
     def connect(self):
         assert len(self.reported) == 1, self.log
-        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE_SECONDS)
+        return connect(self.address)
 
     def refuses_connections(self):
-        return not accepts(self.port)
+        return not accepts(self.address[1])
 
     def begin(self, path):
         client = self.connect()
@@ -177,7 +181,7 @@ class Instance:
         return client
 
     def request(self, path="/", method="GET", body=None):
-        client = http.client.HTTPConnection("127.0.0.1", self.port)
+        client = http.client.HTTPConnection("function")
         client.sock = self.connect()
         try:
             client.request(method, path, body)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from go_function import PATIENCE_SECONDS, Instance, build, refusal
+from mux_client import request
 from python_instance import read_until, wait_until
 
 FUNCTION = r"""
@@ -83,7 +84,7 @@ def binary():
 
 @pytest.fixture
 def instance(binary):
-    with Instance(binary, GREETING="hi") as started:
+    with Instance(binary) as started:
         yield started
 
 
@@ -96,6 +97,10 @@ def test_a_request_arrives_as_it_was_sent_and_is_not_logged(instance, method, ta
     assert instance.log == ""
 
 
+def test_without_a_key_it_offers_nothing(instance):
+    assert instance.reported == b"\n"
+
+
 def test_the_socket_may_be_blocking(binary):
     with Instance(binary, blocking=True) as instance:
         assert instance.request()[0] == 200
@@ -104,8 +109,10 @@ def test_the_socket_may_be_blocking(binary):
 
 
 @pytest.mark.parametrize("path", ["/early", "/late"])
-def test_a_child_inherits_nothing_of_the_launchers(instance, path):
-    inheritance = instance.request(path)[2]
+def test_a_child_inherits_nothing_of_the_launchers(binary, path):
+    with Instance(binary, GREETING="hi", FISSILE_CALL_KEY="key") as instance:
+        answer = request(instance.address, "GET", path, headers={"X-Fissile-Key": "key"})
+    inheritance = answer[2].decode()
     assert "GREETING=hi" in inheritance
     assert "FISSILE_" not in inheritance
     assert "socket:" not in inheritance

@@ -1,4 +1,5 @@
-// Package server is linked into every Go function, and serves the entry point over HTTP.
+// Package server is linked into every Go function, and serves the entry point over HTTP
+// and on the router's links.
 package server
 
 import (
@@ -13,6 +14,7 @@ import (
 	"syscall"
 
 	"fissile.invalid/server/inherited"
+	"fissile.invalid/server/mux"
 )
 
 var started atomic.Bool
@@ -50,13 +52,20 @@ func run() error {
 func serve(listener net.Listener, handler http.Handler, stop <-chan os.Signal) error {
 	var calls sync.WaitGroup
 	var unused sync.Map
+	links := mux.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		call(handler, w, r)
+	}))
+	overHTTP := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		calls.Add(1)
+		defer calls.Done()
+		call(handler, w, r)
+	})
+	if inherited.CallKey != "" {
+		overHTTP = requireKey(inherited.CallKey, overHTTP, links.ServeLink)
+	}
 	server := &http.Server{
 		DisableGeneralOptionsHandler: true,
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			calls.Add(1)
-			defer calls.Done()
-			call(handler, w, r)
-		}),
+		Handler:                      overHTTP,
 		ConnState: func(connection net.Conn, state http.ConnState) {
 			if state == http.StateNew {
 				unused.Store(connection, nil)
@@ -73,6 +82,7 @@ func serve(listener net.Listener, handler http.Handler, stop <-chan os.Signal) e
 	case <-stop:
 	}
 
+	links.Refuse()
 	// Shutdown would wait five seconds for a connection that has never sent a request.
 	server.RegisterOnShutdown(func() {
 		<-ended
@@ -84,6 +94,7 @@ func serve(listener net.Listener, handler http.Handler, stop <-chan os.Signal) e
 	err := server.Shutdown(context.Background())
 	// Shutdown does not wait for handlers that have hijacked their connection.
 	calls.Wait()
+	links.Drain()
 	return err
 }
 
@@ -100,6 +111,9 @@ func listen() (net.Listener, error) {
 	listener, err := net.FileListener(file)
 	if err != nil {
 		return nil, unusable(given, err)
+	}
+	if unix, ok := listener.(*net.UnixListener); ok {
+		return loopbackListener{unix}, nil
 	}
 	return listener, nil
 }
@@ -127,7 +141,11 @@ func reportReady() error {
 	}
 	file := os.NewFile(uintptr(given.Number), "descriptor")
 	defer file.Close()
-	if _, err := file.Write([]byte{'\n'}); err != nil {
+	offer := "\n"
+	if inherited.CallKey != "" {
+		offer = "m"
+	}
+	if _, err := file.WriteString(offer); err != nil {
 		return unusable(given, err)
 	}
 	return nil

@@ -21,6 +21,7 @@ var (
 	Listener   = takeDescriptor("FISSILE_LISTEN_FD")
 	Ready      = takeDescriptor("FISSILE_READY_FD")
 	EntryPoint = take("FISSILE_ENTRY_POINT")
+	CallKey    = take("FISSILE_CALL_KEY")
 )
 
 func take(variable string) string {
