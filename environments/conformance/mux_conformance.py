@@ -84,13 +84,15 @@ class Conformance:
             yield Instance(address, process, stack)
 
     @pytest.fixture(scope="class")
-    def many(self):
-        with self.started(slots=64) as instance:
+    @classmethod
+    def many(cls):
+        with cls().started(slots=64) as instance:
             yield instance
 
     @pytest.fixture(scope="class")
-    def one(self):
-        with self.started(slots=1) as instance:
+    @classmethod
+    def one(cls):
+        with cls().started(slots=1) as instance:
             yield instance
 
     @pytest.fixture(params=["one", "many"])
@@ -116,7 +118,8 @@ class Conformance:
         assert "x-fissile-key" not in json.loads(body)["headers"]
 
     def test_a_call_is_what_the_same_request_is_over_http(self, either):
-        headers = [("X-Mixed-Case", "caf\xe9"), ("x-empty", ""), ("Content-Type", "text/x-any")]
+        # No runtime decodes a body of this type, so the function gets its bytes.
+        headers = [("X-Mixed-Case", "caf\xe9"), ("x-empty", ""), ("Content-Type", "image/x-any")]
         body = bytes(range(256)) * 256
         seen = either.link().ask("echo", 0, "PUT", "/a%20b", headers, body, q="ü &=").json
         keyed = [*headers, ("Host", "example.test"), ("X-Fissile-Key", KEY)]
