@@ -11,13 +11,12 @@ final class Assignment
     /**
      * @param array<string, string> $variables
      * @param bool $checkOnly Compile the script and end, without running it.
-     * @param resource $channel
      */
     public function __construct(
         public readonly EntryPoint $entryPoint,
         public readonly array $variables,
         public readonly bool $checkOnly,
-        public readonly mixed $channel,
+        public readonly Channel $channel,
     ) {
     }
 }

@@ -19,6 +19,8 @@ final class Call
     public function __construct(
         private readonly ResponseInterface $response,
         private readonly EntryPoint $entryPoint,
+        private readonly Psr7 $psr7,
+        private readonly bool $isHead,
     ) {
         if ($entryPoint->function === null) {
             $this->type = 'text/html; charset=UTF-8';
@@ -28,7 +30,7 @@ final class Call
     public function collect(mixed $result): void
     {
         $this->returned = $result instanceof ResponseInterface ? $result : null;
-        $this->body = (string) ($this->returned ?? $this->response)->getBody();
+        $this->body = $this->psr7->body($this->returned ?? $this->response);
         if ($this->body !== '' || $this->returned) {
             return;
         }
@@ -71,7 +73,8 @@ final class Call
         [$callback, Headers::$callback] = [Headers::$callback, null];
         $callback?->__invoke();
         $status = Headers::$status;
-        return new Answer($status, Headers::all(), $this->body, $this->reasonFor($status));
+        $reason = $this->reasonFor($status);
+        return Answer::of($status, Headers::all(), $this->body, $reason, $this->isHead);
     }
 
     private function reasonFor(int $status): string

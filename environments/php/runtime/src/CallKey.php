@@ -16,4 +16,10 @@ final class CallKey
     {
         return hash_equals($this->key, $request->header($header) ?? '');
     }
+
+    /** Keeps the key from the function. */
+    public static function removeFrom(Request $request): void
+    {
+        $request->lines = preg_replace('/^X-Fissile-Key: .*\n/mi', '', $request->lines);
+    }
 }

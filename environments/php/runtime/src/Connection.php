@@ -6,27 +6,24 @@ declare(strict_types=1);
 
 namespace Fissile;
 
-final class Connection
+final class Connection extends Client
 {
     private const IDLE_SECONDS = 300;
     private const LINGER_SECONDS = 2;
 
     private readonly RequestParser $parser;
     private bool $waiting = false;
-    private bool $draining = false;
     private bool $closing = false;
     private bool $refused = false;
 
-    public function __construct(
-        public readonly Socket $socket,
-        private readonly string $peer,
-        private readonly Runtime $runtime,
-    ) {
+    public function __construct(Socket $socket, string $peer, private readonly Runtime $runtime)
+    {
+        parent::__construct($socket, $peer);
         $this->parser = new RequestParser($socket);
     }
 
     /** Hands over the requests that have arrived, each when the one before has been answered. */
-    public function advance(): void
+    public function advance(): Client
     {
         while (!$this->waiting && !$this->closing && !$this->socket->isSending()
             && $this->socket->input !== '') {
@@ -38,7 +35,13 @@ final class Connection
                 break;
             }
             if ($request === null) {
-                return;
+                return $this;
+            }
+            if ($this->runtime->opensLink($request)) {
+                $this->socket->send(Link::ACCEPTED);
+                $link = new Link($this->socket, $this->peer, $this->runtime->call(...));
+                $link->draining = $this->draining;
+                return $link->advance();
             }
             $request->peer = $this->peer;
             $this->waiting = true;
@@ -49,17 +52,12 @@ final class Connection
             $this->socket->input = '';
             @stream_socket_shutdown($this->socket->stream, STREAM_SHUT_WR);
         }
+        return $this;
     }
 
     public function wantsInput(): bool
     {
         return !$this->socket->ended && !$this->waiting && !$this->socket->isSending();
-    }
-
-    /** Makes the request in flight the last one. */
-    public function drain(): void
-    {
-        $this->draining = true;
     }
 
     public function isIdle(): bool

@@ -15,7 +15,13 @@ use Monolog\Logger;
 
 final class Context
 {
+    private const REMEMBERED_NAMES = 1000;
+
+    /** Made at the first call, when the function has had its chance to bring its own Guzzle. */
+    public readonly Psr7 $psr7;
     private ?Logger $logger = null;
+    /** @var array<string, string> The key in `$_SERVER` for a header, or "" if it has none. */
+    private array $keys = [];
 
     /** @param array<string, mixed> $variables What `$_SERVER` holds at first. */
     public function __construct(private array $variables, private readonly EntryPoint $entryPoint)
@@ -26,36 +32,37 @@ final class Context
     public function for(Request $request): array
     {
         if ($this->logger === null) {
-            // Loaders of .env files add to it while the function loads.
-            $this->variables = $_SERVER + $this->variables;
-            $this->logger = self::logger();
+            $this->start();
         }
-        $uri = self::uri($request);
+        $uri = $this->psr7->uri($request);
         $_SERVER = $this->serverVariables($request, $uri);
-        $_GET = Form::parse($request->query());
-        $_COOKIE = self::cookies($request->header('Cookie') ?? '');
-        [$_POST, $_FILES] = [[], []];
+        $_GET = Form::parse($request->query);
+        $cookies = $request->header('cookie');
+        $_COOKIE = $cookies === null ? [] : self::cookies($cookies);
+        $_POST = $_FILES = [];
         $parsed = self::parseBody($request);
-        $_REQUEST = array_replace_recursive($_GET, $_POST);
+        $_REQUEST = $_POST ? array_replace_recursive($_GET, $_POST) : $_GET;
         Input::record();
         Headers::reset();
         Session::reset();
-
-        $message = new ServerRequest(
-            $request->method,
-            $uri,
-            $request->headers,
-            $request->body,
-            $request->version,
-            $_SERVER,
-        );
-        $files = ServerRequest::normalizeFiles($_FILES);
         return [
-            'request' => $message->withQueryParams($_GET)->withCookieParams($_COOKIE)
-                ->withParsedBody($parsed)->withUploadedFiles($files),
+            'request' => $this->psr7->request($request, $uri, $parsed),
             'response' => new Response(),
             'logger' => $this->logger,
         ];
+    }
+
+    private function start(): void
+    {
+        $script = '/' . basename($this->entryPoint->file);
+        // Loaders of .env files add to `$_SERVER` while the function loads.
+        $this->variables = [
+            'DOCUMENT_ROOT' => dirname($this->entryPoint->file),
+            'SCRIPT_NAME' => $script,
+            'PHP_SELF' => $script,
+        ] + $_SERVER + $this->variables;
+        $this->psr7 ??= new Psr7();
+        $this->logger = self::logger();
     }
 
     /** Uses only what Monolog 1 to 3 have in common, since a package may bring any of them. */
@@ -67,49 +74,44 @@ final class Context
         return new Logger('function', [$handler]);
     }
 
-    private static function uri(Request $request): Uri
-    {
-        try {
-            $uri = new Uri('http://' . ($request->header('Host') ?: 'localhost'));
-        } catch (\InvalidArgumentException) {
-            throw new Refusal(400, 'The Host header is malformed.');
-        }
-        return $uri->withPath($request->target === '*' ? '' : $request->path())
-            ->withQuery($request->query());
-    }
-
     /** @return array<string, mixed> */
     private function serverVariables(Request $request, Uri $uri): array
     {
-        $headers = [];
-        foreach (array_map(strval(...), array_keys($request->headers)) as $name) {
-            // As in web servers: X_A could pose as X-A, and clients take HTTP_PROXY for a setting.
-            if (!str_contains($name, '_') && strcasecmp($name, 'Proxy') !== 0) {
-                $values = $request->headers[$name];
-                $headers['HTTP_' . strtoupper(strtr($name, '-', '_'))] = implode(', ', $values);
+        $now = microtime(true);
+        $server = $this->variables;
+        $server['REQUEST_METHOD'] = $request->method;
+        $server['REQUEST_URI'] = $request->target;
+        $server['QUERY_STRING'] = $request->query;
+        $server['REQUEST_TIME'] = (int) $now;
+        $server['REQUEST_TIME_FLOAT'] = $now;
+        $server['REMOTE_ADDR'] = $request->peer;
+        $server['SERVER_NAME'] = $uri->getHost();
+        $server['SERVER_PORT'] = (string) ($uri->getPort() ?? 80);
+        $server['SERVER_PROTOCOL'] = "HTTP/$request->version";
+        foreach ($request->headers as $name => $values) {
+            $key = $this->keys[$name] ?? $this->learnKey((string) $name);
+            if ($key !== '') {
+                $server[$key] = isset($values[1]) ? implode(', ', $values) : $values[0];
             }
         }
         if ($request->body !== '') {
-            $headers['CONTENT_LENGTH'] = (string) strlen($request->body);
+            $server['CONTENT_LENGTH'] = (string) strlen($request->body);
         }
-        if (isset($headers['HTTP_CONTENT_TYPE'])) {
-            $headers['CONTENT_TYPE'] = $headers['HTTP_CONTENT_TYPE'];
+        if (isset($request->names['content-type'])) {
+            $server['CONTENT_TYPE'] = $server['HTTP_CONTENT_TYPE'];
         }
-        $script = '/' . basename($this->entryPoint->file);
-        return [
-            'REQUEST_METHOD' => $request->method,
-            'REQUEST_URI' => $request->target,
-            'QUERY_STRING' => $request->query(),
-            'REQUEST_TIME' => time(),
-            'REQUEST_TIME_FLOAT' => microtime(true),
-            'REMOTE_ADDR' => $request->peer,
-            'SERVER_NAME' => $uri->getHost(),
-            'SERVER_PORT' => (string) ($uri->getPort() ?? 80),
-            'SERVER_PROTOCOL' => "HTTP/$request->version",
-            'DOCUMENT_ROOT' => dirname($this->entryPoint->file),
-            'SCRIPT_NAME' => $script,
-            'PHP_SELF' => $script,
-        ] + $headers + $this->variables;
+        return $server;
+    }
+
+    private function learnKey(string $name): string
+    {
+        // As in web servers: X_A could pose as X-A, and clients take HTTP_PROXY for a setting.
+        $isLeftOut = str_contains($name, '_') || strcasecmp($name, 'Proxy') === 0;
+        $key = $isLeftOut ? '' : 'HTTP_' . strtoupper(strtr($name, '-', '_'));
+        if (count($this->keys) < self::REMEMBERED_NAMES && strlen($name) < 100) {
+            $this->keys[$name] = $key;
+        }
+        return $key;
     }
 
     /** @return array<string, string> */

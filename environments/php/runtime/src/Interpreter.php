@@ -91,6 +91,8 @@ final class Interpreter
     /** No class of a library is loaded here, so that a package can bring its own version. */
     public static function loadRuntime(): void
     {
+        // The only parent class, which has to come before its children.
+        require_once __DIR__ . '/Client.php';
         foreach (array_diff(scandir(__DIR__), ['.', '..']) as $file) {
             require_once __DIR__ . "/$file";
         }

@@ -10,7 +10,7 @@ final class Log
 {
     public static function write(string $text): void
     {
-        if (trim($text) !== '') {
+        if ($text !== '' && trim($text) !== '') {
             // A closed log must not become an error of the function.
             @fwrite(STDERR, rtrim($text, "\n") . "\n");
         }

@@ -13,45 +13,56 @@ final class Request
 
     public string $body = '';
     public string $peer = '';
+    public readonly string $path;
+    public readonly string $query;
+    /** @var array<string, list<string>> By the name's first spelling. */
+    public readonly array $headers;
+    /** @var array<string, string> That spelling, by the name in lower case. */
+    public readonly array $names;
 
-    /** @param array<string, list<string>> $headers By the name's first spelling. */
+    /** @param string $lines Checked already: `name: value` and CRLF for each header. */
     public function __construct(
         public readonly string $method,
         public readonly string $target,
         public readonly string $version,
-        public array $headers,
+        public string $lines,
     ) {
+        $parts = explode('?', $target, 2);
+        $this->path = $parts[0];
+        $this->query = $parts[1] ?? '';
+        $headers = $names = [];
+        foreach (explode("\r\n", $lines, -1) as $line) {
+            [$name, $value] = explode(': ', $line, 2);
+            $headers[$names[strtolower($name)] ??= $name][] = $value;
+        }
+        $this->headers = $headers;
+        $this->names = $names;
+    }
+
+    /** @param string $origin Made by `Job::origin`. */
+    public static function ofCall(Frame $call, string $origin): self
+    {
+        [$peer, $version, $constants] = explode(' ', $origin, 3);
+        [$start, $lines] = explode("\r\n", substr($call->payload, 0, $call->count), 2);
+        [$method, $target] = explode(' ', $start, 2);
+        $request = new self($method, $target, $version, $lines . $constants);
+        $request->peer = $peer;
+        $request->body = substr($call->payload, $call->count);
+        return $request;
     }
 
     public function header(string $name): ?string
     {
-        foreach ($this->headers as $candidate => $values) {
-            if (strcasecmp((string) $candidate, $name) === 0) {
-                return implode(strcasecmp($name, 'Cookie') === 0 ? '; ' : ', ', $values);
-            }
-        }
-        return null;
-    }
-
-    public function removeHeader(string $name): void
-    {
-        $isOther = fn (int|string $candidate) => strcasecmp((string) $candidate, $name) !== 0;
-        $this->headers = array_filter($this->headers, $isOther, ARRAY_FILTER_USE_KEY);
-    }
-
-    public function path(): string
-    {
-        return explode('?', $this->target, 2)[0];
-    }
-
-    public function query(): string
-    {
-        return explode('?', $this->target, 2)[1] ?? '';
+        $lower = strtolower($name);
+        return isset($this->names[$lower])
+            ? implode($lower === 'cookie' ? '; ' : ', ', $this->headers[$this->names[$lower]])
+            : null;
     }
 
     public function mediaType(): string
     {
-        return strtolower(trim(explode(';', $this->header('Content-Type') ?? '')[0]));
+        $type = $this->header('content-type');
+        return $type === null ? '' : strtolower(trim(explode(';', $type)[0]));
     }
 
     public function keepsAlive(): bool

@@ -61,13 +61,13 @@ final class RequestParser
         if (!preg_match($pattern, array_shift($lines), $start)) {
             throw new Refusal(400, 'The request line is not HTTP/1.1.');
         }
-        $headers = $spellings = [];
+        $headers = '';
         $pattern = '~^(' . Request::TOKEN . '):([^\x00-\x08\x0a-\x1f\x7f]*+)$~D';
         foreach ($lines as $line) {
             if (!preg_match($pattern, $line, $field)) {
                 throw new Refusal(400, 'A header of the request is malformed.');
             }
-            $headers[$spellings[strtolower($field[1])] ??= $field[1]][] = trim($field[2], " \t");
+            $headers .= "$field[1]: " . trim($field[2], " \t") . "\r\n";
         }
         $target = preg_replace('~^https?://[^/?]*/?~i', '/', $start[2]);
         if ($target[0] !== '/' && $target !== '*') {

@@ -11,7 +11,7 @@ final class Runtime
     private const SPECIALIZE_VERSIONS = ['/specialize' => 1, '/v2/specialize' => 2];
     private const STOP_SECONDS = 2;
 
-    public bool $isWarm = true;
+    private ?Rehearsal $rehearsal = null;
     private readonly ?string $authorization;
     private ?CallKey $key = null;
     /** @var array<string, Supervisor> By UID when shared. Otherwise the only one is under "". */
@@ -31,22 +31,27 @@ final class Runtime
 
     public function rehearse(): void
     {
-        $this->isWarm = false;
-        $package = Package::open(dirname(__DIR__) . '/rehearsal.php', '');
-        $entryPoint = EntryPoint::find($package, 'rehearse');
-        $supervisor = $this->supervisors[] = new Supervisor($entryPoint, [], static fn () => null);
-        $request = new Request('POST', '/', '1.1', ['Host' => ['localhost']]);
-        $supervisor->call($request, function (Answer $answer): void {
-            $this->isWarm = $answer->status === 200
-                || Interpreter::fail('The runtime cannot start: its rehearsal failed.');
-        });
-        $supervisor->retire();
+        $this->rehearsal = new Rehearsal();
+        $this->supervisors[] = $this->rehearsal->supervisor;
+    }
+
+    public function isWarm(): bool
+    {
+        if ($this->rehearsal?->isOver()) {
+            $this->rehearsal = null;
+        }
+        return $this->rehearsal === null;
+    }
+
+    public function opensLink(Request $request): bool
+    {
+        return $this->key?->isIn($request, 'X-Fissile-Mux') ?? false;
     }
 
     /** @param \Closure(Answer): void $reply */
     public function handle(Request $request, \Closure $reply): void
     {
-        $path = $request->path();
+        $path = $request->path;
         $uid = $this->shared ? $request->header('X-Fission-Function-Uid') ?? '' : '';
         if ($version = self::SPECIALIZE_VERSIONS[$path] ?? 0) {
             $this->specialize($request, $version, $reply);
@@ -54,27 +59,50 @@ final class Runtime
             $reply($path === '/healthz' && $request->method === 'GET'
                 ? Answer::text(200, 'OK')
                 : Answer::text(403, 'Only a router may call this instance.'));
-        } elseif (isset($this->functions[$uid])) {
-            $request->removeHeader('X-Fissile-Key');
-            $this->functions[$uid]->call($request, $reply);
-        } elseif ($path === '/healthz' && $uid === '') {
+        } elseif ($path === '/healthz' && $uid === '' && !isset($this->functions[''])) {
             $reply(Answer::text(200, 'OK'));
         } else {
+            CallKey::removeFrom($request);
+            $this->call($uid, Job::of($request, $reply));
+        }
+    }
+
+    public function call(string $uid, Job $job): void
+    {
+        if ($supervisor = $this->functions[$this->shared ? $uid : ''] ?? null) {
+            $supervisor->call($job);
+        } else {
             $which = $this->shared ? " with the UID \"$uid\" (X-Fission-Function-Uid)" : '';
-            $reply(Answer::text(503, "No function$which is loaded."));
+            $job->answer(Answer::text(503, "No function$which is loaded."));
         }
     }
 
     /** @return array<int, Supervisor> */
     public function supervisors(): array
     {
-        return $this->supervisors = array_filter($this->supervisors, fn ($one) => !$one->isOver());
+        foreach ($this->supervisors as $index => $supervisor) {
+            if ($supervisor->isOver()) {
+                unset($this->supervisors[$index]);
+            }
+        }
+        return $this->supervisors;
+    }
+
+    /** @return array<int, WorkerProcess> By process. */
+    public function workers(): array
+    {
+        $workers = [];
+        foreach ($this->supervisors as $supervisor) {
+            $workers += $supervisor->workers;
+        }
+        return $workers;
     }
 
     /** Gives the workers a moment for their destructors and shutdown functions. */
     public function stop(): void
     {
-        $processes = array_filter(array_map(fn ($one) => $one->release(), $this->supervisors));
+        $processes = array_keys($this->workers());
+        array_map(fn (WorkerProcess $worker) => $worker->release(), $this->workers());
         $deadline = microtime(true) + self::STOP_SECONDS;
         while (($process = pcntl_waitpid(-1, $status, WNOHANG)) >= 0) {
             $processes = array_diff($processes, [$process]);
@@ -131,8 +159,12 @@ final class Runtime
             return;
         }
         $package->forgetCompiled();
-        $variables = $specialization->variables;
-        $this->supervisors[] = new Supervisor($entryPoint, $variables, $this->loaded(...));
+        $this->supervisors[] = new Supervisor(
+            $entryPoint,
+            $specialization->variables,
+            $specialization->slots,
+            $this->loaded(...),
+        );
     }
 
     private function loaded(Supervisor $supervisor, ?string $error): void
@@ -149,7 +181,7 @@ final class Runtime
         $headers = [['X-Fissile-Variables', 'set']];
         if ($specialization->key) {
             $this->key = $specialization->key;
-            $headers[] = ['X-Fissile-Offers', 'key'];
+            $headers[] = ['X-Fissile-Offers', 'key, mux'];
         }
         $this->endLoad(Answer::text(200, 'Loaded.', $headers));
     }

@@ -13,24 +13,24 @@ final class Server
     /** Bounds the delay of a signal that comes just as `select` begins, and of idle timeouts. */
     private const WAKE_SECONDS = 5;
 
-    /** @var array<int, Connection> */
+    /** @var array<int, Client> */
     private array $connections = [];
     private bool $stopping = false;
-    private readonly Socket $signalled;
-    private readonly Socket $signaller;
+    private bool $hasChildEnded = false;
+    /** Signals and workers write to the bell, which ends the wait. */
+    private readonly Socket $bell;
+    private readonly Socket $rung;
 
     /** @param ?resource $listener */
     private function __construct(private mixed $listener, private readonly Runtime $runtime)
     {
-        [$this->signalled, $this->signaller] = array_map(
-            fn ($end) => new Socket($end),
-            stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0),
-        );
+        [$this->bell, $this->rung] = Socket::pair();
         pcntl_async_signals(true);
         foreach ([SIGTERM, SIGINT, SIGCHLD] as $signal) {
             pcntl_signal($signal, function (int $signal): void {
                 $this->stopping = $this->stopping || $signal !== SIGCHLD;
-                @fwrite($this->signaller->stream, '!');
+                $this->hasChildEnded = $this->hasChildEnded || $signal === SIGCHLD;
+                @fwrite($this->bell->stream, '!');
             });
         }
     }
@@ -54,23 +54,32 @@ final class Server
     {
         while (true) {
             $this->advance();
+            $isFull = count($this->connections) >= self::MAX_CONNECTIONS;
+            $deadline = hrtime(true) + ($isFull ? 1 : self::WAKE_SECONDS) * 1_000_000_000;
+            foreach ($this->runtime->supervisors() as $supervisor) {
+                if ($supervisor->dispatch()) {
+                    if ($assignment = $supervisor->fork($this->bell)) {
+                        $this->leaveToParent();
+                        return $assignment;
+                    }
+                    // The worker needs its calls. Or else they have failed, and more may be behind.
+                    $deadline = 0;
+                }
+                $deadline = min($deadline, $supervisor->deadline());
+            }
+            foreach ($this->connections as $id => $connection) {
+                $connection->socket->flush();
+                if ($connection->isOver()) {
+                    $this->drop($id);
+                    // A call in turn may have waited for it.
+                    $deadline = 0;
+                }
+            }
             if (!$this->listener && !$this->connections) {
                 $this->runtime->stop();
                 exit(0);
             }
-            $isFull = count($this->connections) >= self::MAX_CONNECTIONS;
-            $patience = $isFull ? 1 : self::WAKE_SECONDS;
-            foreach ($this->runtime->supervisors() as $supervisor) {
-                if ($supervisor->needsWorker()) {
-                    if ($assignment = $supervisor->fork()) {
-                        $this->leaveToParent();
-                        return $assignment;
-                    }
-                    // A fork that failed has answered requests, and more may be behind those.
-                    $patience = 0;
-                }
-            }
-            $this->wait($patience);
+            $this->wait($deadline);
         }
     }
 
@@ -86,18 +95,16 @@ final class Server
             }
         }
         foreach ($this->connections as $id => $connection) {
-            $connection->advance();
-            if ($connection->isOver()) {
-                $this->drop($id);
-            }
+            $this->connections[$id] = $connection->advance();
         }
     }
 
-    private function wait(int $seconds): void
+    /** In the sets, a worker has the negative of its process, apart from the connections. */
+    private function wait(int $deadline): void
     {
-        $read = ['signal' => $this->signalled->stream];
+        $read = ['bell' => $this->rung->stream];
         $write = $sockets = [];
-        if ($this->listener && $this->runtime->isWarm && $this->makeRoom()) {
+        if ($this->listener && $this->runtime->isWarm() && $this->makeRoom()) {
             $read['listener'] = $this->listener;
         }
         foreach ($this->connections as $id => $connection) {
@@ -106,10 +113,11 @@ final class Server
                 $read[$id] = $connection->socket->stream;
             }
         }
-        foreach ($this->runtime->supervisors() as $id => $supervisor) {
-            if ($supervisor->socket) {
-                $sockets["worker $id"] = $supervisor->socket;
-                $read["worker $id"] = $supervisor->socket->stream;
+        $workers = $this->runtime->workers();
+        foreach ($workers as $process => $worker) {
+            $sockets[-$process] = $worker->socket;
+            if (!$worker->isQuiet) {
+                $read[-$process] = $worker->socket->stream;
             }
         }
         foreach ($sockets as $id => $socket) {
@@ -117,19 +125,25 @@ final class Server
                 $write[$id] = $socket->stream;
             }
         }
-        if (!@stream_select($read, $write, $none, $seconds)) {
+        $microseconds = max(0, intdiv($deadline - hrtime(true), 1000) + 1);
+        if (@stream_select($read, $write, $none, 0, $microseconds) === false) {
             return;
         }
-        foreach (array_intersect_key($sockets, $write) as $socket) {
-            $socket->flush();
+        foreach ($write as $id => $_) {
+            $sockets[$id]->flush();
         }
-        foreach (array_intersect_key($sockets, $read) as $socket) {
-            $socket->receive();
+        foreach ($read as $id => $_) {
+            ($this->connections[$id] ?? null)?->socket->receive();
         }
-        foreach ($this->runtime->supervisors() as $supervisor) {
-            $supervisor->advance();
+        if ($hasRung = isset($read['bell'])) {
+            $this->rung->receive();
+            $this->rung->input = '';
         }
-        if (isset($read['signal'])) {
+        $now = hrtime(true);
+        foreach ($workers as $process => $worker) {
+            $worker->advance(isset($read[-$process]) || ($hasRung && $worker->isQuiet), $now);
+        }
+        if ($this->hasChildEnded) {
             $this->reap();
         }
         if (isset($read['listener'])) {
@@ -165,19 +179,16 @@ final class Server
 
     private function drop(int $id): void
     {
-        $this->connections[$id]->socket->close();
+        $this->connections[$id]->close();
         unset($this->connections[$id]);
     }
 
     /** As process 1, this also collects the orphans of the function's child processes. */
     private function reap(): void
     {
-        $this->signalled->receive();
-        $this->signalled->input = '';
+        $this->hasChildEnded = false;
         while (($process = pcntl_waitpid(-1, $status, WNOHANG)) > 0) {
-            foreach ($this->runtime->supervisors() as $supervisor) {
-                $supervisor->reaped($process, $status);
-            }
+            ($this->runtime->workers()[$process] ?? null)?->reaped($status);
         }
     }
 
@@ -193,10 +204,9 @@ final class Server
             fclose($this->listener);
         }
         array_map($this->drop(...), array_keys($this->connections));
-        $this->signalled->close();
-        $this->signaller->close();
-        foreach ($this->runtime->supervisors() as $supervisor) {
-            $supervisor->socket?->close();
+        $this->rung->close();
+        foreach ($this->runtime->workers() as $worker) {
+            $worker->socket->close();
         }
     }
 }

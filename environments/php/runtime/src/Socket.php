@@ -25,6 +25,13 @@ final class Socket
         $this->lastActive = time();
     }
 
+    /** @return array{self, self} */
+    public static function pair(): array
+    {
+        $ends = stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0);
+        return [new self($ends[0]), new self($ends[1])];
+    }
+
     /** Whether anything came. */
     public function receive(): bool
     {
@@ -44,12 +51,22 @@ final class Socket
         $this->flush();
     }
 
-    public function flush(): void
+    /** Keeps bytes for the next flush. */
+    public function queue(string $head, string $rest): void
+    {
+        // Joining them first would copy the rest twice.
+        $this->output .= $head;
+        $this->output .= $rest;
+    }
+
+    /** Whether nothing is left to send. */
+    public function flush(): bool
     {
         while ($this->sent < strlen($this->output)) {
             $count = @fwrite($this->stream, substr($this->output, $this->sent, self::PIECE));
             if ($count === 0) {
-                return;
+                $this->dropSent();
+                return false;
             }
             if ($count === false) {
                 $this->ended = true;
@@ -58,7 +75,9 @@ final class Socket
             $this->sent += $count;
             $this->lastActive = time();
         }
-        [$this->output, $this->sent] = ['', 0];
+        $this->output = '';
+        $this->sent = 0;
+        return true;
     }
 
     public function isSending(): bool
@@ -69,5 +88,14 @@ final class Socket
     public function close(): void
     {
         fclose($this->stream);
+        $this->output = '';
+    }
+
+    /** A busy link may never have sent everything, and its buffer must not grow for that. */
+    private function dropSent(): void
+    {
+        if ($this->sent > strlen($this->output) / 2) {
+            [$this->output, $this->sent] = [substr($this->output, $this->sent), 0];
+        }
     }
 }

@@ -16,6 +16,7 @@ final class Specialization
         public readonly string $uid,
         public readonly array $variables,
         public readonly ?CallKey $key,
+        public readonly int $slots,
     ) {
     }
 
@@ -49,11 +50,12 @@ final class Specialization
             self::member(self::member($fields, 'FunctionMetadata', new \stdClass()), 'uid', ''),
             $variables,
             $key === '' ? null : new CallKey($key),
+            self::member($fields, 'slots', 0),
         );
     }
 
     /** `$unset` is the value of a missing member, and also gives the type. */
-    private static function member(object $fields, string $name, string|object $unset): mixed
+    private static function member(object $fields, string $name, string|int|object $unset): mixed
     {
         $value = $fields->$name ?? $unset;
         if (gettype($value) !== gettype($unset)) {

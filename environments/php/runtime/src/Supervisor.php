@@ -1,6 +1,6 @@
 <?php
 
-// The server's side of one function: its queue of calls, and the worker that takes them.
+// The server's side of one function: the calls that wait, and the workers that take them.
 
 declare(strict_types=1);
 
@@ -8,54 +8,105 @@ namespace Fissile;
 
 final class Supervisor
 {
-    public ?Socket $socket = null;
-    private ?int $process = null;
-    private bool $isLoading = false;
-    private bool $isRetired = false;
+    /** `select` takes descriptors below 1024, and most are for connections. */
+    private const MAX_WORKERS = 128;
+    /** So many small answers fit in a socket that nobody reads. */
+    private const BATCH_CALLS = 64;
+    private const IDLE_SECONDS = 60;
+    private const RETRY_SECONDS = 5;
+
+    /** @var array<int, WorkerProcess> By process, the oldest first. */
+    public array $workers = [];
     /** Fork without waiting for a call, so that the call need not wait for the load. */
-    private bool $forkAhead = true;
-    /** @var list<array{Request, \Closure}> */
-    private array $queue = [];
-    /** Takes the answer that the worker is making. */
-    private ?\Closure $reply = null;
+    public bool $forkAhead = true;
+    public readonly Turn $turn;
+    public readonly Pace $pace;
+    private readonly Queue $queue;
+    private readonly int $maxWorkers;
+    private bool $isRetired = false;
+    /** No worker is added before this time, because one has failed to load. */
+    private int $retryAt = 0;
 
     /**
      * @param array<string, string> $variables
+     * @param int $slots Without a limit there is one worker, or a burst could use all memory.
      * @param ?\Closure(self, ?string): void $onLoad Hears the error of the first load, or null.
      */
     public function __construct(
         private readonly EntryPoint $entryPoint,
         private readonly array $variables,
+        int $slots,
         private ?\Closure $onLoad,
     ) {
+        [$this->turn, $this->pace, $this->queue] = [new Turn(), new Pace(), new Queue()];
+        $this->maxWorkers = max(1, min($slots, self::MAX_WORKERS));
     }
 
-    /** @param \Closure(Answer): void $reply */
-    public function call(Request $request, \Closure $reply): void
+    public function call(Job $job): void
     {
-        $this->queue[] = [$request, $reply];
-        $this->dispatch();
+        ($job->call->flags & Frame::IN_TURN ? $this->turn->waiting : $this->queue)->add($job);
     }
 
-    /** Ends the worker once the calls that are waiting have been answered. */
+    /** @param list<Job> $jobs The end of a batch, which has not begun. */
+    public function putBack(array $jobs): void
+    {
+        if ($jobs) {
+            ($jobs[0]->call->flags & Frame::IN_TURN ? $this->turn : $this->queue)->putBack($jobs);
+        }
+    }
+
+    /** Ends the workers once the calls that are waiting have been answered. */
     public function retire(): void
     {
         $this->isRetired = true;
-        $this->dispatch();
     }
 
     public function isOver(): bool
     {
-        return $this->isRetired && !$this->socket && !$this->queue;
+        return $this->isRetired && !$this->workers && !$this->hasWaiting();
     }
 
-    public function needsWorker(): bool
+    /** Gives the calls that wait to idle workers. Returns whether to fork another. */
+    public function dispatch(): bool
     {
-        return !$this->socket && ($this->queue || ($this->forkAhead && !$this->isRetired));
+        $this->turn->returnIfSlow();
+        $size = $this->entryPoint->function === null ? 1 : self::BATCH_CALLS;
+        $hasIdle = false;
+        foreach ($this->workers as $worker) {
+            if (!$worker->jobs && $this->turn->needsWorker()) {
+                $this->turn->dispatch($worker, $size);
+            }
+            if (!$worker->jobs && $this->queueNeedsWorker()) {
+                $worker->run($this->queue->take($this->pace->isQuick ? $size : 1));
+            }
+            if (!$worker->jobs) {
+                $isSpare = $hasIdle && $worker->socket->lastActive < time() - self::IDLE_SECONDS;
+                $hasIdle = true;
+                if ($isSpare || ($this->isRetired && !$this->hasWaiting())) {
+                    $worker->release();
+                }
+            }
+        }
+        return !$hasIdle && count($this->workers) < $this->maxWorkers
+            && (!$this->workers || time() >= $this->retryAt)
+            && (($this->forkAhead && !$this->isRetired)
+                || $this->turn->needsWorker() || $this->queueNeedsWorker());
+    }
+
+    /** When to look again although nothing has arrived, by `hrtime`. */
+    public function deadline(): int
+    {
+        $deadline = $this->turn->deadline();
+        foreach ($this->workers as $worker) {
+            if ($worker->slowAt < $deadline && (count($worker->jobs) > 1 || $this->hasWaiting())) {
+                $deadline = $worker->slowAt;
+            }
+        }
+        return $deadline;
     }
 
     /** Returns the assignment in the worker, and null in the server. */
-    public function fork(): ?Assignment
+    public function fork(Socket $bell): ?Assignment
     {
         $this->forkAhead = false;
         $ends = @stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0);
@@ -69,100 +120,49 @@ final class Supervisor
         if ($process === 0) {
             fclose($ends[0]);
             $checkOnly = $this->onLoad && $this->entryPoint->function === null;
-            return new Assignment($this->entryPoint, $this->variables, $checkOnly, $ends[1]);
+            $channel = new Channel($ends[1], $bell->stream);
+            return new Assignment($this->entryPoint, $this->variables, $checkOnly, $channel);
         }
         fclose($ends[1]);
-        [$this->socket, $this->process, $this->isLoading] = [new Socket($ends[0]), $process, true];
+        $this->workers[$process] = new WorkerProcess($process, new Socket($ends[0]), $this);
         return null;
     }
 
-    /** Acts on what the worker has sent. */
-    public function advance(): void
+    public function remove(WorkerProcess $worker): void
     {
-        $this->takeMessages();
-        if ($this->socket?->ended) {
-            // One that has only closed its end is of no use, and the wait must not block.
-            posix_kill($this->process, SIGKILL);
-            pcntl_waitpid($this->process, $status);
-            $this->lost($status);
-        }
+        unset($this->workers[$worker->id]);
     }
 
-    /** The socket alone does not tell: a program that the worker started may hold it open. */
-    public function reaped(int $process, int $status): void
+    /** If a worker cannot load, the calls go to the others, and fail only if there are none. */
+    public function loaded(?string $error): void
     {
-        while ($process === $this->process && $this->socket->receive()) {
-            $this->takeMessages();
-        }
-        if ($process === $this->process) {
-            $this->lost($status);
-        }
-    }
-
-    /** Lets go of the worker, which ends when it sees that. Returns its process. */
-    public function release(): ?int
-    {
-        $process = $this->process;
-        $this->socket?->close();
-        $this->socket = $this->process = null;
-        return $process;
-    }
-
-    private function takeMessages(): void
-    {
-        while ($this->socket && $message = Message::take($this->socket->input)) {
-            if ($message->isLast) {
-                $this->release();
-                $this->forkAhead = !is_string($message->content);
-            }
-            if ($message->content instanceof Answer) {
-                $this->answer($message->content);
-            } else {
-                $this->loaded($message->content);
-            }
-            $this->dispatch();
-        }
-    }
-
-    private function dispatch(): void
-    {
-        if (!$this->socket || $this->isLoading || $this->reply) {
-            return;
-        }
-        if ($this->queue) {
-            [$request, $this->reply] = array_shift($this->queue);
-            $this->socket->send((new Message($request))->encode());
-        } elseif ($this->isRetired) {
-            $this->release();
-        }
-    }
-
-    private function answer(Answer $answer): void
-    {
-        [$reply, $this->reply] = [$this->reply, null];
-        $reply?->__invoke($answer);
-    }
-
-    private function loaded(?string $error): void
-    {
-        $this->isLoading = false;
         [$onLoad, $this->onLoad] = [$this->onLoad, null];
         $onLoad?->__invoke($this, $error);
-        foreach ($error === null ? [] : array_splice($this->queue, 0) as [, $reply]) {
-            $reply(Answer::failure());
+        if ($error !== null) {
+            $this->retryAt = time() + self::RETRY_SECONDS;
+        }
+        if ($error !== null && !$this->workers) {
+            $this->queue->failAll();
+            $this->turn->waiting->failAll();
         }
     }
 
-    private function lost(int $status): void
+    private function hasWaiting(): bool
     {
-        $this->release();
-        $error = "The function's process " . (pcntl_wifsignaled($status)
-            ? 'was killed by signal ' . pcntl_wtermsig($status) . '.'
-            : 'ended unexpectedly, with status ' . pcntl_wexitstatus($status) . '.');
-        Log::write($error);
-        if ($this->isLoading) {
-            $this->loaded($error);
+        return $this->queue->first() || $this->turn->waiting->first();
+    }
+
+    /** Quick calls wait for the worker that is at work, which is cheaper than waking another. */
+    private function queueNeedsWorker(): bool
+    {
+        if (!$this->queue->first()) {
+            return false;
         }
-        $this->answer(Answer::failure());
+        foreach ($this->pace->isQuick ? $this->workers : [] as $worker) {
+            if ($worker->jobs && !$worker->isSlow) {
+                return false;
+            }
+        }
+        return true;
     }
 }

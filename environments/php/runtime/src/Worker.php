@@ -13,16 +13,14 @@ final class Worker
     private readonly EntryPoint $entryPoint;
     private readonly Output $output;
     private readonly Context $context;
-    private readonly int $process;
+    private readonly Channel $channel;
     private bool $isLoading = true;
     private ?Call $call = null;
 
     private function __construct(private readonly Assignment $assignment)
     {
         $this->entryPoint = $assignment->entryPoint;
-        $this->process = posix_getpid();
-        stream_set_timeout($assignment->channel, -1);
-        stream_set_read_buffer($assignment->channel, 0);
+        $this->channel = $assignment->channel;
         foreach ($assignment->variables as $name => $value) {
             putenv("$name=$value");
         }
@@ -54,13 +52,13 @@ final class Worker
         }
         if ($isScript) {
             $this->loaded();
-            $request = $this->receive();
-            $context = $this->begin($request, isLast: true) ?? exit(0);
+            $call = $this->channel->next();
+            $context = $this->begin($call, isLast: true) ?? exit(0);
             $GLOBALS['context'] = $context;
             // Scripts written for Fission use these two by name.
             $GLOBALS['request'] = $context['request'];
             $GLOBALS['logger'] = $context['logger'];
-            InputWrapper::install($request->body);
+            InputWrapper::install(substr($call->payload, $call->count));
         }
         return $included;
     }
@@ -79,7 +77,7 @@ final class Worker
         }
         $this->loaded();
         while (true) {
-            $context = $this->begin($this->receive(), isLast: false);
+            $context = $this->begin($this->channel->next(), isLast: false);
             if ($context !== null) {
                 $this->invoke($function, $context);
             }
@@ -99,17 +97,27 @@ final class Worker
             Log::write($this->output->take());
             $answer = $this->failure($error);
         }
-        $this->answer($answer, isLast: false);
+        if (!$this->answer($answer, isLast: false)) {
+            exit(0);
+        }
     }
 
     /** @return ?array<string, mixed> The context, or null if the request has been refused. */
-    private function begin(Request $request, bool $isLast): ?array
+    private function begin(Frame $call, bool $isLast): ?array
     {
         // A limit that the function has set is for each call, and not for the life of the worker.
-        set_time_limit((int) ini_get('max_execution_time'));
+        if ($seconds = (int) ini_get('max_execution_time')) {
+            set_time_limit($seconds);
+        }
         try {
+            $request = Request::ofCall($call, $this->channel->origin);
             $context = $this->context->for($request);
-            $this->call = new Call($context['response'], $this->entryPoint);
+            $this->call = new Call(
+                $context['response'],
+                $this->entryPoint,
+                $this->context->psr7,
+                $request->method === 'HEAD',
+            );
             return $context;
         } catch (Refusal $refusal) {
             $this->answer($refusal->answer(), $isLast);
@@ -175,7 +183,7 @@ final class Worker
     {
         Log::write($this->output->take());
         $this->isLoading = false;
-        $this->send(new Message(null, $isLast));
+        $this->send(new Frame(Frame::LOADED, flags: $isLast ? Frame::LAST : 0));
     }
 
     private function fail(string $cause, bool $isLogged = false): void
@@ -185,36 +193,25 @@ final class Worker
             Log::write($cause);
         }
         $this->isLoading = false;
-        $this->send(new Message($cause, isLast: true));
+        $this->send(new Frame(Frame::LOAD_FAILED, 0, $cause));
     }
 
-    private function answer(Answer $answer, bool $isLast): void
+    /** False in a process that the function has forked, which does not answer. */
+    private function answer(Answer $answer, bool $isLast): bool
     {
         $this->call = null;
-        if (posix_getpid() === $this->process) {
-            Uploads::remove();
+        if (!$this->channel->isOurs()) {
+            return false;
         }
-        $this->send(new Message($answer, $isLast));
+        Uploads::remove();
+        $this->channel->answer($answer, $isLast);
+        return true;
     }
 
-    private function send(Message $message): void
+    private function send(Frame $frame): void
     {
-        // A process that the function has forked must not answer in its parent's place.
-        if (posix_getpid() === $this->process) {
-            @fwrite($this->assignment->channel, $message->encode());
+        if ($this->channel->isOurs()) {
+            $this->channel->send($frame);
         }
-    }
-
-    /** Ends the process when the server has no more calls for it. */
-    private function receive(): Request
-    {
-        $buffer = '';
-        while (!$message = Message::take($buffer)) {
-            if (posix_getpid() !== $this->process || feof($this->assignment->channel)) {
-                exit(0);
-            }
-            $buffer .= fread($this->assignment->channel, 256 * 1024);
-        }
-        return $message->content;
     }
 }
