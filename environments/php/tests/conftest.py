@@ -1,6 +1,8 @@
 """Starts the PHP runtime as the executor does, and runs the builder as the build manager does."""
 
 import contextlib
+import http.client
+import io
 import os
 import signal
 import subprocess
@@ -9,9 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from python_instance import PATIENCE_SECONDS, Instance
+from mux_client import CALL, Link, frame, lines
+from python_instance import PATIENCE_SECONDS, Answer, Instance
 
 PHP = Path(__file__).parents[1]
+KEY = "only-routers-know"
 
 
 @contextlib.contextmanager
@@ -54,6 +58,27 @@ class PhpInstance(Instance):
         self.load(f"<?php {before} function handler($context) {{ extract($context); {body} }}")
 
 
+class LinkedInstance(PhpInstance):
+    """Is loaded with a key, and then called over a link."""
+
+    def specialize(self, code, entry="", **members):
+        return super().specialize(code, entry, key=KEY, **members)
+
+    def link(self, *frames):
+        link = Link(("127.0.0.1", self.port), KEY, *frames)
+        return self._stack.enter_context(contextlib.closing(link))
+
+    def request(self, path="/", method="GET", body=None, headers=None):
+        if path == "/v2/specialize":
+            return super().request(path, method, body, headers)
+        body = body.encode() if isinstance(body, str) else body or b""
+        fields = {"Host": "localhost", **(headers or {}), "Content-Length": len(body)}
+        head = f"{method} {path}\r\n".encode() + lines(fields.items())
+        answer = self.link(frame(CALL, 0, head + body, len(head))).answer(0)
+        received = http.client.parse_headers(io.BytesIO(lines(answer.headers)))
+        return Answer(answer.status, received, bytes(answer.body))
+
+
 @dataclass
 class Build:
     status: int
@@ -69,7 +94,11 @@ def launch_php():
 @pytest.fixture
 def start():
     with contextlib.ExitStack() as stack:
-        yield lambda **variables: stack.enter_context(PhpInstance(**variables))
+
+        def run(linked=False, **variables):
+            return stack.enter_context((LinkedInstance if linked else PhpInstance)(**variables))
+
+        yield run
 
 
 @pytest.fixture

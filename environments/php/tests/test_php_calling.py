@@ -36,6 +36,11 @@ FAILURES = [
 ]
 
 
+@pytest.fixture(params=["http", "link"])
+def php(start, request):
+    return start(linked=request.param == "link")
+
+
 def load_cases(php, mode, cases):
     branches = "".join(f"case {index}: {case[0]} break;" for index, case in enumerate(cases))
     code = f"switch ($_GET['case']) {{ {branches} default: echo 'alive'; }}"
@@ -160,6 +165,29 @@ def test_a_header_callback_has_the_last_word_in_its_own_call(php, mode):
         assert "X-Private" not in answer.headers
         following = php.request("/?case=-1")
         assert (following.text, following.headers["X-Frame-Options"]) == ("alive", None)
+
+
+def test_the_request_is_the_one_that_guzzle_would_make(php):
+    php.load_handler(
+        """$made = new GuzzleHttp\\Psr7\\ServerRequest('PURGE', $request->getUri(),
+            $request->getHeaders(), null, '1.1', $_SERVER);
+        return [$request == $made->withQueryParams($_GET), (string) $request->getUri(),
+            $request->getHeader('X-A'), $_SERVER['HTTP_X_A']];"""
+    )
+    for host, target in [("a.test", "/b?c=d"), ("a.test", "/b"), ("a.test", "/"), ("e:81", "/")]:
+        answer = php.request(target, "purge", headers={"Host": host, "x-a": "1: 2", "X-A": ""})
+        assert answer.json == [True, f"http://{host}{target}", ["1: 2", ""], "1: 2, "]
+
+
+def test_a_guzzle_with_other_properties_is_used_through_its_methods(php):
+    guzzle = """namespace GuzzleHttp\\Psr7;
+        class ServerRequest {
+            public $given;
+            function __construct(...$given) { $this->given = $given; }
+            function withQueryParams($query) { $this->given[] = $query; return $this; }
+        }"""
+    php.load_handler("return [$request->given[2]['A'], $request->given[6]];", before=guzzle)
+    assert php.request("/?b=c", headers={"A": "1"}).json == [["1"], {"b": "c"}]
 
 
 def test_a_script_has_the_request_and_the_logger_as_variables(php):

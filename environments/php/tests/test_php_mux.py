@@ -48,8 +48,9 @@ function handler($context) {
 
 class TestConformance(Conformance):
     @pytest.fixture(scope="class", autouse=True)
-    def _launcher(self, launch_php):
-        type(self).launch_php = staticmethod(launch_php)
+    @classmethod
+    def _launcher(cls, launch_php):
+        cls.launch_php = staticmethod(launch_php)
 
     @contextlib.contextmanager
     def launch(self, folder, listener, key, slots):

@@ -36,7 +36,8 @@ final class Call
         }
         if (is_array($result) || $result instanceof \JsonSerializable
             || $result instanceof \stdClass) {
-            [$this->body, $this->type] = [json_encode($result, self::JSON), 'application/json'];
+            $this->body = json_encode($result, self::JSON);
+            $this->type = 'application/json';
         } elseif (is_string($result)) {
             $this->body = $result;
         } elseif (is_object($result)) {
@@ -64,8 +65,8 @@ final class Call
                 Headers::set((string) $name, (string) $value, $replace);
             }
         }
-        if ($this->type !== null && !Headers::has('Content-Type')) {
-            Headers::set('Content-Type', $this->type);
+        if ($this->type !== null) {
+            Headers::defaultType($this->type);
         }
         $status = $this->returned?->getStatusCode() ?? 200;
         Headers::$status = $status === 200 ? Headers::$status : $status;

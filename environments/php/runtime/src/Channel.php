@@ -90,9 +90,6 @@ final class Channel
 
     private function receiveBatch(): void
     {
-        if (!$this->isOurs()) {
-            exit(0);
-        }
         $frames = [];
         while (!$frames || $frames[count($frames) - 1]->type !== Frame::LEASE) {
             // Unlike `fread`, this makes one system call.

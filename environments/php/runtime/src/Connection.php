@@ -1,6 +1,6 @@
 <?php
 
-// One client's connection: its requests in order, and when it is over.
+// One client's HTTP connection: its requests in order, and when it is over.
 
 declare(strict_types=1);
 

@@ -37,9 +37,10 @@ final class Headers
         }
     }
 
-    public static function has(string $name): bool
+    /** Sets the content type unless user code has. It is the runtime's own, and needs no check. */
+    public static function defaultType(string $type): void
     {
-        return isset(self::$fields[strtolower($name)]);
+        self::$fields['content-type'] ??= [['Content-Type', $type]];
     }
 
     /** @return list<array{string, string}> */

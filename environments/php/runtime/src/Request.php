@@ -30,10 +30,16 @@ final class Request
         $parts = explode('?', $target, 2);
         $this->path = $parts[0];
         $this->query = $parts[1] ?? '';
-        $headers = $names = [];
-        foreach (explode("\r\n", $lines, -1) as $line) {
-            [$name, $value] = explode(': ', $line, 2);
-            $headers[$names[strtolower($name)] ??= $name][] = $value;
+        // PHP's own loops are faster than one here, which only a repeated name needs.
+        $count = preg_match_all('/([^:]++): ([^\r]*+)\r\n/A', $lines, $fields);
+        $names = array_change_key_case(array_combine($fields[1], $fields[1]));
+        if (count($names) === $count) {
+            $headers = array_combine($fields[1], array_chunk($fields[2], 1));
+        } else {
+            $headers = $names = [];
+            foreach ($fields[1] as $index => $name) {
+                $headers[$names[strtolower($name)] ??= $name][] = $fields[2][$index];
+            }
         }
         $this->headers = $headers;
         $this->names = $names;

@@ -162,7 +162,7 @@ final class Runtime
         $this->supervisors[] = new Supervisor(
             $entryPoint,
             $specialization->variables,
-            $specialization->slots,
+            $this->shared ? 1 : $specialization->slots,
             $this->loaded(...),
         );
     }

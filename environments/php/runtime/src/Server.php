@@ -99,7 +99,7 @@ final class Server
         }
     }
 
-    /** In the sets, a worker has the negative of its process, apart from the connections. */
+    /** In the sets, a worker's key is its process ID negated, so that no connection has it. */
     private function wait(int $deadline): void
     {
         $read = ['bell' => $this->rung->stream];
@@ -130,7 +130,7 @@ final class Server
             return;
         }
         foreach ($write as $id => $_) {
-            $sockets[$id]->flush();
+            $sockets[$id]->resume();
         }
         foreach ($read as $id => $_) {
             ($this->connections[$id] ?? null)?->socket->receive();

@@ -16,6 +16,7 @@ final class Socket
     public int $lastActive;
     private string $output = '';
     private int $sent = 0;
+    private bool $isFull = false;
 
     /** @param resource $stream */
     public function __construct(public readonly mixed $stream)
@@ -59,12 +60,23 @@ final class Socket
         $this->output .= $rest;
     }
 
-    /** Whether nothing is left to send. */
+    /** For when `select` says that there is room. */
+    public function resume(): void
+    {
+        $this->isFull = false;
+        $this->flush();
+    }
+
+    /** Whether nothing is left to send. If something is, only `resume` goes on with it. */
     public function flush(): bool
     {
+        if ($this->isFull) {
+            return false;
+        }
         while ($this->sent < strlen($this->output)) {
             $count = @fwrite($this->stream, substr($this->output, $this->sent, self::PIECE));
             if ($count === 0) {
+                $this->isFull = true;
                 $this->dropSent();
                 return false;
             }
@@ -88,7 +100,7 @@ final class Socket
     public function close(): void
     {
         fclose($this->stream);
-        $this->output = '';
+        [$this->output, $this->isFull] = ['', false];
     }
 
     /** A busy link may never have sent everything, and its buffer must not grow for that. */

@@ -69,7 +69,6 @@ final class Supervisor
     /** Gives the calls that wait to idle workers. Returns whether to fork another. */
     public function dispatch(): bool
     {
-        $this->turn->returnIfSlow();
         $size = $this->entryPoint->function === null ? 1 : self::BATCH_CALLS;
         $hasIdle = false;
         foreach ($this->workers as $worker) {
@@ -87,6 +86,7 @@ final class Supervisor
                 }
             }
         }
+        $this->turn->returnIfSlow();
         return !$hasIdle && count($this->workers) < $this->maxWorkers
             && (!$this->workers || time() >= $this->retryAt)
             && (($this->forkAhead && !$this->isRetired)

@@ -47,8 +47,10 @@ final class Turn
         $this->waiting->putBack($jobs);
     }
 
+    /** The worker has ended its batch, or is gone. */
     public function leave(WorkerProcess $worker): void
     {
+        $this->blockedSince = null;
         if ($this->worker === $worker) {
             $this->worker = null;
         }

@@ -184,6 +184,9 @@ final class Worker
         Log::write($this->output->take());
         $this->isLoading = false;
         $this->send(new Frame(Frame::LOADED, flags: $isLast ? Frame::LAST : 0));
+        if (!$this->channel->isOurs()) {
+            exit(0);
+        }
     }
 
     private function fail(string $cause, bool $isLogged = false): void
