@@ -2,8 +2,7 @@
 "use strict";
 
 class Context {
-  /** @type {unknown} */
-  #response;
+  #exchange;
   #taken = false;
 
   /**
@@ -16,22 +15,19 @@ class Context {
     configurable: true,
     get() {
       // A proxy for a context, or an object that inherits from one, lacks these fields.
-      if (!(#response in this)) return Object(this).request.res;
+      if (!(#exchange in this)) return Object(this).request.res;
       this.#taken = true;
-      return this.#response;
+      return this.#exchange.response;
     },
     set(value) {
       Object.defineProperty(this, "response", { value, writable: true, enumerable: true });
     },
   };
 
-  /**
-   * @param {import("./request.cjs").Request} request
-   * @param {import("./response.cjs").Response} response
-   */
-  constructor(request, response) {
-    this.request = request;
-    this.#response = response;
+  /** @param {import("./invocation.cjs").Exchange} exchange */
+  constructor(exchange) {
+    this.request = exchange.request;
+    this.#exchange = exchange;
     Object.defineProperty(this, "response", Context.#RESPONSE);
   }
 

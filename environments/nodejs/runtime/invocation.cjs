@@ -4,6 +4,7 @@
 
 const { pipeline } = require("node:stream");
 const { setTimeout } = require("node:timers/promises");
+const { promisify } = require("node:util");
 const { Context } = require("./context.cjs");
 const { describe } = require("./error-report.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
@@ -12,6 +13,16 @@ const { Response } = require("./response.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
 /** @typedef {{handler: Function, limit: import("./request-body.cjs").Limit}} Loaded */
+/**
+ * A request and its response, over HTTP or on a link.
+ * @typedef {object} Exchange
+ * @property {Request} request
+ * @property {Response} response On a link, the first use builds it.
+ * @property {Response} outlet Sends a whole answer: the response, or until that is built a stand-in.
+ * @property {() => Buffer} [takeBody] Where the whole body came with the head.
+ */
+
+const nextTick = promisify(process.nextTick);
 
 const FAILED = "Internal server error";
 const NO_STATUS = "The function gave no status. Return { status, body, headers }.";
@@ -20,63 +31,56 @@ const PATIENCE_MILLISECONDS = 3000;
 const MENTIONS_RESPONSE = /\.res(ponse)?\b/;
 
 /**
+ * Resolves when the function has returned, and never rejects.
  * @param {Loaded} loaded
- * @param {Request} request
- * @param {Response} response
+ * @param {Exchange} exchange
  */
-function invoke({ handler, limit }, request, response) {
-  const parser = parserFor(request);
-  if (!parser) {
-    call(handler, request, response);
-    return;
-  }
-  readBody(request, parser, limit).then(
-    (body) => {
+async function invoke({ handler, limit }, exchange) {
+  const parser = parserFor(exchange.request);
+  if (parser) {
+    try {
+      exchange.request.body = await readBody(exchange, parser, limit);
       // The mark stops the parsers of Express 4 from reading the spent stream.
-      Object.assign(request, { body, _body: true });
-      call(handler, request, response);
-    },
-    (error) => {
-      if (error instanceof Refusal) sendText(response, error.status, `${error.message}\n`);
-      else fail(response, error);
-    },
-  );
-}
-
-/**
- * @param {Function} handler
- * @param {Request} request
- * @param {Response} response
- */
-async function call(handler, request, response) {
-  const context = new Context(request, response);
-  try {
-    if (handler.length >= 2) {
-      await handler(context, callbackFor(response));
+      Object(exchange.request)._body = true;
+    } catch (error) {
+      if (error instanceof Refusal) sendText(exchange.outlet, error.status, `${error.message}\n`);
+      else fail(exchange.outlet, error);
       return;
     }
-    const result = await (handler.length === 0 ? handler() : handler(context));
-    if (result === response || isPiped(response)) return;
-    if (result?.status) send(response, result);
-    else if (isAnswering(response)) return;
-    else if (handler.length === 0 || result == null || isContent(result)) lackStatus(response);
+  }
+  const context = new Context(exchange);
+  const parameters = handler.length;
+  try {
+    if (parameters >= 2) {
+      await handler(context, callbackFor(exchange));
+      return;
+    }
+    const result = await (parameters === 0 ? handler() : handler(context));
+    // What the function left to `process.nextTick`, as `render` does, may begin the answer.
+    if (!result?.status && !exchange.outlet.headersSent) await nextTick();
+    const { outlet } = exchange;
+    if (result === outlet || isPiped(outlet)) return;
+    if (result?.status) send(exchange, result);
+    else if (isAnswering(exchange.response)) return;
+    else if (parameters === 0 || result == null || isContent(result)) lackStatus(exchange.response);
     else if (!Context.isTaken(context) && !MENTIONS_RESPONSE.test(String(handler))) {
       await setTimeout(PATIENCE_MILLISECONDS);
+      const { response } = exchange;
       if (!Context.isTaken(context) && !isAnswering(response)) lackStatus(response);
     }
   } catch (error) {
-    fail(response, error);
+    fail(exchange.outlet, error);
   }
 }
 
 /**
- * @param {Response} response
+ * @param {Exchange} exchange
  * @returns {(status?: number, body?: unknown, headers?: object) => void}
  */
-function callbackFor(response) {
+function callbackFor(exchange) {
   return (status, body, headers) => {
-    if (status) send(response, { status, body, headers });
-    else if (body !== undefined && !isAnswering(response)) lackStatus(response);
+    if (status) send(exchange, { status, body, headers });
+    else if (body !== undefined && !isAnswering(exchange.response)) lackStatus(exchange.response);
   };
 }
 
@@ -116,18 +120,20 @@ function lackStatus(response) {
 }
 
 /**
- * @param {Response} response
+ * @param {Exchange} exchange
  * @param {{status: number, body?: any, headers?: any}} result
  */
-function send(response, { status, body, headers }) {
-  if (response.headersSent) return;
+function send(exchange, { status, body, headers }) {
+  if (exchange.outlet.headersSent) return;
   try {
+    const isStream = typeof body?.pipe === "function" || body?.[Symbol.asyncIterator];
+    const response = isStream ? exchange.response : exchange.outlet;
     response.status(Number(status));
     if (headers) response.set(headers);
-    if (typeof body?.pipe === "function" || body?.[Symbol.asyncIterator]) stream(response, body);
+    if (isStream) stream(response, body);
     else response.send(body);
   } catch (error) {
-    fail(response, error);
+    fail(exchange.outlet, error);
   }
 }
 

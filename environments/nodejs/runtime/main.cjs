@@ -47,6 +47,7 @@ async function main() {
   for (const signal of ["SIGTERM", "SIGINT"]) {
     process.on(signal, () => server.drain().then(() => process.exit(0)));
   }
+  process.on("exit", () => server.links.flush());
 
   // A rehearsal doubles the cost of a start, and gains nothing for a load that waits already.
   if (!takeVariable("FISSILE_AWAITED")) await warmUp();

@@ -53,7 +53,8 @@ function mediaType(name) {
  * @param {string} contentType
  */
 function essence(contentType) {
-  return contentType.split(";", 1)[0].trim().toLowerCase();
+  const end = contentType.indexOf(";");
+  return (end < 0 ? contentType : contentType.slice(0, end)).trim().toLowerCase();
 }
 
 /**

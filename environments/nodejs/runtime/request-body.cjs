@@ -7,11 +7,13 @@ const zlib = require("node:zlib");
 const { LoadError } = require("./error-report.cjs");
 const { essence } = require("./media-types.cjs");
 const { Refusal } = require("./refusal.cjs");
+const { headerOf } = require("./request.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
 /** @typedef {{bytes: number, name: string}} Limit */
 /** @typedef {(bytes: Buffer, contentType: string) => unknown} Parser */
 
+const UTF_8 = new TextDecoder();
 const UNITS = ["", "k", "m", "g"];
 const DECOMPRESSORS = new Map([
   ["gzip", promisify(zlib.gunzip)],
@@ -33,9 +35,9 @@ function bodyLimit(setting) {
 
 /** @type {(bytes: Buffer, contentType: string) => string} */
 function parseText(bytes, contentType) {
-  const charset = /;\s*charset="?([^";\s]+)/i.exec(contentType)?.[1] ?? "utf-8";
+  const charset = /;\s*charset="?([^";\s]+)/i.exec(contentType)?.[1];
   try {
-    return new TextDecoder(charset).decode(bytes);
+    return (charset ? new TextDecoder(charset) : UTF_8).decode(bytes);
   } catch {
     throw new Refusal(415, `The charset "${charset}" is not supported.`);
   }
@@ -61,8 +63,9 @@ function parseForm(bytes, contentType) {
  * @returns {Parser | undefined}
  */
 function parserFor(request) {
-  if (!request.hasBody) return undefined;
-  const type = essence(request.headers["content-type"] ?? "");
+  const stated = headerOf(request, "content-type");
+  if (!stated || !request.hasBody) return undefined;
+  const type = essence(stated);
   if (type === "application/json") return parseJson;
   if (type === "application/x-www-form-urlencoded") return parseForm;
   if (type === "application/octet-stream") return (bytes) => bytes;
@@ -113,15 +116,17 @@ async function decompress(bytes, coding, limit) {
 }
 
 /**
- * @param {Request} request
+ * @param {import("./invocation.cjs").Exchange} exchange
  * @param {Parser} parser
  * @param {Limit} limit
  */
-async function readBody(request, parser, limit) {
-  const coding = request.headers["content-encoding"]?.toLowerCase() || "identity";
-  const sent = await readBytes(request, limit);
+async function readBody(exchange, parser, limit) {
+  const { request } = exchange;
+  const coding = headerOf(request, "content-encoding")?.toLowerCase() || "identity";
+  const sent = exchange.takeBody?.() ?? (await readBytes(request, limit));
+  if (sent.length > limit.bytes) throw tooLarge(limit);
   const bytes = coding === "identity" ? sent : await decompress(sent, coding, limit);
-  return parser(bytes, request.headers["content-type"] ?? "");
+  return parser(bytes, headerOf(request, "content-type") ?? "");
 }
 
 module.exports = { bodyLimit, parserFor, readBody, readBytes };

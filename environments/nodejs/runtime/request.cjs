@@ -2,19 +2,21 @@
 "use strict";
 
 const { IncomingMessage } = require("node:http");
-const querystring = require("node:querystring");
 const { borrow, giveUp } = require("./express-members.cjs");
 const { essence, matches, mediaType, negotiate, parseAccept } = require("./media-types.cjs");
+const { parseQuery } = require("./query.cjs");
+
+const QUERY = Symbol("query");
 
 class Request extends IncomingMessage {
   /** @type {unknown} */
   body = undefined;
-  /** @type {import("./response.cjs").Response | undefined} */
-  res = undefined;
   originalUrl = "";
   baseUrl = "";
   /** @type {Record<string, string>} */
   params = {};
+  /** @type {import("node:querystring").ParsedUrlQuery | undefined} */
+  [QUERY] = undefined;
 
   get path() {
     const url = this.url ?? "/";
@@ -23,9 +25,7 @@ class Request extends IncomingMessage {
   }
 
   get query() {
-    const query = querystring.parse((this.url ?? "").slice(this.path.length + 1));
-    Object.defineProperty(this, "query", { value: query, writable: true, configurable: true });
-    return query;
+    return (this[QUERY] ??= parseQuery((this.url ?? "").slice(this.path.length + 1)));
   }
 
   get host() {
@@ -56,24 +56,16 @@ class Request extends IncomingMessage {
 
   /** @returns {(error?: unknown) => void} */
   get next() {
-    return (error) => this.res && giveUp(this.res, error);
+    return (error) => giveUp(Object(this).res, error);
   }
 
   get hasBody() {
-    return "content-length" in this.headers || "transfer-encoding" in this.headers;
+    return (this._lookUp("content-length") ?? this._lookUp("transfer-encoding")) !== undefined;
   }
 
   /** Whether the client's cached copy matches the response as it now stands. */
   get fresh() {
-    const { "if-none-match": tags, "if-modified-since": since } = this.headers;
-    const { res } = this;
-    if (!(tags || since) || !res || (this.method !== "GET" && this.method !== "HEAD")) return false;
-    if (res.statusCode >= 300 && res.statusCode !== 304) return false;
-    if (this.headers["cache-control"]?.includes("no-cache")) return false;
-    if (!tags) return Date.parse(String(res.getHeader("last-modified"))) <= Date.parse(since ?? "");
-    const opaque = (/** @type {string} */ tag) => tag.trim().replace(/^W\//, "");
-    const current = opaque(String(res.getHeader("etag")));
-    return tags === "*" || tags.split(",").some((tag) => opaque(tag) === current);
+    return isFresh(this, Object(this).res);
   }
 
   get stale() {
@@ -83,7 +75,12 @@ class Request extends IncomingMessage {
   /** @param {string} name */
   get(name) {
     const lowered = name.toLowerCase();
-    return this.headers[lowered === "referrer" ? "referer" : lowered];
+    return this._lookUp(lowered === "referrer" ? "referer" : lowered);
+  }
+
+  /** @param {string} key A header's name in lower case. */
+  _lookUp(key) {
+    return this.headers[key];
   }
 
   /** @param {string} name */
@@ -134,4 +131,47 @@ borrow(Request.prototype, "request", [
   "subdomains",
 ]);
 
+/**
+ * One header. On a link, this does not split the others.
+ * @param {IncomingMessage} request Express may have replaced its prototype.
+ * @param {string} key The name in lower case.
+ */
+function headerOf(request, key) {
+  const value = request instanceof Request ? request._lookUp(key) : request.headers[key];
+  return /** @type {string | undefined} */ (value);
+}
+
+/**
+ * @param {IncomingMessage} request
+ * @param {import("node:http").ServerResponse} response
+ */
+function isFresh(request, response) {
+  if (request.method !== "GET" && request.method !== "HEAD") return false;
+  const tags = headerOf(request, "if-none-match");
+  const since = headerOf(request, "if-modified-since");
+  if (!(tags || since) || (response.statusCode >= 300 && response.statusCode !== 304)) return false;
+  if (headerOf(request, "cache-control")?.includes("no-cache")) return false;
+  if (!tags) return Date.parse(`${response.getHeader("last-modified")}`) <= Date.parse(since ?? "");
+  const opaque = (/** @type {string} */ tag) => tag.trim().replace(/^W\//, "");
+  const current = opaque(String(response.getHeader("etag")));
+  return tags === "*" || tags.split(",").some((tag) => opaque(tag) === current);
+}
+
+/**
+ * Node keeps their count apart, and takes lines that come after the body for trailers.
+ * @param {any} request
+ * @param {string[]} rawHeaders
+ */
+function setRawHeaders(request, rawHeaders) {
+  const { complete } = request;
+  request.complete = false;
+  request.headers = null;
+  request.rawHeaders = rawHeaders;
+  request._addHeaderLines(rawHeaders, rawHeaders.length);
+  request.complete = complete;
+}
+
+exports.headerOf = headerOf;
+exports.isFresh = isFresh;
 exports.Request = Request;
+exports.setRawHeaders = setRawHeaders;

@@ -1,15 +1,17 @@
 // `context.response`: Node's own response, with the members of Express's that functions use.
 "use strict";
 
-const crypto = require("node:crypto");
 const { ServerResponse, STATUS_CODES } = require("node:http");
 const { formatCookie } = require("./cookie.cjs");
+const { etagOf } = require("./etag.cjs");
 const { application, borrow } = require("./express-members.cjs");
 const { mediaType } = require("./media-types.cjs");
+const { isFresh } = require("./request.cjs");
 
 /** @typedef {import("./cookie.cjs").CookieOptions} CookieOptions */
 /** @typedef {string | number | string[]} HeaderValue */
 
+const JSON_TYPE = "application/json; charset=utf-8";
 const TEXTUAL = /^(text\/|application\/(json|javascript)\b)/i;
 const CHARSET = /;\s*charset=[^;]*/i;
 
@@ -143,9 +145,7 @@ class Response extends ServerResponse {
    */
   json(value) {
     const text = JSON.stringify(value);
-    if (!this.hasHeader("Content-Type")) {
-      this.setHeader("Content-Type", "application/json; charset=utf-8");
-    }
+    if (!this.hasHeader("Content-Type")) this.setHeader("Content-Type", JSON_TYPE);
     return this.send(text);
   }
 
@@ -157,8 +157,10 @@ class Response extends ServerResponse {
   send(body) {
     const type = this.getHeader("Content-Type");
     if (typeof body === "string") {
-      const bare = type === undefined ? "text/html" : String(type).replace(CHARSET, "");
-      this.setHeader("Content-Type", `${bare}; charset=utf-8`);
+      if (type !== JSON_TYPE) {
+        const bare = type === undefined ? "text/html" : String(type).replace(CHARSET, "");
+        this.setHeader("Content-Type", `${bare}; charset=utf-8`);
+      }
       return finish(this, body);
     }
     if (ArrayBuffer.isView(body)) {
@@ -170,15 +172,6 @@ class Response extends ServerResponse {
 }
 
 /**
- * `crypto.hash`, from Node 20.12, makes no object for the collector to finalize.
- * @param {string | Buffer} content
- */
-function sha1(content) {
-  if (crypto.hash) return crypto.hash("sha1", content, "base64");
-  return crypto.createHash("sha1").update(content).digest("base64");
-}
-
-/**
  * Ends a response whose whole body is known.
  * @template {Response} R
  * @param {R} response
@@ -186,11 +179,8 @@ function sha1(content) {
  */
 function finish(response, content) {
   const length = Buffer.byteLength(content);
-  if (length > 0 && !response.hasHeader("ETag")) {
-    const digest = sha1(content).slice(0, 27);
-    response.setHeader("ETag", `W/"${length.toString(16)}-${digest}"`);
-  }
-  if (/** @type {import("./request.cjs").Request} */ (response.req).fresh) response.status(304);
+  if (length > 0 && !response.hasHeader("ETag")) response.setHeader("ETag", etagOf(content, length));
+  if (isFresh(response.req, response)) response.status(304);
   // A function that passes on another server's headers may have set this.
   if (response.hasHeader("Transfer-Encoding")) response.removeHeader("Transfer-Encoding");
   if (response.statusCode === 204 || response.statusCode === 304) {

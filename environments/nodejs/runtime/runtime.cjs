@@ -1,12 +1,13 @@
 // What the executor talks to: health, specialization, and then the function.
 "use strict";
 
-const { createHash, timingSafeEqual } = require("node:crypto");
 const { describe, LoadError } = require("./error-report.cjs");
 const { invoke } = require("./invocation.cjs");
+const { Key } = require("./key.cjs");
 const { load } = require("./loader.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
 const { bodyLimit, readBytes } = require("./request-body.cjs");
+const { headerOf, setRawHeaders } = require("./request.cjs");
 const { parseSpecialization } = require("./specialization.cjs");
 const { WebSockets } = require("./websockets.cjs");
 
@@ -15,19 +16,22 @@ const { WebSockets } = require("./websockets.cjs");
 /** @typedef {import("./specialization.cjs").Specialization} Specialization */
 
 const SPECIALIZE_LIMIT = { bytes: 8 * 1024 * 1024, name: "8 MiB" };
+const KEY_HEADER = "x-fissile-key";
 const LOOPBACK = new Set(["127.0.0.1", "::ffff:127.0.0.1", "::1"]);
 const SPECIALIZE_VERSIONS = new Map([
   ["/specialize", 1],
   ["/v2/specialize", 2],
 ]);
 
-/** @param {string} text */
-const digest = (text) => createHash("sha256").update(text).digest();
-
 class Runtime {
   #codeFolder;
   #authorization;
   #shared;
+  /**
+   * What callers must present, once a load has brought it.
+   * @type {Key | undefined}
+   */
+  #callKey;
   /**
    * By UID when shared. Otherwise the only function is under "".
    * @type {Map<string, import("./invocation.cjs").Loaded & {webSockets: WebSockets}>}
@@ -42,11 +46,12 @@ class Runtime {
   /** @param {{codeFolder: string, key: string | undefined, shared: boolean}} settings */
   constructor({ codeFolder, key, shared }) {
     this.#codeFolder = codeFolder;
-    this.#authorization = key ? digest(`Bearer ${key}`) : undefined;
+    this.#authorization = key ? new Key(`Bearer ${key}`) : undefined;
     this.#shared = shared;
   }
 
   /**
+   * Serves an HTTP request.
    * @param {Request} request
    * @param {Response} response
    */
@@ -55,21 +60,34 @@ class Runtime {
     const version = SPECIALIZE_VERSIONS.get(path);
     if (version) {
       this.#specialize(request, version).then(
-        () => sendText(response, 200, "Loaded.\n", { "X-Fissile-Variables": "set" }),
+        (headers) => sendText(response, 200, "Loaded.\n", headers),
         (error) => sendText(response, error.status ?? 500, `${error.message}\n`),
       );
-      return;
-    }
-    const uid = this.#uidOf(request);
-    const loaded = this.#functions.get(uid);
-    if (loaded) {
-      invoke(loaded, request, response);
-    } else if (path === "/healthz" && !uid) {
+    } else if (this.#admit(request)) {
+      this.call({ request, response, outlet: response });
+    } else if (path === "/healthz" && request.method === "GET") {
       sendText(response, 200, "OK\n");
     } else {
-      const which = this.#shared ? ` with the UID "${uid}" (X-Fission-Function-Uid)` : "";
-      sendText(response, 503, `No function${which} is loaded.\n`);
+      sendText(response, 403, "Only a router may call this instance.\n");
     }
+  }
+
+  /**
+   * Gives a router's request to the function.
+   * @param {import("./invocation.cjs").Exchange} exchange
+   */
+  call(exchange) {
+    const uid = this.#uidOf(exchange.request);
+    const loaded = this.#functions.get(uid);
+    if (loaded) return invoke(loaded, exchange);
+    if (exchange.request.path === "/healthz" && !uid) return sendText(exchange.outlet, 200, "OK\n");
+    const which = this.#shared ? ` with the UID "${uid}" (X-Fission-Function-Uid)` : "";
+    return sendText(exchange.outlet, 503, `No function${which} is loaded.\n`);
+  }
+
+  /** @param {Request} request */
+  opensLink(request) {
+    return this.#callKey?.matches(request.headers["x-fissile-mux"]) ?? false;
   }
 
   /**
@@ -78,21 +96,35 @@ class Runtime {
    */
   webSocketsFor(request) {
     if (SPECIALIZE_VERSIONS.has(request.path)) return undefined;
-    return this.#functions.get(this.#uidOf(request))?.webSockets;
+    const loaded = this.#functions.get(this.#uidOf(request));
+    return loaded && this.#admit(request) ? loaded.webSockets : undefined;
+  }
+
+  /**
+   * Whether a request may reach the function. If so, the key is taken out of it.
+   * @param {Request} request
+   */
+  #admit(request) {
+    if (!this.#callKey) return true;
+    if (!this.#callKey.matches(request.headers[KEY_HEADER])) return false;
+    const raw = request.rawHeaders;
+    const at = raw.findIndex((name, index) => index % 2 === 0 && name.toLowerCase() === KEY_HEADER);
+    setRawHeaders(request, raw.toSpliced(at, 2));
+    return true;
   }
 
   /** @param {Request} request */
   #uidOf(request) {
-    return this.#shared ? String(request.headers["x-fission-function-uid"] ?? "") : "";
+    return this.#shared ? (headerOf(request, "x-fission-function-uid") ?? "") : "";
   }
 
   /**
    * @param {Request} request
    * @param {number} version
+   * @returns {Promise<Record<string, string>>} The headers of the answer.
    */
   async #specialize(request, version) {
-    const offered = digest(request.headers.authorization ?? "");
-    if (this.#authorization && !timingSafeEqual(offered, this.#authorization)) {
+    if (this.#authorization && !this.#authorization.matches(request.headers.authorization)) {
       throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
     }
     if (!this.#authorization && !LOOPBACK.has(request.socket.remoteAddress ?? "")) {
@@ -104,6 +136,8 @@ class Runtime {
     const installed = this.#loading.then(() => this.#install(specialization));
     this.#loading = installed.catch(() => {});
     await installed;
+    const headers = { "X-Fissile-Variables": "set" };
+    return specialization.key ? { ...headers, "X-Fissile-Offers": "key, mux" } : headers;
   }
 
   /** @param {Specialization} specialization */
@@ -119,6 +153,7 @@ class Runtime {
       const limit = bodyLimit(process.env.BODY_PARSER_LIMIT);
       const handler = await load(specialization);
       const webSockets = new WebSockets(handler);
+      if (specialization.key) this.#callKey = new Key(specialization.key);
       this.#functions.set(this.#shared ? specialization.uid : "", { handler, limit, webSockets });
     } catch (error) {
       restoreVariables();

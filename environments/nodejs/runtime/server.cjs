@@ -1,9 +1,10 @@
-// The HTTP server: its limits, upgrades, and finishing the requests in flight at the end.
+// The HTTP server: its limits, upgrades, links, and finishing the requests in flight at the end.
 "use strict";
 
 const { once } = require("node:events");
 const http = require("node:http");
 const { setImmediate } = require("node:timers/promises");
+const { Scheduler } = require("./link/scheduler.cjs");
 const { Request } = require("./request.cjs");
 const { Response } = require("./response.cjs");
 const { closeWebSockets } = require("./websockets.cjs");
@@ -12,6 +13,15 @@ const { closeWebSockets } = require("./websockets.cjs");
 const MAX_HEAD_BYTES = 80 * 1024;
 const IDLE_MILLISECONDS = 300_000;
 const STOPPING = "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
+/** What a function is told of a Unix socket. */
+const LOOPBACK_ENDS = Object.getOwnPropertyDescriptors({
+  remoteAddress: "127.0.0.1",
+  remoteFamily: "IPv4",
+  remotePort: 0,
+  localAddress: "127.0.0.1",
+  localPort: 0,
+  address: () => ({ address: "127.0.0.1", family: "IPv4", port: 0 }),
+});
 
 class Server {
   #draining = false;
@@ -20,6 +30,7 @@ class Server {
 
   /** @param {import("./runtime.cjs").Runtime} runtime */
   constructor(runtime) {
+    this.links = new Scheduler((exchange) => runtime.call(exchange));
     const inFlight = this.#inFlight;
     /** @this {Response} */
     function forget() {
@@ -38,7 +49,7 @@ class Server {
     this.http = http.createServer(options, (incoming, outgoing) => {
       const request = /** @type {Request} */ (incoming);
       const response = /** @type {Response} */ (outgoing);
-      request.res = response;
+      Object(request).res = response;
       request.originalUrl = request.url ?? "/";
       if (this.#draining) response.shouldKeepAlive = false;
       inFlight.add(response);
@@ -48,6 +59,10 @@ class Server {
     this.http.maxHeadersCount = 0;
     this.http.on("upgrade", (incoming, socket, head) => {
       const request = /** @type {Request} */ (incoming);
+      if (runtime.opensLink(request)) {
+        this.links.accept(/** @type {import("node:net").Socket} */ (socket), head);
+        return;
+      }
       const wanted = request.headers.upgrade?.toLowerCase() === "websocket";
       const webSockets = wanted ? runtime.webSocketsFor(request) : undefined;
       if (!webSockets) this.#decline(request, socket, head);
@@ -79,6 +94,10 @@ class Server {
    */
   async listen(address, backlog) {
     await once(this.http.listen(address, backlog), "listening");
+    if (Object(this.http.address()).port) return;
+    this.http.prependListener("connection", (socket) => {
+      Object.defineProperties(socket, LOOPBACK_ENDS);
+    });
   }
 
   /** Stops accepting, and resolves when no request is in flight and no WebSocket is open. */
@@ -91,7 +110,8 @@ class Server {
     this.http.close();
     const farewells = closeWebSockets();
     // A response queued behind another on a connection that broke never closes.
-    while ([...this.#inFlight].some((response) => !response.req.socket.destroyed)) {
+    const isOpen = (/** @type {Response} */ response) => !response.req.socket.destroyed;
+    while ([...this.#inFlight].some(isOpen) || !this.links.isIdle) {
       await new Promise((resolve) => setTimeout(resolve, 5));
     }
     await farewells;

@@ -10,6 +10,7 @@ const { Refusal } = require("./refusal.cjs");
  * @property {string} entryPoint
  * @property {string} fileName What the user calls a single file; empty if unknown.
  * @property {string} uid
+ * @property {string} key What callers must present from now on; empty if nothing.
  * @property {Record<string, string>} variables
  */
 
@@ -43,6 +44,7 @@ function parseSpecialization(body, version, codeFolder) {
     entryPoint: member(fields, "functionName", "").trim(),
     fileName: member(fields, "fileName", ""),
     uid: member(member(fields, "FunctionMetadata", {}), "uid", ""),
+    key: member(fields, "key", ""),
     variables,
   };
 }

@@ -1,4 +1,9 @@
-// The function that the runtime loads and calls once before it reports healthy.
+// The function that the runtime loads and calls before it reports healthy.
 "use strict";
 
-module.exports = async () => ({ status: 200, body: "warm" });
+/** @param {{request: import("./request.cjs").Request}} context */
+module.exports = async ({ request }) => ({
+  status: 200,
+  body: [request.query.name, request.get("Host"), request.headers.accept].join(),
+  headers: { "Content-Type": "text/plain" },
+});

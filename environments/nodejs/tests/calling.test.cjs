@@ -5,22 +5,11 @@ const assert = require("node:assert/strict");
 const { once } = require("node:events");
 const net = require("node:net");
 const { text: readText } = require("node:stream/consumers");
-const { test } = require("node:test");
 const { gzipSync } = require("node:zlib");
-const { Instance, waitUntil } = require("./instance.cjs");
+const { evaluator, testBoth, waitUntil } = require("./instance.cjs");
 
-/** Starts a function that evaluates the expression sent with each request. */
-async function evaluator(t, parameters = "") {
-  const instance = await Instance.start(t);
-  await instance.load(`
-    const { Readable, PassThrough } = require("node:stream");
-    module.exports = ({ request, response }${parameters}) => eval(request.query.code);`);
-  const target = (code) => `/a?code=${encodeURIComponent(code)}`;
-  return { instance, target, evaluate: (code, options) => instance.request(target(code), options) };
-}
-
-test("results", async (t) => {
-  const { evaluate } = await evaluator(t);
+testBoth("results", async (t, Instance) => {
+  const { evaluate } = await evaluator(t, Instance);
   const html = "text/html; charset=utf-8";
   const json = "application/json; charset=utf-8";
   const plain = "text/plain; charset=utf-8";
@@ -59,7 +48,7 @@ test("results", async (t) => {
   );
 });
 
-test("no status is an error, unless the function reaches for the response", async (t) => {
+testBoth("no status is an error, unless the function takes the response", async (t, Instance) => {
   const instance = await Instance.start(t, { FISSILE_SHARED: "1" });
   const later = `const later = (context, wait) => setTimeout(() => context.response.end("late"), wait);
     const hold = ({ response }) => later({ response }, 3500);`;
@@ -83,8 +72,8 @@ test("no status is an error, unless the function reaches for the response", asyn
   );
 });
 
-test("callbacks, and errors that escape them", async (t) => {
-  const { instance, evaluate } = await evaluator(t, ", callback");
+testBoth("callbacks, and errors that escape them", async (t, Instance) => {
+  const { instance, evaluate } = await evaluator(t, Instance, ", callback");
   const answer = await evaluate(`
     setImmediate(() => { throw new Error("stray") });
     Promise.reject(new Error("lost"));
@@ -95,8 +84,8 @@ test("callbacks, and errors that escape them", async (t) => {
   assert.equal((await evaluate("Promise.reject(1)")).status, 500);
 });
 
-test("the request's members", async (t) => {
-  const { evaluate } = await evaluator(t);
+testBoth("the request's members", async (t, Instance) => {
+  const { evaluate } = await evaluator(t, Instance);
   const headers = { Host: "a.test:1", Accept: "text/*;q=0.5, */*", "X-Big": "x".repeat(65536) };
   const code = `response.json([
     request.method, request.path, request.hostname, request.get("X-BIG").length,
@@ -106,8 +95,8 @@ test("the request's members", async (t) => {
   assert.deepEqual(JSON.parse(text), ["OPTIONS", "/a", "a.test", 65536, "json", null, 1]);
 });
 
-test("request bodies", async (t) => {
-  const { evaluate } = await evaluator(t);
+testBoth("request bodies", async (t, Instance) => {
+  const { evaluate } = await evaluator(t, Instance);
   const large = "x".repeat(4 << 20);
   const gzip = { "Content-Encoding": "gzip" };
   for (const [type, body, status, expected, more] of [
@@ -131,8 +120,8 @@ test("request bodies", async (t) => {
   assert.ok((await evaluate("request.pipe(response)", { body: large })).text === large);
 });
 
-test("a stream is sent as it is made, and does not look complete if it fails", async (t) => {
-  const { instance, target, evaluate } = await evaluator(t);
+testBoth("a stream is sent as it is made, and looks cut short if it fails", async (t, Instance) => {
+  const { instance, target, evaluate } = await evaluator(t, Instance);
   const code = 'globalThis.body = new PassThrough(); body.write("a"); ({ status: 200, body })';
   const response = await instance.open(target(code));
   assert.equal(String(await once(response, "data")), "a");
@@ -141,8 +130,8 @@ test("a stream is sent as it is made, and does not look complete if it fails", a
   await cut;
 });
 
-test("SIGTERM finishes the request in flight and ignores idle connections", async (t) => {
-  const { instance, target } = await evaluator(t);
+testBoth("SIGTERM finishes the call in flight, and ignores idle connections", async (t, Instance) => {
+  const { instance, target } = await evaluator(t, Instance);
   const connect = () => net.connect(instance.port, "127.0.0.1").on("error", () => {});
   const idle = connect();
   t.after(() => idle.destroy());

@@ -7,12 +7,12 @@ const http = require("node:http");
 const { text: readText } = require("node:stream/consumers");
 const { test } = require("node:test");
 const { library, NAMES } = require("../runtime/libraries.cjs");
-const { Instance } = require("./instance.cjs");
+const { Instance, testBoth } = require("./instance.cjs");
 
 const express = library("express");
 const COMPARED = /^(content-|accept-ranges|etag|last-modified|link|location|set-cookie|vary)/;
 
-test("every member of Express's request and response is there", async (t) => {
+testBoth("every member of Express's request and response is there", async (t, Instance) => {
   const instance = await Instance.start(t);
   await instance.load(`
     const express = require("express");
@@ -22,7 +22,7 @@ test("every member of Express's request and response is there", async (t) => {
   assert.equal((await instance.request()).text, "[]");
 });
 
-test("members answer as they do in Express", async (t) => {
+testBoth("members answer as they do in Express", async (t, Instance) => {
   const instance = await Instance.start(t);
   const folder = instance.write({ "a.txt": "0123456789" });
   const run = `(request, response, folder = ${JSON.stringify(folder)}) => {
@@ -35,10 +35,14 @@ test("members answer as they do in Express", async (t) => {
   t.after(() => server.close());
   await once(server, "listening");
 
-  async function outcome(port, code, more) {
+  async function openExpress(path, options) {
+    const address = { host: "127.0.0.1", port: server.address().port };
+    return (await once(http.get({ ...address, path, ...options }), "response"))[0];
+  }
+
+  async function outcome(open, code, more) {
     const path = `/?callback=f&code=${encodeURIComponent(code)}`;
-    const options = { host: "127.0.0.1", port, path, headers: { Host: "a.b.c.test", ...more } };
-    const [response] = await once(http.get(options), "response");
+    const response = await open(path, { headers: { Host: "a.b.c.test", ...more } });
     const { statusCode: status, headers } = response;
     const text = await readText(response);
     // Express's error pages are HTML, with a stack.
@@ -89,13 +93,13 @@ test("members answer as they do in Express", async (t) => {
       },
     ],
   ]) {
-    const ours = await outcome(instance.port, code, headers);
+    const ours = await outcome(instance.open.bind(instance), code, headers);
     assert.equal(ours.status, status, code);
-    assert.deepEqual(ours, await outcome(server.address().port, code, headers), code);
+    assert.deepEqual(ours, await outcome(openExpress, code, headers), code);
   }
 });
 
-test("an Express application can be handed the request and the response", async (t) => {
+testBoth("an Express application can be handed both objects", async (t, Instance) => {
   const instance = await Instance.start(t);
   await instance.load(`
     const express = require("express");

@@ -10,14 +10,18 @@ const net = require("node:net");
 const os = require("node:os");
 const path = require("node:path");
 const { buffer } = require("node:stream/consumers");
+const { test } = require("node:test");
 const { setTimeout } = require("node:timers/promises");
+const { KEY, Link } = require("./link.cjs");
 
 const RUNTIME = path.join(__dirname, "../runtime/main.cjs");
 const EXAMPLES = path.join(__dirname, "../../../examples/nodejs");
 
 async function waitUntil(condition) {
   const deadline = Date.now() + 60_000;
-  while (!(await condition())) {
+  for (;;) {
+    const outcome = await condition();
+    if (outcome) return outcome;
     assert.ok(Date.now() < deadline, "the condition never held");
     await setTimeout(10);
   }
@@ -29,7 +33,7 @@ class Instance {
 
   /** The instance lasts as long as the test `t`. */
   static async start(t, variables = {}) {
-    const instance = new Instance();
+    const instance = new this();
     const ownPort = variables.FISSILE_LISTEN_FD === "";
     const listener = net.createServer().listen(0, "127.0.0.1");
     await once(listener, "listening");
@@ -97,4 +101,46 @@ class Instance {
   }
 }
 
-module.exports = { EXAMPLES, Instance, waitUntil };
+/** Is called as Fissile's router does it: on a link, unless the body is an upload. */
+class LinkedInstance extends Instance {
+  #link;
+
+  get link() {
+    return (this.#link ??= new Link({ host: "127.0.0.1", port: this.port }));
+  }
+
+  open(target = "/", { body, method = body === undefined ? "GET" : "POST", headers } = {}) {
+    const isUpload = body?.length > 65536 || headers?.["Transfer-Encoding"];
+    if (isUpload || target === "/v2/specialize") {
+      return super.open(target, { body, method, headers: { ...headers, "X-Fissile-Key": KEY } });
+    }
+    return this.link.call(target, { body, method, headers }).opened;
+  }
+
+  specialize(code, options) {
+    return super.specialize(code, { key: KEY, ...options });
+  }
+}
+
+/** Runs a test on each transport. `run` gets the class of instance as its second argument. */
+function testBoth(name, run) {
+  test(`${name}, over HTTP`, (t) => run(t, Instance));
+  test(`${name}, on a link`, (t) => run(t, LinkedInstance));
+}
+
+/** Starts a function that evaluates the expression sent with each request. */
+async function evaluator(t, Kind, parameters = "") {
+  const instance = await Kind.start(t);
+  // The response is taken only if the expression names it, since a link builds it on first use.
+  await instance.load(`
+    const { Readable, PassThrough } = require("node:stream");
+    module.exports = (context${parameters}) => {
+      const { request } = context;
+      const response = /\\bresponse\\b/.test(request.query.code) && context["response"];
+      return eval(request.query.code);
+    };`);
+  const target = (code) => `/a?code=${encodeURIComponent(code)}`;
+  return { instance, target, evaluate: (code, options) => instance.request(target(code), options) };
+}
+
+module.exports = { evaluator, EXAMPLES, Instance, LinkedInstance, testBoth, waitUntil };

@@ -1,0 +1,171 @@
+// Begins the calls of all links, those in turn one at a time, and decides when answers are written.
+"use strict";
+
+const { AsyncResource } = require("node:async_hooks");
+const { setImmediate } = require("node:timers");
+const { setTimeout } = require("node:timers/promises");
+const { ANNOUNCE, BEGIN, IN_TURN, UNREPEATABLE } = require("./frames.cjs");
+const { Link } = require("./link.cjs");
+const { now } = require("./turn.cjs");
+const { Watchdog } = require("./watchdog.cjs");
+
+/** @typedef {import("./call.cjs").Call} Call */
+
+/** An answer that took longer than this is not kept for others to join it. */
+const BATCH_MILLISECONDS = 1;
+/** How long a call in turn waits for a router that is slow to read other calls' answers. */
+const BACKLOG_MILLISECONDS = 2;
+
+class Scheduler {
+  #watchdog = new Watchdog();
+  turn = this.#watchdog.turn;
+  /** @type {Link[]} */
+  #links = [];
+  /** @type {Call | undefined} */
+  #inTurn;
+  /**
+   * The link with an answer that must be written before the next call in turn begins.
+   * @type {Link | undefined}
+   */
+  #owed;
+  /** Set while the loop sleeps. @type {((value?: unknown) => void) | undefined} */
+  #resume;
+  #hasNews = false;
+  #batchBegan = 0;
+  #isFlushScheduled = false;
+  #serve;
+
+  /** @param {(exchange: import("../invocation.cjs").Exchange) => Promise<void> | void} serve */
+  constructor(serve) {
+    this.#serve = serve;
+    this.#loop();
+  }
+
+  /**
+   * @param {import("node:net").Socket} socket
+   * @param {Buffer} received
+   */
+  accept(socket, received) {
+    this.#links = [...this.#links, new Link(this, this.#watchdog.acquire(), socket, received)];
+    this.onInput();
+  }
+
+  get isIdle() {
+    return this.#links.every((link) => link.isIdle);
+  }
+
+  flush() {
+    for (const link of this.#links) link.flush();
+  }
+
+  onInput() {
+    this.#batchBegan = now();
+    this.#wake();
+  }
+
+  onOutput() {
+    const time = now();
+    if (time - this.#batchBegan > BATCH_MILLISECONDS) {
+      this.#batchBegan = time;
+      this.flush();
+    } else if (this.#resume) {
+      this.#flushSoon();
+    }
+  }
+
+  /** @param {Call} call */
+  onEnd(call) {
+    if (call !== this.#inTurn) return;
+    if (call.flags & UNREPEATABLE) this.#owed = call.link;
+    this.#inTurn = undefined;
+    this.turn.end();
+    this.#wake();
+  }
+
+  /**
+   * @param {Link} link
+   * @param {import("./channel.cjs").Channel} channel
+   */
+  onClose(link, channel) {
+    this.#links = this.#links.filter((other) => other !== link);
+    this.#watchdog.release(channel);
+  }
+
+  #wake() {
+    this.#hasNews = true;
+    this.#resume?.();
+    this.#resume = undefined;
+  }
+
+  #flushSoon() {
+    if (this.#isFlushScheduled) return;
+    this.#isFlushScheduled = true;
+    setImmediate(() => {
+      this.#isFlushScheduled = false;
+      this.flush();
+    });
+  }
+
+  /** Calls begin only here, so that none is on the stack or in the async context of another. */
+  async #loop() {
+    for (;;) {
+      await new Promise((resolve) => (this.#resume = resolve));
+      while (this.#hasNews) {
+        this.#hasNews = false;
+        const links = this.#links;
+        for (let index = 0; index < links.length; index++) {
+          const call = links[index].nextCall(this.#inTurn !== undefined);
+          if (!call) continue;
+          this.#hasNews = true;
+          if (call.flags & IN_TURN) this.#beginInTurn(call);
+          else this.#begin(call);
+          // A function that waits for nothing has answered after this.
+          await undefined;
+        }
+      }
+      if (this.#links.some((link) => link.calls.size > 0)) this.#flushSoon();
+      else this.flush();
+    }
+  }
+
+  /** @param {Call} call */
+  #begin(call) {
+    new AsyncResource("FISSILE_CALL").runInAsyncScope(call.begin, call, this.#serve);
+  }
+
+  /** @param {Call} call */
+  #beginInTurn(call) {
+    const [owed, isWatched] = [this.#owed, this.#watchdog.isReady];
+    this.#inTurn = call;
+    this.#owed = undefined;
+    this.turn.begin(!isWatched);
+    if (call.flags & ANNOUNCE) {
+      // An earlier answer on another link must be written no later than this.
+      if (owed !== call.link) owed?.flush();
+      call.link.send(BEGIN, call.number);
+      call.link.flush();
+    }
+    owed?.flush();
+    if (!isWatched) {
+      for (const link of this.#links) link.returnCalls();
+      this.flush();
+      this.#watchdog.start(() => this.#wake());
+    }
+    if (this.#links.some((link) => link.backlog)) this.#beginAfterBacklogs(call, owed);
+    else this.#begin(call);
+  }
+
+  /**
+   * The watchdog cannot write what Node has queued.
+   * @param {Call} call
+   * @param {Link | undefined} owed
+   */
+  async #beginAfterBacklogs(call, owed) {
+    const all = Promise.all(this.#links.map((link) => link.backlog));
+    const patience = Promise.race([all, setTimeout(BACKLOG_MILLISECONDS)]);
+    await Promise.all([call.link.backlog, owed?.backlog, patience]);
+    this.#begin(call);
+  }
+}
+
+exports.Scheduler = Scheduler;
