@@ -1,6 +1,7 @@
 """Runs `async def` functions on one event loop, so that requests can share what is bound to it.
 
-The loop is made when first needed, and has a thread from its first task on.
+The loop is made when first needed, and has a thread from its first task on, unless it was
+claimed by one.
 """
 
 import asyncio
@@ -29,8 +30,16 @@ def running_loop() -> asyncio.AbstractEventLoop:
     global _thread
     with _lock:
         if _thread is None:
-            _thread = threading.Thread(target=_run, args=(loop(),), name="event loop", daemon=True)
+            _thread = threading.Thread(target=run, args=(loop(),), name="event loop", daemon=True)
             _thread.start()
+        return loop()
+
+
+def claim() -> asyncio.AbstractEventLoop:
+    """The loop, which the calling thread is going to `run`."""
+    global _thread
+    with _lock:
+        _thread = threading.current_thread()
         return loop()
 
 
@@ -38,7 +47,7 @@ def close() -> None:
     """Leaves no thread and no descriptor, which forked children would share."""
     global _loop, _thread
     if _loop is not None:
-        if _thread is not None:
+        if _thread is not None and _thread is not threading.current_thread():
             _loop.call_soon_threadsafe(_loop.stop)
             _thread.join()
         _loop.close()
@@ -54,7 +63,7 @@ def blocking(function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[...,
     return call
 
 
-def _run(events: asyncio.AbstractEventLoop) -> None:
+def run(events: asyncio.AbstractEventLoop) -> None:
     while True:
         try:
             return events.run_forever()

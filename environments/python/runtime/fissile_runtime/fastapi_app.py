@@ -12,7 +12,8 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse
 
 from . import event_loop
-from .asgi import Exchange, Message, Receive, Send
+from .asgi import Message, Receive, Send
+from .asgi_http import Exchange
 from .function_log import logger_at
 from .wsgi import Environ, StartResponse
 
@@ -30,7 +31,10 @@ class App:
         self._function = import_function()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        return Exchange(self._api, environ, start_response)
+        return Exchange(self.asgi, environ, start_response)
+
+    async def asgi(self, scope: Message, receive: Receive, send: Send) -> None:
+        await self._api(scope, receive, send)
 
     async def _call_function(self, scope: Message, receive: Receive, send: Send) -> None:
         result = self._function(Request(scope, receive, send))

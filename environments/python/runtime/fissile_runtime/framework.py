@@ -31,6 +31,8 @@ class Framework:
     argument_counts: tuple[int, ...]
     #: Completes "The function must take".
     arguments: str
+    #: Whether its `App` runs on the event loop, and has an ASGI application as `asgi`.
+    is_async: bool = False
 
     @property
     def libraries(self) -> frozenset[str]:
@@ -70,4 +72,5 @@ FASTAPI = Framework(
     ),
     argument_counts=(1,),
     arguments="one argument, the request",
+    is_async=True,
 )

@@ -6,8 +6,11 @@ import gc
 import io
 import os
 import resource
+import signal
 import socket
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from .framework import Framework
@@ -16,8 +19,10 @@ from .parent import fork_instances
 from .rehearsal import Rehearsal
 from .runtime import Runtime
 from .server import Server
+from .thread_pool import ThreadPool
 
 BACKLOG = 4096
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run(framework: Framework) -> NoReturn:
@@ -44,19 +49,43 @@ def run(framework: Framework) -> NoReturn:
     if control:
         rehearsal.briefly()
     listener = _listen()
+    pool = ThreadPool()
     runtime = Runtime(
-        main_thread.call,
+        main_thread,
+        pool.spawn,
         framework,
         spare_app,
         code_folder=os.environ.get("USERFUNCVOL") or "/userfunc",
-        key=os.environ.pop("FISSILE_SPECIALIZE_KEY", ""),
+        bearer=os.environ.pop("FISSILE_SPECIALIZE_KEY", ""),
         shared=os.environ.get("FISSILE_SHARED") == "1",
     )
-    server = Server(listener, runtime)
-    server.start()
-    main_thread.work_until_stopped()
-    server.drain(pause=main_thread.work_for)
-    _exit()
+    server = Server(listener, runtime, pool.spawn)
+
+    def stop(*_: object) -> None:
+        server.stop()
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, stop)
+    server.start(on_drained=main_thread.stop)
+    if dispatcher := main_thread.work():
+        _let_handlers_exit(stop)
+        signal.set_wakeup_fd(dispatcher.wakeup.writer, warn_on_full_buffer=False)
+        dispatcher.run()
+    _exit(0)
+
+
+def _let_handlers_exit(own_handler: object) -> None:
+    """A function's handler now interrupts calls, in which `sys.exit()` would fail only the call."""
+
+    def handle(handler: Callable[..., object], *arguments: object) -> None:
+        try:
+            handler(*arguments)
+        except SystemExit as request:
+            _exit(request.code if isinstance(request.code, int) else int(bool(request.code)))
+
+    for number in STOP_SIGNALS:
+        if (handler := signal.getsignal(number)) is not own_handler and callable(handler):
+            signal.signal(number, partial(handle, handler))
 
 
 def _listen() -> socket.socket:
@@ -81,10 +110,10 @@ def _raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
-def _exit() -> NoReturn:
+def _exit(status: int) -> NoReturn:
     """Runs the function's exit handlers, without waiting for threads that it left running."""
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
-    os._exit(0)
+    os._exit(status)

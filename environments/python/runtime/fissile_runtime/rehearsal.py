@@ -6,8 +6,16 @@ forked child it takes the page faults, which would otherwise be most of the cold
 
 import json
 import os
+import socket
+from collections.abc import Callable
 
+from . import event_loop
+from .connection import Connection
+from .frames import ANSWER, CALL, CONSTANTS, HEADER, SWITCHING
 from .framework import Framework
+from .handover import Handover
+from .main_thread import MainThread
+from .request_head import LOOPBACK
 from .runtime import Runtime
 from .tracebacks import describe
 from .trial import request, serve
@@ -17,8 +25,26 @@ ROUNDS = 10
 
 _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "rehearsal")
 _KEY = "rehearsal"
-_GET = request("GET", "/?name=world")
-_POST = request("POST", "/", '{"name": "world"}')
+_GET = request("GET", "/?name=world", "", f"X-Fissile-Key: {_KEY}")
+_POST = request("POST", "/", '{"name": "world"}', f"X-Fissile-Key: {_KEY}")
+
+
+def _frame(kind: int, head: bytes) -> bytes:
+    return HEADER.pack(len(head), 0, len(head) * (kind == CALL), kind, 0, 0) + head
+
+
+_LINK = (
+    request("GET", "/", "", f"X-Fissile-Mux: {_KEY}")
+    + _frame(CONSTANTS, b"X-Fission-Function-Name: rehearsal\r\n")
+    + _frame(CALL, b"GET /?name=world\r\nHost: localhost\r\nAccept: */*\r\n")
+)
+
+
+class _ThisThread(MainThread):
+    def call(self, work: Callable[[], None]) -> None:
+        job = Handover(work)
+        job.run()
+        job.wait()
 
 
 class Rehearsal:
@@ -29,18 +55,41 @@ class Rehearsal:
 
     def in_full(self) -> None:
         for _ in range(ROUNDS):
-            self._play(_FOLDER, _GET, _POST)
+            self._play(_FOLDER, 0, _GET, _POST)
             self.briefly()
         describe(Exception())
 
     def briefly(self) -> None:
-        self._play(os.path.join(_FOLDER, f"{self._module}.py"), _GET)
+        self._play(os.path.join(_FOLDER, f"{self._module}.py"), 1)
 
-    def _play(self, package: str, *requests: bytes) -> None:
-        load = json.dumps({"filepath": package, "functionName": f"{self._module}.main"})
+    def _play(self, package: str, slots: int, *requests: bytes) -> None:
+        """With one slot, it also makes a call on a link."""
+        entry_point = f"{self._module}.main"
+        load = {"filepath": package, "functionName": entry_point, "key": _KEY, "slots": slots}
+        thread = _ThisThread()
+        # Its calls are quick, so it needs no watcher, and a parent must have no other thread.
         runtime = Runtime(
-            lambda work: work(), self._framework, self._app, code_folder=_FOLDER, key=_KEY
+            thread, lambda _: None, self._framework, self._app, code_folder=_FOLDER, bearer=_KEY
         )
-        specialize = request("POST", "/v2/specialize", load, f"Authorization: Bearer {_KEY}")
-        serve(runtime, specialize, *requests)
-        runtime.unload()
+        bearer = f"Authorization: Bearer {_KEY}"
+        serve(
+            runtime.handle, request("POST", "/v2/specialize", json.dumps(load), bearer), *requests
+        )
+        if slots == 1:
+            _call_on_link(runtime, thread)
+        event_loop.close()
+        runtime.close()
+        thread.close()
+
+
+def _call_on_link(runtime: Runtime, thread: MainThread) -> None:
+    client, server = socket.socketpair()
+    with client:
+        client.sendall(_LINK)
+        Connection(server, LOOPBACK, LOOPBACK, runtime.handle).serve()
+        if dispatcher := thread.work():
+            dispatcher.stop()  # It still runs the calls that it has.
+            dispatcher.run()
+        *_, kind, _, status = HEADER.unpack_from(client.recv(4096), len(SWITCHING))
+    if (kind, status) != (ANSWER, 200):
+        raise RuntimeError("a trial call failed")

@@ -1,49 +1,34 @@
-"""Writes one WSGI response as HTTP/1.1: the head leaves with the first piece of the body."""
+"""Writes one response as HTTP/1.1."""
 
 import time
 from collections.abc import Callable
 from email.utils import formatdate
 from functools import lru_cache
 
+from .response import Writer, as_bytes
 from .wire import Wire
-from .wsgi import Headers
 
 #: Joining a larger piece to the head costs more than a second write.
 MAX_JOINED_BYTES = 256 * 1024
 
-_FRAMING_HEADERS = frozenset(("connection", "keep-alive", "transfer-encoding"))
 
-
-class ResponseWriter:
+class ResponseWriter(Writer):
     def __init__(self, wire: Wire, method: str, protocol: str, reusable: Callable[[], bool]):
         """`reusable` is asked once, as the head is written, whether to keep the connection."""
-        self.started = False
         self.keep_alive = False
         self._wire = wire
         self._has_body = method != "HEAD"
         self._may_chunk = protocol == "HTTP/1.1"
         self._reusable = reusable
-        self._status = ""
-        self._headers: Headers = []
         self._chunked = False
         self._remaining: int | None = None
-
-    def start_response(
-        self, status: str, headers: Headers, _exc_info: object = None
-    ) -> Callable[[bytes], None]:
-        self._status = status
-        self._headers = headers
-        return self.write
 
     def write(self, data: bytes) -> None:
         if not data:
             return
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise TypeError(f"A response is made of str or bytes, not {type(data).__name__}.")
-        head = b"" if self.started else self._head()
-        if not self._has_body:
-            data = b""
-        elif self._chunked:
+        data = as_bytes(data)
+        head = b"" if self.started else self._start()
+        if self._chunked:
             data = b"%x\r\n%b\r\n" % (len(data), data)
         elif self._remaining is not None:
             data = data[: self._remaining]
@@ -54,53 +39,35 @@ class ResponseWriter:
         self._wire.send(head + data if head else data)
 
     def finish(self) -> None:
-        rest = b"" if self.started else self._head()
-        if self._has_body and self._chunked:
+        rest = b"" if self.started else self._start()
+        if self._chunked:
             rest += b"0\r\n\r\n"
         if rest:
             self._wire.send(rest)
-        if self._has_body and self._remaining:
-            # Only closing tells the client that the promised bytes will not come.
-            self.keep_alive = False
+        if self._remaining:
+            self.abort()
 
-    def _head(self) -> bytes:
-        lines = [f"HTTP/1.1 {self._status}"]
-        length = None
-        dated = False
-        for name, value in self._headers:
-            lowered = name.lower()
-            if lowered == "content-length":
-                length = int(value)
-            elif lowered not in _FRAMING_HEADERS:
-                dated = dated or lowered == "date"
-                lines.append(f"{name}: {value}")
-        if not dated:
-            lines.append(_date_line(int(time.time())))
-        text = "".join(lines)
-        if "\r" in text or "\n" in text:
-            raise ValueError("The response's status or headers hold a line break.")
-        if length is not None and length < 0:
-            raise ValueError("The response's Content-Length is negative.")
+    def abort(self) -> None:
+        self.keep_alive = False
 
+    def is_upgraded(self) -> bool:
+        return self._wire.interrupt is not None
+
+    def _start(self) -> bytes:
+        head = self._head()
+        parts = [b"HTTP/1.1 %d " % head.status, head.text]
+        if not head.has_date:
+            parts.append(_date_line(int(time.time())))
         self.keep_alive = self._reusable() and self._may_chunk
-        if self._status.startswith(("1", "204", "304")):
-            self._has_body = False
-        elif length is not None:
-            self._remaining = length
-            lines.append(f"Content-Length: {length}")
-        elif self._has_body and self._may_chunk:
+        self._remaining = head.length if self._has_body else 0
+        if self._remaining is None and self._may_chunk:
             self._chunked = True
-            lines.append("Transfer-Encoding: chunked")
-        if not self.keep_alive:
-            lines.append("Connection: close")
-        lines.append("\r\n")
+            parts.append(b"Transfer-Encoding: chunked\r\n")
+        parts.append(b"\r\n" if self.keep_alive else b"Connection: close\r\n\r\n")
         self.started = True
-        try:
-            return "\r\n".join(lines).encode("latin-1")
-        except UnicodeEncodeError:
-            return "\r\n".join(lines).encode(errors="replace")
+        return b"".join(parts)
 
 
 @lru_cache(maxsize=1)
-def _date_line(now: int) -> str:
-    return f"Date: {formatdate(now, usegmt=True)}"
+def _date_line(now: int) -> bytes:
+    return f"Date: {formatdate(now, usegmt=True)}\r\n".encode()

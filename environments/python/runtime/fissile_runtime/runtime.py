@@ -1,78 +1,101 @@
-"""The WSGI application that the executor talks to: health, specialization, then the function."""
+"""Decides what a request on an HTTP connection is: a probe, a load, a link or a call."""
 
 import hmac
 import os
-import sys
-import weakref
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import threading
+from functools import partial
 
-from . import variables
-from .entry_point import LoadError
+from .dispatcher import Dispatcher
 from .framework import Framework, FunctionApp
-from .package import Package
+from .functions import Functions
+from .loop_dispatcher import LoopDispatcher
+from .main_thread import MainThread
+from .request_head import remove_header
+from .response import answer_plainly, respond
+from .response_writer import ResponseWriter
 from .specialization import Specialization
-from .tracebacks import describe
+from .thread_dispatchers import PinnedDispatcher, PooledDispatcher
+from .thread_pool import Spawn
 from .wire import RECEIVE_BYTES
-from .wsgi import Environ, Refusal, StartResponse, plain_text
+from .wsgi import Environ, Refusal
 
 MAX_SPECIALIZE_BYTES = 8 * 1024 * 1024
 
 _SPECIALIZE_VERSIONS = {"/specialize": 1, "/v2/specialize": 2}
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    package: Package
-    app: FunctionApp
-
-
 class Runtime:
     def __init__(
         self,
-        on_main_thread: Callable[[Callable[[], None]], None],
+        main_thread: MainThread,
+        spawn: Spawn,
         framework: Framework,
         spare_app: FunctionApp,
         *,
         code_folder: str,
-        key: str,
+        bearer: str,
         shared: bool = False,
     ):
-        self._on_main_thread = on_main_thread
+        self._main_thread = main_thread
+        self._spawn = spawn
         self._framework = framework
+        self._functions = Functions(framework, spare_app, shared=shared)
         self._code_folder = code_folder
-        self._authorization = os.fsencode(f"Bearer {key}") if key else None
-        self._shared = shared
-        #: By UID when shared. Otherwise the only function is under "".
-        self._functions: dict[str, _Loaded] = {}
-        self._spare_app: FunctionApp | None = spare_app
+        self._authorization = os.fsencode(f"Bearer {bearer}") if bearer else b""
+        self._loading = threading.Lock()
+        self._key = b""
+        #: There is one once a function is loaded.
+        self._dispatcher: Dispatcher | None = None
 
-    def unload(self) -> None:
-        while self._functions:
-            self._functions.popitem()[1].package.unload()
-
-    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        path = environ["PATH_INFO"]
-        if version := _SPECIALIZE_VERSIONS.get(path):
-            try:
+    def handle(self, environ: Environ, writer: ResponseWriter) -> None:
+        dispatcher = self._dispatcher
+        try:
+            if version := _SPECIALIZE_VERSIONS.get(environ["PATH_INFO"]):
                 self._specialize(environ, version)
-            except Refusal as refusal:
-                return plain_text(start_response, refusal.status, str(refusal))
-            return plain_text(start_response, 200, "Loaded.", ("X-Fissile-Variables", "set"))
+                offers = [("X-Fissile-Offers", "key, mux")] if self._key else []
+                answer_plainly(writer, 200, "Loaded.", ("X-Fissile-Variables", "set"), *offers)
+            elif dispatcher and _matches(environ.get("HTTP_X_FISSILE_MUX"), self._key):
+                dispatcher.open_link(environ["fissile.wire"])
+            elif self._key and not _matches(
+                remove_header(environ, "HTTP_X_FISSILE_KEY"), self._key
+            ):
+                if (environ["REQUEST_METHOD"], environ["PATH_INFO"]) != ("GET", "/healthz"):
+                    raise Refusal(403, "Only a router may call this instance.")
+                answer_plainly(writer, 200, "OK")
+            else:
+                self._call(dispatcher, environ, writer)
+        except Refusal as refusal:
+            answer_plainly(writer, refusal.status, str(refusal))
 
-        uid = environ.get("HTTP_X_FISSION_FUNCTION_UID", "") if self._shared else ""
-        if loaded := self._functions.get(uid):
-            return loaded.app(environ, start_response)
-        if path == "/healthz" and not uid:
-            return plain_text(start_response, 200, "OK")
-        which = f' with the UID "{uid}" (X-Fission-Function-Uid)' if self._shared else ""
-        return plain_text(start_response, 503, f"No function{which} is loaded.")
+    def drain(self) -> None:
+        if self._dispatcher:
+            self._dispatcher.drain()
+
+    def has_work(self) -> bool:
+        """Whether a call on a link has not ended."""
+        return self._dispatcher is not None and self._dispatcher.has_work()
+
+    def close(self) -> None:
+        self._functions.unload()
+        if self._dispatcher:
+            self._dispatcher.close()
+
+    def _call(
+        self, dispatcher: Dispatcher | None, environ: Environ, writer: ResponseWriter
+    ) -> None:
+        shared, uid = self._functions.shared, environ.get("HTTP_X_FISSION_FUNCTION_UID", "")
+        if environ["PATH_INFO"] == "/healthz" and (not uid if shared else not dispatcher):
+            answer_plainly(writer, 200, "OK")
+        elif dispatcher:
+            dispatcher.run_request(partial(respond, self._functions.find(uid), environ, writer))
+        else:
+            raise self._functions.absence(uid)
 
     def _specialize(self, environ: Environ, version: int) -> None:
-        offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
-        if self._authorization and not hmac.compare_digest(offered, self._authorization):
+        authorization = self._authorization
+        if authorization and not _matches(environ.get("HTTP_AUTHORIZATION"), authorization):
             raise Refusal(401, "Specializing needs the instance's key as a bearer token.")
-        if not self._authorization and environ["REMOTE_ADDR"] not in ("127.0.0.1", "::1"):
+        if not authorization and environ["REMOTE_ADDR"] not in ("127.0.0.1", "::1"):
             raise Refusal(403, "Without a key, only the pod's own fetcher may specialize.")
         if environ["REQUEST_METHOD"] != "POST":
             raise Refusal(405, "Specializing needs POST.")
@@ -83,54 +106,25 @@ class Runtime:
             if len(body) > MAX_SPECIALIZE_BYTES:
                 raise Refusal(413, "The specialize request is over 8 MiB.")
         request = Specialization.parse(body, version, self._code_folder)
-        self._on_main_thread(lambda: self._install(request))
+        with self._loading:
+            if self._dispatcher and not self._functions.shared:
+                raise Refusal(400, "A function is already loaded.")
+            self._main_thread.call(partial(self._install, request))
 
     def _install(self, request: Specialization) -> None:
-        if self._functions and not self._shared:
-            raise Refusal(400, "A function is already loaded.")
-        if self._shared and not request.uid:
-            raise Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".')
-        before = variables.apply(request.variables)
-        try:
-            loaded = self._load(request)
-        except LoadError as error:
-            variables.restore(before)
-            sys.stderr.write(str(error).rstrip("\n") + "\n")
-            raise Refusal(500, str(error)) from None
-        uid = request.uid if self._shared else ""
-        replaced = self._functions.get(uid)
-        self._functions[uid] = loaded
-        if replaced:
-            # Requests in flight may still import from it, so it goes when the last has ended.
-            weakref.finalize(replaced.app, replaced.package.unload).atexit = False
-
-    def _load(self, request: Specialization) -> _Loaded:
-        try:
-            package = Package(
-                request.path,
-                request.entry_point,
-                request.file_name,
-                self._framework,
-                private=self._shared,
-            )
-        except OSError as error:
-            raise LoadError(f"The package cannot be read: {error}") from None
-        try:
-            app = package.load(self._take_app)
-        except BaseException as error:
-            report = _report(error)
-            package.unload()
-            raise LoadError(report) from None
-        return _Loaded(package, app)
-
-    def _take_app(self) -> FunctionApp:
-        app, self._spare_app = self._spare_app, None
-        return app or self._framework.new_app()
+        self._functions.install(request)
+        # The key comes first, so that there is no moment at which everyone is served.
+        self._key = self._key or request.key.encode()
+        if self._dispatcher is None:
+            pinned = request.slots == 1 and not self._functions.shared
+            if self._framework.is_async:
+                self._dispatcher = LoopDispatcher(self._functions, self._spawn, pinned=pinned)
+            else:
+                kind = PinnedDispatcher if pinned else PooledDispatcher
+                self._dispatcher = kind(self._functions, self._spawn)
+            if pinned:
+                self._main_thread.dedicate_to(self._dispatcher)
 
 
-def _report(error: BaseException) -> str:
-    if isinstance(error, LoadError):
-        return str(error)
-    if isinstance(error, SystemExit):
-        return f"{describe(error)}The code called sys.exit() while it was being imported."
-    return describe(error)
+def _matches(offered: str | None, secret: bytes) -> bool:
+    return bool(offered and secret and hmac.compare_digest(offered.encode("latin-1"), secret))

@@ -17,6 +17,9 @@ class Specialization:
     file_name: str = ""
     uid: str = ""
     variables: tuple[tuple[str, str], ...] = ()
+    #: What routers must show from now on; empty if everyone is served.
+    key: str = ""
+    slots: int = 0
 
     @classmethod
     def parse(cls, body: bytes, version: int, code_folder: str) -> "Specialization":
@@ -34,12 +37,17 @@ class Specialization:
         for name, value in variables:
             if not name or "=" in name or not isinstance(value, str) or "\0" in name + value:
                 raise Refusal(400, f'"{name}" in "env" is not a valid variable.')
+        key = _member(fields, "key", str)
+        if not (key.isascii() and key.isprintable()):
+            raise Refusal(400, '"key" in the specialize request is not visible ASCII.')
         return cls(
             path=os.path.join(code_folder, path),
             entry_point=_member(fields, "functionName", str),
             file_name=_member(fields, "fileName", str),
             uid=_member(_member(fields, "FunctionMetadata", dict), "uid", str),
             variables=variables,
+            key=key,
+            slots=_member(fields, "slots", int),
         )
 
 

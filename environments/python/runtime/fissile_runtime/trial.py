@@ -4,11 +4,10 @@ import socket
 from functools import partial
 
 from . import event_loop
-from .connection import Connection
+from .connection import Connection, Handler
 from .framework import FunctionApp
-from .wsgi import Application
-
-_ADDRESS = ("127.0.0.1", 0)
+from .request_head import LOOPBACK
+from .response import respond
 
 
 def request(method: str, target: str, body: str = "", *headers: str) -> bytes:
@@ -17,22 +16,22 @@ def request(method: str, target: str, body: str = "", *headers: str) -> bytes:
     return "\r\n".join((*lines, "", body)).encode()
 
 
-def serve(application: Application, *requests: bytes) -> None:
-    """Raises unless each is answered with 200. All must fit in a socket's buffer.
-
-    It leaves no event loop behind, so it is only for a process that serves no function yet.
-    """
+def serve(handler: Handler, *requests: bytes) -> None:
+    """Raises unless each is answered with 200. All must fit in a socket's buffer."""
     client, server = socket.socketpair()
     with client:
         client.sendall(b"".join(requests))
         client.shutdown(socket.SHUT_WR)
-        Connection(server, _ADDRESS, _ADDRESS, application).serve()
+        Connection(server, LOOPBACK, LOOPBACK, handler).serve()
         answers = b"".join(iter(partial(client.recv, 4096), b""))
-    event_loop.close()
     if answers.count(b"HTTP/1.1 200 OK\r\n") != len(requests):
         raise RuntimeError("a trial request failed")
 
 
 def try_out(app: FunctionApp) -> None:
-    app.load(None, lambda: lambda *_: {"answered": True})
-    serve(app, request("GET", "/"))
+    """It leaves no event loop behind, so it is only for a process that serves no function yet."""
+    try:
+        app.load(None, lambda: lambda *_: {"answered": True})
+        serve(partial(respond, app), request("GET", "/"))
+    finally:
+        event_loop.close()

@@ -43,7 +43,8 @@ class WebSocket:
         self._partial = bytearray()
 
         try:
-            self._protocol.initiate_upgrade_connection(header_pairs(environ), "/")
+            headers = header_pairs(environ["fissile.header_lines"])
+            self._protocol.initiate_upgrade_connection(headers, "/")
         except RemoteProtocolError as error:
             raise Refusal(400, f"The WebSocket handshake is not valid: {error}") from None
         self._send(events.AcceptConnection())

@@ -7,6 +7,8 @@ import struct
 import time
 from collections.abc import Callable
 
+from .wsgi import Environ
+
 RECEIVE_BYTES = 65536
 SILENCE_SECONDS = 300
 LINGER_SECONDS = 30
@@ -17,8 +19,10 @@ class Disconnected(ConnectionError):
 
 
 class Wire:
-    def __init__(self, client: socket.socket) -> None:
+    def __init__(self, client: socket.socket, environ: Environ) -> None:
         self.socket = client
+        #: The variables that all of its requests share.
+        self.environ = environ
         self.pending = b""
         #: Set by a protocol that took over from HTTP, and asks it to end.
         self.interrupt: Callable[[], None] | None = None
@@ -56,6 +60,11 @@ class Wire:
             self.socket.sendall(data)
         except OSError as error:
             raise Disconnected from error
+
+    def detach(self) -> socket.socket:
+        """Gives the socket to a new owner, and leaves a closed one here."""
+        own = self.socket
+        return socket.socket(own.family, socket.SOCK_STREAM, 0, own.detach())
 
     def is_readable(self) -> bool:
         events = select.poll()
