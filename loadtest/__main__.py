@@ -15,11 +15,13 @@ from pathlib import Path
 from tests.harness.servers import ROOT, binary
 
 from . import nginx, tools
+from .calls.cases import CASES, PLAIN
+from .calls.lineup import SETTINGS
 from .peers import FISSILE, NGINX, RIVALS
 from .plan import Plan
 from .report import Report, Row, Target, table, verdict
 from .scope import new_scope
-from .workloads import ROUTER_COSTS, USUAL, WORKLOADS
+from .workloads import CALLS, ROUTER_COSTS, USUAL, WORKLOADS
 
 DESCRIPTION = """\
 Measures Fissile beside other proxies, on loopback, and prints Markdown.
@@ -32,13 +34,18 @@ CPU is user and system time of all the proxy's processes and threads.
 nginx runs as the system's build and as conda-forge's, each with several buffer settings. After
 three rounds the three cheapest go on, and Fissile is judged against the cheapest of those.
 
+The `call-` workloads put the function on the proxy's core too, and count the CPU of both. Their
+lines have two figures in a cell: with default settings / with `--rpp 64`. With `--quick`, one round
+chooses the peer for all cases, and a server is warmed up only once.
+
 Use a quiet machine. The default workloads take about an hour."""
 
 EPILOG = """\
 FISSILE_BIN names the binary; the default is target/release/fissile.
 The exit status is 1 if a workload could not be measured, as when a request of a round fails.
-A missed target is only reported."""
+A missed target is only reported, and so are the failed requests of a `call-` workload."""
 
+BOTH_SETTINGS = " / ".join(SETTINGS)
 PEERS = f"{', '.join(RIVALS)}, or one variant of nginx such as {nginx.USUAL}"
 
 
@@ -56,6 +63,14 @@ def _peers(text: str) -> list[str]:
     return names
 
 
+def _cases(text: str) -> list[str]:
+    names = list(CASES) if text == "all" else text.split(",")
+    for name in names:
+        if name not in CASES:
+            raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(CASES)}")
+    return [name for name in CASES if name in names]
+
+
 def _program(text: str) -> Path:
     if not Path(text).is_file():
         raise argparse.ArgumentTypeError(f"'{text}' is not a file")
@@ -70,10 +85,11 @@ def _workload(name: str) -> str:
 
 def _arguments() -> argparse.Namespace:
     listing = "\n".join(f"  {name:14}{run.__doc__}" for name, run in WORKLOADS.items())
+    cases = "\n".join(f"  {name:14}{case.description}" for name, case in CASES.items())
     parser = argparse.ArgumentParser(
         prog="python -m loadtest",
         description=DESCRIPTION,
-        epilog=f"workloads:\n{listing}\n\n{EPILOG}",
+        epilog=f"workloads:\n{listing}\n\ncases:\n{cases}\n\n{EPILOG}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -87,8 +103,15 @@ def _arguments() -> argparse.Namespace:
     add(
         "--quick",
         action="store_true",
-        help="for tuning: compare with nginx alone, and print one line a workload "
+        help="for tuning: compare with nginx alone, and print one line a workload or case "
         "(default workloads: `get` to `rate-limit`)",
+    )
+    add(
+        "--cases",
+        type=_cases,
+        default=[PLAIN],
+        metavar="A,B",
+        help=f"of the `call-` workloads, or `all` (default: {PLAIN})",
     )
     add("--before", type=_program, metavar="FILE", help="another fissile, to run beside the first")
     add("--rounds", type=_positive, metavar="N", help="of a comparison (default: 15; quick: 5)")
@@ -126,14 +149,16 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _attempt(name: str, plan: Plan, quick: bool) -> Report | None:
+def _attempt(name: str, plan: Plan) -> Report | None:
     started = time.monotonic()
     try:
         report = WORKLOADS[name](plan)
     except (RuntimeError, OSError, http.client.HTTPException, subprocess.SubprocessError) as error:
         print(f"{name} could not be measured: {error}", file=sys.stderr)
         return None
-    if not (quick and report.summary):
+    if plan.quick and name in CALLS:
+        print(f"\n## {name} ({BOTH_SETTINGS})\n\n{table(report.summary)}", flush=True)
+    elif not (plan.quick and report.summary):
         print(f"\n## {name}\n\n{report.markdown()}", flush=True)
     print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
     return report
@@ -150,28 +175,31 @@ def _run(arguments: argparse.Namespace) -> int:
 
     reports: dict[str, Report | None] = {}
     with new_scope() as scope:
-        counted = ("ingresses", "messages", "functions", "kills")
-        sizes = {name: getattr(arguments, name) for name in counted}
-        plan = Plan(
-            **settings, **sizes, chosen_peers=arguments.peers, before=arguments.before, scope=scope
-        )
+        passed_on = ("ingresses", "messages", "functions", "kills", "quick", "cases", "before")
+        options = {name: getattr(arguments, name) for name in passed_on}
+        plan = Plan(**settings, **options, chosen_peers=arguments.peers, scope=scope)
         for name in dict.fromkeys(arguments.workloads):
-            reports[name] = _attempt(name, plan, arguments.quick)
+            reports[name] = _attempt(name, plan)
             if arguments.json:
                 _save(arguments.json, facts, reports)
     if len(reports) > 1 and not arguments.quick:
         print(f"\n## All targets\n\n{table(_verdicts(reports))}")
-    if summaries := _summaries(reports):
+    if not arguments.quick and (summaries := _summaries(reports, calls=True)):
+        print(f"\n## A call, the whole path ({BOTH_SETTINGS})\n\n{table(summaries)}")
+    if summaries := _summaries(reports, calls=False):
         print(f"\n## CPU a request beside nginx\n\n{table(summaries)}")
     return int(None in reports.values())
 
 
-def _summaries(reports: dict[str, Report | None]) -> list[Row]:
+def _summaries(reports: dict[str, Report | None], calls: bool) -> list[Row]:
+    """The lines of the `call-` workloads, or else those of the others."""
     rows: list[Row] = []
     for name, report in reports.items():
-        if report and report.summary:
-            rows.append({"Workload": name, **report.summary})
-        elif not report and name in ROUTER_COSTS:
+        if (name in CALLS) != calls:
+            continue
+        if report:
+            rows += [{"Workload": name, **line} for line in report.summary]
+        elif name in CALLS or name in ROUTER_COSTS:
             rows.append({"Workload": name, "Met": "FAILED"})
     return rows
 

@@ -105,5 +105,5 @@ def judge(method: str, results: Mapping[str, Series], limit: float) -> Report:
             "÷ before": stats.paired_ratio(ours, before),
             "Its quartiles": stats.quartiles(ours, before),
         }
-    report.summary = summary
+    report.summary = [summary]
     return report

@@ -27,10 +27,10 @@ def unique_hello(scope: Scope, name: str, runtime: str = "python") -> Path:
     return code
 
 
-def built_hello(scope: Scope, server: Client, runtime: str) -> Path:
-    """What the install's builder makes of a compiled language's example."""
-    name, output = f"{runtime}-hello", scope.folder(runtime) / "built"
-    server.cli("pkg", "create", "--name", name, "--env", runtime, "--code", HELLO[runtime])
+def built(scope: Scope, server: Client, runtime: str, source: Path) -> Path:
+    """The zip that the install's builder makes of one file in a compiled language."""
+    name, output = f"{runtime}-{source.stem}", scope.folder(runtime) / "built"
+    server.cli("pkg", "create", "--name", name, "--env", runtime, "--code", source)
     server.cli("pkg", "getdeploy", "--name", name, "--output", output)
     return output
 

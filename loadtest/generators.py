@@ -24,6 +24,10 @@ class Tally:
     def errors(self) -> int:
         return self.bad_statuses + self.socket_errors
 
+    @property
+    def rate(self) -> float:
+        return self.requests / self.seconds
+
 
 def wrk(
     url: str,
@@ -81,10 +85,8 @@ class H2Call:
 
 
 def nghttp(call: H2Call) -> str:
-    """The frames and headers of one call."""
-    return tools.run(
-        [tools.find("nghttp"), "--verbose", "--null-out", *call.arguments], env=call.env
-    )
+    """The frames, headers and body of one call."""
+    return tools.run([tools.find("nghttp"), "--verbose", *call.arguments], env=call.env)
 
 
 def h2load(call: H2Call, seconds: int, connections: int, streams: int) -> Tally:

@@ -10,7 +10,7 @@ import grp
 import json
 import pwd
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import credentials, tools
@@ -43,6 +43,8 @@ LOG_FIELDS = {
 }
 # Values for `templates/nginx.conf`. `shared` goes into its `http` block.
 DEFAULTS = {
+    "protocol": "http",
+    "kept_connections": "256",
     "module": "proxy",
     "scheme": "http",
     "http_version": "1.1",
@@ -87,18 +89,29 @@ def variants(tunings: Sequence[str]) -> list[str]:
     ]
 
 
-def program(variant: str) -> str:
-    return tools.find(PROGRAMS[_parts(variant)["build"]])
+def command(variant: str, folder: Path, values: Mapping[str, object]) -> list[str]:
+    """Writes its files to `folder`. `values` are its `settings`, its addresses and its keys."""
+    tools.render(f"nginx-{values['protocol']}.conf", folder, **values)
+    config = tools.render("nginx.conf", folder, folder=folder, **values)
+    program = tools.find(PROGRAMS[_parts(variant)["build"]])
+    return [program, "-e", "stderr", "-p", str(folder), "-c", str(config)]
 
 
-def settings(variant: str, scenario: Scenario, log: Path | None) -> dict[str, str]:
+def settings(
+    variant: str,
+    scenario: Scenario = Scenario.PLAIN,
+    log: Path | None = None,
+    uid: int | None = None,
+) -> dict[str, str]:
+    """`uid` is the worker's, in place of nobody's, who cannot reach a private Unix socket."""
     parts = _parts(variant)
+    user = pwd.getpwnam("nobody") if uid is None else pwd.getpwuid(uid)
     # conda-forge's build would look for the group `nobody`, which Debian does not have.
-    group = grp.getgrgid(pwd.getpwnam("nobody").pw_gid).gr_name
+    group = grp.getgrgid(user.pw_gid).gr_name
     return {
         **DEFAULTS,
         **({"http_version": "2"} if parts["option"] == "proxy" else SCENARIOS[scenario]),
-        "user": f"nobody {group}",
+        "user": f"{user.pw_name} {group}",
         "buffering": "on" if parts["buffers"] else "off",
         "buffers": parts["buffers"] or "4",
         "buffer_size": parts["size"],

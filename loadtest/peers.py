@@ -26,6 +26,13 @@ class Proxy:
     identity: tls.Identity | None = None
     access_log: Path | None = None
 
+    def client_env(self, protocol: str) -> dict[str, str]:
+        """For a TLS client, once the listener has agreed to the ALPN `protocol`."""
+        if not self.identity:
+            raise tools.Failure(f"{self.url} has no TLS listener")
+        self.identity.check(self.tls_url, protocol)
+        return self.identity.client_env
+
 
 class Testbed:
     """The origin, and proxies in front of it."""
@@ -68,8 +75,7 @@ class Testbed:
         return Proxy(process.pid, url, f"https://127.0.0.1:{tls_port}", self.identity, log)
 
     def _router(self, scope: Scope, backend: Origin, log: Path | None) -> Proxy:
-        flags = ["--router-threads", "1", "--tls-addr", "127.0.0.1:0"]
-        flags += ["--tls-cert", str(self.identity.certificate), "--tls-key", str(self.identity.key)]
+        flags = ["--router-threads", "1", *self.identity.router_flags]
         env = {}
         if log:
             flags += ["--access-log", str(log)]
@@ -86,26 +92,22 @@ class Testbed:
     def _command(
         self, name: str, folder: Path, port: int, tls_port: int, log: Path | None
     ) -> list[str]:
-        def config(template: str, **values: str) -> str:
-            path = tools.render(
-                template,
-                folder,
-                folder=folder,
-                port=port,
-                tls_port=tls_port,
-                origin=self.origin.address,
-                prefix=origin.PREFIX,
-                certificate=self.identity.certificate,
-                key=self.identity.key,
-                bundle=self.identity.bundle,
-                max_connections=min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 500, 12_000),
-                **values,
-            )
-            return str(path)
+        values = {
+            "port": port,
+            "tls_port": tls_port,
+            "origin": self.origin.address,
+            "prefix": origin.PREFIX,
+            "certificate": self.identity.certificate,
+            "key": self.identity.key,
+            "bundle": self.identity.bundle,
+            "max_connections": min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 500, 12_000),
+        }
+
+        def config(template: str) -> str:
+            return str(tools.render(template, folder, folder=folder, **values))
 
         if nginx.is_variant(name):
-            settings = config("nginx.conf", **nginx.settings(name, self.scenario, log))
-            return [nginx.program(name), "-e", "stderr", "-p", str(folder), "-c", settings]
+            return nginx.command(name, folder, values | nginx.settings(name, self.scenario, log))
         program = tools.find(name)
         if name == HAPROXY:
             return [program, "-db", "-f", config("haproxy.cfg")]

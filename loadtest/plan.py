@@ -17,6 +17,9 @@ class Plan:
     messages: int
     functions: int
     kills: int
+    quick: bool
+    cases: list[str]
+    """Of the `call-` workloads."""
     chosen_peers: list[str] | None
     before: Path | None
     """Another `fissile` to measure beside the first."""

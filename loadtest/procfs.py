@@ -3,38 +3,87 @@
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 PROC = Path("/proc")
 MIB = 1 << 20
+# In place of an id, for all the processes that have ended.
+ENDED = 0
+
+
+@dataclass(frozen=True)
+class ProcessTime:
+    """Nanoseconds on a core, user and system together."""
+
+    own: int
+    """With that of its threads that have ended."""
+    reaped: int
+    """Of the children that it has waited for, and theirs. The kernel rounds it to ticks."""
+
+
+def _fields(stat: str) -> list[str]:
+    """Those of a `stat` file from the third on. The second may hold spaces and brackets."""
+    return stat.rpartition(")")[2].split()
 
 
 def parent_in(stat: str) -> int:
-    """The parent's id in a `stat` file, whose second field may hold spaces and brackets."""
-    return int(stat.rpartition(")")[2].split()[1])
+    return int(_fields(stat)[1])
 
 
-def family(pid: int) -> list[int]:
-    """The process and its descendants."""
-    parents = {}
-    for stat in PROC.glob("[0-9]*"):
+def family(*pids: int) -> list[int]:
+    """The processes and their descendants."""
+    children = defaultdict(list)
+    for folder in PROC.glob("[0-9]*"):
         with suppress(OSError):
-            parents[int(stat.name)] = parent_in((stat / "stat").read_text(errors="replace"))
-    members = [pid]
+            parent = parent_in((folder / "stat").read_text(errors="replace"))
+            children[parent].append(int(folder.name))
+    members = list(pids)
     for member in members:
-        members.extend(child for child, parent in parents.items() if parent == member)
+        members.extend(children[member])
     return members
+
+
+def process_times(*pids: int) -> dict[int, ProcessTime]:
+    """By the id of each member of their families."""
+    times = {}
+    for member in family(*pids):
+        with suppress(OSError):
+            # The clock that `clock_getcpuclockid` gives, which Python does not have.
+            own = time.clock_gettime_ns(~member << 3 | 2)
+            fields = _fields((PROC / str(member) / "stat").read_text(errors="replace"))
+            ticks = int(fields[13]) + int(fields[14])
+            times[member] = ProcessTime(own, ticks * 10**9 // os.sysconf("SC_CLK_TCK"))
+    return times
+
+
+def process_spent(
+    before: Mapping[int, ProcessTime], after: Mapping[int, ProcessTime]
+) -> dict[int, int]:
+    """By process. One that has ended shows in its parent's `reaped`, with its whole past.
+
+    One that nobody waits for does not, such as the child of an instance that gets SIGKILL.
+    """
+    spent, ended = {}, 0
+    for pid, now in after.items():
+        then = before.get(pid, ProcessTime(0, 0))
+        spent[pid] = now.own - then.own
+        ended += now.reaped - then.reaped
+    ended -= sum(then.own + then.reaped for pid, then in before.items() if pid not in after)
+    return {**spent, ENDED: max(ended, 0)}
 
 
 def cpu_times(pid: int) -> dict[int, int]:
     """Nanoseconds on a core, user and system together, by thread id."""
     times = {}
     for member in family(pid):
-        for task in (PROC / str(member) / "task").iterdir():
-            with suppress(OSError):
-                times[int(task.name)] = int((task / "schedstat").read_text().split()[0])
+        with suppress(OSError):
+            for task in (PROC / str(member) / "task").iterdir():
+                with suppress(OSError):
+                    times[int(task.name)] = int((task / "schedstat").read_text().split()[0])
     return times
 
 
@@ -45,7 +94,7 @@ def cpu_spent(before: Mapping[int, int], after: Mapping[int, int]) -> dict[int, 
 
 def own_cpu_seconds(pid: int) -> float:
     """User and system time of this process alone, with that of its threads that have ended."""
-    fields = (PROC / str(pid) / "stat").read_text().rpartition(")")[2].split()
+    fields = _fields((PROC / str(pid) / "stat").read_text())
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
@@ -100,7 +149,11 @@ def reset_peak_rss(pid: int) -> None:
 
 
 def _memory(pids: Sequence[int], field: str) -> int:
-    text = "".join((PROC / str(member) / "status").read_text() for member in pids)
+    text = (PROC / str(pids[0]) / "status").read_text()
+    for descendant in pids[1:]:
+        # It may have ended meanwhile.
+        with suppress(OSError):
+            text += (PROC / str(descendant) / "status").read_text()
     return 1024 * sum(map(int, re.findall(rf"^{field}:\s+(\d+) kB", text, re.MULTILINE)))
 
 

@@ -23,11 +23,14 @@ class Report:
     targets: list[Target] = field(default_factory=list)
     samples: dict[str, Any] = field(default_factory=dict)
     """Single measurements, for `--json` only."""
-    summary: Row = field(default_factory=dict)
-    """Its line in the table of comparisons with nginx, if it is one."""
+    summary: list[Row] = field(default_factory=list)
+    """Its lines in a table of comparisons with nginx, if it is one."""
 
     def at_most(self, what: str, value: float, limit: float, unit: str = "") -> None:
         self.check(f"{what} ≤ {limit:g}{unit}", f"{show(value)}{unit}", value <= limit)
+
+    def at_least(self, what: str, value: float, limit: int) -> None:
+        self.check(f"{what} ≥ {show(limit)}", show(value), value >= limit)
 
     def none(self, what: str, count: int) -> None:
         self.check(f"No {what}", show(count), count == 0)

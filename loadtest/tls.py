@@ -19,6 +19,12 @@ class Identity:
     client_env: dict[str, str]
     """Holds a client that is built on OpenSSL to `DESCRIPTION`."""
 
+    @property
+    def router_flags(self) -> list[str]:
+        """For a TLS listener on a free port."""
+        files = ["--tls-cert", str(self.certificate), "--tls-key", str(self.key)]
+        return ["--tls-addr", "127.0.0.1:0", *files]
+
     def check(self, url: str, protocol: str) -> None:
         """Fails unless the server agrees to the cipher, and to the ALPN `protocol`."""
         address = urlsplit(url).netloc

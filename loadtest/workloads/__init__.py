@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+from ..calls.languages import LANGUAGES
 from ..plan import Plan
 from ..report import Report
 from . import (
     bursts,
+    calling,
     cluster,
     cold,
     continuity,
@@ -20,7 +22,6 @@ from . import (
     queues,
     resting,
     routes,
-    runtimes,
     scale,
     scaling,
     sizes,
@@ -47,7 +48,9 @@ ROUTER_COSTS: dict[str, Callable[[Plan], Report]] = {
     "jwt": features.jwt,
     "rate-limit": features.rate_limit,
 }
+CALLS = {f"call-{language.runtime}": calling.whole_path(language) for language in LANGUAGES}
 WORKLOADS: dict[str, Callable[[Plan], Report]] = {
+    **CALLS,
     **ROUTER_COSTS,
     "post": proxying.post,
     "one": proxying.one,
@@ -66,8 +69,6 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "burst": bursts.burst,
     "crowd": bursts.crowd,
     "footprint": resting.footprint,
-    "flask": runtimes.flask,
-    "express": runtimes.express,
     "dormant": resting.dormant,
     "scale": scale.scale,
     "updates": continuity.updates,

@@ -17,6 +17,7 @@ TRIALS = 3
 CALLS = 64
 FUNCTIONS = 100
 SLEEPERS = {"python": "sleeper.py", "nodejs": "sleeper.js"}
+LAST_ANSWER_SECONDS = {"python": 3, "nodejs": 2}
 METHOD = (
     f"Settings and the pool are the defaults. Each of {TRIALS} trials has a new, unpinned `serve`, "
     "whose pool has not yet grown. Times run from the first request; the slowest trial is judged."
@@ -32,7 +33,7 @@ def burst(_plan: Plan) -> Report:
 
     report = Report(f"{CALLS} calls at once to a cold function that sleeps 1 s. {METHOD}")
     for runtime in SLEEPERS:
-        _judge(report, runtime, partial(deploy, runtime), limit=3)
+        _judge(report, runtime, partial(deploy, runtime), LAST_ANSWER_SECONDS[runtime])
     return report
 
 

@@ -1,4 +1,4 @@
-"""The chart in the cluster that `KUBECONFIG` names: cold starts, and what idleness costs."""
+"""The chart in the cluster that `KUBECONFIG` names: cold starts, idleness, and warm calls."""
 
 import re
 import threading
@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from statistics import median
 
 from tests.harness.clients import wait_until
 from tests.harness.kubernetes import Kubernetes, is_ready
@@ -13,6 +14,7 @@ from tests.harness.release import Release, Tenant, runtime_image
 
 from .. import functions, procfs
 from ..client import Answer, Client
+from ..generators import wrk
 from ..plan import Plan
 from ..report import Report, Row
 from ..scope import Scope, new_scope
@@ -23,34 +25,44 @@ SAMPLES = 100
 POOL_SIZE = 3
 BURST = 5 * POOL_SIZE
 IDLE_SECONDS = 60
+WARM_ROUNDS, WARM_SECONDS = 3, 5
 READS = ("GET", "LIST", "WATCH", "CONNECT")
 # What Fissile may write. Their subresources are written by Kubernetes' own controllers.
 WRITABLE = ("configmaps", "deployments", "horizontalpodautoscalers", "pods", "secrets", "services")
 
 
 def cluster(_plan: Plan) -> Report:
-    """Cold starts and idle cost of the chart, in the cluster that KUBECONFIG names"""
+    """Cold starts, idle cost and warm rate of the chart, in the cluster that KUBECONFIG names"""
     report = Report(
         f"{SAMPLES} Python hello-world functions, each with code of its own, are called for the "
         f"first time through the router's Service. Before each, the pool of {POOL_SIZE} is full "
         "and the machine quiet. Times include the Python client's, on an open connection. Then "
-        f"{BURST} more are called at the same moment. Last, with the pool and one loaded pod, the "
+        f"{BURST} more are called at the same moment. Next, with the pool and one loaded pod, the "
         f"install is left alone for {IDLE_SECONDS} s: writes are those that the API server counts "
-        "for the kinds that Fissile may write, and RSS is read at the end."
+        "for the kinds that Fissile may write, and RSS is read at the end. Last, wrk calls a hello "
+        f"world with default settings over 64 connections, for {WARM_ROUNDS} rounds of "
+        f"{WARM_SECONDS} s after a warm-up. Nothing is pinned."
     )
     with closing(Kubernetes()) as kubernetes, new_scope() as scope:
         release = Release(kubernetes)
         with closing(Tenant(release)) as tenant:
-            image = ("--image", runtime_image("python"))
-            tenant.cli("env", "create", "--name", "python", *image, "--poolsize", str(POOL_SIZE))
+            _add_environment(tenant, "python")
             _one_at_a_time(report, scope, tenant)
             _burst(report, scope, tenant)
             _idle(report, scope, tenant)
+            _add_environment(tenant, "nodejs")
+            report.tables.append([_warm(report, scope, tenant, r) for r in ("python", "nodejs")])
     return report
 
 
-def _deploy(scope: Scope, tenant: Tenant, name: str) -> str:
-    path = functions.deploy(tenant, name, functions.unique_hello(scope, name), "--no-wait")
+def _add_environment(tenant: Tenant, runtime: str) -> None:
+    image = ("--image", runtime_image(runtime))
+    tenant.cli("env", "create", "--name", runtime, *image, "--poolsize", str(POOL_SIZE))
+
+
+def _deploy(scope: Scope, tenant: Tenant, name: str, runtime: str = "python") -> str:
+    code = functions.unique_hello(scope, name, runtime)
+    path = functions.deploy(tenant, name, code, "--no-wait", runtime=runtime)
     # A method that the route lacks shows it without starting an instance.
     wait_until(
         lambda: all(
@@ -95,7 +107,7 @@ def _one_at_a_time(report: Report, scope: Scope, tenant: Tenant) -> None:
             answers.append(client.request(path))
         _delete(tenant, name)
     times = _tabulate(report, "One at a time", answers)
-    report.at_most("Python cold start, p50", percentile(times, 50), 20, " ms")
+    report.at_most("Python cold start, p50", percentile(times, 50), 4, " ms")
     report.at_most("Python cold start, p99", percentile(times, 99), 50, " ms")
 
 
@@ -114,6 +126,21 @@ def _burst(report: Report, scope: Scope, tenant: Tenant) -> None:
         _tabulate(report, f"{BURST} at once", list(pool.map(first_call, paths)))
     for name in names:
         _delete(tenant, name)
+
+
+def _warm(report: Report, scope: Scope, tenant: Tenant, runtime: str) -> Row:
+    name = f"warm-{runtime}"
+    path = _deploy(scope, tenant, name, runtime)
+    with closing(_connect(tenant)) as client:
+        if (answer := client.request(path)).status != 200:
+            raise Failure(f"{name} answered {answer}")
+    url = tenant.release.service_url("router") + path
+    _, *tallies = (wrk(url, WARM_SECONDS, pinned=False) for _ in range(1 + WARM_ROUNDS))
+    rate, instances = median(each.rate for each in tallies), functions.instances(tenant, name)
+    _delete(tenant, name)
+    report.at_least(f"Warm calls a second to {runtime}", rate, 27_000)
+    report.none(f"failed warm calls to {runtime}", sum(each.errors for each in tallies))
+    return {"Warm": runtime, "Requests/s": rate, "Instances": instances}
 
 
 def _tabulate(report: Report, what: str, answers: list[Answer]) -> list[float]:

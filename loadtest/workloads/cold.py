@@ -19,10 +19,10 @@ POOL_SIZE = 3
 COMPILED = {"go", "rust", "csharp"}
 # By row: what is measured, a percentile, and its limit in milliseconds.
 TARGETS = {
-    "python": [("Python cold start", 50, 5), ("Python cold start", 99, 20)],
-    "nodejs": [("Node.js cold start", 50, 15)],
-    "go": [("Go cold start", 50, 15)],
-    "go, cached": [("Go cold start, cached", 50, 15)],
+    "python": [("Python cold start", 50, 2), ("Python cold start", 99, 20)],
+    "nodejs": [("Node.js cold start", 50, 3)],
+    "go": [("Go cold start", 50, 3)],
+    "go, cached": [("Go cold start, cached", 50, 3)],
     "rust": [("Rust cold start", 50, 15)],
     "rust, cached": [("Rust cold start, cached", 50, 15)],
 }
@@ -86,7 +86,7 @@ def _series(scope: Scope, server: Server, runtime: str) -> dict[str, list[tuple[
     names = [f"{runtime}-{number}" for number in range(FUNCTIONS)]
     if runtime not in COMPILED:
         return {runtime: [(name, functions.unique_hello(scope, name, runtime)) for name in names]}
-    built = functions.built_hello(scope, server, runtime)
+    built = functions.built(scope, server, runtime, functions.HELLO[runtime])
     copies = [(name, functions.unique_copy(scope, name, built)) for name in names]
     return {
         runtime: copies,

@@ -23,7 +23,7 @@ def over_tls(plan: Plan) -> Report:
     """small GET over TLS, HTTP/1.1"""
 
     def load(proxy: Proxy) -> Callable[[int], Tally]:
-        env = _client_env(proxy, "http/1.1")
+        env = proxy.client_env("http/1.1")
         return partial(generators.wrk, proxy.tls_url + origin.SMALL, env=env)
 
     method = f"GET of 14 bytes, 64 connections made anew in each round; {tls.DESCRIPTION}."
@@ -96,17 +96,10 @@ def _http2(
     expected: str = ":status: 200",
 ) -> Load:
     def load(proxy: Proxy) -> Callable[[int], Tally]:
-        env = _client_env(proxy, "h2")
+        env = proxy.client_env("h2")
         call = H2Call(proxy.tls_url + path, env, origin.SIZES[path], headers, body)
         if f"{expected}\n" not in (frames := generators.nghttp(call)):
             raise Failure(f"{call.url} did not answer with '{expected}':\n{frames}")
         return partial(generators.h2load, call, connections=8, streams=8)
 
     return load
-
-
-def _client_env(proxy: Proxy, protocol: str) -> dict[str, str]:
-    if not proxy.identity:
-        raise Failure(f"{proxy.url} has no TLS listener")
-    proxy.identity.check(proxy.tls_url, protocol)
-    return proxy.identity.client_env

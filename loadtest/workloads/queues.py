@@ -135,7 +135,7 @@ def _throughput(plan: Plan, kind: type[Broker]) -> Report:
         for _ in range(ROUNDS):
             tally = site.post(site.path)
             failures += tally.errors
-            rates[direct].append(tally.requests / tally.seconds)
+            rates[direct].append(tally.rate)
             rates[plain].append(rate(topic.drain()))
             rates[answered].append(rate(topic.drain("--resptopic", "output")))
         failures += _failures(site.server)
@@ -145,9 +145,7 @@ def _throughput(plan: Plan, kind: type[Broker]) -> Report:
         [_rate_rows(rates, direct)],
         samples=dict(rates),
     )
-    ours, share = median(rates[plain]), stats.paired_ratio(rates[plain], rates[direct])
-    claim = "Messages a second ≥ 5,000, or ≥ half the direct rate"
-    report.check(claim, f"{show(ours)}, or {show(share)} of it", ours >= 5000 or share >= 0.5)
+    report.at_least("Messages a second", median(rates[plain]), 25_000)
     report.none("failed calls", failures)
     return report
 
@@ -233,10 +231,10 @@ def async_calls(_plan: Plan) -> Report:
 
         for _ in range(ROUNDS):
             tallies.append(tally := site.post(site.path))
-            rates[direct].append(tally.requests / tally.seconds)
+            rates[direct].append(tally.rate)
             before, began = deliveries(), time.monotonic()
             tallies.append(tally := site.post("/later"))
-            rates[accepted].append(tally.requests / tally.seconds)
+            rates[accepted].append(tally.rate)
             due = before + tally.requests - tally.bad_statuses
             wait_until(lambda: deliveries() >= due, "the deliveries", 120)  # noqa: B023
             rates[delivered].append((due - before) / (time.monotonic() - began))
@@ -248,5 +246,6 @@ def async_calls(_plan: Plan) -> Report:
         [_rate_rows(rates, direct)],
         samples=dict(rates),
     )
+    report.at_least("Async calls delivered a second", median(rates[delivered]), 15_000)
     report.none("refused calls or dead letters", sum(each.errors for each in tallies) + dead)
     return report
