@@ -1,5 +1,7 @@
 """Loading C# functions, calling them, and stopping."""
 
+import contextlib
+import http.client
 import io
 import json
 import shutil
@@ -7,10 +9,12 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from python_instance import check_both_families, read_until, wait_until
+from mux_client import CALL, Link, frame, lines
+from python_instance import Answer, check_both_families, read_until, wait_until
 
 TEXT, HTML = "text/plain; charset=utf-8", "text/html; charset=utf-8"
 JSON = "application/json; charset=utf-8"
+SHARED = ["MyFunction", "Results", "Configured", "Consumer"]
 OLDER = """
     using System;
     using Fission.DotNetCore.Api;
@@ -38,9 +42,43 @@ def zipped(files):
 def shared(new_instance, functions):
     """An instance with several functions, each under the name of its class."""
     with new_instance(FISSILE_SHARED="1", warm=True) as instance:
-        for name in ["MyFunction", "Results", "Configured"]:
+        for name in SHARED:
             instance.load(functions, name, uid=name)
         yield instance
+
+
+class LinkCaller:
+    """Has the `request` and the `log` of an instance, but calls on a link."""
+
+    def __init__(self, instance, link):
+        self.instance, self.link = instance, link
+
+    @property
+    def log(self):
+        return self.instance.log
+
+    def request(self, path, method, body, headers):
+        body = body.encode() if isinstance(body, str) else body or b""
+        fields = {"Host": "localhost", **headers, "Content-Length": len(body)}
+        head = f"{method} {path}\r\n".encode() + lines(fields.items())
+        self.link.send(frame(CALL, 0, head + body, len(head)))
+        answer, message = self.link.answer(0), http.client.HTTPMessage()
+        for name, value in answer.headers:
+            message[name.title()] = value
+        return Answer(answer.status, message, bytes(answer.body))
+
+
+@pytest.fixture(scope="module", params=["http", "link"])
+def caller(request, shared, new_instance, functions):
+    """The functions of `shared`, over each transport."""
+    if request.param == "http":
+        yield shared
+        return
+    with new_instance(FISSILE_SHARED="1") as instance:
+        for name in SHARED:
+            instance.load(functions, name, uid=name, key="sesame")
+        with contextlib.closing(Link(("127.0.0.1", instance.port), "sesame")) as link:
+            yield LinkCaller(instance, link)
 
 
 def call(instance, uid, path="/", method="GET", body=None, headers=None):
@@ -58,15 +96,15 @@ def test_a_warm_instance_is_empty_and_silent_and_takes_one_function(start, funct
     assert instance.request("/healthz").json["kind"] == "GET /healthz "
 
 
-def test_the_context_describes_the_request(shared):
+def test_the_context_describes_the_request(caller):
     headers = {
-        "X-Fission-Params-Id": "né".encode(),
+        "X-Fission-Params-Id": "né".encode().decode("latin-1"),
         "X-Fission-Function-Name": "hello",
         "X-Forwarded-Host": "example.com",
         "content-type": "text/x",
     }
     for _ in range(2):
-        answer = call(shared, "MyFunction", "/a%20b?x=1&x=2&y=%C3%A9+z&z", "PATCH", b"hi", headers)
+        answer = call(caller, "MyFunction", "/a%20b?x=1&x=2&y=%C3%A9+z&z", "PATCH", b"hi", headers)
         assert answer.json == {
             "calls": 1,
             "query": {"x": "1,2", "y": "é z", "z": ""},
@@ -77,19 +115,18 @@ def test_the_context_describes_the_request(shared):
             "functionName": "hello",
             "kind": "PATCH /a b example.com",
         }
-    assert "Warning: called\n" in shared.log
+    assert "Warning: called\n" in caller.log
 
 
-def test_a_topic_makes_the_context_a_message(shared):
+def test_a_topic_makes_the_context_a_message(caller):
     headers = {"Topic": "in", "RespTopic": "out", "ErrorTopic": "bad"}
-    assert call(shared, "MyFunction", headers=headers).json["kind"] == "in out bad"
+    assert call(caller, "MyFunction", headers=headers).json["kind"] == "in out bad"
 
 
-def test_a_message_has_the_topics_of_its_trigger(shared, functions):
-    shared.load(functions, "Consumer", uid="Consumer")
+def test_a_message_has_the_topics_of_its_trigger(caller):
     topics = {"Topic": "in", "Resptopic": "out", "Errortopic": "bad"}
     headers = {f"X-Fission-Mqtrigger-{name}": topic for name, topic in topics.items()}
-    assert call(shared, "Consumer", headers={"Topic": "its own", **headers}).text == "in out bad"
+    assert call(caller, "Consumer", headers={"Topic": "its own", **headers}).text == "in out bad"
 
 
 @pytest.mark.parametrize(
@@ -107,8 +144,8 @@ def test_a_message_has_the_topics_of_its_trigger(shared, functions):
         ("/refuse", 400, TEXT, "no such tea"),
     ],
 )
-def test_a_result_becomes_a_response(shared, path, status, media_type, text):
-    answer = call(shared, "Results", path, "POST", '{"Item": "thé", "Count": 2}'.encode())
+def test_a_result_becomes_a_response(caller, path, status, media_type, text):
+    answer = call(caller, "Results", path, "POST", '{"Item": "thé", "Count": 2}'.encode())
     assert (answer.status, answer.headers["Content-Type"]) == (status, media_type)
     assert answer.text == text
 
@@ -116,24 +153,24 @@ def test_a_result_becomes_a_response(shared, path, status, media_type, text):
 @pytest.mark.parametrize(
     ("path", "cause"), [("/throw", "out of tea"), ("/own-json", "'!' is an invalid start")]
 )
-def test_an_exception_gives_500_and_only_the_log_has_its_message(shared, path, cause):
-    answer = call(shared, "Results", path)
+def test_an_exception_gives_500_and_only_the_log_has_its_message(caller, path, cause):
+    answer = call(caller, "Results", path)
     assert (answer.status, answer.text) == (500, "Internal server error\n")
-    assert cause in shared.log
+    assert cause in caller.log
 
 
-def test_a_body_is_read_in_the_case_that_results_are_written_in(shared):
+def test_a_body_is_read_in_the_case_that_results_are_written_in(caller):
     order = {"item": "tea", "count": 2}
-    assert call(shared, "Results", "/order", "POST", json.dumps(order)).json == order
+    assert call(caller, "Results", "/order", "POST", json.dumps(order)).json == order
 
 
-def test_a_body_that_is_not_the_json_asked_for_gives_400(shared):
-    answer = call(shared, "Results", "/order", "POST", '{"count": "many"}')
+def test_a_body_that_is_not_the_json_asked_for_gives_400(caller):
+    answer = call(caller, "Results", "/order", "POST", '{"count": "many"}')
     assert answer.status == 400 and "$.count" in answer.text
 
 
-def test_services_last_as_long_as_their_lifetime_and_options_is_answered_by_policy(shared):
-    preflight = call(shared, "Configured", "/", "OPTIONS", None, {"Origin": "https://b.example"})
+def test_services_last_as_long_as_their_lifetime_and_options_is_answered_by_policy(caller):
+    preflight = call(caller, "Configured", "/", "OPTIONS", None, {"Origin": "https://b.example"})
     assert {name: value for name, value in preflight.headers.items() if "Allow" in name} == {
         "Access-Control-Allow-Origin": "https://b.example",
         "Access-Control-Allow-Methods": "GET, PUT",
@@ -141,8 +178,8 @@ def test_services_last_as_long_as_their_lifetime_and_options_is_answered_by_poli
         "Access-Control-Allow-Credentials": "true",
     }
     for count, origin, allowed in [(1, "https://a.example", True), (2, "https://c.example", False)]:
-        answer = call(shared, "Configured", headers={"Origin": origin})
-        assert (answer.json, shared.log.count("disposed")) == (count, count)
+        answer = call(caller, "Configured", headers={"Origin": origin})
+        assert (answer.json, caller.log.count("disposed")) == (count, count)
         assert answer.headers["Access-Control-Allow-Origin"] == (origin if allowed else None)
 
 

@@ -13,22 +13,42 @@ namespace Fission.DotNet.Common;
 // projects that have none.
 #nullable disable
 
-public class FissionContext(
-    Stream body,
-    Dictionary<string, object> arguments,
-    Dictionary<string, string> headers,
-    Dictionary<string, string> parameters)
+public class FissionContext
 {
     /// <summary>Results are written in camel case, and must be read back whole.</summary>
     private static readonly JsonSerializerOptions AnyCase =
         new() { PropertyNameCaseInsensitive = true };
 
+    /// <summary>Null in a context that a test has made from its parts.</summary>
+    private protected readonly IRequest request;
+
+    private Stream body;
+    private Dictionary<string, object> arguments;
+    private Dictionary<string, string> headers;
+    private Dictionary<string, string> parameters;
     private string traceId;
 
-    public Stream Content { get; } = body;
-    public Dictionary<string, object> Arguments { get; } = arguments;
-    public Dictionary<string, string> Parameters { get; } = parameters;
-    private protected Dictionary<string, string> AllHeaders { get; } = headers;
+    public FissionContext(
+        Stream body,
+        Dictionary<string, object> arguments,
+        Dictionary<string, string> headers,
+        Dictionary<string, string> parameters)
+    {
+        this.body = body;
+        this.arguments = arguments;
+        this.headers = headers;
+        this.parameters = parameters;
+    }
+
+    private protected FissionContext(IRequest request) => this.request = request;
+
+    public Stream Content => body ?? Keep(ref body, request?.Body());
+    public Dictionary<string, object> Arguments =>
+        arguments ?? Keep(ref arguments, request?.Query());
+    public Dictionary<string, string> Parameters =>
+        parameters ?? Keep(ref parameters, request?.Parameters());
+    private protected Dictionary<string, string> AllHeaders =>
+        headers ?? Keep(ref headers, request?.Headers());
 
     public string ContentType => Header("Content-Type");
     public int ContentLength => Content.CanSeek ? (int)Content.Length : Number("Content-Length");
@@ -54,34 +74,52 @@ public class FissionContext(
         }
     }
 
-    private protected string Header(string name) => AllHeaders.GetValueOrDefault(name);
+    /// <summary>Once the dictionary exists, the function may have changed it.</summary>
+    private protected string Header(string name) =>
+        headers is null ? request[name] : headers.GetValueOrDefault(name);
 
     private protected int Number(string name) => int.TryParse(Header(name), out int n) ? n : 0;
+
+    /// <summary>Threads that ask for a part at the same time all get the same one.</summary>
+    private static T Keep<T>(ref T field, T made) where T : class =>
+        Interlocked.CompareExchange(ref field, made, null) ?? made;
 }
 
-public class FissionHttpContext(
-    Stream body,
-    string method,
-    Dictionary<string, object> arguments,
-    Dictionary<string, string> headers,
-    Dictionary<string, string> parameters) : FissionContext(body, arguments, headers, parameters)
+public class FissionHttpContext : FissionContext
 {
-    public string Method { get; } = method;
-    public string Url { get; internal init; } =
-        headers.GetValueOrDefault("X-Fission-Full-Url", "/").Split('?')[0];
+    private string url;
 
+    public FissionHttpContext(
+        Stream body,
+        string method,
+        Dictionary<string, object> arguments,
+        Dictionary<string, string> headers,
+        Dictionary<string, string> parameters) : base(body, arguments, headers, parameters)
+    {
+        Method = method;
+        url = headers.GetValueOrDefault("X-Fission-Full-Url", "/").Split('?')[0];
+    }
+
+    internal FissionHttpContext(IRequest request, string method) : base(request) => Method = method;
+
+    public string Method { get; }
+    public string Url => url ??= Uri.UnescapeDataString(request.Path);
     public Dictionary<string, string> Headers => AllHeaders;
     public string Host => Header("X-Forwarded-Host");
     public int Port => Number("X-Forwarded-Port");
     public string UserAgent => Header("User-Agent");
 }
 
-public class FissionMqContext(
-    Stream body,
-    Dictionary<string, object> arguments,
-    Dictionary<string, string> headers,
-    Dictionary<string, string> parameters) : FissionContext(body, arguments, headers, parameters)
+public class FissionMqContext : FissionContext
 {
+    public FissionMqContext(
+        Stream body,
+        Dictionary<string, object> arguments,
+        Dictionary<string, string> headers,
+        Dictionary<string, string> parameters) : base(body, arguments, headers, parameters) { }
+
+    internal FissionMqContext(IRequest request) : base(request) { }
+
     public string Topic => OfTrigger("Topic");
     public string ResponseTopic => OfTrigger("RespTopic");
     public string ErrorTopic => OfTrigger("ErrorTopic");

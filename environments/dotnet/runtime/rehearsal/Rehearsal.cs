@@ -26,5 +26,7 @@ public class MyFunction(Catalog catalog)
 
 public class Plain
 {
-    public object Execute(FissionContext context) => context.Arguments["name"];
+    public object Execute(FissionHttpContext context) =>
+        $"{context.Url} {context.Arguments["name"]} {context.Parameters["id"]}"
+        + context.Headers["Content-Length"];
 }

@@ -7,7 +7,6 @@ namespace Fissile;
 
 static class Arguments
 {
-    private const string ParameterPrefix = "X-Fission-Params-";
     private static readonly StringComparer AnyCase = StringComparer.OrdinalIgnoreCase;
     private static readonly ConsoleLogger Logger = new();
 
@@ -23,27 +22,10 @@ static class Arguments
         return null;
     }
 
-    private static FissionContext Http(Request request) => new FissionHttpContext(
-        request.Body, request.Method, request.Query(), request.Headers, Parameters(request))
-    {
-        Url = Uri.UnescapeDataString(request.Path),
-    };
+    private static FissionContext Http(Request request) =>
+        new FissionHttpContext(request, request.Method);
 
-    private static FissionContext Message(Request request) =>
-        new FissionMqContext(request.Body, request.Query(), request.Headers, Parameters(request));
-
-    private static Dictionary<string, string> Parameters(Request request)
-    {
-        Dictionary<string, string> parameters = new(AnyCase);
-        foreach ((string name, string value) in request.Headers)
-        {
-            if (name.StartsWith(ParameterPrefix, StringComparison.OrdinalIgnoreCase))
-            {
-                parameters[name[ParameterPrefix.Length..]] = value;
-            }
-        }
-        return parameters;
-    }
+    private static FissionContext Message(Request request) => new FissionMqContext(request);
 
     private static Older.FissionContext OlderContext(Request request, string folder)
     {
@@ -51,10 +33,10 @@ static class Arguments
         {
             Method = request.Method,
             Url = $"http://{request["Host"]}{request.Target}",
-            Headers = request.Fields
+            Headers = request.Fields()
                 .GroupBy(field => field.Name, field => field.Value, AnyCase)
                 .ToDictionary(group => group.Key, group => group.ToList().AsEnumerable(), AnyCase),
-            Body = request.Body,
+            Body = request.Body(),
         };
         return new(request.Query(), new Older.Logger(), older) { PackagePath = folder };
     }

@@ -22,15 +22,16 @@ sealed class CorsPolicy : ICorsPolicy
 
     public Response Preflight(Request request)
     {
-        Response response = Allow(request["Origin"], new Response(200, null, []));
+        Response response = Allow(request, Response.Empty());
         if (methods.Count > 0) response.With("Access-Control-Allow-Methods", Join(methods));
         if (headers.Count > 0) response.With("Access-Control-Allow-Headers", Join(headers));
         return response;
     }
 
-    public Response Allow(string? origin, Response response)
+    public Response Allow(Request request, Response response)
     {
         if (origins.Count == 0) return response;
+        string? origin = request["Origin"];
         // Browsers take one origin and no list, so of several the caller's own is named.
         string? allowed = origins.Contains(Any) ? Any
             : origins is [string only] ? only

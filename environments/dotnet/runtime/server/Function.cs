@@ -42,8 +42,6 @@ sealed class Function
     public async Task<Response> Call(Request request)
     {
         if (request.Method == "OPTIONS") return cors.Preflight(request);
-        // The function may change the headers.
-        string? origin = request["Origin"];
         Response response;
         try
         {
@@ -54,14 +52,14 @@ sealed class Function
             Console.Error.WriteLine(ErrorReport.Of(error));
             response = Failure(error);
         }
-        return cors.Allow(origin, response);
+        return cors.Allow(request, response);
     }
 
     /// <summary>Other messages may hold secrets, and a 4xx is never retried.</summary>
     private static Response Failure(Exception error) =>
         error is ValidationException || error.Data.Contains(BodyText.Malformed)
             ? Response.Text(400, error.Message)
-            : Response.Text(500, "Internal server error\n");
+            : Response.InternalError();
 
     private async Task<Response> Execute(Request request)
     {
@@ -71,7 +69,11 @@ sealed class Function
         try
         {
             instance = create(scope?.ServiceProvider);
-            object[] values = Array.ConvertAll(arguments, argument => argument(request));
+            object[] values = new object[arguments.Length];
+            for (int index = 0; index < values.Length; index++)
+            {
+                values[index] = arguments[index](request);
+            }
             return await Result.Of(execute.Invoke(instance, Unwrapped, null, values, null));
         }
         finally

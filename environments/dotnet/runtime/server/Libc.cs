@@ -7,6 +7,11 @@ namespace Fissile;
 
 static class Libc
 {
+    public const short Readable = 1;
+    public const short Writable = 4;
+
+    private const int OpenCloseOnExec = 0x80000;
+    private const int MonotonicClock = 1;
     private const int SetDescriptorFlags = 2;
     private const int CloseOnExecFlag = 1;
     private const int UnixFamily = 1;
@@ -22,6 +27,29 @@ static class Libc
         return (new(new SafeSocketHandle(ends[0], true)), new(new SafeSocketHandle(ends[1], true)));
     }
 
+    /// <summary>An eventfd.</summary>
+    public static int NewCounter() => Opened(CreateCounter(0, OpenCloseOnExec));
+
+    public static int NewTimer() => Opened(CreateTimer(MonotonicClock, OpenCloseOnExec));
+
+    /// <param name="nanoseconds">Less than a second.</param>
+    public static void SetTimer(int timer, long nanoseconds) =>
+        SetTimer(timer, 0, new TimerSetting { Nanoseconds = (nint)nanoseconds }, 0);
+
+    public static void AddCount(int counter) => Write(counter, 1, sizeof(long));
+
+    /// <summary>Waits for a counter or a timer, and resets it. False if a signal came.</summary>
+    public static bool TakeCount(int descriptor) => Read(descriptor, out _, sizeof(long)) > 0;
+
+    public static void Poll(PollEntry[] entries, int milliseconds)
+    {
+        // A signal interrupts the wait.
+        while (Poll(ref entries[0], entries.Length, milliseconds) < 0) { }
+    }
+
+    private static int Opened(int descriptor) =>
+        descriptor >= 0 ? descriptor : throw new Win32Exception();
+
     [DllImport("libc", EntryPoint = "_exit")]
     public static extern void Exit(int status);
 
@@ -36,4 +64,35 @@ static class Libc
 
     [DllImport("libc", EntryPoint = "socketpair", SetLastError = true)]
     private static extern int SocketPair(int family, int type, int protocol, [Out] int[] ends);
+
+    [DllImport("libc", EntryPoint = "eventfd", SetLastError = true)]
+    private static extern int CreateCounter(uint start, int flags);
+
+    [DllImport("libc", EntryPoint = "timerfd_create", SetLastError = true)]
+    private static extern int CreateTimer(int clock, int flags);
+
+    [DllImport("libc", EntryPoint = "timerfd_settime")]
+    private static extern int SetTimer(int timer, int flags, in TimerSetting setting, nint old);
+
+    [DllImport("libc", EntryPoint = "read")]
+    private static extern nint Read(int descriptor, out long value, nint size);
+
+    [DllImport("libc", EntryPoint = "write")]
+    private static extern nint Write(int descriptor, in long value, nint size);
+
+    [DllImport("libc", EntryPoint = "poll")]
+    private static extern int Poll(ref PollEntry first, nint count, int milliseconds);
+
+    [StructLayout(LayoutKind.Sequential)]
+    public struct PollEntry
+    {
+        public int Descriptor;
+        public short Wanted, Found;
+    }
+
+    [StructLayout(LayoutKind.Sequential)]
+    private struct TimerSetting
+    {
+        public nint IntervalSeconds, IntervalNanoseconds, Seconds, Nanoseconds;
+    }
 }

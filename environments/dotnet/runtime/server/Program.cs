@@ -14,10 +14,13 @@ static class Program
 
     private static async Task Main()
     {
+        var loop = new EventLoop();
+        AppDomain.CurrentDomain.ProcessExit += (_, _) => loop.Flush();
         // .NET would abort, and process 1 of a namespace is deaf to that signal.
         AppDomain.CurrentDomain.UnhandledException += (_, unhandled) =>
         {
             Console.Error.WriteLine($"Unhandled {unhandled.ExceptionObject}");
+            loop.Flush();
             Libc.Exit(1);
         };
         var stopping = new CancellationTokenSource();
@@ -38,7 +41,8 @@ static class Program
         try
         {
             // A rehearsal gains nothing for a load that waits already.
-            if (Variables.Take("FISSILE_AWAITED") is null) await WarmUp.Run();
+            if (Variables.Take("FISSILE_AWAITED") is null) await WarmUp.Run(loop);
+            else if (Environment.ProcessorCount > 1) _ = Task.Run(WarmUp.CompileLink);
             listener = Listen();
         }
         catch (Exception error)
@@ -47,7 +51,7 @@ static class Program
             Environment.Exit(1);
             return;
         }
-        await new Server(runtime, stopping.Token).Run(listener);
+        await new Server(runtime, loop, stopping.Token).Run(listener);
         // Returning would wait for the function's own threads.
         Environment.Exit(0);
     }

@@ -24,8 +24,11 @@ sealed class RequestReader(NetworkStream stream, IPAddress peer)
     /// <summary>How many more bytes of lines the head, or a chunk's framing, may have.</summary>
     private int allowance;
 
+    /// <summary>What has come behind the last request.</summary>
+    public byte[] Unread => buffer[start..end];
+
     /// <returns>Null if the client has closed the connection.</returns>
-    public async ValueTask<Request?> ReadHead(CancellationToken giveUp)
+    public async ValueTask<HttpRequest?> ReadHead(CancellationToken giveUp)
     {
         if (start == end && !await Fill(giveUp)) return null;
         allowance = MaxHeadBytes;
@@ -36,16 +39,22 @@ sealed class RequestReader(NetworkStream stream, IPAddress peer)
         {
             throw new Refusal(400, "The request line is not that of HTTP/1.1.");
         }
-        var request = new Request(method, target, version == "HTTP/1.1", peer);
+        var lines = new StringBuilder();
+        string? callKey = null, linkKey = null;
         while ((line = await ReadLine(giveUp)) != "")
         {
             if (line.Split(':', 2) is not [var name, var value] || !IsToken(name))
             {
                 throw new Refusal(400, "A header line is malformed.");
             }
-            request.Add(name, value.Trim(' ', '\t'));
+            if (name.Equals("X-Fissile-Key", AnyCase)) callKey = value.Trim(' ', '\t');
+            else if (name.Equals("X-Fissile-Mux", AnyCase)) linkKey = value.Trim(' ', '\t');
+            else lines.Append(line).Append("\r\n");
         }
-        return request;
+        var request = new Request(method, target, lines.ToString());
+        bool closes = version != "HTTP/1.1"
+            || (request["Connection"] ?? "").Contains("close", AnyCase);
+        return new HttpRequest(request, peer, !closes, callKey, linkKey);
     }
 
     public async ValueTask ReadBody(Request request)
@@ -61,11 +70,13 @@ sealed class RequestReader(NetworkStream stream, IPAddress peer)
         {
             throw new Refusal(501, "The only Transfer-Encoding that is understood is chunked.");
         }
-        int length = stated is null ? 0 : Size(stated, NumberStyles.None, request.Body);
+        var body = new MemoryStream();
+        int length = stated is null ? 0 : Size(stated, NumberStyles.None, body);
         if ("100-continue".Equals(request["Expect"], AnyCase)) await stream.WriteAsync(Continue);
-        request.Body.Capacity = length;
-        await (coding is null ? Copy(length, request.Body) : CopyChunks(request.Body));
-        request.Body.Position = 0;
+        body.Capacity = length;
+        await (coding is null ? Copy(length, body) : CopyChunks(body));
+        body.Position = 0;
+        request.Content = body;
     }
 
     private async ValueTask CopyChunks(MemoryStream body)

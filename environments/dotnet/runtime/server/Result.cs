@@ -15,31 +15,32 @@ static class Result
     public static async ValueTask<Response> Of(object? returned)
     {
         object? value = await Awaited(returned);
-        if (value is null) return new Response(200, null, []);
+        if (value is null) return Response.Empty();
         if (value is string text)
         {
             bool isPage = text.AsSpan().TrimStart()
                 .StartsWith("<!DOCTYPE html", StringComparison.OrdinalIgnoreCase);
-            return Response.Text(200, text, isPage ? "text/html" : "text/plain");
+            return Response.Text(200, text, isPage ? Response.Html : Response.PlainText);
         }
         Type type = value.GetType();
         if (type.Name == "HtmlResult"
             && type.GetProperty("Content")?.GetValue(value) is string page)
         {
-            return Response.Text(200, page, "text/html");
+            return Response.Text(200, page, Response.Html);
         }
-        var body = new MemoryStream();
+        var body = new PooledBuffer();
         if (value is Stream stream)
         {
             await using (stream) await stream.CopyToAsync(body);
-            return new Response(200, "application/octet-stream", body.ToArray());
+            return new Response(200, Response.Binary, body);
         }
         await JsonSerializer.SerializeAsync(body, value, type, Json);
-        return new Response(200, "application/json; charset=utf-8", body.ToArray());
+        return new Response(200, Response.Json, body);
     }
 
     private static async ValueTask<object?> Awaited(object? value)
     {
+        if (value is Task<object?> usual) return await usual;
         if (value is ValueTask plain) value = plain.AsTask();
         if (value?.GetType() is { IsGenericType: true } type
             && type.GetGenericTypeDefinition() == typeof(ValueTask<>))

@@ -17,39 +17,55 @@ sealed class Runtime(string codeFolder, string? loadKey, bool shared)
     /// <summary>What routers prove themselves with, once a load has brought it.</summary>
     private volatile Secret? callKey;
 
-    public Task<Response> Handle(Request request)
+    public bool HasKey => callKey is not null;
+
+    public bool OpensLink(HttpRequest http) =>
+        http.LinkKey is not null && callKey?.Matches(http.LinkKey) == true;
+
+    public Task<Response> Handle(HttpRequest http)
     {
-        if (request.Path is "/specialize" or "/v2/specialize") return Specialize(request);
+        Request request = http.Request;
+        bool isLoad = request.Path is "/specialize" or "/v2/specialize";
+        if (isLoad) return Specialize(request, http.Peer);
         // The function is looked up first, so that a load cannot come between the check and it.
-        Func<Request, Task<Response>> handler = HandlerOf(request);
-        if (callKey?.Matches(request.CallKey) != false) return handler(request);
+        Function? function = FunctionOf(request);
+        if (callKey?.Matches(http.CallKey) != false) return Call(function, request);
         return Task.FromResult(request is { Method: "GET", Path: "/healthz" }
             ? Response.Text(200, "OK\n")
             : Response.Text(403, "Only a router may call this instance.\n"));
     }
 
-    private Func<Request, Task<Response>> HandlerOf(Request request)
+    /// <summary>For a request that is known to come from a router.</summary>
+    public Task<Response> Call(Request request) => Call(FunctionOf(request), request);
+
+    private Task<Response> Call(Function? function, Request request)
     {
-        string uid = shared ? request["X-Fission-Function-Uid"] ?? "" : "";
-        if (functions.TryGetValue(uid, out Function? function)) return function.Call;
+        if (function is not null) return function.Call(request);
+        string uid = UidOf(request);
         string which = shared ? $" with the UID \"{uid}\" (X-Fission-Function-Uid)" : "";
-        return _ => Task.FromResult(request.Path == "/healthz" && uid == ""
+        return Task.FromResult(request.Path == "/healthz" && uid == ""
             ? Response.Text(200, "OK\n")
             : Response.Text(503, $"No function{which} is loaded.\n"));
     }
 
-    private async Task<Response> Specialize(Request request)
+    private Function? FunctionOf(Request request) =>
+        functions.TryGetValue(UidOf(request), out Function? function) ? function : null;
+
+    private string UidOf(Request request) => shared ? request["X-Fission-Function-Uid"] ?? "" : "";
+
+    private async Task<Response> Specialize(Request request, IPAddress peer)
     {
         await loading.WaitAsync();
         try
         {
-            Authorize(request);
+            Authorize(request, peer);
             if (request.Method != "POST") throw new Refusal(405, "Specializing needs POST.");
             int version = request.Path == "/specialize" ? 1 : 2;
-            var specialization = Specialization.Parse(request.Body.ToArray(), version, codeFolder);
+            byte[] body = request.Content?.ToArray() ?? [];
+            var specialization = Specialization.Parse(body, version, codeFolder);
             Install(specialization);
             Response loaded = Response.Text(200, "Loaded.\n").With("X-Fissile-Variables", "set");
-            return specialization.Key == "" ? loaded : loaded.With("X-Fissile-Offers", "key");
+            return specialization.Key == "" ? loaded : loaded.With("X-Fissile-Offers", "key, mux");
         }
         catch (Refusal refusal)
         {
@@ -61,12 +77,11 @@ sealed class Runtime(string codeFolder, string? loadKey, bool shared)
         }
     }
 
-    private void Authorize(Request request)
+    private void Authorize(Request request, IPAddress peer)
     {
         if (bearer is null)
         {
-            IPAddress peer = request.Peer;
-            if (peer is { IsIPv4MappedToIPv6: true }) peer = peer.MapToIPv4();
+            if (peer.IsIPv4MappedToIPv6) peer = peer.MapToIPv4();
             if (IPAddress.Loopback.Equals(peer) || IPAddress.IPv6Loopback.Equals(peer)) return;
             throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
         }

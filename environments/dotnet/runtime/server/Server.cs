@@ -1,15 +1,17 @@
-// The HTTP/1.1 server: accepts connections, and finishes the requests in flight at the end.
+// The HTTP/1.1 server: accepts connections, hands links to the event loop, and finishes the
+// requests in flight at the end.
 // Kestrel is not part of the base framework, and HttpListener cannot take an inherited socket.
 using System.Net;
 using System.Net.Sockets;
 
 namespace Fissile;
 
-sealed class Server(Runtime runtime, CancellationToken stopping)
+sealed class Server(Runtime runtime, EventLoop loop, CancellationToken stopping)
 {
     private static readonly TimeSpan Idle = TimeSpan.FromSeconds(300);
     private static readonly TimeSpan Linger = TimeSpan.FromSeconds(2);
     private static readonly TimeSpan AcceptPause = TimeSpan.FromMilliseconds(50);
+    private static readonly TimeSpan FirstBytes = TimeSpan.FromMilliseconds(50);
 
     private readonly TaskCompletionSource drained = new();
 
@@ -38,6 +40,7 @@ sealed class Server(Runtime runtime, CancellationToken stopping)
             }
         }
         listener.Dispose();
+        loop.Stop();
         Release();
         await drained.Task;
     }
@@ -50,15 +53,18 @@ sealed class Server(Runtime runtime, CancellationToken stopping)
         // Whoever can open a Unix socket is on this machine.
         var reader = new RequestReader(stream, peer ?? IPAddress.Loopback);
         using var waiting = CancellationTokenSource.CreateLinkedTokenSource(stopping);
+        // After a read that had to wait, .NET wakes a thread for all that ever comes on a socket.
+        // A link would pay for that at each batch.
+        if (runtime.HasKey) socket.Poll(FirstBytes, SelectMode.SelectRead);
         while (true)
         {
-            Request request;
+            HttpRequest http;
             try
             {
                 waiting.CancelAfter(Idle);
-                if (await reader.ReadHead(waiting.Token) is not Request head) return;
+                if (await reader.ReadHead(waiting.Token) is not HttpRequest head) return;
                 waiting.CancelAfter(Timeout.InfiniteTimeSpan);
-                await reader.ReadBody(request = head);
+                await reader.ReadBody((http = head).Request);
             }
             catch (Refusal refusal)
             {
@@ -69,9 +75,14 @@ sealed class Server(Runtime runtime, CancellationToken stopping)
                 await stream.CopyToAsync(Stream.Null, lingering.Token);
                 return;
             }
-            Response response = await runtime.Handle(request);
-            bool keepAlive = request.KeepAlive && !stopping.IsCancellationRequested;
-            await response.Send(stream, withBody: request.Method != "HEAD", keepAlive);
+            if (runtime.OpensLink(http))
+            {
+                await loop.Serve(new Link(socket, reader.Unread, runtime));
+                return;
+            }
+            Response response = await runtime.Handle(http);
+            bool keepAlive = http.KeepAlive && !stopping.IsCancellationRequested;
+            await response.Send(stream, withBody: http.Request.Method != "HEAD", keepAlive);
             if (!keepAlive) return;
         }
     }
