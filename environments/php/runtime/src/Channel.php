@@ -62,11 +62,16 @@ final class Channel
 
     public function send(Frame $frame): void
     {
-        $bytes = $frame->encode();
-        if ($this->quietBytes !== null && ($this->quietBytes -= strlen($bytes)) < 0) {
+        $length = strlen($frame->payload);
+        if ($this->quietBytes !== null && ($this->quietBytes -= $length) < 0) {
             $this->ring();
         }
-        @fwrite($this->stream, $bytes);
+        if ($length < Frame::LARGE) {
+            @fwrite($this->stream, $frame->encode());
+        } else {
+            @fwrite($this->stream, $frame->header());
+            @fwrite($this->stream, $frame->payload);
+        }
         if ($this->quietBytes !== null && (!$this->batch || $frame->flags & Frame::LAST)) {
             $this->ring();
         }

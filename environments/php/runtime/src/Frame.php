@@ -35,6 +35,9 @@ final class Frame
     /** From a worker: it exits after this frame. */
     public const LAST = 128;
 
+    /** From this size on, a second write costs less than copying a payload behind its header. */
+    public const LARGE = 32 * 1024;
+
     private const HEADER_BYTES = 16;
 
     /** @param int $number In a worker's ANSWER, the microseconds since its batch began. */

@@ -87,7 +87,7 @@ final class Link extends Client
     public function announce(Job $job): void
     {
         $job->isAnnounced = true;
-        $this->send(new Frame(Frame::BEGIN, $job->call->number));
+        $this->socket->queue(new Frame(Frame::BEGIN, $job->call->number));
     }
 
     /** Ends a call without an answer, by RESET or RETURN. */
@@ -161,7 +161,7 @@ final class Link extends Client
             $this->end($answer->frame($number, Frame::END, $isHead));
             return;
         }
-        $this->send($answer->frame($number, 0, headOnly: true));
+        $this->socket->queue($answer->frame($number, 0, headOnly: true));
         $this->bodies[$number] = [substr($answer->bytes, $answer->headLength), 0];
         $this->sendBody($number);
     }
@@ -173,7 +173,7 @@ final class Link extends Client
             [$body, $sent] = $this->bodies[$number];
             $piece = substr($body, $sent, min($allowed - $sent, self::WINDOW));
             if (($this->bodies[$number][1] += strlen($piece)) < strlen($body)) {
-                $this->send(new Frame(Frame::DATA, $number, $piece));
+                $this->socket->queue(new Frame(Frame::DATA, $number, $piece));
             } else {
                 $this->end(new Frame(Frame::DATA, $number, $piece, 0, Frame::END));
             }
@@ -184,11 +184,6 @@ final class Link extends Client
     {
         $number = $last->number;
         unset($this->jobs[$number], $this->credits[$number], $this->bodies[$number]);
-        $this->send($last);
-    }
-
-    private function send(Frame $frame): void
-    {
-        $this->socket->queue($frame->header(), $frame->payload);
+        $this->socket->queue($last);
     }
 }

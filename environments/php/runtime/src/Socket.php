@@ -52,12 +52,15 @@ final class Socket
         $this->flush();
     }
 
-    /** Keeps bytes for the next flush. */
-    public function queue(string $head, string $rest): void
+    /** Keeps a frame for the next flush, unless it is large. */
+    public function queue(Frame $frame): void
     {
-        // Joining them first would copy the rest twice.
-        $this->output .= $head;
-        $this->output .= $rest;
+        if (strlen($frame->payload) < Frame::LARGE) {
+            $this->output .= $frame->encode();
+        } else {
+            $this->send($frame->header());
+            $this->send($frame->payload);
+        }
     }
 
     /** For when `select` says that there is room. */
