@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 import pytest
 from python_instance import FASTAPI, PATIENCE_SECONDS, Instance, read_until, wait_until
+from python_link import LinkedInstance
 
 FUNCTION = """
     import asyncio, datetime, inspect, logging, sys
@@ -63,6 +64,18 @@ def instance():
         yield started
 
 
+@pytest.fixture(scope="module")
+def linked():
+    with LinkedInstance(FASTAPI) as started:
+        started.load(FUNCTION)
+        yield started
+
+
+@pytest.fixture(params=["instance", "linked"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
 def evaluate(instance, code, **options):
     return instance.request(f"/?code={quote(code)}", **options)
 
@@ -75,6 +88,8 @@ def head_for(code):
     ("code", "status", "content_type", "body"),
     [
         ("'é'", 200, JSON, '"é"'),
+        ("{'_sa_state': 1, 'a': [{'_sa': 2}], 3: 1.5}", 200, JSON, '{"a":[{}],"3":1.5}'),
+        ("{'b': [1, {'a': None}], 'a': True}", 200, JSON, '{"b":[1,{"a":null}],"a":true}'),
         ("None", 200, JSON, "null"),
         ("{'a': 1}, 201", 200, JSON, '[{"a":1},201]'),
         ("Item(made='2020-01-02')", 200, JSON, '{"made":"2020-01-02"}'),
@@ -85,27 +100,27 @@ def head_for(code):
         ("[prepared, loop is asyncio.get_running_loop()]", 200, JSON, '["prepared",true]'),
     ],
 )
-def test_return_forms(instance, code, status, content_type, body):
-    answer = evaluate(instance, code)
+def test_return_forms(either, code, status, content_type, body):
+    answer = evaluate(either, code)
     assert (answer.status, answer.headers["Content-Type"]) == (status, content_type)
     assert answer.text == body
 
 
 @pytest.mark.parametrize(
-    "code", ["1 / 0", "sys.exit(1)", "object()", "Response(headers={'a': '\\n'})"]
+    "code", ["1 / 0", "sys.exit(1)", "object()", "float('nan')", "Response(headers={'a': '\\n'})"]
 )
-def test_a_failure_is_a_500(instance, code):
-    before = instance.log.count("The function failed")
-    assert evaluate(instance, code).status == 500
-    wait_until(lambda: instance.log.count("The function failed") > before)
-    assert "fissile_runtime" not in instance.log
-    assert instance.request().status == 200
+def test_a_failure_is_a_500(either, code):
+    before = either.log.count("The function failed")
+    assert evaluate(either, code).status == 500
+    wait_until(lambda: either.log.count("The function failed") > before)
+    assert "fissile_runtime" not in either.log
+    assert either.request().status == 200
 
 
 @pytest.mark.parametrize("path", ["/a//b/", "/docs", "/openapi.json", "/healthz"])
 @pytest.mark.parametrize("method", ["GET", "PATCH", "PURGE"])
-def test_every_path_and_method_reaches_the_function(instance, path, method):
-    assert instance.request(path, method).json == path
+def test_every_path_and_method_reaches_the_function(either, path, method):
+    assert either.request(path, method).json == path
 
 
 def test_the_request_is_as_it_was_sent(instance):

@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 import pytest
 from python_instance import Instance
+from python_link import LinkedInstance
 
 EVALUATOR = """
     import sys
@@ -24,15 +25,18 @@ IDLE_HOOK = "    current_app.before_request(lambda: None)"
 
 @pytest.fixture(scope="module")
 def instances():
-    """One that takes the short way through Flask, and one that a hook sends the whole way."""
+    """One that takes the short way through Flask, one that does so on the link, and one that a hook
+    sends the whole way.
+    """
     files = {"templates/t": "{{ request.path }} {{ config.WORD }}", "static/a.css": "p{}"}
-    with Instance() as short, Instance() as whole:
+    with Instance() as short, LinkedInstance() as linked, Instance() as whole:
         short.load({"main.py": EVALUATOR, **files})
+        linked.load({"main.py": EVALUATOR, **files})
         whole.load({"main.py": EVALUATOR + IDLE_HOOK, **files})
-        yield {"short": short, "whole": whole}
+        yield {"short": short, "linked": linked, "whole": whole}
 
 
-@pytest.fixture(params=["short", "whole"])
+@pytest.fixture(params=["short", "linked", "whole"])
 def instance(instances, request):
     return instances[request.param]
 
@@ -79,6 +83,8 @@ def test_return_forms(instance, code, status, content_type, body):
         "current_app.add_url_rule('/late', 'late', str)",
         "request.args['absent']",
         "request.get_json()",
+        "[repr(request), list(request.args.lists()), request.method]",
+        "[float('nan'), {2: None, 1: True}]",
         "send_file('static/a.css', etag=False, last_modified=0).get_etag()[0] or 'sent'",
     ],
 )
@@ -86,10 +92,28 @@ def test_return_forms(instance, code, status, content_type, body):
 def test_the_short_way_answers_as_the_whole_way_does(instances, code, method):
     def seen(instance):
         answer = evaluate(instance, code, method=method, headers={"Host": "test"})
-        del answer.headers["Date"]
-        return answer.status, answer.headers.items(), answer.body
+        del answer.headers["Date"], answer.headers["Transfer-Encoding"]
+        return answer.status, sorted(answer.headers.items()), answer.body
 
-    assert seen(instances["short"]) == seen(instances["whole"])
+    assert seen(instances["short"]) == seen(instances["linked"]) == seen(instances["whole"])
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["/", "//a/b?a=1&a=2&b&&=c&d=e=f+g;h", "/caf%C3%A9%FF?%C3%A9=%FF+%26", "/a?"],
+)
+def test_the_short_way_has_the_request_that_flask_would_make(target):
+    with Instance() as instance:
+        instance.load("""
+            from flask import Request, request
+            def main():
+                real = Request(request.environ, populate_request=False)
+                names = [*vars(real), "args", "url", "values"]
+                assert isinstance(request, Request) and type(request.args) is type(real.args)
+                assert vars(request.headers) == vars(real.headers)
+                return [name for name in names if getattr(request, name) != getattr(real, name)]
+        """)
+        assert instance.request(target).json == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Fissile's Python runtimes: an HTTP server that calls a function through Flask or FastAPI."""
+"""Fissile's Python runtimes: servers that call a function through Flask or FastAPI."""
 
 import os
 import signal

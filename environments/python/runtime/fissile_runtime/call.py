@@ -107,7 +107,7 @@ class Call(Writer):
         return rest
 
     def write(self, data: bytes) -> None:
-        if data and (rest := self.offer(data if type(data) is bytes else as_bytes(data), False)):
+        if data and (rest := self.offer(as_bytes(data), False)):
             changed = threading.Event()
             self.on_change = changed.set
             while rest:

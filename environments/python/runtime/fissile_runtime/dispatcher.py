@@ -82,7 +82,7 @@ class Dispatcher:
 
     def has_work(self) -> bool:
         with self.lock:
-            return bool(self._open_calls or self._running or self._links.have_output())
+            return bool(self._open_calls or self._links.have_output())
 
     def close(self) -> None:
         self._links.close()

@@ -40,9 +40,11 @@ class App:
         result = self._function(Request(scope, receive, send))
         if inspect.isawaitable(result):
             result = await result
-        if not isinstance(result, Response):
-            result = JSONResponse(jsonable_encoder(result))
-        await result(scope, receive, send)
+        await as_response(result)(scope, receive, send)
+
+
+def as_response(result: object) -> Response:
+    return result if isinstance(result, Response) else JSONResponse(jsonable_encoder(result))
 
 
 def _log_level() -> int:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from flask import Flask, Request, Response, signals
-from flask.ctx import AppContext, RequestContext
 from flask.globals import _cv_app, _cv_request
 from flask.json.provider import DefaultJSONProvider
-from werkzeug.routing import Rule
 
-from . import flask_app
+from . import fast_json, flask_app
 from .flask_app import STATIC_PREFIX
+from .flask_lazy import LazyAppContext, LazyRequestContext, shorten_proxy
+from .snapshot import Snapshot
 from .wsgi import Environ, StartResponse
 
 _HTML = ("Content-Type", "text/html; charset=utf-8")
@@ -47,6 +47,7 @@ _PASSED_OVER = frozenset(
         "make_response",
         "preprocess_request",
         "process_response",
+        "request_class",
         "request_context",
         "response_class",
         "session_interface",
@@ -54,51 +55,9 @@ _PASSED_OVER = frozenset(
 )
 
 #: Tracing libraries patch the classes instead.
-_UNPATCHED = [(vars(kind), dict(vars(kind))) for kind in (Flask, Response, DefaultJSONProvider)]
+_UNPATCHED = Snapshot(Flask, *Request.__mro__[:-1], Response, DefaultJSONProvider)
 
-
-class _LazyAppContext(AppContext):
-    def __init__(self, app: Flask) -> None:
-        self.app = app
-        self._cv_tokens = []
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "g":
-            self.g = self.app.app_ctx_globals_class()
-        elif name == "url_adapter":
-            self.url_adapter = self.app.create_url_adapter(None)
-        return object.__getattribute__(self, name)
-
-
-class _LazyRequestContext(RequestContext):
-    flashes = None
-
-    def __init__(self, app: Flask, environ: Environ, rule: Rule) -> None:
-        self.app = app
-        self._environ = environ
-        self._rule = rule
-        self._after_request_functions = []
-        self._cv_tokens = []
-
-    def __getattr__(self, name: str) -> Any:
-        app = self.app
-        if name == "request":
-            self.request = self._new_request()
-        elif name == "url_adapter":
-            self.url_adapter = app.create_url_adapter(self.request)
-        elif name == "_session":
-            self._session = app.session_interface.make_null_session(app)
-        return object.__getattribute__(self, name)
-
-    def copy(self) -> RequestContext:
-        return RequestContext(self.app, self._environ, self.request, self._session)
-
-    def _new_request(self) -> Request:
-        request = self.app.request_class(self._environ)
-        request.json_module = self.app.json
-        request.url_rule = self._rule
-        request.view_args = {"path": request.path[1:]}
-        return request
+shorten_proxy()
 
 
 class App(flask_app.App):
@@ -107,17 +66,15 @@ class App(flask_app.App):
     def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
         super().load(root, import_function)
         self._plain = (
-            self._serves_http
-            and _PASSED_OVER.isdisjoint(vars(self))
-            and all(now == before for now, before in _UNPATCHED)
+            self._serves_http and _PASSED_OVER.isdisjoint(vars(self)) and _UNPATCHED.is_current()
         )
 
     def wsgi_app(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         if self._needs_whole_way(environ):
             return super().wsgi_app(environ, start_response)
         self._got_first_request = True
-        context = _LazyRequestContext(self, environ, self._rule)
-        app_context = _LazyAppContext(self)
+        context = LazyRequestContext(self, environ, self._rule)
+        app_context = LazyAppContext(self)
         # On the stacks as `push` would leave them, so that a nested `with` is not the outermost.
         app_context._cv_tokens.append(_cv_app.set(app_context))
         context._cv_tokens.append((_cv_request.set(context), app_context))
@@ -138,9 +95,9 @@ class App(flask_app.App):
         finally:
             _cv_request.reset(context._cv_tokens.pop()[0])
             _cv_app.reset(app_context._cv_tokens.pop())
-            if request := environ.get("werkzeug.request"):
-                environ["werkzeug.request"] = None
-                request.close()
+            environ["werkzeug.request"] = None
+            if "files" in context.request.__dict__:
+                context.request.close()
 
     def _needs_whole_way(self, environ: Environ) -> bool:
         # Asked for each request, since a function can connect a signal or set a key at any time.
@@ -171,7 +128,9 @@ class App(flask_app.App):
             and type(json) is DefaultJSONProvider
             and json.compact is None
             and json.mimetype == _JSON[1]
-            and not self.debug
+            and not self.config["DEBUG"]
+            and "dumps" not in vars(json)
         ):
-            return _JSON, f"{json.dumps(result, separators=(',', ':'))}\n".encode()
+            encode = fast_json.encoder(json.default, json.ensure_ascii, json.sort_keys, True)
+            return _JSON, ("".join(encode(result, 0)) + "\n").encode()
         return None

@@ -58,7 +58,7 @@ FLASK = Framework(
 FASTAPI = Framework(
     name="FastAPI",
     adapter=f"{__package__}.fastapi_app",
-    installed_adapter=f"{__package__}.fastapi_app",
+    installed_adapter=f"{__package__}.fastapi_lean",
     core=frozenset(("fastapi", "pydantic", "pydantic_core", "starlette")),
     dependencies=frozenset(
         (

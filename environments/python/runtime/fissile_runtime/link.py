@@ -20,11 +20,17 @@ if TYPE_CHECKING:
 MAX_BUFFERS = 1024
 #: A router always reads its links, so one that takes nothing for this long is gone.
 STALL_SECONDS = 10
+KEEPALIVE_SECONDS = 30
 
 
 class Link:
     def __init__(self, dispatcher: "Dispatcher", client: socket.socket, environ: Environ) -> None:
         client.setblocking(False)
+        if client.family != socket.AF_UNIX:
+            # A call that waits for credit from a router whose machine is gone would never end.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, KEEPALIVE_SECONDS)
         self.dispatcher = dispatcher
         self.socket = client
         self.environ = environ

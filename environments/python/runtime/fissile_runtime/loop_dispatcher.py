@@ -61,7 +61,7 @@ class LoopDispatcher(Dispatcher):
         exchange = Exchange(cast(Call, work), self._loop)
         queue: deque[asyncio.Handle] = cast(Any, self._loop)._ready
         before = len(queue)
-        exchange.task = asyncio.Task(exchange.run(self._functions), loop=self._loop)
+        exchange.task = self._loop.create_task(exchange.run(self._functions))
         # `eager_start` does this from Python 3.12 on. Other threads append to the queue too, and
         # their callbacks must keep their order, so if one has, the task waits for the loop.
         if len(queue) == before + 1:
@@ -70,7 +70,7 @@ class LoopDispatcher(Dispatcher):
             step._run()
 
     def _write_answer(self, link: Link) -> None:
-        if self._is_stuck:
+        if self._is_stuck or not self._open_calls:
             self.flush(link)
         elif not self._is_scheduled:
             # Other tasks may end in this round of the loop, or one of them may block it.

@@ -99,6 +99,8 @@ class Writer:
 
 
 def as_bytes(data: object) -> bytes:
+    if type(data) is bytes:
+        return data
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"A response is made of str or bytes, not {type(data).__name__}.")
     return bytes(data)

@@ -8,9 +8,11 @@ from time import monotonic
 
 from .call import Call
 from .dispatcher import PATIENT_SECONDS, SLOW_SECONDS, Dispatcher, Work
+from .functions import Functions
 from .handover import Handover
 from .request_head import add_request
 from .response import fail, respond
+from .thread_pool import Spawn
 from .wire import Wire
 from .wsgi import Refusal
 
@@ -21,6 +23,14 @@ MAX_EXCESS_SECONDS = 0.01
 
 
 class _ThreadDispatcher(Dispatcher):
+    def __init__(self, functions: Functions, spawn: Spawn) -> None:
+        super().__init__(functions, spawn)
+        #: A response's `close` runs after its call has ended.
+        self._unfinished: set[Call] = set()
+
+    def has_work(self) -> bool:
+        return super().has_work() or bool(self._unfinished)
+
     def _serve(self, work: Work) -> None:
         if isinstance(work, Handover):
             work.run()
@@ -34,7 +44,9 @@ class _ThreadDispatcher(Dispatcher):
         except Refusal as refusal:
             fail(work, refusal)
         else:
+            self._unfinished.add(work)
             respond(app, environ, work)
+            self._unfinished.remove(work)
 
     _begin = _serve
 
@@ -103,7 +115,8 @@ class PooledDispatcher(_ThreadDispatcher):
         self._excess_seconds = min(excess, MAX_EXCESS_SECONDS) if excess > 0 else 0.0
 
     def _relieve_runner(self) -> None:
-        self._excess_seconds = MAX_EXCESS_SECONDS
+        # One slow call gives only itself a thread. With a second, all calls get one.
+        self._excess_seconds += MAX_EXCESS_SECONDS / 2
         try:
             self._spawn(self.run)
         except RuntimeError:

@@ -1,5 +1,6 @@
 """Describes an exception in the user's terms: their frames, under the names they know."""
 
+import contextlib
 import linecache
 import os
 import sys
@@ -25,7 +26,9 @@ def describe(error: BaseException) -> str:
 
 def log_failure(environ: Environ, error: BaseException) -> None:
     request = f"{environ['REQUEST_METHOD']} {environ['REQUEST_URI'].partition('?')[0]}"
-    sys.stderr.write(f"The function failed on {request}\n{describe(error)}")
+    # A function that has closed the log must not also end the thread that serves other calls.
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write(f"The function failed on {request}\n{describe(error)}")
 
 
 def _trim(report: TracebackException) -> None:
