@@ -167,6 +167,26 @@ def test_calls_that_compute_run_in_parallel(link):
     assert [link.answer(number).status for number in (0, 1)] == [200, 200]
 
 
+def test_a_link_that_is_not_read_holds_up_no_other_and_may_close(instance, link):
+    with contextlib.closing(Link(instance.address, KEY)) as unread:
+        unread.send(*(call(number, "fill") for number in range(16)))
+        wait_until(lambda: instance.log.count("filling") == 16)
+        assert link.ask("sniff").body == b"<html>"
+    wait_until(lambda: instance.log.count("filled") == 16)
+
+
+def test_after_a_busy_time_a_call_that_computes_is_still_preempted(binary):
+    with (
+        Instance(binary, FISSILE_CALL_KEY=KEY, GOMAXPROCS="1", GOGC="off") as instance,
+        contextlib.closing(Link(instance.address, KEY)) as link,
+    ):
+        for _ in range(1000):
+            link.ask("nothing")
+        link.send(call(0, "meet"), call(1, "meet"))
+        link.socket.settimeout(PATIENCE_SECONDS / 4)  # Go's sysmon wakes by itself after a minute.
+        assert [link.answer(number).status for number in (0, 1)] == [200, 200]
+
+
 def test_after_sigterm_new_calls_are_returned(instance, link):
     link.send(call(1, "until-cancelled"))
     link.read_until(1, lambda answer: answer.status)

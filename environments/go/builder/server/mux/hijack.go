@@ -34,17 +34,17 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		w.call.end(frameReset)
 		w.call.link.flush()
 	}()
-	connection := pipe{theirs, w.call.link.connection}
+	connection := pipe{theirs, w.call.link}
 	return connection, bufio.NewReadWriter(bufio.NewReader(connection), bufio.NewWriter(connection)), nil
 }
 
 type pipe struct {
 	net.Conn
-	link net.Conn
+	link *link
 }
 
-func (p pipe) LocalAddr() net.Addr  { return p.link.LocalAddr() }
-func (p pipe) RemoteAddr() net.Addr { return p.link.RemoteAddr() }
+func (p pipe) LocalAddr() net.Addr  { return p.link.local }
+func (p pipe) RemoteAddr() net.Addr { return p.link.remote }
 
 func (w *writer) copyAnswer(raw io.Reader) error {
 	answer, err := w.copyHead(bufio.NewReader(io.MultiReader(strings.NewReader(w.sentHead()), raw)))

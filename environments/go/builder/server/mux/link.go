@@ -6,7 +6,6 @@ import (
 	"context"
 	"net"
 	"sync"
-	"syscall"
 )
 
 const (
@@ -16,11 +15,11 @@ const (
 )
 
 type link struct {
-	server     *Server
-	connection net.Conn
-	raw        syscall.RawConn
-	context    context.Context
-	remoteAddr string
+	server        *Server
+	socket        *socket
+	context       context.Context
+	local, remote net.Addr
+	remoteAddr    string
 
 	// For the reading goroutine only.
 	constants      []field
@@ -42,14 +41,17 @@ func (l *link) read(early []byte) {
 	for {
 		rest, ok := l.takeFrames(buffer)
 		if !ok {
+			// First, so that the calls of this batch are counted out without beginning.
 			l.close()
+			l.dispatch()
+			return
 		}
 		l.dispatch()
 		if len(buffer) == cap(buffer) && (cap(buffer) < usualReadSize || len(rest) == len(buffer)) {
 			buffer = make([]byte, 0, 2*cap(buffer))
 		}
 		buffer = append(buffer[:0], rest...)
-		count, err := l.connection.Read(buffer[len(buffer):cap(buffer)])
+		count, err := l.socket.read(buffer[len(buffer):cap(buffer)])
 		if err != nil {
 			return
 		}
@@ -115,14 +117,11 @@ func (l *link) dispatch() {
 	s := l.server
 	// Counted before the flag is read, so that Drain either waits for them or they are returned.
 	s.active.Add(int64(len(l.atOnce) + len(l.inTurn)))
-	draining := s.draining.Load()
-	if len(l.atOnce) > 0 && draining {
-		giveBack(l.atOnce, &s.unwritten)
-	} else if len(l.atOnce) > 0 {
+	if s.draining.Load() {
+		giveBack(append(l.atOnce, l.inTurn...), &s.unwritten)
+	} else {
 		s.pool.add(l.atOnce)
-	}
-	if len(l.inTurn) > 0 && (draining || !s.turn.add(l.inTurn)) {
-		giveBack(l.inTurn, &s.unwritten)
+		s.turn.add(l.inTurn)
 	}
 	l.atOnce, l.inTurn = emptied(l.atOnce), emptied(l.inTurn)
 }
@@ -134,5 +133,5 @@ func (l *link) close() {
 		c.abandon()
 	}
 	l.mutex.Unlock()
-	l.connection.Close()
+	l.socket.shutDown()
 }

@@ -5,7 +5,6 @@ package mux
 import (
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -32,10 +31,19 @@ func (l *link) appendFrame(header frameHeader, head, body []byte) {
 	}
 }
 
+// The caller holds the link's mutex, which is released meanwhile.
+func (l *link) flushIfFull() {
+	if len(l.out) >= maxBatchSize {
+		l.mutex.Unlock()
+		l.flush()
+		l.mutex.Lock()
+	}
+}
+
 // Returns once every frame so far is in the socket, or the link has closed.
 func (l *link) flush() {
 	l.writing.Lock()
-	l.finishWrite(l.swapBuffers())
+	l.finishWrite(output{frames: l.takeOutput()})
 }
 
 // Never waits, so that a router that is slow to read holds up no other link.
@@ -44,35 +52,31 @@ func (l *link) startFlush() {
 		go l.flush()
 		return
 	}
-	data := l.swapBuffers()
-	if len(data) > 0 {
-		l.raw.Write(func(descriptor uintptr) bool {
-			if count, err := syscall.Write(int(descriptor), data); err == nil {
-				data = data[count:]
-			}
-			return true
-		})
-	}
-	if len(data) > 0 {
-		go l.finishWrite(data)
+	rest := output{frames: l.takeOutput()}
+	// After an error something remains, so finishWrite meets the error too.
+	l.socket.writeWhatFits(&rest)
+	if rest.isEmpty() {
+		l.finishWrite(rest)
 	} else {
-		l.finishWrite(nil)
+		go l.finishWrite(rest)
 	}
 }
 
-func (l *link) swapBuffers() []byte {
+func (l *link) takeOutput() []byte {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	return l.swapBuffers()
+}
+
+func (l *link) swapBuffers() []byte {
 	l.out, l.spare = l.spare[:0], l.out
 	return l.spare
 }
 
-func (l *link) finishWrite(data []byte) {
+func (l *link) finishWrite(rest output) {
 	defer l.writing.Unlock()
-	if len(data) > 0 {
-		if _, err := l.connection.Write(data); err != nil {
-			l.close()
-		}
+	if l.socket.write(rest) != nil {
+		l.close()
 	}
 	if cap(l.spare) > maxKeptBuffer {
 		l.spare = nil

@@ -20,6 +20,9 @@ type pool struct {
 }
 
 func (p *pool) add(calls []*call) {
+	if len(calls) == 0 {
+		return
+	}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.waiting.push(calls)

@@ -6,11 +6,11 @@ package mux
 
 import (
 	"context"
+	"log"
 	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -44,15 +44,17 @@ func (s *Server) ServeLink(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer connection.Close()
-	raw, err := connection.(syscall.Conn).SyscallConn()
+	socket, err := newSocket(connection)
+	connection.Close()
 	if err != nil {
+		log.Print("Cannot open a link: ", err)
 		return
 	}
 	l := &link{
 		server:     s,
-		connection: connection,
-		raw:        raw,
+		socket:     socket,
+		local:      connection.LocalAddr(),
+		remote:     connection.RemoteAddr(),
 		context:    serverValues(r.Context(), connection.LocalAddr()),
 		remoteAddr: r.RemoteAddr,
 		calls:      map[uint32]*call{},
@@ -64,6 +66,9 @@ func (s *Server) ServeLink(w http.ResponseWriter, r *http.Request) {
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	l.read(early)
 	l.close()
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	socket.close()
 }
 
 // A parent that could be cancelled would have to keep a list of every call's context.

@@ -22,8 +22,13 @@ type turn struct {
 	timed   bool
 }
 
-// Takes all of the calls, or none while a slow call runs.
-func (t *turn) add(calls []*call) (taken bool) {
+func (t *turn) add(calls []*call) {
+	if len(calls) > 0 && !t.enqueue(calls) {
+		giveBack(calls, t.unwritten)
+	}
+}
+
+func (t *turn) enqueue(calls []*call) (taken bool) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	if t.isSlow {

@@ -120,6 +120,10 @@ func Handler(w http.ResponseWriter, r *http.Request) {
 			<-r.Context().Done()
 			report("outlived:", r.Header.Get("X-Kept"))
 		}()
+	case "fill":
+		report("filling")
+		write(strings.Repeat("x", 200<<10))
+		report("filled")
 	case "meet":
 		for arrived.Add(1); arrived.Load()%2 != 0; {
 		}
