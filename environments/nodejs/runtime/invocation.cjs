@@ -18,7 +18,7 @@ const { Response } = require("./response.cjs");
  * @typedef {object} Exchange
  * @property {Request} request
  * @property {Response} response On a link, the first use builds it.
- * @property {Response} outlet Sends a whole answer: the response, or until that is built a stand-in.
+ * @property {Response} outlet Sends a whole answer: the response, or a stand-in for it.
  * @property {() => Buffer} [takeBody] Where the whole body came with the head.
  */
 

@@ -6,6 +6,7 @@ const path = require("node:path");
 const { fileURLToPath, pathToFileURL } = require("node:url");
 const { findExport, findFile, isFile, loneFile, parseEntryPoint } = require("./entry-point.cjs");
 const { LoadError, localize, showAs } = require("./error-report.cjs");
+const { importUrl } = require("./import.cjs");
 const { loadSingleFile } = require("./single-file.cjs");
 const { readSource } = require("./source-text.cjs");
 const { lacksPosition, locateInImports } = require("./syntax-error.cjs");
@@ -47,7 +48,7 @@ function isExportedAlone(exported, name) {
 async function importFile(file) {
   requireUtf8(file);
   try {
-    return await import(pathToFileURL(file).href);
+    return await importUrl(pathToFileURL(file).href);
   } catch (error) {
     if (!(error instanceof SyntaxError)) throw error;
     const located = lacksPosition(error) ? await locateInImports(file) : undefined;

@@ -1,5 +1,5 @@
-// Header and parameter names that have been seen before. A string that is cut out of another is slow
-// as a property's key, because V8 must look for its interned twin each time.
+// Header and parameter names that have been seen before. A string that is cut out of another is
+// slow as a property's key, because V8 must look for its interned twin each time.
 "use strict";
 
 const MAX_NAMES = 1000;

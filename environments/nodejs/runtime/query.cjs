@@ -17,7 +17,7 @@ function parseQuery(text) {
     return querystring.parse(text);
   }
   const query = Object.create(null);
-  for (let at = 0; at < text.length; ) {
+  for (let at = 0; at < text.length;) {
     const [equals, ampersand] = [text.indexOf("=", at), text.indexOf("&", at)];
     const end = ampersand < 0 ? text.length : ampersand;
     const name = equals > at && equals < end && nameOf(text.slice(at, equals)).text;

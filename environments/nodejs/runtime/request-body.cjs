@@ -3,7 +3,6 @@
 
 const querystring = require("node:querystring");
 const { promisify } = require("node:util");
-const zlib = require("node:zlib");
 const { LoadError } = require("./error-report.cjs");
 const { essence } = require("./media-types.cjs");
 const { Refusal } = require("./refusal.cjs");
@@ -15,10 +14,11 @@ const { headerOf } = require("./request.cjs");
 
 const UTF_8 = new TextDecoder();
 const UNITS = ["", "k", "m", "g"];
+/** @type {Map<string, "gunzip" | "inflate" | "brotliDecompress">} */
 const DECOMPRESSORS = new Map([
-  ["gzip", promisify(zlib.gunzip)],
-  ["deflate", promisify(zlib.inflate)],
-  ["br", promisify(zlib.brotliDecompress)],
+  ["gzip", "gunzip"],
+  ["deflate", "inflate"],
+  ["br", "brotliDecompress"],
 ]);
 
 /**
@@ -108,7 +108,9 @@ async function decompress(bytes, coding, limit) {
   const decompressor = DECOMPRESSORS.get(coding);
   if (!decompressor) throw new Refusal(415, `The content coding "${coding}" is not supported.`);
   try {
-    return await decompressor(bytes, { maxOutputLength: limit.bytes });
+    /** @type {(bytes: Buffer, options: object) => Promise<Buffer>} */
+    const run = promisify(require("node:zlib")[decompressor]);
+    return await run(bytes, { maxOutputLength: limit.bytes });
   } catch (error) {
     if (Object(error).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge(limit);
     throw new Refusal(400, `The request body is not valid ${coding} data.`);

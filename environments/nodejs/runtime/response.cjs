@@ -179,7 +179,8 @@ class Response extends ServerResponse {
  */
 function finish(response, content) {
   const length = Buffer.byteLength(content);
-  if (length > 0 && !response.hasHeader("ETag")) response.setHeader("ETag", etagOf(content, length));
+  if (length > 0 && !response.hasHeader("ETag"))
+    response.setHeader("ETag", etagOf(content, length));
   if (isFresh(response.req, response)) response.status(304);
   // A function that passes on another server's headers may have set this.
   if (response.hasHeader("Transfer-Encoding")) response.removeHeader("Transfer-Encoding");

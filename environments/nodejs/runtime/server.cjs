@@ -5,6 +5,7 @@ const { once } = require("node:events");
 const http = require("node:http");
 const { setImmediate } = require("node:timers/promises");
 const { Scheduler } = require("./link/scheduler.cjs");
+const { sendText } = require("./refusal.cjs");
 const { Request } = require("./request.cjs");
 const { Response } = require("./response.cjs");
 const { closeWebSockets } = require("./websockets.cjs");
@@ -12,6 +13,7 @@ const { closeWebSockets } = require("./websockets.cjs");
 /** 64 KiB from the client, and room for what the router adds. */
 const MAX_HEAD_BYTES = 80 * 1024;
 const IDLE_MILLISECONDS = 300_000;
+const METHODS = new Set(http.METHODS);
 const STOPPING = "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
 /** What a function is told of a Unix socket. */
 const LOOPBACK_ENDS = Object.getOwnPropertyDescriptors({
@@ -30,7 +32,11 @@ class Server {
 
   /** @param {import("./runtime.cjs").Runtime} runtime */
   constructor(runtime) {
-    this.links = new Scheduler((exchange) => runtime.call(exchange));
+    this.links = new Scheduler((exchange) => {
+      // Over HTTP, Node's parser does this.
+      if (METHODS.has(exchange.request.method ?? "")) return runtime.call(exchange);
+      return sendText(exchange.outlet, 400, "The method is not known.\n");
+    });
     const inFlight = this.#inFlight;
     /** @this {Response} */
     function forget() {
@@ -93,7 +99,10 @@ class Server {
    * @param {number} backlog
    */
   async listen(address, backlog) {
-    await once(this.http.listen(address, backlog), "listening");
+    // `listen` comes to this too, after it has loaded `node:cluster`, which slows the start.
+    if ("fd" in address) Object(this.http)._listen2(null, null, null, backlog, address.fd);
+    else this.http.listen(address, backlog);
+    await once(this.http, "listening");
     if (Object(this.http.address()).port) return;
     this.http.prependListener("connection", (socket) => {
       Object.defineProperties(socket, LOOPBACK_ENDS);

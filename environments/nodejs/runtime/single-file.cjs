@@ -7,6 +7,7 @@ const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const vm = require("node:vm");
 const { LoadError, showAs } = require("./error-report.cjs");
+const { importUrl } = require("./import.cjs");
 const libraries = require("./libraries.cjs");
 const { readSource } = require("./source-text.cjs");
 const { lacksPosition, locateInText } = require("./syntax-error.cjs");
@@ -80,14 +81,14 @@ function runCommonJs(file, text) {
 async function importModule(file, text, wide) {
   if (!wide) {
     try {
-      return await import(pathToFileURL(file).href);
+      return await importUrl(pathToFileURL(file).href);
     } catch (error) {
       if (!wasMistaken(file, error)) throw error;
     }
   }
   // Modules are cached by URL: the fragment keeps two packages with the same text apart.
   const encoded = Buffer.from(text).toString("base64");
-  return import(`data:text/javascript;base64,${encoded}#${encodeURIComponent(file)}`);
+  return importUrl(`data:text/javascript;base64,${encoded}#${encodeURIComponent(file)}`);
 }
 
 /**

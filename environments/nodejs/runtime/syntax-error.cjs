@@ -4,7 +4,6 @@
 // the error ends a process. So a child process parses the code again, without running it.
 "use strict";
 
-const { execFile } = require("node:child_process");
 const { pathToFileURL } = require("node:url");
 
 const TIMEOUT_MILLISECONDS = 10_000;
@@ -25,7 +24,7 @@ function lacksPosition(error) {
  */
 function parse(flags, source) {
   return new Promise((resolve) => {
-    const child = execFile(
+    const child = require("node:child_process").execFile(
       process.execPath,
       ["--no-warnings", "--input-type=module", ...flags],
       { timeout: TIMEOUT_MILLISECONDS, env: {} },

@@ -130,7 +130,7 @@ testBoth("a stream is sent as it is made, and looks cut short if it fails", asyn
   await cut;
 });
 
-testBoth("SIGTERM finishes the call in flight, and ignores idle connections", async (t, Instance) => {
+testBoth("SIGTERM finishes the call in flight and ignores idle sockets", async (t, Instance) => {
   const { instance, target } = await evaluator(t, Instance);
   const connect = () => net.connect(instance.port, "127.0.0.1").on("error", () => {});
   const idle = connect();

@@ -32,13 +32,13 @@ class Instance {
   folder = fs.mkdtempSync(path.join(os.tmpdir(), "fissile-nodejs-"));
 
   /** The instance lasts as long as the test `t`. */
-  static async start(t, variables = {}) {
+  static async start(t, variables = {}, main = RUNTIME) {
     const instance = new this();
     const ownPort = variables.FISSILE_LISTEN_FD === "";
     const listener = net.createServer().listen(0, "127.0.0.1");
     await once(listener, "listening");
     instance.port = listener.address().port;
-    instance.process = spawn(process.execPath, [RUNTIME], {
+    instance.process = spawn(process.execPath, [main], {
       env: {
         PATH: process.env.PATH,
         FISSILE_LISTEN_FD: "3",

@@ -39,13 +39,18 @@ testBoth("the request and the response are Node's", async (t, Instance) => {
   assert.equal((await evaluate(returning(spent), parsed)).text, '[true,""]');
 });
 
+testBoth("a method that Node does not know is refused", async (t, Instance) => {
+  const { evaluate } = await evaluator(t, Instance);
+  assert.equal((await evaluate("({ status: 200 })", { method: "BREW" })).status, 400);
+});
+
 testBoth("the ways to write an answer", async (t, Instance) => {
   const { instance, target, evaluate } = await evaluator(t, Instance);
   const utf8 = Buffer.from("é").toString("latin1");
   for (const [code, body, header] of [
     ['response.writeHead(200, ["X-A", "1"]).end("6869", "hex")', "hi", "1"],
     ['response.setHeader("Transfer-Encoding", "chunked").end("hi")', "hi"],
-    ['response.flushHeaders(), response.end(new Uint8Array([104]))', "h"],
+    ["response.flushHeaders(), response.end(new Uint8Array([104]))", "h"],
     ['response.setHeader("X-A", "é").end("hi")', "hi", utf8],
     ['response.setHeader("X-A", "é").write("hi"), response.end()', "hi", "é"],
     ['({ status: 200, body: "hi", headers: { "X-A": "é" } })', "hi", utf8],

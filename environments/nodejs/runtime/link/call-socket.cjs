@@ -150,7 +150,7 @@ class CallSocket extends Duplex {
     if (!milliseconds || this.#call.hasEnded) return this;
     if (listener) this.once("timeout", listener);
     this.#timer = setTimeout(() => {
-      if (!this.#response.emit("timeout", this)) this.destroy();
+      if (!this.#response?.emit("timeout", this)) this.destroy();
       this.emit("timeout");
     }, milliseconds);
     return this;

@@ -1,5 +1,6 @@
 // The bytes of one link, in memory that the main thread shares with the watchdog. Every method
-// needs the lock. A call that waits for its turn stays in the input, so either thread can return it.
+// needs the lock. A call that waits for its turn stays in the input, so either thread can
+// return it.
 "use strict";
 
 const { readSync, writeSync } = require("node:fs");
@@ -204,7 +205,9 @@ class Channel {
  * @param {number} end
  */
 function copyOf(source, start, end) {
-  return end > start ? Buffer.allocUnsafe(end - start).fill(source.subarray(start, end)) : undefined;
+  return end > start
+    ? Buffer.allocUnsafe(end - start).fill(source.subarray(start, end))
+    : undefined;
 }
 
 exports.Channel = Channel;

@@ -24,7 +24,7 @@ class Head {
     const text = this.#text;
     const lowered = (this.#lowered ||= text.toLowerCase());
     let value;
-    for (let at = 0; key && (at = lowered.indexOf(key, at + 1)) > 0; ) {
+    for (let at = 0; key && (at = lowered.indexOf(key, at + 1)) > 0;) {
       const end = at + key.length;
       if (text[at - 1] !== "\n" || text[end] !== ":") continue;
       if (value !== undefined) return null;
@@ -35,7 +35,7 @@ class Head {
 
   #split() {
     const [text, names] = [this.#text, /** @type {import("../names.cjs").Name[]} */ ([])];
-    for (let at = text.indexOf("\n") + 1; at < text.length; ) {
+    for (let at = text.indexOf("\n") + 1; at < text.length;) {
       // Most calls have the names of the one before, and comparing is cheaper than looking up.
       let name = recent[names.length];
       let colon = name ? at + name.text.length : 0;

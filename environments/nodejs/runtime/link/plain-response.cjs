@@ -1,5 +1,6 @@
 // Stands in for the response when the function has not taken that, and only returns its answer. It
-// has what the runtime needs to send a whole body, at a fraction of the cost. Functions never see it.
+// has what the runtime needs to send a whole body, at a fraction of the cost. Functions never
+// see it.
 "use strict";
 
 const { STATUS_CODES, validateHeaderName, validateHeaderValue } = require("node:http");

@@ -28,7 +28,7 @@ function serve(channel) {
 Error.stackTraceLimit = 0;
 port.postMessage("ready");
 for (;;) {
-  for (let sent; (sent = receiveMessageOnPort(port)); ) channels.push(new Channel(sent.message));
+  for (let sent; (sent = receiveMessageOnPort(port));) channels.push(new Channel(sent.message));
   turn.lock();
   const pause = turn.check();
   const isWorkLeft = pause === 0 && channels.map(serve).includes(true);

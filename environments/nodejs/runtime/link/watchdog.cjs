@@ -39,7 +39,8 @@ class Watchdog {
       console.error(`Calls cannot be sent ahead, because a thread failed: ${error}`);
     };
     try {
-      this.#thread = new (require("node:worker_threads").Worker)(`${__dirname}/watchdog-thread.cjs`, {
+      const { Worker } = require("node:worker_threads");
+      this.#thread = new Worker(`${__dirname}/watchdog-thread.cjs`, {
         workerData: this.turn.memory,
         // The function's options, such as `--require`, are not meant for this thread.
         env: {},
