@@ -12,7 +12,7 @@ use fissile_link::{Assignment, Grant, ToRouter};
 use fissile_model::{Function, HttpTrigger, Method, ObjectName, Resource};
 use fissile_reconcile::Change;
 use fissile_router::Config;
-use fissile_router::admission::{Broker, Target, Targets};
+use fissile_router::admission::{Ahead, Broker, Target, Targets};
 use fissile_router::catalog::Catalog;
 use fissile_router::decision::{Core, Decision, Question};
 use fissile_router::http1::encode;
@@ -74,7 +74,7 @@ fn admission(criterion: &mut Criterion) {
         (targets.get(&function), Broker::new("r".into(), targets.clone(), Instant::now()));
     let grants = vec![Grant {
         instance: "i".into(),
-        address: SocketAddr::from((Ipv4Addr::LOCALHOST, 1)).into(),
+        endpoint: SocketAddr::from((Ipv4Addr::LOCALHOST, 1)).into(),
         slots: 8,
         once: false,
     }];
@@ -89,7 +89,10 @@ fn admission(criterion: &mut Criterion) {
         Instant::now(),
     );
     let call = |target: &Target| {
-        target.try_acquire().expect("a slot is free").finish(Duration::from_micros(100), false)
+        target
+            .try_acquire(Ahead::Never)
+            .expect("a slot is free")
+            .finish(Duration::from_micros(100), false)
     };
     criterion.bench_function("admit/alone", |bencher| bencher.iter(|| call(&target)));
     let done = AtomicBool::new(false);

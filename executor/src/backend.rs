@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fissile_link::{Failure, InstanceId};
+use fissile_link::{Endpoint, Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, LogLine};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
@@ -113,7 +113,7 @@ pub struct Standing {
 
 pub struct Running {
     pub id: InstanceId,
-    pub address: SocketAddr,
+    pub endpoint: Endpoint,
     pub pid: Option<u32>,
     /// Resolves to the cause when the instance ends, for whatever reason.
     pub exit: BoxFuture<'static, String>,

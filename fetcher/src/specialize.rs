@@ -1,11 +1,11 @@
 //! The calls to a runtime: version 1 and version 2 of Fission's specialization.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use fissile_model::ObjectMeta;
+use fissile_link::{Address, Offer};
+use fissile_model::{ObjectMeta, Slots};
 use reqwest::header::CONTENT_TYPE;
 use serde::Serialize;
 
@@ -13,6 +13,7 @@ use crate::{Error, plain_client, root_cause};
 
 /// On the answer of a runtime that reads `env`.
 const VARIABLES_HEADER: &str = "x-fissile-variables";
+const OFFERS_HEADER: &str = "x-fissile-offers";
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -26,11 +27,26 @@ pub struct Load<'a> {
     #[serde(rename = "FunctionMetadata")]
     pub function_metadata: &'a ObjectMeta,
     pub env_version: i64,
-    /// Variables to set first. Fission's runtimes ignore this and `file_name`.
+    /// Variables to set first. Fission's runtimes ignore this and the rest.
     pub env: &'a BTreeMap<String, String>,
     /// What error messages call a single-file package.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub file_name: &'a str,
+    /// What it may ask of those who call the function.
+    pub key: &'a str,
+    #[serde(serialize_with = "as_number")]
+    pub slots: Slots,
+    /// The runtime loads other functions too.
+    #[serde(skip)]
+    pub shared: bool,
+}
+
+fn as_number<S: serde::Serializer>(slots: &Slots, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_u32(match slots {
+        Slots::Limited(limit) => *limit,
+        Slots::Once => 1,
+        Slots::Unlimited => 0,
+    })
 }
 
 impl Load<'_> {
@@ -49,6 +65,7 @@ impl Load<'_> {
 #[derive(Debug)]
 pub struct Loaded {
     pub set_variables: bool,
+    pub offer: Option<Offer>,
 }
 
 /// None of its calls has a time limit: the caller sets one.
@@ -60,27 +77,49 @@ impl RuntimeClient {
         plain_client().build().map(Self).map_err(unreachable)
     }
 
+    /// A client for this runtime, and the start of its URLs.
+    fn reach(&self, runtime: &Address) -> Result<(reqwest::Client, String), Error> {
+        Ok(match runtime {
+            Address::Tcp(address) => (self.0.clone(), format!("http://{address}")),
+            Address::Unix(path) => {
+                let client = plain_client().unix_socket(&**path).build().map_err(unreachable)?;
+                (client, "http://localhost".into())
+            }
+        })
+    }
+
     /// Waits until a runtime answers, whatever it says.
-    pub async fn warmed(&self, runtime: SocketAddr) -> Result<(), Error> {
-        send(|| self.0.get(format!("http://{runtime}/healthz"))).await.map(drop)
+    pub async fn warmed(&self, runtime: &Address) -> Result<(), Error> {
+        let (client, url) = self.reach(runtime)?;
+        send(|| client.get(format!("{url}/healthz"))).await.map(drop)
     }
 
     pub async fn specialize(
         &self,
-        runtime: SocketAddr,
-        key: &str,
+        runtime: &Address,
+        bearer: &str,
         load: &Load<'_>,
     ) -> Result<Loaded, Error> {
         let (path, content_type) = match load.env_version {
             1 => ("specialize", "text/plain"),
             _ => ("v2/specialize", "application/json"),
         };
-        let request = || self.0.post(format!("http://{runtime}/{path}")).bearer_auth(key);
+        let (client, url) = self.reach(runtime)?;
+        let request = || client.post(format!("{url}/{path}")).bearer_auth(bearer);
         let response = send(|| request().header(CONTENT_TYPE, content_type).json(load)).await?;
         if response.status().as_u16() >= 300 {
             return Err(Error::Refused(crate::words(response).await));
         }
-        Ok(Loaded { set_variables: response.headers().contains_key(VARIABLES_HEADER) })
+        let offered = response.headers().get(OFFERS_HEADER).and_then(|list| list.to_str().ok());
+        let offers =
+            |wanted| offered.is_some_and(|list| list.split(',').any(|it| it.trim() == wanted));
+        let (mux, has_one_slot) = (offers("mux"), load.slots == Slots::Limited(1));
+        let offer =
+            Offer { key: load.key.into(), mux, in_turn: mux && has_one_slot && !load.shared };
+        Ok(Loaded {
+            set_variables: response.headers().contains_key(VARIABLES_HEADER),
+            offer: offers("key").then_some(offer),
+        })
     }
 }
 

@@ -136,6 +136,11 @@ pub(crate) trait Upstream: Source {
     /// Whether the back end can be told that its answer is not wanted, which dropping this does.
     fn can_cancel(&self) -> bool;
 
+    /// Whether it says when it has stopped working on an answer that was cut.
+    fn confirms_cancel(&self) -> bool {
+        false
+    }
+
     /// Says that no more of the request comes. Ready once the back end has stopped working on it.
     fn poll_abandon(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 
@@ -147,6 +152,8 @@ pub(crate) trait Upstream: Source {
 pub(crate) enum NoResponse {
     /// It has said that it did nothing with the request.
     Refused,
+    /// The same, because the call before it is slow.
+    Returned,
     /// The connection ended before a byte of a response.
     Silent,
     Invalid,

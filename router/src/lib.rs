@@ -36,6 +36,8 @@ pub mod http1;
 
 mod http2;
 
+pub mod mux;
+
 mod upstream;
 
 mod exchange;

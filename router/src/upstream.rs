@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::admission::Attempt;
 use crate::net::{Socket, Stream};
-use crate::{http1, http2};
+use crate::{http1, http2, mux};
 
 /// With a sweep each second, a connection is gone after 4 s: before Node.js, at 5 s, closes it.
 const LONGEST_IDLE: Duration = Duration::from_secs(3);
@@ -46,15 +46,23 @@ pub(crate) async fn connect(attempt: &Attempt, protocol: Protocol) -> io::Result
     }
 }
 
+/// This thread's link to the attempt's instance, which is kept under `key`.
+pub(crate) async fn open_link(key: u64, attempt: &Attempt) -> io::Result<mux::Link> {
+    let (address, secret) = (attempt.address(), attempt.offer().map_or("", |offer| &offer.key));
+    mux::pool::open(key, secret, open(&address)).await
+}
+
 async fn open(address: &Address) -> io::Result<Socket> {
-    Ok(Socket::connected(match address {
+    Ok(match address {
         Address::Tcp(address) => {
             let socket = ext::connect(address, None).await.map_err(cause)?;
             socket.set_nodelay(true)?;
-            socket.into_std()?.into()
+            Socket::connected(socket.into_std()?.into())
         }
-        Address::Unix(path) => ext::connect_uds(path).await.map_err(cause)?.into_std()?.into(),
-    }))
+        Address::Unix(path) => {
+            Socket::unix(ext::connect_uds(path).await.map_err(cause)?.into_std()?.into())
+        }
+    })
 }
 
 async fn connect_with_tls(
@@ -106,5 +114,6 @@ pub(crate) async fn sweep_idle_connections() {
         let now = Instant::now();
         http1::pool::sweep(LONGEST_IDLE, now);
         http2::pool::sweep(LONGEST_IDLE, now);
+        mux::pool::sweep();
     }
 }

@@ -25,7 +25,7 @@ async fn a_request_reaches_an_instance_on_a_unix_socket() {
     }
     let path = folder.path().join("instance");
     let instance = UnixListener::bind(&path).unwrap();
-    let executor = executor::start(Address::Unix(path.into())).await;
+    let executor = executor::start(Address::Unix(path.into()).into()).await;
     let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap();
     let listeners = vec![Listener { socket, is_internal: false, tls: None }];

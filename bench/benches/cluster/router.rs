@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use fissile_link::{RouterId, ToExecutor};
 use fissile_model::ObjectName;
-use fissile_router::admission::{Broker, Slot, Targets, Waiter};
+use fissile_router::admission::{Ahead, Broker, Slot, Targets, Waiter};
 
 const CALL: Duration = Duration::from_millis(20);
 const QUEUE_LENGTH: usize = 4096;
@@ -40,13 +40,14 @@ impl Router {
 
     pub fn call(&mut self, function: &ObjectName, now: Instant, waits: &mut Vec<Duration>) {
         let target = self.targets.get(function);
-        match target.try_acquire() {
+        match target.try_acquire(Ahead::Never) {
             Some(slot) => {
                 self.flights.push_back((now + CALL, slot));
                 waits.push(Duration::ZERO);
             }
             None => {
-                let place = target.enqueue(QUEUE_LENGTH, now).expect("a request was refused");
+                let place =
+                    target.enqueue(QUEUE_LENGTH, Ahead::Never, now).expect("a request was refused");
                 self.waiting.push((now, place));
             }
         }

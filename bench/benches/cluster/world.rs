@@ -77,7 +77,7 @@ impl World {
             for number in numbers.by_ref().take(instances as usize) {
                 let id = format!("poolmgr-python-default-5d4b8c7f96-{number:05}").into();
                 let address = SocketAddr::new(Ipv4Addr::from(0x0a00_0000 + number).into(), 8888);
-                let instance = Instance::new(id, address, revision.id, slots, now);
+                let instance = Instance::new(id, address.into(), revision.id, slots, now);
                 add(&mut self.executor, function, instance, now);
             }
         }

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use fissile_model::{ObjectName, Tally};
 
 /// Version 1 states none. Version 2 has addresses that are paths, functions' versions, and failures'
-/// causes. A side ignores the members and messages that it does not know.
-pub const VERSION: u32 = 2;
+/// causes. Version 3 has instances' offers. A side ignores the members and messages that it does not know.
+pub const VERSION: u32 = 3;
 
 /// Where the executor accepts routers, as a WebSocket.
 pub const PATH: &str = "/v2/executor/link";
@@ -99,11 +99,44 @@ pub struct Assignment {
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
     pub instance: InstanceId,
-    pub address: Address,
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
     /// How many of its slots this router owns, or [`UNLIMITED`].
     pub slots: u32,
     /// It takes one request and no more.
     pub once: bool,
+}
+
+/// How an instance is reached.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: Address,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Offer>,
+}
+
+impl<A: Into<Address>> From<A> for Endpoint {
+    fn from(address: A) -> Self {
+        Self { address: address.into(), offer: None }
+    }
+}
+
+/// What a runtime has agreed to as it loaded a function. `docs/mux.md` has the protocol.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    /// It serves only those who show this.
+    pub key: Arc<str>,
+    /// It takes calls on a multiplexed link.
+    pub mux: bool,
+    /// It has one slot and one function, so calls may be sent ahead to wait their turn.
+    pub in_turn: bool,
+}
+
+impl std::fmt::Debug for Offer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Offer").field("mux", &self.mux).finish_non_exhaustive()
+    }
 }
 
 /// Where an instance listens. It is written as `HOST:PORT`, or as an absolute path.
@@ -245,8 +278,10 @@ impl Failure {
 impl ToRouter {
     /// As a router of this version can take it. It is offered no instance that it could not reach.
     pub fn for_version(mut self, version: u32) -> Self {
-        if let (Self::Assign(assignment), 1) = (&mut self, version) {
-            assignment.grants.retain(|grant| matches!(grant.address, Address::Tcp(_)));
+        if let (Self::Assign(assignment), ..3) = (&mut self, version) {
+            assignment.grants.retain(|Grant { endpoint, .. }| {
+                endpoint.offer.is_none() && matches!(endpoint.address, Address::Tcp(_))
+            });
         }
         self
     }
@@ -272,7 +307,9 @@ mod tests {
             let function = json!({ "namespace": "default", "name": "f" });
             json!({ "assign": { "function": function, "sequence": 1, "grants": grants, "backlogLimit": null } })
         };
-        let both = assign(json!([grant("[::1]:80"), grant("/run/i.sock")]));
+        let mut keyed = grant("[::2]:80");
+        keyed["offer"] = json!({ "key": "k", "mux": true, "inTurn": false });
+        let both = assign(json!([grant("[::1]:80"), grant("/run/i.sock"), keyed]));
         let message: ToRouter = from_value(both.clone()).unwrap();
         assert_eq!(json!(message.clone().for_version(VERSION)), both);
         assert_eq!(json!(message.for_version(1)), assign(json!([grant("[::1]:80")])));

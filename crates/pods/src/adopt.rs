@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_fetcher::pod::{CallError, Holding, Holdings};
+use fissile_model::ObjectName;
 use fissile_reconcile::follow;
 use fissile_reconcile::vital;
 use futures_util::{StreamExt, stream};
@@ -21,7 +22,7 @@ const PODS_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(500);
 /// A pod that is ready, and yet does not answer for this long, is of no use.
 const PATIENCE: Duration = Duration::from_secs(300);
-const CLOSED: Holdings = Holdings { loaded: Vec::new(), closed: true };
+const CLOSED: Holdings = Holdings { loaded: Vec::new(), closed: true, offer: None };
 
 impl Cluster {
     pub(super) async fn adopt(self: &Arc<Self>) -> Vec<Adopted> {
@@ -45,9 +46,6 @@ impl Cluster {
 
     /// Labels may lag behind a claim, so even a pod in a pool is asked what it holds.
     async fn greet(self: Arc<Self>, pod: Arc<Pod>) -> Vec<Adopted> {
-        if deployed_for(&pod).is_some() {
-            return self.take_deployed(&pod).into_iter().collect();
-        }
         if !pod.can_serve() || pod.label("owner") == BUILD_MANAGER && !pod.has_fetcher {
             return Vec::new();
         }
@@ -59,12 +57,11 @@ impl Cluster {
         self.take_loaded(&pod, holdings)
     }
 
-    /// Its silence may be the network's, or a busy node's. Nobody else has the pod meanwhile.
-    async fn greet_later(self: Arc<Self>, pod: Arc<Pod>) {
-        let name = pod.object_name();
-        let current = || self.pods.get(&name);
+    /// Asks until its fetcher answers. `None` if the pod goes first, or stays silent for too long.
+    pub(super) async fn await_holdings(&self, name: &ObjectName) -> Option<Holdings> {
         let asking = async {
-            while let Some(pod) = current().filter(|pod| !pod.deleting && !pod.is_spoiled()) {
+            while let Some(pod) = self.pods.get(name).filter(|it| !it.deleting && !it.is_spoiled())
+            {
                 match self.holdings(&pod).await {
                     None => tokio::time::sleep(PAUSE).await,
                     answer => return answer,
@@ -72,20 +69,26 @@ impl Cluster {
             }
             None
         };
-        let holdings = tokio::time::timeout(PATIENCE, asking).await.ok().flatten();
+        tokio::time::timeout(PATIENCE, asking).await.ok().flatten()
+    }
+
+    /// Its silence may be the network's, or a busy node's. Nobody else has the pod meanwhile.
+    pub(super) async fn greet_later(self: Arc<Self>, pod: Arc<Pod>) {
+        let name = pod.object_name();
+        let holdings = self.await_holdings(&name).await;
         self.pods.forget(&name);
-        let Some(pod) = current() else { return };
+        let Some(pod) = self.pods.get(&name) else { return };
         for arrival in self.take_loaded(&pod, holdings.unwrap_or(CLOSED)) {
             let _ = self.arrivals.send(arrival);
         }
         self.look_after(&pod);
     }
 
-    fn take_loaded(
-        self: &Arc<Self>,
-        pod: &Arc<Pod>,
-        Holdings { mut loaded, closed }: Holdings,
-    ) -> Vec<Adopted> {
+    fn take_loaded(self: &Arc<Self>, pod: &Arc<Pod>, holdings: Holdings) -> Vec<Adopted> {
+        if deployed_for(pod).is_some() {
+            return self.take_deployed(pod, holdings).into_iter().collect();
+        }
+        let Holdings { mut loaded, closed, offer } = holdings;
         loaded.retain(|holding| holding.function.namespace == pod.namespace);
         if loaded.is_empty() && closed {
             self.drop_pod(pod);
@@ -97,9 +100,9 @@ impl Cluster {
             }
             let Holding { instance, function, function_uid, revision, slots } = holding;
             let identity = Identity { name: function.clone(), uid: function_uid };
-            let place = if is_own { Placement::Own } else { Placement::Shared };
+            let placement = if is_own { Placement::Own } else { Placement::Shared };
             Adopted {
-                running: self.register(instance, &identity, pod, place),
+                running: self.register(instance, &identity, pod, placement, offer.clone()),
                 function,
                 revision,
                 slots,

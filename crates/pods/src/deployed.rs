@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use fissile_fetcher::pod::Holding;
+use fissile_fetcher::pod::{Holding, Holdings};
 use fissile_link::Failure;
 use fissile_model::ObjectName;
 use tokio::time::Instant;
@@ -29,6 +29,18 @@ impl Drop for Starting<'_> {
             group.and_modify(|group| group.starts = group.starts.saturating_sub(1));
         });
         self.cluster.announce(&self.function, self.group);
+    }
+}
+
+/// Keeps a pod from other starts until it is dropped.
+struct Taken<'a> {
+    cluster: &'a Cluster,
+    pod: ObjectName,
+}
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.cluster.pods.forget(&self.pod);
     }
 }
 
@@ -74,31 +86,42 @@ impl Cluster {
                 });
             }
         };
-        Ok(self.register(
-            pod.name.as_str().into(),
-            &function,
-            &pod,
-            Placement::Deployed(group.clone()),
-        ))
+        // The pod is given back if the start is dropped meanwhile.
+        let taken = Taken { cluster: self, pod: pod.object_name() };
+        let holdings = self.await_holdings(&taken.pod).await;
+        drop(taken);
+        let adopted = holdings.and_then(|holdings| self.take_deployed(&pod, holdings));
+        let lost = || Failure::new(format!("pod {} did not say what it has loaded", pod.name));
+        adopted.map(|adopted| adopted.running).ok_or_else(lost)
     }
 
     /// Makes instances of a group's ready pods, if the group serves.
     pub(super) fn announce(self: &Arc<Self>, function: &ObjectName, group: &ObjectName) {
         if self.state.lock().functions.get(function).is_some_and(|kept| kept.grows(group)) {
-            let arrivals =
-                self.pods.free(group).into_iter().filter_map(|pod| self.take_deployed(&pod));
-            arrivals.for_each(|arrival| drop(self.arrivals.send(arrival)));
+            for pod in self.pods.free(group) {
+                if pod.can_serve() && self.pods.take(&pod.object_name()) {
+                    tokio::spawn(self.clone().greet_later(pod));
+                }
+            }
         }
     }
 
-    pub(super) fn take_deployed(self: &Arc<Self>, pod: &Pod) -> Option<Adopted> {
+    pub(super) fn take_deployed(
+        self: &Arc<Self>,
+        pod: &Pod,
+        holdings: Holdings,
+    ) -> Option<Adopted> {
         let (Holding { function, function_uid, revision, slots, .. }, group) = deployed_for(pod)?;
+        // Its runtime may want a key that nobody can learn, as after a change of the install's token.
+        if pod.has_fetcher && holdings.loaded.is_empty() {
+            self.drop_pod(pod);
+        }
         if !pod.can_serve() || !self.pods.take(&pod.object_name()) {
             return None;
         }
         let identity = Identity { name: function.clone(), uid: function_uid };
-        let running =
-            self.register(pod.name.as_str().into(), &identity, pod, Placement::Deployed(group));
+        let (id, placement) = (pod.name.as_str().into(), Placement::Deployed(group));
+        let running = self.register(id, &identity, pod, placement, holdings.offer);
         Some(Adopted { function, revision, slots, running })
     }
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_link::InstanceId;
+use fissile_link::{Endpoint, InstanceId, Offer};
 use fissile_model::ObjectName;
 use fissile_reconcile::Backoff;
 use fissile_store::Error;
@@ -36,11 +36,12 @@ impl Cluster {
         id: InstanceId,
         function: &Identity,
         pod: &Pod,
-        place: Placement,
+        placement: Placement,
+        offer: Option<Offer>,
     ) -> Running {
         let (evict, evicted) = oneshot::channel();
-        let shares = matches!(place, Placement::Shared);
-        let occupancy = match place {
+        let shares = matches!(placement, Placement::Shared);
+        let occupancy = match placement {
             Placement::Own => Occupancy::Own,
             Placement::Shared => Occupancy::Shared(evict),
             Placement::Deployed(group) => {
@@ -66,7 +67,8 @@ impl Cluster {
             cause
         };
         let address = SocketAddr::new(pod.ip.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), pod.port);
-        Running { id, address, pid: None, exit: Box::pin(exit), leaving: Box::pin(leaving) }
+        let endpoint = Endpoint { address: address.into(), offer };
+        Running { id, endpoint, pid: None, exit: Box::pin(exit), leaving: Box::pin(leaving) }
     }
 
     pub(super) async fn stop(&self, instance: &InstanceId) {

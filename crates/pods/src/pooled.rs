@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_fetcher::pod::{CallError, Holding};
-use fissile_link::{Failure, InstanceId};
+use fissile_link::{Failure, InstanceId, Offer};
 use fissile_model::{ObjectName, RuntimeShape};
 use fissile_store::Error;
 use tokio::time::{Instant, sleep};
@@ -24,6 +24,12 @@ const RETRY: Duration = Duration::from_millis(500);
 const DEATH_NOTICE: Duration = Duration::from_secs(3);
 /// Pods that turn out to be stopping are passed over, up to this many.
 const MOST_PODS: usize = 32;
+
+enum Loading {
+    Done(Option<Offer>),
+    /// The pod is not to be had after all.
+    PodIsGone,
+}
 
 /// A pod that is deleted unless its start succeeds.
 struct Claim<'a> {
@@ -57,19 +63,19 @@ impl Cluster {
                 None => self.claim(launch, &shape, &mut claim, deadline).await?,
             };
             let Some(pod) = self.until_usable(&name, deadline).await? else { continue };
-            let (id, place): (InstanceId, _) = match claim.pod {
+            let (id, placement): (InstanceId, _) = match claim.pod {
                 Some(_) => (pod.name.as_str().into(), Placement::Own),
                 None => (format!("{}.{}", pod.name, suffix()).into(), Placement::Shared),
             };
             match self.load(launch, &pod, &id).await {
-                Ok(true) => {
+                Ok(Loading::Done(offer)) => {
                     claim.pod = None;
-                    return Ok(self.register(id, &function, &pod, place));
+                    return Ok(self.register(id, &function, &pod, placement, offer));
                 }
                 // It may have been dead when it was claimed, with its status yet to say so.
                 Err(_) if !was_unlucky && self.was_struck(&name) => was_unlucky = true,
                 Err(failure) => return Err(failure),
-                Ok(false) => {}
+                Ok(Loading::PodIsGone) => {}
             }
             if claim.pod.is_none() && self.pods.take(&name) {
                 claim.pod = Some(name);
@@ -172,18 +178,17 @@ impl Cluster {
         self.wait(deadline, look).await
     }
 
-    /// `false` if the pod is not to be had after all.
-    async fn load(&self, launch: &Launch, pod: &Pod, id: &InstanceId) -> Result<bool, Failure> {
+    async fn load(&self, launch: &Launch, pod: &Pod, id: &InstanceId) -> Result<Loading, Failure> {
         let (Some(fetcher), Some(order)) =
             (self.fetcher(pod), self.settings.order(launch, id.clone()))
         else {
-            return Ok(false);
+            return Ok(Loading::PodIsGone);
         };
         let tracked = self.pods.track(&pod.object_name());
         let loading = async {
             match fetcher.load(&order).await {
-                Ok(()) => Ok(true),
-                Err(CallError::Closed) => Ok(false),
+                Ok(offer) => Ok(Loading::Done(offer)),
+                Err(CallError::Closed) => Ok(Loading::PodIsGone),
                 Err(error @ CallError::Unreachable(_)) => {
                     sleep(DEATH_NOTICE).await;
                     Err(Failure::new(error))
@@ -197,7 +202,7 @@ impl Cluster {
             cause = until_ended(tracked.clone(), pod.endings) => {
                 let was_deleted = tracked.is_none_or(|pod| pod.borrow().deleting);
                 let failure = Failure::new(format!("while it loaded the function, pod {} {cause}", pod.name));
-                if was_deleted { Ok(false) } else { Err(failure) }
+                if was_deleted { Ok(Loading::PodIsGone) } else { Err(failure) }
             }
         }
     }

@@ -1,7 +1,6 @@
 //! One supervised process: its folder, its output and its end.
 
 use std::io;
-use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -9,15 +8,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fissile_fetcher::build::TempFolder;
+use fissile_link::Address;
 use futures_util::future::BoxFuture;
 use tempfile::TempDir;
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, mpsc, watch};
 
+use super::addresses::Lease;
 use super::life::Life;
 use super::logs::Output;
 use super::memory::Cgroup;
-use super::ports::Lease;
 use super::quota::Account;
 use fissile_executor::Launch;
 
@@ -46,9 +46,9 @@ struct End {
 pub(super) struct Process {
     pub name: String,
     pub pid: u32,
-    pub address: SocketAddr,
+    pub address: Address,
     pub folder: PathBuf,
-    /// What a runtime wants to see before it loads anything.
+    /// What a runtime wants to see before it loads anything, and then on every call.
     pub key: String,
     pub output: Arc<Output>,
     /// Set if it has a memory limit.
@@ -71,7 +71,7 @@ impl Process {
             name,
             pid,
             account: account.clone(),
-            address: lease.address,
+            address: lease.address.clone(),
             folder: folder.path().to_owned(),
             key,
             output: output.clone(),

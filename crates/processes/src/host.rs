@@ -16,12 +16,12 @@ use socket2::Socket;
 use tempfile::TempDir;
 use tokio::net::unix::pipe;
 
+use super::addresses::{Addresses, Lease};
 use super::child::{Allocation, Process, furnish};
 use super::life::Life;
 use super::logs::{Logs, Output};
 use super::memory::Cgroups;
 use super::parent::{Channel, Parent};
-use super::ports::Ports;
 use super::quota::{Enforcer, Quota};
 use super::sandbox::{self, Allowlist, FOLDERS, Plan, Role, Sandbox, View};
 use super::spawn::{self, INHERITED};
@@ -29,6 +29,8 @@ use super::{Error, Machine};
 use fissile_executor::Launch;
 
 const BACKLOG: i32 = 4096;
+/// In its folder, where a container function may listen.
+pub(super) const OWN_SOCKET: &str = "tmp/.socket";
 
 type Variables = BTreeMap<String, String>;
 
@@ -43,7 +45,7 @@ pub(super) struct Host {
     folder: PathBuf,
     router_url: String,
     pub logs: Arc<Logs>,
-    ports: Ports,
+    pub addresses: Addresses,
     pub sandbox: Option<Sandbox>,
     quota: Quota,
     pub enforcer: Enforcer,
@@ -75,7 +77,7 @@ impl Host {
             enforcer: Enforcer::start(machine.quota, folder.clone())?,
             router_url: machine.router_url.clone(),
             logs: Arc::default(),
-            ports: Ports::default(),
+            addresses: Addresses::new(machine.scratch.join("sockets"))?,
             quota: machine.quota,
             cgroups: cgroups.ok(),
             folder,
@@ -118,8 +120,7 @@ impl Host {
 
     /// A runtime inherits its listening socket, so connections queue even before it is up.
     pub fn start_runtime(&self, stem: &str, program: Program) -> io::Result<Process> {
-        let (allocation, socket, output) = self.allocation(stem)?;
-        socket.listen(BACKLOG)?;
+        let (allocation, socket, output) = self.listening_allocation(stem)?;
         let (mut command, view) = self.equip(program, &allocation);
         command
             .env("FISSILE_LISTEN_FD", INHERITED.to_string())
@@ -127,12 +128,15 @@ impl Host {
         self.run(allocation, command, output, Some(socket.into()), (Role::Instance, view.as_ref()))
     }
 
-    /// A server binds the number in `PORT`, and has its function's files from the start.
+    /// A server binds the number in `PORT` or the path in `FISSILE_SOCKET`, and has its function's files from the start.
     pub fn start_server(&self, launch: &Launch, program: Program) -> io::Result<Process> {
-        let (allocation, _, output) = self.allocation(&launch.function.name)?;
+        let (allocation, output) =
+            self.allocation(&launch.function.name, self.addresses.port()?.1)?;
         furnish(allocation.folder.path(), &allocation.output, launch)?;
         let (mut command, view) = self.equip(program, &allocation);
-        command.env("PORT", allocation.lease.address.port().to_string());
+        command.env("PORT", allocation.lease.port().to_string());
+        let socket = self.seen(allocation.folder.path(), OWN_SOCKET);
+        command.envs(self.addresses.can_adopt(&socket).then_some(("FISSILE_SOCKET", &socket)));
         if let Some((cgroups, bytes)) =
             self.cgroups.as_ref().zip(launch.revision.blueprint.resources.memory_limit())
         {
@@ -143,19 +147,17 @@ impl Host {
 
     /// A runtime of the user's own binds the number in `PORT` too.
     pub fn start_own_runtime(&self, stem: &str, program: Program) -> io::Result<Process> {
-        let (allocation, _, output) = self.allocation(stem)?;
+        let (allocation, output) = self.allocation(stem, self.addresses.port()?.1)?;
         let (mut command, view) = self.equip(program, &allocation);
-        command.envs(
-            ["PORT", "RUNTIME_PORT"]
-                .map(|name| (name, allocation.lease.address.port().to_string())),
-        );
+        command
+            .envs(["PORT", "RUNTIME_PORT"].map(|name| (name, allocation.lease.port().to_string())));
         command.env("FISSILE_SPECIALIZE_KEY", &allocation.key);
         self.run(allocation, command, output, None, (Role::Instance, view.as_ref()))
     }
 
     pub fn start_parent(&self, stem: &str, program: Program) -> io::Result<Parent> {
-        let ((allocation, _, output), (control, theirs)) =
-            (self.allocation(stem)?, Channel::pair()?);
+        let ((allocation, output), (control, theirs)) =
+            (self.allocation(stem, self.addresses.port()?.1)?, Channel::pair()?);
         let (mut command, view) = self.equip(program, &allocation);
         command.env("FISSILE_FORK_FD", INHERITED.to_string());
         command.env("FISSILE_NAMESPACES", if self.has_namespaces() { "1" } else { "" });
@@ -169,8 +171,7 @@ impl Host {
 
     /// Gives what [`Self::start_runtime`] gives.
     pub async fn fork(&self, stem: &str, parent: Arc<Parent>) -> io::Result<Process> {
-        let (allocation, socket, output) = self.allocation(stem)?;
-        socket.listen(BACKLOG)?;
+        let (allocation, socket, output) = self.listening_allocation(stem)?;
         let folder = allocation.folder.path();
         let paths =
             self.paths(folder).map(|(name, path)| (name, path.to_string_lossy().into_owned()));
@@ -219,9 +220,15 @@ impl Host {
             .await?
     }
 
-    fn allocation(&self, stem: &str) -> io::Result<(Allocation, Socket, PipeWriter)> {
+    fn listening_allocation(&self, stem: &str) -> io::Result<(Allocation, Socket, PipeWriter)> {
+        let (socket, lease) = self.addresses.socket()?;
+        socket.listen(BACKLOG)?;
+        self.allocation(stem, lease).map(|(allocation, output)| (allocation, socket, output))
+    }
+
+    fn allocation(&self, stem: &str, lease: Lease) -> io::Result<(Allocation, PipeWriter)> {
         let name = format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..10]);
-        let ((socket, lease), (reader, writer)) = (self.ports.lease()?, io::pipe()?);
+        let (reader, writer) = io::pipe()?;
         let allocation = Allocation {
             folder: make_folder(&self.folder, &name)?,
             key: uuid::Uuid::new_v4().simple().to_string(),
@@ -231,7 +238,7 @@ impl Host {
             name,
             lease,
         };
-        Ok((allocation, socket, writer))
+        Ok((allocation, writer))
     }
 
     fn paths(&self, folder: &Path) -> [(&'static str, PathBuf); 5] {

@@ -1,5 +1,6 @@
-//! The back end for one machine: an instance is a process, listening on loopback.
+//! The back end for one machine: an instance is a process.
 
+mod addresses;
 mod build;
 mod checks;
 mod child;
@@ -10,7 +11,6 @@ mod logs;
 mod memory;
 mod parent;
 mod pool;
-mod ports;
 mod processor;
 mod quota;
 mod runtimes;
@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use addresses::{Lease, takes_connections};
 use async_trait::async_trait;
 use build::Builders;
 use child::{Process, furnish};
@@ -33,7 +34,7 @@ use failure::{failure, unstartable};
 use fissile_environments::{Installer, Language};
 use fissile_fetcher::build::{Error as BuildError, Job, Log, Output, TempFolder};
 use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
-use fissile_link::{Failure, InstanceId};
+use fissile_link::{Endpoint, Failure, InstanceId, Offer};
 use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
@@ -103,6 +104,8 @@ struct Loaded {
     process: Arc<Process>,
     grace: Duration,
     meter: Meter,
+    /// The socket that a container function has made.
+    _socket: Option<Lease>,
     /// In a process that it shares with other functions: its code, and the way to end it alone.
     tenancy: Option<(tempfile::TempDir, oneshot::Sender<()>)>,
 }
@@ -177,11 +180,11 @@ impl ProcessBackend {
         launch: &Launch,
         process: &Process,
         code: &Path,
-    ) -> Result<(), fetcher::Error> {
+    ) -> Result<Option<Offer>, fetcher::Error> {
         let Workload::Code { runtime, archive, entry_point, file_name } =
             &launch.revision.blueprint.workload
         else {
-            return Ok(());
+            return Ok(None);
         };
         furnish(&process.folder, &process.output, launch)?;
         // A process that functions share is not to blame for the next one's code.
@@ -204,9 +207,12 @@ impl ProcessBackend {
             env_version: Load::protocol(runtime.version, runtime.shared),
             env: &launch.revision.variables,
             file_name,
+            key: &process.key,
+            slots: launch.revision.blueprint.slots,
+            shared: runtime.shared,
         };
         drop(process.probe.lock().await);
-        self.runtimes.client.specialize(process.address, &process.key, &load).await.map(drop)
+        Ok(self.runtimes.client.specialize(&process.address, &process.key, &load).await?.offer)
     }
 
     async fn start_runtime(
@@ -254,7 +260,7 @@ impl ProcessBackend {
         };
         let outcome = unless_it_ends(&process, "while it loaded the function", loading).await;
         self.with_pool(launch, shape, WarmPool::top_up);
-        outcome.map(|()| self.register(launch, process, own))
+        outcome.map(|offer| self.register(launch, process, own, offer, None))
     }
 
     async fn start_container(
@@ -279,13 +285,23 @@ impl ProcessBackend {
         let process = process.map_err(|error| unstartable(program, error))?;
         host.enforcer.watch(&process.account);
         let listening = async {
-            while tokio::net::TcpStream::connect(process.address).await.is_err() {
+            let mut socket = None;
+            loop {
+                socket =
+                    socket.or_else(|| host.addresses.adopt(&process.folder.join(host::OWN_SOCKET)));
+                if let Some(own) = &socket
+                    && takes_connections(&own.address).await
+                {
+                    return Ok(socket);
+                }
+                if takes_connections(&process.address).await {
+                    return Ok(None);
+                }
                 tokio::time::sleep(PORT_POLL).await;
             }
-            Ok(())
         };
-        unless_it_ends(&process, "before it listened on $PORT", listening).await?;
-        Ok(self.register(launch, Arc::new(process), None))
+        let socket = unless_it_ends(&process, "before it listened on $PORT", listening).await?;
+        Ok(self.register(launch, Arc::new(process), None, None, socket))
     }
 
     fn register(
@@ -293,14 +309,18 @@ impl ProcessBackend {
         launch: &Launch,
         process: Arc<Process>,
         own: Option<tempfile::TempDir>,
+        offer: Option<Offer>,
+        socket: Option<Lease>,
     ) -> Running {
         let suffix = own.as_ref().and_then(|own| own.path().file_name()).unwrap_or_default();
         let id: InstanceId = format!("{}{}", process.name, suffix.display()).into();
-        let (address, pid, end) = (process.address, Some(process.pid), process.end());
+        let address = socket.as_ref().map_or(&process.address, |own| &own.address).clone();
+        let (endpoint, pid, end) = (Endpoint { address, offer }, Some(process.pid), process.end());
         let (evict, evicted) = oneshot::channel();
         let shares = own.is_some();
         let loaded = Loaded {
             meter: Meter::new(),
+            _socket: socket,
             process,
             grace: launch.grace.min(LONGEST_GRACE),
             tenancy: own.map(|own| (own, evict)),
@@ -315,15 +335,15 @@ impl ProcessBackend {
             instances.lock().remove(&key);
             cause
         });
-        Running { id, address, pid, exit, leaving: Box::pin(std::future::pending()) }
+        Running { id, endpoint, pid, exit, leaving: Box::pin(std::future::pending()) }
     }
 }
 
-async fn unless_it_ends(
+async fn unless_it_ends<T>(
     process: &Process,
     when: &str,
-    ready: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
+    ready: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     tokio::select! {
         biased;
         outcome = ready => outcome,

@@ -116,7 +116,8 @@ async fn refill(shared: Arc<Shared>, runtimes: Arc<Runtimes>) {
 
 async fn add(shared: &Arc<Shared>, runtimes: &Runtimes) -> Result<(), Failure> {
     let process = runtimes.spawn(&shared.shape, Purpose::Pool).await?;
-    let (address, output, name) = (process.address, process.output.clone(), process.name.clone());
+    let (address, output, name) =
+        (process.address.clone(), process.output.clone(), process.name.clone());
     let (end, ended, watcher) = (process.end(), process.end(), Arc::downgrade(shared));
     tokio::spawn(async move {
         end.await;
@@ -125,7 +126,7 @@ async fn add(shared: &Arc<Shared>, runtimes: &Runtimes) -> Result<(), Failure> {
     let _probing = process.probe.clone().lock_owned().await;
     shared.buffers.lock().1.push_back(Spare { process, warm: false });
     let warmed = tokio::select! {
-        warmed = tokio::time::timeout(WARM_UP_LIMIT, runtimes.client.warmed(address)) => matches!(warmed, Ok(Ok(()))),
+        warmed = tokio::time::timeout(WARM_UP_LIMIT, runtimes.client.warmed(&address)) => matches!(warmed, Ok(Ok(()))),
         _ = ended => false,
     };
     let (_, spares) = &mut *shared.buffers.lock();

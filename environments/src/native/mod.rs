@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
 use axum::body::Bytes;
@@ -76,6 +76,7 @@ struct Load {
     metadata: Metadata,
     env: BTreeMap<String, String>,
     file_name: String,
+    key: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,6 +88,8 @@ struct Metadata {
 struct Runtime {
     kind: Kind,
     key: Option<String>,
+    /// What a binary function's callers must show.
+    call_key: OnceLock<String>,
     shared: bool,
     listener: Listener,
     /// Whether a function is loaded. Loads take turns at it.
@@ -103,6 +106,7 @@ pub fn run(kind: Kind) -> io::Result<ExitCode> {
         let runtime = Arc::new(Runtime {
             key: env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty()),
             shared: env::var_os("FISSILE_SHARED").is_some_and(|value| value == "1"),
+            call_key: OnceLock::new(),
             taken: Default::default(),
             programs: Mutex::default(),
             kind,
@@ -118,7 +122,8 @@ pub fn run(kind: Kind) -> io::Result<ExitCode> {
             .into_make_service_with_connect_info::<SocketAddr>();
         tokio::spawn(reaper::reap_orphans(signal(SignalKind::child())?));
         let mut terminate = signal(SignalKind::terminate())?;
-        let accepting = accepting.tap_io(|socket| drop(socket.set_nodelay(true)));
+        // Only such a listener tells handlers the peer's address.
+        let accepting = accepting.tap_io(|_| ());
         let told = async move { terminate.recv().await.unwrap_or_default() };
         let mut serving =
             tokio::spawn(axum::serve(accepting, routes).with_graceful_shutdown(told).into_future());
@@ -151,10 +156,13 @@ async fn specialize(
     if *taken && !runtime.shared {
         return Err((StatusCode::BAD_REQUEST, "A function is already loaded.".into()));
     }
-    runtime.load(load).await.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause))?;
+    let offers =
+        runtime.load(load).await.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause))?;
     *taken = true;
     // The function's own server takes over, and no request may come down this connection.
-    Ok(([("x-fissile-variables", "set"), ("connection", "close")], "Loaded.\n").into_response())
+    let headers =
+        [("x-fissile-variables", "set"), ("x-fissile-offers", offers), ("connection", "close")];
+    Ok((headers, "Loaded.\n").into_response())
 }
 
 impl Runtime {
@@ -170,7 +178,8 @@ impl Runtime {
         }
     }
 
-    async fn load(&self, load: Load) -> Result<(), String> {
+    /// Returns what it offers.
+    async fn load(&self, load: Load) -> Result<&'static str, String> {
         if self.shared && !self.kind.is_shareable() {
             return Err("A compiled function needs an instance to itself, so its environment's \
                         allowedFunctionsPerContainer cannot be infinite."
@@ -180,15 +189,29 @@ impl Runtime {
         if self.kind == Kind::Binary {
             let uid = if self.shared { load.metadata.uid } else { String::new() };
             self.programs.lock().insert(uid, program.into());
-            return Ok(());
+            if load.key.is_empty() {
+                return Ok("");
+            }
+            self.call_key.get_or_init(|| load.key);
+            return Ok("key");
         }
-        let server = Server::start(&program, &load.function_name, &self.listener).await?;
+        let (server, offers) = Server::start(self.kind, &program, &load, &self.listener).await?;
         self.listener.stop_accepting();
-        self.servers.send(server).await.map_err(|_| "The runtime is stopping.".into())
+        self.servers.send(server).await.map_err(|_| "The runtime is stopping.")?;
+        Ok(offers)
     }
 }
 
-async fn answer(State(runtime): State<Arc<Runtime>>, request: Request) -> Response {
+async fn answer(State(runtime): State<Arc<Runtime>>, mut request: Request) -> Response {
+    if let Some(key) = runtime.call_key.get() {
+        let shown = request.headers_mut().remove("x-fissile-key");
+        if !shown.is_some_and(|shown| shown.as_bytes().ct_eq(key.as_bytes()).into()) {
+            return match request.uri().path() {
+                "/healthz" => "OK\n".into_response(),
+                _ => (StatusCode::FORBIDDEN, "Only routers may call a function.\n").into_response(),
+            };
+        }
+    }
     let uid = request.headers().get("x-fission-function-uid").filter(|_| runtime.shared);
     let uid = uid.and_then(|uid| uid.to_str().ok()).unwrap_or_default();
     let program = runtime.programs.lock().get(uid).cloned();

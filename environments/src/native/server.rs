@@ -19,10 +19,10 @@ use tokio::process::ChildStderr;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
-use super::ending;
-use super::listener::{FD_VARIABLE, Listener};
+use super::listener::{Acceptor, FD_VARIABLE, Listener};
 use super::program::Program;
 use super::reaper::Child;
+use super::{Kind, Load, ending};
 
 /// In a pod, as in Fission.
 const RELAY_PORT: u16 = 8889;
@@ -39,16 +39,17 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// Returns once it serves. The error has what it printed.
+    /// Returns once it serves, with what it offers. The error has what it printed.
     pub async fn start(
+        kind: Kind,
         program: &Program,
-        entry_point: &str,
+        load: &Load,
         listener: &Listener,
-    ) -> Result<Self, String> {
+    ) -> Result<(Self, &'static str), String> {
         let unstartable = |error: io::Error| format!("Cannot start {}: {error}", program.name);
         let terminate = signal(SignalKind::terminate()).map_err(unstartable)?;
         let (mut child, mut ready, inner) =
-            spawn(program, entry_point, listener).await.map_err(unstartable)?;
+            spawn(kind, program, load, listener).await.map_err(unstartable)?;
         let said = Arc::default();
         let mut copying = tokio::spawn(copy(child.process.stderr.take(), Arc::clone(&said)));
         let listening = async {
@@ -58,12 +59,13 @@ impl Server {
         };
         let how = tokio::select! {
             biased;
-            Ok(_) = ready.read_u8() => return Ok(Self { child, copying, terminate }),
+            Ok(sign) = ready.read_u8() => {
+                return Ok((Self { child, copying, terminate }, if sign == b'm' { "key, mux" } else { "" }));
+            }
             status = child.wait() => format!("{} before it served", ending(status.map_err(unstartable)?)),
             () = listening => {
-                let outer = listener.socket().and_then(tokio::net::TcpListener::from_std);
-                tokio::spawn(relay(outer.map_err(unstartable)?, inner));
-                return Ok(Self { child, copying, terminate });
+                tokio::spawn(relay(listener.acceptor().map_err(unstartable)?, inner));
+                return Ok((Self { child, copying, terminate }, ""));
             }
             () = tokio::time::sleep(START_LIMIT) => {
                 format!("did not listen on 127.0.0.1:$PORT within {} s", START_LIMIT.as_secs())
@@ -90,8 +92,9 @@ impl Server {
 }
 
 async fn spawn(
+    kind: Kind,
     program: &Program,
-    entry_point: &str,
+    load: &Load,
     listener: &Listener,
 ) -> io::Result<(Child, pipe::Receiver, SocketAddr)> {
     let inner = match listener.inherited {
@@ -100,14 +103,19 @@ async fn spawn(
     };
     let ((ready, teller), socket) = (io::pipe()?, listener.socket()?);
     let mut command = program.command();
-    for (variable, passed) in [(FD_VARIABLE, socket.as_fd()), ("FISSILE_READY_FD", teller.as_fd())]
-    {
+    let variables = match kind {
+        // Some stored Rust programs would take Go's variables for a TCP socket. They are relayed to.
+        Kind::Rust => ["FISSILE_SOCKET_FD", "FISSILE_OFFER_FD"],
+        _ => [FD_VARIABLE, "FISSILE_READY_FD"],
+    };
+    for (variable, passed) in variables.into_iter().zip([socket.as_fd(), teller.as_fd()]) {
         fcntl_setfd(passed, FdFlags::empty())?;
         command.env(variable, passed.as_raw_fd().to_string());
     }
     command.envs(["PORT", "FISSION_RUNTIME_PORT"].map(|name| (name, inner.port().to_string())));
     command
-        .env("FISSILE_ENTRY_POINT", entry_point.trim())
+        .env("FISSILE_ENTRY_POINT", load.function_name.trim())
+        .env("FISSILE_CALL_KEY", &load.key)
         .stdin(Stdio::null())
         .stderr(Stdio::piped());
     Ok((Child::spawn(&mut command).await?, pipe::Receiver::from_owned_fd(ready.into())?, inner))
@@ -124,12 +132,12 @@ async fn copy(printed: Option<ChildStderr>, said: Arc<Mutex<Vec<u8>>>) {
 }
 
 /// By connection, so that upgrades and streams pass as they are.
-async fn relay(mut outer: tokio::net::TcpListener, inner: SocketAddr) {
+async fn relay(mut outer: Acceptor, inner: SocketAddr) {
     loop {
-        let (mut client, _) = axum::serve::Listener::accept(&mut outer).await;
+        let (mut client, _) = outer.accept().await;
         tokio::spawn(async move {
             let mut server = TcpStream::connect(inner).await?;
-            client.set_nodelay(true).and(server.set_nodelay(true))?;
+            server.set_nodelay(true)?;
             tokio::io::copy_bidirectional(&mut client, &mut server).await
         });
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use fissile_exposition::LONG;
 use fissile_fetcher::Uploads;
 use fissile_keys::signing::Trust;
-use fissile_link::{Cause, Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
+use fissile_link::{Cause, Endpoint, Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
 use fissile_model::{ObjectName, Revision, Tally, annotation};
 use fissile_reconcile::Change;
 use fissile_reconcile::follow;
@@ -345,17 +345,13 @@ impl Driver {
 
     fn take_over(&mut self, adopted: Adopted) -> (ObjectName, Instance) {
         let Adopted { function, revision, slots, running } = adopted;
-        let (id, address) = self.watch(&function, running);
-        (function, Instance::new(id, address, revision, slots, Instant::now()))
+        let (id, endpoint) = self.watch(&function, running);
+        (function, Instance::new(id, endpoint, revision, slots, Instant::now()))
     }
 
     /// Arranges to hear of an instance's end.
-    fn watch(
-        &mut self,
-        function: &ObjectName,
-        running: Running,
-    ) -> (InstanceId, std::net::SocketAddr) {
-        let Running { id, address, pid, mut exit, leaving } = running;
+    fn watch(&mut self, function: &ObjectName, running: Running) -> (InstanceId, Endpoint) {
+        let Running { id, endpoint, pid, mut exit, leaving } = running;
         // An instance that was adopted has its series too.
         self.count(function, |_| {});
         let began = Instant::now();
@@ -372,7 +368,7 @@ impl Driver {
             };
             events.send(Event::Ended(function, instance, cause, began.elapsed())).await.is_ok()
         });
-        (id, address)
+        (id, endpoint)
     }
 
     /// Pods go on serving, and the next executor adopts them.

@@ -25,7 +25,7 @@ impl Driver {
                     State::Serving => InstanceState::Running,
                     State::Draining { .. } | State::Stopping => InstanceState::Draining,
                 },
-                address: instance.address.to_string(),
+                address: instance.endpoint.address.to_string(),
                 pid: self.pids.get(&instance.id).copied(),
                 revision: instance.revision.to_string(),
             }

@@ -5,16 +5,15 @@
 //! exact, whatever the policy does and however late messages come.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::time::Instant;
 
-use fissile_link::{Grant, Holding, InstanceId, RouterId, UNLIMITED};
+use fissile_link::{Endpoint, Grant, Holding, InstanceId, RouterId, UNLIMITED};
 use fissile_model::{RevisionId, Slots};
 
 #[derive(Debug)]
 pub struct Instance {
     pub id: InstanceId,
-    pub address: SocketAddr,
+    pub endpoint: Endpoint,
     pub revision: RevisionId,
     pub slots: Slots,
     pub state: State,
@@ -61,14 +60,14 @@ pub(super) struct Share {
 impl Instance {
     pub fn new(
         id: InstanceId,
-        address: SocketAddr,
+        endpoint: Endpoint,
         revision: RevisionId,
         slots: Slots,
         now: Instant,
     ) -> Self {
         Self {
             id,
-            address,
+            endpoint,
             revision,
             slots,
             state: State::Serving,
@@ -188,8 +187,8 @@ impl Instance {
 
     pub(super) fn grant(&self, router: &RouterId) -> Option<Grant> {
         let slots = self.shares.get(router)?.issued;
-        let (instance, address, once) =
-            (self.id.clone(), self.address.into(), self.slots == Slots::Once);
-        (slots > 0).then_some(Grant { instance, address, slots, once })
+        let (instance, endpoint, once) =
+            (self.id.clone(), self.endpoint.clone(), self.slots == Slots::Once);
+        (slots > 0).then_some(Grant { instance, endpoint, slots, once })
     }
 }

@@ -13,11 +13,10 @@ mod routers;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fissile_link::{self as link, Failure, InstanceId, RouterId, ToRouter};
+use fissile_link::{self as link, Endpoint, Failure, InstanceId, RouterId, ToRouter};
 use fissile_model::{ObjectName, Revision, RevisionId};
 use fleet::Fleet;
 pub use instance::{Instance, State};
@@ -196,17 +195,17 @@ impl Scheduler {
         &mut self,
         function: &ObjectName,
         id: StartId,
-        outcome: Result<(InstanceId, SocketAddr), Failure>,
+        outcome: Result<(InstanceId, Endpoint), Failure>,
         now: Instant,
     ) {
         let fleet = self.fleet(function, now);
         let start = fleet.starts.extract_if(.., |start| start.id == id).next();
         match (start.map(|start| start.revision), outcome) {
-            (Some(revision), Ok((id, address))) => {
+            (Some(revision), Ok((id, endpoint))) => {
                 fleet.rollout.loaded(revision.id);
                 fleet.instances.push(Instance::new(
                     id,
-                    address,
+                    endpoint,
                     revision.id,
                     revision.blueprint.slots,
                     now,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use fissile_keys::Key;
-use fissile_link::InstanceId;
+use fissile_link::{InstanceId, Offer};
 use reqwest::{Response, StatusCode};
 use serde::Serialize;
 
@@ -34,8 +34,9 @@ pub struct Client {
 
 impl Client {
     /// It has no time limit: the caller sets one.
-    pub async fn load(&self, order: &Order) -> Result<(), CallError> {
-        self.call(LOAD, order, None).await.map(drop)
+    pub async fn load(&self, order: &Order) -> Result<Option<Offer>, CallError> {
+        let answer = self.call(LOAD, order, None).await?.bytes().await.map_err(unreachable)?;
+        Ok(serde_json::from_slice(&answer).unwrap_or_default())
     }
 
     pub async fn holdings(&self) -> Result<Holdings, CallError> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use fissile_link::InstanceId;
+use fissile_link::{InstanceId, Offer};
 use fissile_model::sha256_hex;
 use tokio::time::Instant;
 
@@ -27,7 +27,8 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub(super) async fn load(&self, order: &Order) -> Result<(), Error> {
+    /// `key` is for those who call the function.
+    pub(super) async fn load(&self, order: &Order, key: &str) -> Result<Option<Offer>, Error> {
         let folder =
             if order.shared { self.folder(&order.holding.instance) } else { self.code.clone() };
         fs::create_dir_all(&folder)?;
@@ -47,15 +48,18 @@ impl Loader {
             env_version: Load::protocol(order.env_version, order.shared),
             env: &order.variables,
             file_name: &order.file_name,
+            slots: order.holding.slots,
+            shared: order.shared,
+            key,
         };
-        let loaded = self.client.specialize(self.runtime, "", &load).await?;
+        let loaded = self.client.specialize(&self.runtime.into(), "", &load).await?;
         if order.needs_variables && !loaded.set_variables {
             let advice = "set them in the environment, or use --executortype newdeploy";
             return Err(Error::Refused(format!(
                 "this runtime image cannot take a function's variables once it runs: {advice}"
             )));
         }
-        Ok(())
+        Ok(loaded.offer)
     }
 
     /// Removes the code of one of a shared runtime's functions.

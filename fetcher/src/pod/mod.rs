@@ -13,7 +13,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use client::{CallError, Client};
 use fissile_keys::Key;
-use fissile_link::InstanceId;
+use fissile_link::{InstanceId, Offer};
 use fissile_model::{Archive, File, ObjectMeta, ObjectName, RevisionId, Slots};
 pub(crate) use loader::Granted;
 pub use loader::Loader;
@@ -86,6 +86,8 @@ pub struct Holdings {
     pub loaded: Vec<Holding>,
     /// It takes no order any more.
     pub closed: bool,
+    /// The runtime's, once it has loaded something.
+    pub offer: Option<Offer>,
 }
 
 pub(crate) fn recipient(pod_uid: &str, path: &str) -> String {

@@ -8,7 +8,7 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use fissile_keys::Key;
-use fissile_link::InstanceId;
+use fissile_link::{InstanceId, Offer};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -76,7 +76,7 @@ impl Sidecar {
         })
     }
 
-    async fn load(&self, order: Order) -> Result<(), Refusal> {
+    async fn load(&self, order: Order) -> Result<Option<Offer>, Refusal> {
         let admitted = self.state.send_if_modified(|state| {
             let open = !state.holdings.closed;
             state.holdings.closed |= !order.shared;
@@ -86,13 +86,18 @@ impl Sidecar {
         if !admitted {
             return Err((StatusCode::CONFLICT, "the pod takes no more functions".into()));
         }
-        let outcome = self.loader.load(&order).await;
+        // The function can read it, so it opens this pod alone.
+        let key = self.key.sign(&format!("calls {}", self.pod_uid));
+        let outcome = self.loader.load(&order, &key).await;
         if outcome.is_err() {
             self.loader.unload(&order.holding.instance);
         }
         self.state.send_modify(|state| {
             state.loading -= 1;
-            state.holdings.loaded.extend(outcome.is_ok().then_some(order.holding));
+            if let Ok(offer) = &outcome {
+                state.holdings.loaded.push(order.holding);
+                state.holdings.offer.clone_from(offer);
+            }
         });
         outcome.map_err(|error| match error {
             Error::Unreachable(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
@@ -102,10 +107,13 @@ impl Sidecar {
 }
 
 /// In a task of its own, so that the pod's state stays true if the executor goes away.
-async fn load(State(sidecar): State<Arc<Sidecar>>, body: Bytes) -> Result<(), Refusal> {
+async fn load(
+    State(sidecar): State<Arc<Sidecar>>,
+    body: Bytes,
+) -> Result<Json<Option<Offer>>, Refusal> {
     let order = sidecar.open(LOAD, &body)?;
     drop(body);
-    let loading = tokio::spawn(async move { sidecar.load(order).await });
+    let loading = tokio::spawn(async move { sidecar.load(order).await.map(Json) });
     loading.await.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
@@ -123,7 +131,8 @@ async fn release(State(sidecar): State<Arc<Sidecar>>, body: Bytes) -> Result<(),
     sidecar.state.send_modify(|state| match instance {
         Some(instance) => state.holdings.loaded.retain(|holding| holding.instance != instance),
         None => {
-            (state.holdings, state.released) = (Holdings { loaded: Vec::new(), closed: true }, true)
+            (state.holdings, state.released) =
+                (Holdings { closed: true, ..Holdings::default() }, true)
         }
     });
     Ok(())

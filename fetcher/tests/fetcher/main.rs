@@ -172,15 +172,18 @@ async fn each_version_has_its_path_and_a_refusal_keeps_the_runtimes_words() {
             env_version,
             env: &env,
             file_name: "",
+            key: "k",
+            slots: fissile_model::Slots::Unlimited,
+            shared: false,
         };
         let words = RuntimeClient::new()
             .unwrap()
-            .specialize(address, "key", &load)
+            .specialize(&address.into(), "key", &load)
             .await
             .unwrap_err()
             .to_string();
         let body = format!(
-            r#"{{"filepath":"/f","functionName":"","FunctionMetadata":{{"name":"hello"}},"envVersion":{env_version},"env":{{}}}}"#
+            r#"{{"filepath":"/f","functionName":"","FunctionMetadata":{{"name":"hello"}},"envVersion":{env_version},"env":{{}},"key":"k","slots":0}}"#
         );
         assert_eq!(words, format!("{path} {body}"));
     }

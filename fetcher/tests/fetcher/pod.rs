@@ -19,11 +19,16 @@ async fn serve(routes: axum::Router) -> SocketAddr {
 
 /// Beside a runtime that loads anything, and knows nothing of variables.
 async fn pod() -> (Client, TempDir) {
+    pod_that_offers("").await
+}
+
+async fn pod_that_offers(offers: &'static str) -> (Client, TempDir) {
     let (folder, key) = (tempfile::tempdir().unwrap(), Key::derive("token", "fetcher:default"));
     let [code, secrets, configs] =
         ["code", "secrets", "configs"].map(|name| folder.path().join(name));
     [&code, &secrets, &configs].into_iter().for_each(|path| std::fs::create_dir(path).unwrap());
-    let runtime = serve(axum::Router::new().fallback(async || ())).await;
+    let runtime =
+        serve(axum::Router::new().fallback(async move || [("x-fissile-offers", offers)])).await;
     let loader = Loader { code, secrets, configs, runtime, client: RuntimeClient::new().unwrap() };
     let address = serve(Sidecar::new(key.clone(), "uid".into(), loader).routes()).await;
     (Client { http: plain_client().build().unwrap(), address, pod_uid: "uid".into(), key }, folder)
@@ -97,4 +102,22 @@ async fn a_runtime_that_ignores_variables_does_not_get_to_serve_without_them() {
     let error = client.load(&Order { needs_variables: true, ..order() }).await.unwrap_err();
     assert!(error.to_string().contains("cannot take a function's variables"), "{error}");
     assert_eq!(client.holdings().await.unwrap().loaded, []);
+}
+
+#[tokio::test]
+async fn calls_are_sent_ahead_only_to_a_link_with_one_slot_and_one_function() {
+    for (offers, slots, shared, expected) in [
+        ("", Slots::Limited(1), false, None),
+        ("key", Slots::Limited(1), false, Some((false, false))),
+        ("key, mux", Slots::Limited(1), false, Some((true, true))),
+        ("key, mux", Slots::Limited(1), true, Some((true, false))),
+        ("key, mux", Slots::Limited(2), false, Some((true, false))),
+        ("key, mux", Slots::Once, false, Some((true, false))),
+    ] {
+        let ((client, _folder), holding) = (pod_that_offers(offers).await, order().holding);
+        let order = Order { shared, holding: Holding { slots, ..holding }, ..order() };
+        let offer = client.load(&order).await.unwrap();
+        assert_eq!(offer.as_ref().map(|it| (it.mux, it.in_turn)), expected, "{offers} {slots:?}");
+        assert_eq!(client.holdings().await.unwrap().offer, offer);
+    }
 }

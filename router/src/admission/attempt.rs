@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use fissile_link::{Address, Closed};
+use fissile_link::{Address, Closed, Offer};
 use fissile_model::Method;
 use fissile_model::ingress::Protocol;
 
-use super::{EndpointSlot, Slot};
+use super::{EndpointSlot, Slot, Turn};
 
 pub(crate) struct Attempt {
     permit: Permit,
@@ -36,8 +36,29 @@ impl Attempt {
 
     pub fn address(&self) -> Address {
         match &self.permit {
-            Permit::Function(slot, _) => slot.address().clone(),
+            Permit::Function(slot, _) => slot.endpoint().address.clone(),
             Permit::Service(endpoint_slot) => endpoint_slot.address().into(),
+        }
+    }
+
+    fn slot(&self) -> Option<&Slot> {
+        if let Permit::Function(slot, _) = &self.permit { Some(slot) } else { None }
+    }
+
+    pub fn offer(&self) -> Option<&Offer> {
+        self.slot()?.endpoint().offer.as_ref()
+    }
+
+    pub fn turn(&self) -> Turn {
+        self.slot().map_or(Turn::Alone, Slot::turn)
+    }
+
+    /// The instance has given the call back. One that had its slot alone waited for nothing, so the
+    /// instance is stopping.
+    pub fn returned(&self) {
+        match self.slot() {
+            Some(slot) if slot.turn() != Turn::Alone => slot.returned(),
+            _ => self.unreachable(),
         }
     }
 
@@ -82,7 +103,7 @@ impl Attempt {
     }
 
     pub fn has_slot(&self) -> bool {
-        matches!(self.permit, Permit::Function(..))
+        self.slot().is_some()
     }
 
     /// Its server broke a connection, and took no other afterwards.

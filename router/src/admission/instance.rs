@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use fissile_link::{Address, Closed, Grant, Holding, InstanceId};
+use fissile_link::{Address, Closed, Endpoint, Grant, Holding, InstanceId};
 
 use super::Target;
+use super::ahead::{Ahead, Allowance, Turn};
 
 /// A number that no other instance or endpoint has.
 pub(super) fn next_key() -> u64 {
@@ -22,6 +23,8 @@ struct State(u64);
 
 impl State {
     const CLOSED_SHIFT: u32 = 30;
+    /// Its requests share one slot, and run in turn.
+    const IN_TURN: u64 = 1 << 29;
     const REASONS: [Option<Closed>; 4] =
         [None, Some(Closed::Spent), Some(Closed::Unreachable), Some(Closed::Stuck)];
 
@@ -29,8 +32,21 @@ impl State {
         (self.0 >> 32) as u32
     }
 
+    fn requests(self) -> u32 {
+        (self.0 & (Self::IN_TURN - 1)) as u32
+    }
+
+    fn is_in_turn(self) -> bool {
+        self.0 & Self::IN_TURN != 0
+    }
+
+    /// The slots that are in use.
     fn in_flight(self) -> u32 {
-        self.0 as u32 & ((1 << Self::CLOSED_SHIFT) - 1)
+        if self.is_in_turn() { self.requests().min(1) } else { self.requests() }
+    }
+
+    fn is_open(self) -> bool {
+        self.slots() > 0 && self.closed().is_none()
     }
 
     fn closed(self) -> Option<Closed> {
@@ -58,7 +74,8 @@ pub(super) struct Instance {
     once: bool,
     /// Tells its pooled connections from those of an earlier instance at the same address.
     key: u64,
-    address: Address,
+    endpoint: Endpoint,
+    allowance: Allowance,
     target: Arc<Target>,
     pub id: InstanceId,
 }
@@ -76,7 +93,8 @@ impl Instance {
             touched: false.into(),
             once: grant.once,
             key: next_key(),
-            address: grant.address.clone(),
+            endpoint: grant.endpoint.clone(),
+            allowance: Allowance::default(),
             target,
             id: grant.instance.clone(),
         }
@@ -86,8 +104,9 @@ impl Instance {
         State(self.state.load(SeqCst))
     }
 
-    fn update(&self, change: impl Fn(State) -> Option<State>) -> bool {
-        self.state.fetch_update(SeqCst, SeqCst, |word| Some(change(State(word))?.0)).is_ok()
+    /// Returns the state before, if it changed.
+    fn update(&self, change: impl Fn(State) -> Option<State>) -> Option<State> {
+        self.state.fetch_update(SeqCst, SeqCst, |word| Some(change(State(word))?.0)).ok().map(State)
     }
 
     pub fn set_slots(&self, slots: u32) {
@@ -103,13 +122,12 @@ impl Instance {
     }
 
     pub fn grant(&self, slots: u32) -> Grant {
-        Grant { instance: self.id.clone(), address: self.address.clone(), slots, once: self.once }
+        Grant { instance: self.id.clone(), endpoint: self.endpoint.clone(), slots, once: self.once }
     }
 
     /// Whether it takes requests, now or when one ends.
     pub fn is_open(&self) -> bool {
-        let state = self.state();
-        state.slots() > 0 && state.closed().is_none()
+        self.state().is_open()
     }
 
     pub fn in_flight(&self) -> u32 {
@@ -122,18 +140,49 @@ impl Instance {
         state.has_room().then(|| state.in_flight())
     }
 
-    pub fn try_acquire(self: &Arc<Self>) -> Option<Slot> {
-        let take = |state: State| {
-            let taken = State(state.0 + 1);
+    pub fn try_acquire(self: &Arc<Self>, ahead: Ahead) -> Option<Slot> {
+        let leads = ahead != Ahead::Never && self.allowance.get() > 0;
+        self.update(|state| {
+            let taken =
+                State((state.0 & !State::IN_TURN | if leads { State::IN_TURN } else { 0 }) + 1);
             state.has_room().then(|| if self.once { taken.closing(Closed::Spent) } else { taken })
-        };
-        if !self.update(take) {
-            return None;
-        }
+        })?;
         if self.once {
             self.target.alert();
         }
-        Some(Slot { instance: self.clone(), counted: false })
+        let turn = if leads { Turn::First } else { Turn::Alone };
+        Some(Slot { instance: self.clone(), counted: false, turn, sharers: 1 })
+    }
+
+    /// The requests that share its slot, if this one may join them.
+    pub fn line(&self, ahead: Ahead) -> Option<u32> {
+        let state = self.state();
+        self.admits(state, ahead).then(|| state.requests())
+    }
+
+    fn admits(&self, state: State, ahead: Ahead) -> bool {
+        let is_allowed = match ahead {
+            Ahead::Never => false,
+            Ahead::IfAnnounced => matches!(self.endpoint.address, Address::Unix(_)),
+            Ahead::Always => true,
+        };
+        is_allowed
+            && state.is_in_turn()
+            && state.is_open()
+            && (1..=self.allowance.get()).contains(&state.requests())
+    }
+
+    pub fn try_send_ahead(self: &Arc<Self>, ahead: Ahead) -> Option<Slot> {
+        let before =
+            self.update(|state| self.admits(state, ahead).then_some(State(state.0 + 1)))?;
+        let (turn, sharers) = (Turn::Ahead, before.requests() + 1);
+        Some(Slot { instance: self.clone(), counted: false, turn, sharers })
+    }
+
+    /// The requests that wait their turn in it, unless its slot is being given up.
+    pub fn waiting(&self) -> u32 {
+        let state = self.state();
+        if state.is_open() { state.requests() - state.in_flight() } else { 0 }
     }
 
     pub fn report(&self, earlier: Counts) -> (Holding, Counts) {
@@ -151,11 +200,23 @@ impl Instance {
 pub struct Slot {
     instance: Arc<Instance>,
     counted: bool,
+    turn: Turn,
+    /// The requests that had the slot when it was taken, this one among them.
+    sharers: u32,
 }
 
 impl Slot {
-    pub fn address(&self) -> &Address {
-        &self.instance.address
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.instance.endpoint
+    }
+
+    pub fn turn(&self) -> Turn {
+        self.turn
+    }
+
+    /// The instance has given the call back, because one before it is slow.
+    pub fn returned(&self) {
+        self.instance.allowance.reset();
     }
 
     pub(crate) fn key(&self) -> u64 {
@@ -177,7 +238,15 @@ impl Slot {
     }
 
     /// Frees the slot after a call whose duration says something about the function.
-    pub fn finish(mut self, busy: Duration, failed: bool) {
+    pub fn finish(mut self, mut busy: Duration, failed: bool) {
+        let Instance { endpoint, allowance, target, .. } = &*self.instance;
+        if endpoint.offer.as_ref().is_some_and(|offer| offer.in_turn) {
+            allowance.record(self.turn, busy, || target.is_crowded());
+        }
+        if self.turn != Turn::Alone {
+            // A batch is answered together, so its first call has taken as long as its last.
+            busy /= self.sharers.max(self.instance.state().requests());
+        }
         self.instance.calls.fetch_add(1, Relaxed);
         self.instance.busy_micros.fetch_add(busy.as_micros() as u64, Relaxed);
         if failed {

@@ -3,6 +3,7 @@
 //! A [`Target`] is one function's state. Requests take [`Slot`]s from it without a lock; the
 //! [`Broker`] keeps it in step with the executor.
 
+mod ahead;
 mod attempt;
 mod broker;
 mod instance;
@@ -16,6 +17,7 @@ mod upstream;
 
 use std::sync::Arc;
 
+pub use ahead::{Ahead, Turn};
 pub(crate) use attempt::Attempt;
 pub use attempt::may_resend;
 pub use broker::Broker;

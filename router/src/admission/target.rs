@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::instance::Instance;
 use super::uploads::Uploads;
-use super::{Alerts, Settings, Slot};
+use super::{Ahead, Alerts, Settings, Slot};
 use crate::message::Denial;
 use crate::metrics::Timings;
 
@@ -59,6 +59,7 @@ struct Queue {
 struct Queued {
     number: u64,
     since: Instant,
+    ahead: Ahead,
     outcome: oneshot::Sender<Outcome>,
 }
 
@@ -107,26 +108,40 @@ impl Target {
         self.waiting.load(Relaxed)
     }
 
-    /// The warm path. It yields to requests that wait already.
-    pub fn try_acquire(&self) -> Option<Slot> {
-        if self.waiting.load(SeqCst) == 0 { self.any_slot() } else { None }
+    /// Whether requests wait, here or in an instance.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.waiting() > 0 || self.instances.load().iter().any(|it| it.waiting() > 0)
     }
 
-    fn any_slot(&self) -> Option<Slot> {
+    /// The warm path. It yields to requests that wait already.
+    pub fn try_acquire(&self, ahead: Ahead) -> Option<Slot> {
+        if self.waiting.load(SeqCst) == 0 { self.any_slot(ahead) } else { None }
+    }
+
+    /// A free slot, or else a place in the shortest line for one.
+    fn any_slot(&self, ahead: Ahead) -> Option<Slot> {
         let instances = self.instances.load();
         if instances.len() > 1 && self.spread.load(Relaxed) {
             let with_room =
                 instances.iter().filter_map(|instance| Some((instance.load()?, instance)));
-            let slot = with_room.min_by_key(|(load, _)| *load)?.1.try_acquire();
-            if slot.is_some() {
-                return slot;
+            let least = with_room.min_by_key(|(load, _)| *load);
+            if let Some(slot) = least.and_then(|(_, instance)| instance.try_acquire(ahead)) {
+                return Some(slot);
             }
         }
-        instances.iter().find_map(Instance::try_acquire)
+        instances.iter().find_map(|instance| instance.try_acquire(ahead)).or_else(|| {
+            let lines = instances.iter().filter_map(|it| Some((it.line(ahead)?, it)));
+            lines.min_by_key(|(length, _)| *length)?.1.try_send_ahead(ahead)
+        })
     }
 
     /// Joins the queue, unless `length` requests wait already.
-    pub fn enqueue(self: &Arc<Self>, length: usize, now: Instant) -> Result<Waiter, Denial> {
+    pub fn enqueue(
+        self: &Arc<Self>,
+        length: usize,
+        ahead: Ahead,
+        now: Instant,
+    ) -> Result<Waiter, Denial> {
         let (outcome, receiver) = oneshot::channel();
         let number = {
             let mut queue = self.queue.lock();
@@ -140,7 +155,7 @@ impl Target {
             }
             queue.last_number += 1;
             let number = queue.last_number;
-            queue.requests.push_back(Queued { number, since: now, outcome });
+            queue.requests.push_back(Queued { number, since: now, ahead, outcome });
             self.publish(&mut queue);
             number
         };
@@ -165,8 +180,7 @@ impl Target {
             return;
         }
         let mut queue = self.queue.lock();
-        while !queue.requests.is_empty()
-            && let Some(slot) = self.any_slot()
+        while let Some(slot) = queue.requests.front().and_then(|it| self.any_slot(it.ahead))
             && let Some(queued) = queue.requests.pop_front()
         {
             // A waiter leaves the queue, under this lock, before it drops its receiver. So this

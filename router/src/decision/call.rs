@@ -8,7 +8,7 @@ use fissile_model::Method;
 use fissile_model::ingress::{Protocol, Timeouts};
 
 use super::Core;
-use crate::admission::{Attempt, TimeLimits, Upload};
+use crate::admission::{Ahead, Attempt, TimeLimits, Upload};
 use crate::message::{Body, Fields, Refusal, Request, RequestId};
 use crate::table::{Backend, Destination, Route, Service};
 use crate::telemetry::Observation;
@@ -39,6 +39,8 @@ pub struct Call {
     upload: Option<Arc<Upload>>,
     /// It has waited for its body.
     pub(crate) is_delayed: bool,
+    /// It is no upgrade, and its whole body is small and at hand, so it can go in one frame.
+    pub(crate) fits_link: bool,
     pub(super) attempts: u8,
     pub(super) was_resent: bool,
 }
@@ -124,6 +126,7 @@ impl Call {
             client: is_large.then(|| request.client(&core.config)).flatten(),
             upload: None,
             is_delayed: false,
+            fits_link: false,
             origin: route.filters.cors.origin(request),
             is_upgrade: request.facts.upgrade.is_some() && !terms.protocol.http2,
             is_grpc: matches!(subtype, Some([] | [b'+' | b';', ..])),
@@ -183,6 +186,15 @@ impl Call {
         self.upload = None;
     }
 
+    /// One that is tried again has had its wait, or may be what crashed an instance.
+    pub(crate) fn ahead(&self) -> Ahead {
+        match self.method.is_idempotent() {
+            _ if !self.fits_link || self.attempts > 0 => Ahead::Never,
+            true => Ahead::Always,
+            false => Ahead::IfAnnounced,
+        }
+    }
+
     /// `None` if there is no room just now.
     pub(crate) fn try_admit(&mut self) -> Option<Attempt> {
         let is_first = self.attempts == 0;
@@ -191,7 +203,10 @@ impl Call {
             Destination::Function(target) => {
                 let may_go =
                     self.upload.as_ref().is_none_or(|it| target.uploads().admits(it, began));
-                Some(Attempt::at_function(may_go.then(|| target.try_acquire())??, began))
+                Some(Attempt::at_function(
+                    may_go.then(|| target.try_acquire(self.ahead()))??,
+                    began,
+                ))
             }
             Destination::Service(service) => {
                 let extras = self.terms.extras.as_deref_mut();

@@ -44,6 +44,7 @@ impl Forward {
             body: request.facts.body,
             upgrade: request.facts.upgrade,
             accepts_trailers: request.facts.accepts_trailers,
+            key: None,
         }
     }
 }
@@ -87,8 +88,8 @@ impl<'a> Editor<'a> {
             self.add_address("X-Real-IP", client);
         }
         let is_stored = request.carries() && self.restore();
+        self.edits.add_constants(&settings.headers);
         let out = &mut self.edits.added;
-        out.extend(&settings.headers);
         out.push("X-Fission-Request-Id", self.call.id.as_bytes());
         match host[0] {
             _ if request.facts.has_forwarded_host => {}

@@ -18,6 +18,8 @@ pub(crate) enum Failure {
     Connect(io::Error),
     /// The back end has provably done nothing with it, and all of it is still at hand.
     Unsent,
+    /// The same, because the call before it in the instance is slow.
+    Returned,
     /// `replayable`: nothing of a response came, and all that was sent is still at hand.
     Broken {
         replayable: bool,
@@ -48,6 +50,11 @@ impl Call {
         self.attempts += 1;
         let (precaution, retries, refusal) = match failure {
             Failure::Unsent => (Precaution::None, true, Refusal::Broken),
+            Failure::Returned => {
+                attempt.returned();
+                core.metrics.returned.inc();
+                (Precaution::None, true, Refusal::Broken)
+            }
             Failure::Connect(error) => {
                 use ErrorKind::{
                     ConnectionRefused, ConnectionReset, HostUnreachable, NotFound, TimedOut,

@@ -50,7 +50,7 @@ async fn queue(
             Some(upload) => target.uploads().permit(upload).await,
             None => None,
         };
-        target.enqueue(length, Instant::now())?.await
+        target.enqueue(length, call.ahead(), Instant::now())?.await
     });
     let (joined, counted, mut half_closed) = (Instant::now(), call.waiting(target), None);
     loop {

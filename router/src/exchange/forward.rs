@@ -5,16 +5,17 @@ use std::io;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::request_body::RequestBody;
 use super::transfer::{Ending, Transfer};
 use super::{Exchange, Outcome, admit};
-use crate::admission::{Attempt, STALL};
+use crate::admission::{Attempt, STALL, Turn};
 use crate::body::{Downstream, Fault, Sink, Upstream};
 use crate::decision::{Call, Failure, Precaution, REPLAY_LIMIT, Stall};
 use crate::message::{Outgoing, Refusal};
-use crate::{http1, http2, upstream};
+use crate::{http1, http2, mux, upstream};
 
 /// What an attempt has come to.
 enum Step {
@@ -40,6 +41,10 @@ impl<D: Downstream> Exchange<'_, D> {
                 call.begin_upload();
             }
         }
+        call.fits_link = self.client.is_end()
+            && body.is_replayable()
+            && head.upgrade.is_none()
+            && !call.protocol().http2;
         loop {
             let attempt = match call.try_admit() {
                 Some(attempt) => attempt,
@@ -47,6 +52,9 @@ impl<D: Downstream> Exchange<'_, D> {
             };
             let step = match call.protocol().http2 {
                 true => Box::pin(self.over_http2(call, head, body, attempt)).await,
+                false if call.fits_link && attempt.offer().is_some_and(|offer| offer.mux) => {
+                    self.over_link(call, head, body, attempt).await
+                }
                 false => self.over_http1(call, head, body, attempt).await,
             };
             let (attempt, failure) = match step {
@@ -108,7 +116,35 @@ impl<D: Downstream> Exchange<'_, D> {
                 }
             }
         };
-        self.transfer(call, body, attempt, http1::ToBackend::new(stream, head)).await
+        let backend = http1::ToBackend::new(stream, &keyed(head, &attempt));
+        self.transfer(call, body, attempt, backend).await
+    }
+
+    async fn over_link(
+        &mut self,
+        call: &mut Call,
+        head: &Outgoing<'_>,
+        body: &mut RequestBody,
+        attempt: Attempt,
+    ) -> Step {
+        let key = attempt.key(call.protocol());
+        let link = match mux::pool::find(key) {
+            Some(link) => link,
+            None => match Box::pin(within_limit(call, upstream::open_link(key, &attempt))).await {
+                Ok(link) => link,
+                Err(error) => return Step::Failed(attempt, Failure::Connect(error)),
+            },
+        };
+        if attempt.turn() == Turn::Ahead {
+            // A runtime that is busy with a slow call may accept no link, and so return nothing.
+            if !link.has_switched() {
+                return Step::Failed(attempt, Failure::Unsent);
+            }
+            self.core.metrics.sent_ahead.inc();
+        }
+        let terms = mux::Terms { turn: attempt.turn(), is_repeatable: call.method.is_idempotent() };
+        let backend = mux::ToBackend::new(link, head, body.held(), terms);
+        self.transfer(call, body, attempt, backend).await
     }
 
     async fn over_http2(
@@ -118,7 +154,7 @@ impl<D: Downstream> Exchange<'_, D> {
         body: &mut RequestBody,
         attempt: Attempt,
     ) -> Step {
-        let Some(encoded) = http2::encode(head, call.protocol().tls) else {
+        let Some(encoded) = http2::encode(&keyed(head, &attempt), call.protocol().tls) else {
             return Step::Refused(Refusal::Malformed("HTTP/2 cannot carry this host or target"));
         };
         let (key, idle) = (attempt.key(call.protocol()), upstream::longest_idle(call.method));
@@ -177,6 +213,9 @@ impl<D: Downstream> Exchange<'_, D> {
                 let Some(trailers) =
                     trailers.filter(|_| sink.takes_trailers() && !sink.has_unsent())
                 else {
+                    if backend.confirms_cancel() {
+                        drop(self.abandon(call, backend, attempt));
+                    }
                     return Step::Done(Outcome::Aborted);
                 };
                 drop((backend, attempt));
@@ -184,16 +223,8 @@ impl<D: Downstream> Exchange<'_, D> {
                 Step::Done(self.finish(None).await)
             }
             Ending::Failed(failure) => Step::Failed(attempt, failure),
-            // The function may still be at work, and keeps its slot until it answers or its time is up.
             Ending::Abandoned(fault) => {
-                let (end, _) = call.deadline(self.core, began, Instant::now(), Stall::Backend);
-                let staying = tokio::task::spawn_local(async move {
-                    if attempt.has_slot() {
-                        let _ =
-                            timeout_at(end.into(), poll_fn(|cx| backend.poll_abandon(cx))).await;
-                    }
-                    drop(attempt);
-                });
+                let staying = self.abandon(call, backend, attempt);
                 // Until then it counts against the limits on connections and streams.
                 if fault == Fault::Source {
                     let _ = staying.await;
@@ -202,6 +233,26 @@ impl<D: Downstream> Exchange<'_, D> {
             }
         }
     }
+
+    /// The function may still be at work, and keeps its slot until it has stopped or its time is up.
+    fn abandon(
+        &self,
+        call: &Call,
+        mut backend: impl Upstream + 'static,
+        attempt: Attempt,
+    ) -> JoinHandle<()> {
+        let (end, _) = call.deadline(self.core, attempt.began, Instant::now(), Stall::Backend);
+        tokio::task::spawn_local(async move {
+            if attempt.has_slot() {
+                let _ = timeout_at(end.into(), poll_fn(|cx| backend.poll_abandon(cx))).await;
+            }
+            drop(attempt);
+        })
+    }
+}
+
+fn keyed<'a>(head: &Outgoing<'a>, attempt: &'a Attempt) -> Outgoing<'a> {
+    Outgoing { key: attempt.offer().map(|offer| &*offer.key), ..*head }
 }
 
 async fn within_limit<T>(

@@ -213,6 +213,7 @@ impl Transfer {
                 Err(cause) => {
                     return Poll::Ready(Err(Ending::Failed(match cause {
                         NoResponse::Refused if body.is_whole() => Failure::Unsent,
+                        NoResponse::Returned => Failure::Returned,
                         NoResponse::Silent => Failure::Broken { replayable: body.is_replayable() },
                         NoResponse::Refused | NoResponse::Invalid => {
                             Failure::Broken { replayable: false }

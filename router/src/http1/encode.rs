@@ -1,6 +1,6 @@
 //! Writes heads. Nothing of the sender's framing is copied.
 
-use crate::message::{Body, Edits, Outgoing, Response};
+use crate::message::{Body, Edits, KEY, Outgoing, Response};
 
 /// Appends several byte strings. A macro, so that the lengths of literals are constants.
 macro_rules! put {
@@ -8,11 +8,11 @@ macro_rules! put {
 }
 
 #[inline]
-pub(super) fn field(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn field(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
     put!(out, name, b": ", value, b"\r\n");
 }
 
-fn length(length: u64, out: &mut Vec<u8>) {
+pub(crate) fn length(length: u64, out: &mut Vec<u8>) {
     put!(out, b"Content-Length: ", itoa::Buffer::new().format(length), b"\r\n");
 }
 
@@ -28,6 +28,7 @@ pub fn request(head: &Outgoing<'_>, out: &mut Vec<u8>) {
         b"\r\n"
     );
     head.edits.apply(head.headers, |name, value| field(name, value, out));
+    head.key.inspect(|key| field(KEY.as_bytes(), key.as_bytes(), out));
     match head.body {
         Body::None => {}
         Body::Length(size) => length(size, out),

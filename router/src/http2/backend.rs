@@ -67,6 +67,9 @@ pub(crate) fn encode(head: &message::Outgoing<'_>, is_tls: bool) -> Option<http:
     request
         .headers_mut()
         .extend(head.accepts_trailers.then(|| (TE, HeaderValue::from_static("trailers"))));
+    if let Some(key) = head.key {
+        fields::append(request.headers_mut(), message::KEY.as_bytes(), key.as_bytes());
+    }
     Some(request)
 }
 

@@ -33,7 +33,7 @@ fn own_name(name: &[u8]) -> Option<HeaderName> {
 }
 
 /// What one parser has accepted, so does the other.
-fn append(map: &mut HeaderMap, name: &[u8], value: &[u8]) {
+pub(super) fn append(map: &mut HeaderMap, name: &[u8], value: &[u8]) {
     let parsed = own_name(name).or_else(|| HeaderName::from_bytes(name).ok());
     if let (Some(parsed), Ok(mut value)) = (parsed, HeaderValue::from_bytes(value)) {
         // An id never comes again, and would only push others out of the compression's table.

@@ -1,5 +1,7 @@
 //! Header fields that the router has made, and its changes to a head.
 
+use std::ops::Range;
+
 use super::Header;
 use crate::spare::Spares;
 
@@ -44,15 +46,7 @@ impl Fields {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut rest = &self.0[..];
-        std::iter::from_fn(move || {
-            let (lengths, pair) = rest.split_first_chunk()?;
-            let lengths = u64::from_le_bytes(*lengths);
-            let (name, after) = pair.split_at(lengths as u32 as usize);
-            let value;
-            (value, rest) = after.split_at((lengths >> 32) as usize);
-            Some((name, value))
-        })
+        pairs(&self.0)
     }
 
     pub fn get(&self, name: &str) -> Option<&[u8]> {
@@ -60,6 +54,17 @@ impl Fields {
             .find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()))
             .map(|(_, value)| value)
     }
+}
+
+fn pairs(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let (lengths, pair) = rest.split_first_chunk()?;
+        let lengths = u64::from_le_bytes(*lengths);
+        let (name, after) = pair.split_at(lengths as u32 as usize);
+        let value;
+        (value, rest) = after.split_at((lengths >> 32) as usize);
+        Some((name, value))
+    })
 }
 
 impl<N: AsRef<str>, V: AsRef<[u8]>> FromIterator<(N, V)> for Fields {
@@ -76,17 +81,54 @@ pub struct Edits {
     /// A bit for each header that is left out.
     pub dropped: u128,
     pub added: Fields,
+    /// The bytes of `added` that are the same for every call of a function.
+    constants: Range<usize>,
 }
 
 impl Edits {
     pub fn dropping(dropped: u128) -> Self {
         let memory = Spares::take(&SPARE).unwrap_or_else(|| Vec::with_capacity(CAPACITY));
-        Self { dropped, added: Fields(memory) }
+        Self { dropped, added: Fields(memory), constants: 0..0 }
+    }
+
+    pub fn add_constants(&mut self, constants: &Fields) {
+        self.constants = self.added.0.len()..self.added.0.len() + constants.0.len();
+        self.added.extend(constants);
+    }
+
+    /// Puts the constants in `known`, and says whether that changed it.
+    pub fn update_constants(&self, known: &mut Fields) -> bool {
+        let own = &self.added.0[self.constants.clone()];
+        let differs = known.0 != own;
+        if differs {
+            own.clone_into(&mut known.0);
+        }
+        differs
     }
 
     /// Calls `each` with every name and value of the head that results.
     #[inline]
-    pub fn apply<'a>(&'a self, headers: &[Header<'a>], mut each: impl FnMut(&'a [u8], &'a [u8])) {
+    pub fn apply<'a>(&'a self, headers: &[Header<'a>], each: impl FnMut(&'a [u8], &'a [u8])) {
+        self.apply_without(headers, 0..0, each);
+    }
+
+    /// The same, but for the constants.
+    #[inline]
+    pub fn apply_varying<'a>(
+        &'a self,
+        headers: &[Header<'a>],
+        each: impl FnMut(&'a [u8], &'a [u8]),
+    ) {
+        self.apply_without(headers, self.constants.clone(), each);
+    }
+
+    #[inline]
+    fn apply_without<'a>(
+        &'a self,
+        headers: &[Header<'a>],
+        skipped: Range<usize>,
+        mut each: impl FnMut(&'a [u8], &'a [u8]),
+    ) {
         let mut dropped = self.dropped;
         for header in headers {
             if dropped & 1 == 0 {
@@ -94,7 +136,9 @@ impl Edits {
             }
             dropped >>= 1;
         }
-        self.added.iter().for_each(|(name, value)| each(name, value));
+        for part in [&self.added.0[..skipped.start], &self.added.0[skipped.end..]] {
+            pairs(part).for_each(|(name, value)| each(name, value));
+        }
     }
 }
 

@@ -66,6 +66,7 @@ impl<'a> Response<'a> {
 }
 
 /// A request's head as its back end is to get it.
+#[derive(Clone, Copy)]
 pub struct Outgoing<'a> {
     pub method: &'a str,
     /// The path, and the query with its `?`.
@@ -76,7 +77,11 @@ pub struct Outgoing<'a> {
     pub body: Body,
     pub upgrade: Option<&'a [u8]>,
     pub accepts_trailers: bool,
+    /// For an instance that wants one, in the header [`KEY`].
+    pub key: Option<&'a str>,
 }
+
+pub(crate) const KEY: &str = "X-Fissile-Key";
 
 /// A trailer must not change how a message is framed or routed.
 pub(crate) fn may_be_trailer(name: &str) -> bool {

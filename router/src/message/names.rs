@@ -67,12 +67,14 @@ impl Name {
         };
         let starts = |known: &[u8]| name.len() >= known.len() && name.iter().zip(known).all(same);
         let is = |known: &[u8]| name.len() == known.len() && starts(known);
-        let reserved: [&[u8]; 5] = [
+        let reserved: [&[u8]; 7] = [
             b"x-fission-params-",
             b"x-fission-function-",
             b"x-fission-full-url",
             b"x-fission-auth-",
             b"x-fissile-token",
+            b"x-fissile-key",
+            b"x-fissile-mux",
         ];
         let of_deliveries: [&[u8]; 6] = [
             b"x-fissile-truncated",

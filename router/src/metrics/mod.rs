@@ -58,6 +58,8 @@ pub(crate) struct Metrics {
     own_paths: Vec<Arc<Traffic>>,
     pub failures: IntCounterVec,
     pub resends: IntCounter,
+    pub sent_ahead: IntCounter,
+    pub returned: IntCounter,
     pub routes: IntGauge,
 }
 
@@ -80,13 +82,23 @@ impl Metrics {
                 "fissile_router_resends_total",
                 "Idempotent requests sent a second time.",
             )?,
+            sent_ahead: IntCounter::new(
+                "fissile_router_sent_ahead_total",
+                "Calls sent to wait their turn in an instance.",
+            )?,
+            returned: IntCounter::new(
+                "fissile_router_returned_total",
+                "Calls that an instance gave back, because the one before was slow.",
+            )?,
             routes: IntGauge::new(
                 "fissile_router_routes",
                 "HTTP triggers and Ingress paths in the route table.",
             )?,
         };
         registry.register(Box::new(metrics.failures.clone()))?;
-        registry.register(Box::new(metrics.resends.clone()))?;
+        for counter in [&metrics.resends, &metrics.sent_ahead, &metrics.returned] {
+            registry.register(Box::new(counter.clone()))?;
+        }
         registry.register(Box::new(metrics.routes.clone()))?;
         Ok(metrics)
     }

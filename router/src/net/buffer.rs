@@ -29,6 +29,9 @@ impl Buffer {
     /// The most that one read takes.
     pub const READ: usize = 64 * 1024;
 
+    /// From this size on, a read into place is cheaper than a copy.
+    pub const WORTH_A_READ: usize = 16 * 1024;
+
     pub fn of(bytes: &[u8]) -> Self {
         let mut buffer = Self::default();
         buffer.extend(bytes);

@@ -19,7 +19,11 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 pub(crate) struct Socket {
     /// It is declared first so that it leaves the reactor before the descriptor is closed.
     registration: OnceCell<AsyncFd<RawFd>>,
+    /// A Unix socket turns writable anew whenever its peer reads, which would wake the thread for
+    /// nothing. So it is watched for that only once it has been full, through this copy.
+    writability: OnceCell<Box<AsyncFd<OwnedFd>>>,
     descriptor: OwnedFd,
+    is_unix: bool,
     /// The first read is tried before the reactor is asked.
     may_have_data: Cell<bool>,
 }
@@ -27,19 +31,48 @@ pub(crate) struct Socket {
 impl Socket {
     /// Each of these takes a descriptor that does not block. A client has often sent its request by now.
     pub fn accepted(descriptor: OwnedFd) -> Self {
-        Self { registration: OnceCell::new(), descriptor, may_have_data: true.into() }
+        Self { may_have_data: true.into(), ..Self::connected(descriptor) }
     }
 
     pub fn connected(descriptor: OwnedFd) -> Self {
-        Self { registration: OnceCell::new(), descriptor, may_have_data: false.into() }
+        let (registration, writability, may_have_data) = Default::default();
+        Self { registration, writability, descriptor, is_unix: false, may_have_data }
+    }
+
+    pub fn unix(descriptor: OwnedFd) -> Self {
+        Self { is_unix: true, ..Self::connected(descriptor) }
+    }
+
+    pub fn is_unix(&self) -> bool {
+        self.is_unix
+    }
+
+    /// Ready when a write may find room.
+    fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.is_unix {
+            return self.registered()?.poll_write_ready(cx).map_ok(|mut it| it.clear_ready());
+        }
+        let writability = match self.writability.get() {
+            Some(writability) => writability,
+            None => {
+                let copy = self.descriptor.try_clone()?;
+                // SAFETY: the registration owns the descriptor.
+                let new = unsafe { AsyncFd::register_with_interest(copy, Interest::WRITABLE) }?;
+                self.writability.get_or_init(|| new.into())
+            }
+        };
+        writability.poll_write_ready(cx).map_ok(|mut it| it.clear_ready())
     }
 
     fn registered(&self) -> io::Result<&AsyncFd<RawFd>> {
         if let Some(registration) = self.registration.get() {
             return Ok(registration);
         }
+        let both = Interest::READABLE | Interest::WRITABLE;
+        let (number, interest) =
+            (self.descriptor.as_raw_fd(), if self.is_unix { Interest::READABLE } else { both });
         // SAFETY: the descriptor is owned here, is never replaced, and outlives the registration.
-        let registration = unsafe { AsyncFd::register(self.descriptor.as_raw_fd()) }?;
+        let registration = unsafe { AsyncFd::register_with_interest(number, interest) }?;
         Ok(self.registration.get_or_init(|| registration))
     }
 
@@ -75,7 +108,7 @@ impl Socket {
     ) -> Poll<io::Result<usize>> {
         loop {
             match call(self.as_fd()) {
-                Err(Errno::AGAIN) => ready!(self.registered()?.poll_write_ready(cx))?.clear_ready(),
+                Err(Errno::AGAIN) => ready!(self.poll_room(cx))?,
                 outcome => return Poll::Ready(Ok(outcome?)),
             }
         }
@@ -132,6 +165,11 @@ impl Socket {
     /// A close would then be a reset, which discards what is still to be sent.
     pub fn has_unread(&self) -> bool {
         net::recv(self, &mut [0; 1], RecvFlags::PEEK).is_ok_and(|(count, _)| count > 0)
+    }
+
+    /// What has come can still be read, and then the stream ends.
+    pub fn stop_receiving(&self) {
+        let _ = net::shutdown(self, Shutdown::Read);
     }
 
     /// Makes its close a reset.

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use fissile_link::ToExecutor;
 use fissile_model::ObjectName;
+use fissile_router::admission::Ahead::Never;
 use fissile_router::admission::{Broker, Denial, Target, Targets};
 use futures_util::FutureExt;
 
@@ -42,7 +43,7 @@ fn without_the_executor_a_slot_goes_to_another_router_only_once_it_is_free() {
     let (mut lender, there) = router_without_executor("a", 1);
     let (mut borrower, here) = router_without_executor("b", 0);
     let (held, mut waiter) =
-        (there.try_acquire().unwrap(), here.enqueue(9, Instant::now()).unwrap());
+        (there.try_acquire(Never).unwrap(), here.enqueue(9, Never, Instant::now()).unwrap());
     let mut ask = || {
         let answer = lender.answer(borrower.wanted().unwrap(), Instant::now());
         answer.into_iter().for_each(|handover| borrower.accept(handover, Instant::now()));
@@ -50,9 +51,9 @@ fn without_the_executor_a_slot_goes_to_another_router_only_once_it_is_free() {
     ask();
     assert!((&mut waiter).now_or_never().is_none());
     drop(held);
-    assert!(there.try_acquire().is_none());
+    assert!(there.try_acquire(Never).is_none());
     ask();
-    assert!(waiter.now_or_never().unwrap().is_ok() && there.try_acquire().is_none());
+    assert!(waiter.now_or_never().unwrap().is_ok() && there.try_acquire(Never).is_none());
     // An executor that hears the lender first must not take the slot for free.
     let ToExecutor::Hello { holdings, .. } = lender.hello(Instant::now()) else { panic!() };
     assert_eq!((holdings[0].holdings[0].slots, holdings[0].holdings[0].lent), (0, true));
@@ -62,11 +63,12 @@ fn without_the_executor_a_slot_goes_to_another_router_only_once_it_is_free() {
 fn a_slot_that_was_offered_and_is_not_fetched_goes_back_into_use() {
     let (mut lender, there) = router_without_executor("a", 1);
     let (borrower, here) = router_without_executor("b", 0);
-    let (held, _waiter) = (there.try_acquire().unwrap(), here.enqueue(9, Instant::now()).unwrap());
+    let (held, _waiter) =
+        (there.try_acquire(Never).unwrap(), here.enqueue(9, Never, Instant::now()).unwrap());
     assert_eq!(lender.answer(borrower.wanted().unwrap(), Instant::now())[0].grant, None);
     drop(held);
     lender.poll(Instant::now() + std::time::Duration::from_secs(2));
-    assert!(there.try_acquire().is_some());
+    assert!(there.try_acquire(Never).is_some());
 }
 
 #[test]
@@ -74,14 +76,14 @@ fn however_many_wait_the_executor_is_called_once() {
     let ((mut broker, target), mut calls) = (function_with(0), 0);
     let mut waiters = Vec::new();
     for _ in 0..200 {
-        waiters.push(target.enqueue(200, Instant::now()).unwrap());
+        waiters.push(target.enqueue(200, Never, Instant::now()).unwrap());
         calls += broker
             .poll(Instant::now())
             .iter()
             .filter(|message| matches!(message, ToExecutor::NeedCapacity(_)))
             .count();
     }
-    assert!(matches!(target.enqueue(200, Instant::now()), Err(Denial::QueueFull)));
+    assert!(matches!(target.enqueue(200, Never, Instant::now()), Err(Denial::QueueFull)));
     assign(&mut broker, &target, 200);
     let slots: Vec<_> =
         waiters.into_iter().filter_map(|waiter| waiter.now_or_never()?.ok()).collect();
@@ -91,21 +93,21 @@ fn however_many_wait_the_executor_is_called_once() {
 #[test]
 fn a_freed_slot_goes_to_the_oldest_waiter_that_is_still_there() {
     let (_broker, target) = function_with(1);
-    let held = target.try_acquire().unwrap();
+    let held = target.try_acquire(Never).unwrap();
     let [gone, mut second, mut third] =
-        [(); 3].map(|()| target.enqueue(9, Instant::now()).unwrap());
+        [(); 3].map(|()| target.enqueue(9, Never, Instant::now()).unwrap());
     drop((gone, held));
-    assert!(target.try_acquire().is_none() && (&mut third).now_or_never().is_none());
+    assert!(target.try_acquire(Never).is_none() && (&mut third).now_or_never().is_none());
     assert!((&mut second).now_or_never().unwrap().is_ok());
     // It was handed the slot, and leaves without looking.
     drop(third);
-    assert!(target.try_acquire().is_some());
+    assert!(target.try_acquire(Never).is_some());
 }
 
 #[test]
 fn a_recalled_slot_is_reported_in_use_until_its_request_ends() {
     let (mut broker, target) = function_with(2);
-    let held = target.try_acquire().unwrap();
+    let held = target.try_acquire(Never).unwrap();
     assign(&mut broker, &target, 0);
     let mut reported = || match &broker.poll(Instant::now())[..] {
         [ToExecutor::Tap(reports)] => {
@@ -113,7 +115,7 @@ fn a_recalled_slot_is_reported_in_use_until_its_request_ends() {
         }
         other => panic!("{other:?}"),
     };
-    assert!(target.try_acquire().is_none());
+    assert!(target.try_acquire(Never).is_none());
     assert_eq!(reported(), (0, 1));
     drop(held);
     assert_eq!(reported(), (0, 0));
@@ -124,13 +126,15 @@ async fn threads_neither_exceed_the_slots_nor_lose_a_wakeup() {
     let ((_broker, target), inside) = (function_with(3), Arc::new(AtomicU32::new(0)));
     let client = async |target: Arc<Target>, inside: Arc<AtomicU32>| {
         for round in 0..2000 {
-            let slot = match target.try_acquire() {
+            let slot = match target.try_acquire(Never) {
                 Some(slot) => Some(slot),
                 // Some give up at once, racing with the hand-over.
-                None if round % 7 == 0 => {
-                    target.enqueue(99, Instant::now()).unwrap().now_or_never().map(Result::unwrap)
-                }
-                None => Some(target.enqueue(99, Instant::now()).unwrap().await.unwrap()),
+                None if round % 7 == 0 => target
+                    .enqueue(99, Never, Instant::now())
+                    .unwrap()
+                    .now_or_never()
+                    .map(Result::unwrap),
+                None => Some(target.enqueue(99, Never, Instant::now()).unwrap().await.unwrap()),
             };
             if slot.is_some() {
                 assert!(inside.fetch_add(1, SeqCst) < 3);
@@ -143,6 +147,6 @@ async fn threads_neither_exceed_the_slots_nor_lose_a_wakeup() {
         (0..16).map(|_| tokio::spawn(client(target.clone(), inside.clone()))),
     );
     tokio::time::timeout(std::time::Duration::from_secs(120), clients).await.unwrap().unwrap();
-    let slots: Vec<_> = std::iter::from_fn(|| target.try_acquire()).collect();
+    let slots: Vec<_> = std::iter::from_fn(|| target.try_acquire(Never)).collect();
     assert_eq!(slots.len(), 3);
 }

@@ -1,13 +1,13 @@
 //! A stand-in for the executor.
 
-use fissile_link::{Address, Assignment, Grant, ToRouter};
+use fissile_link::{Assignment, Endpoint, Grant, ToRouter};
 use fissile_model::ObjectName;
 use futures_util::{SinkExt, StreamExt};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-pub fn assignment(function: &ObjectName, address: Address, slots: u32) -> ToRouter {
-    let grants = (slots > 0).then(|| Grant { instance: "i".into(), address, slots, once: false });
+pub fn assignment(function: &ObjectName, endpoint: Endpoint, slots: u32) -> ToRouter {
+    let grants = (slots > 0).then(|| Grant { instance: "i".into(), endpoint, slots, once: false });
     ToRouter::Assign(Assignment {
         function: function.clone(),
         version: None,
@@ -18,7 +18,7 @@ pub fn assignment(function: &ObjectName, address: Address, slots: u32) -> ToRout
 }
 
 /// Grants one slot at `origin`, and then keeps the link alive.
-pub async fn start(origin: Address) -> String {
+pub async fn start(origin: Endpoint) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {

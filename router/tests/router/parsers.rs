@@ -151,3 +151,23 @@ fn a_template_is_refused_or_matches_without_a_panic() {
         properties::template,
     );
 }
+
+#[test]
+fn a_links_frames_are_read_alike_however_they_are_cut() {
+    use fissile_router::mux::frame::{ANSWER, BEGIN, DATA, Frame, RESET, RETURN, TRAILERS};
+    const HEADS: &[&str] =
+        &["\r\n", "OK\r\n", "a: b\r\n", "c:\r\n", "d: e\nf: g\r\n", "\r", "h: \0\r\n"];
+    let kinds =
+        select(vec![ANSWER, ANSWER, ANSWER, ANSWER, DATA, TRAILERS, RESET, RETURN, BEGIN, 0]);
+    let statuses = select(vec![200, 200, 200, 103, 101]);
+    let one = (kinds, 0..4_u32, 0..2_u8, statuses, damaged(some_of(HEADS, 3)), 0..3_usize);
+    let one = one.prop_map(|(kind, call, flags, status, head, body)| {
+        let payload = match kind {
+            RESET | RETURN | BEGIN => Vec::new(),
+            _ => [&head[..], &b"xx"[..body]].concat(),
+        };
+        let (length, count) = (payload.len() as u32, head.len() as u32);
+        [&Frame { length, call, count, kind, flags, status }.to_bytes()[..], &payload].concat()
+    });
+    run(proptest::collection::vec(one, 1..5).prop_map(|all| all.concat()), properties::frames);
+}

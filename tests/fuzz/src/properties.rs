@@ -17,6 +17,8 @@ use fissile_router::http1::encode;
 use fissile_router::http1::head::{self, Head, HeaderSpace};
 use fissile_router::message::path::{decode, is_control_path};
 use fissile_router::message::{Body, Fields, Peer, Port, Request, Version};
+use fissile_router::mux::frame::{self, Frame};
+use fissile_router::mux::inbox::{Ending, Inbox};
 use fissile_store::Record;
 use httparse::Header;
 use pingora_core::protocols::http::v1::server::HttpSession;
@@ -270,6 +272,49 @@ pub fn template(input: &[u8]) -> bool {
             "{}",
             head.escape_ascii()
         );
+    }
+    true
+}
+
+/// Each of four calls' heads, window and ending, with a link's input arriving `step` bytes at a time.
+fn sort_frames(input: &[u8], step: usize) -> Option<Vec<(Vec<u8>, u32, Option<Ending>)>> {
+    let (mut inbox, mut unread) = (Inbox::default(), Vec::new());
+    let numbers = [(); 4].map(|()| inbox.open());
+    for piece in input.chunks(step) {
+        unread.extend_from_slice(piece);
+        unread.drain(..inbox.receive(&unread).ok()?);
+        assert!(unread.len() < frame::HEADER + frame::MOST_HEAD as usize);
+    }
+    let outcome = |number| {
+        let call = inbox.call(number);
+        (call.heads.clone(), call.window, call.ending)
+    };
+    Some(numbers.map(outcome).into())
+}
+
+/// How a link's input is cut changes nothing, and no head that is accepted can hold a further line.
+pub fn frames(input: &[u8]) -> bool {
+    let whole = sort_frames(input, usize::MAX);
+    assert_eq!(whole, sort_frames(input, 1 + input.len() / 64));
+    let Some(calls) = whole else { return false };
+    for (heads, ..) in &calls {
+        let mut rest = &heads[..];
+        while let Some(kept) = Frame::read(rest) {
+            let (head, mut space);
+            (head, rest) = rest[frame::HEADER..].split_at(kept.length as usize);
+            space = [httparse::EMPTY_HEADER; 128];
+            let parts = if kept.kind == frame::ANSWER {
+                frame::split_reason(head)
+            } else {
+                Some(("", head))
+            };
+            let Some((reason, lines)) = parts else { continue };
+            let headers = frame::read_lines(lines, &mut space).unwrap_or_default();
+            let texts = headers.iter().flat_map(|it| [it.name.as_bytes(), it.value]);
+            assert!(
+                texts.chain([reason.as_bytes()]).flatten().all(|byte| !b"\r\n\0".contains(byte))
+            );
+        }
     }
     true
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 
-use fissile_link::InstanceId;
+use fissile_link::{Address, Endpoint, InstanceId, Offer};
 use fissile_model::{
     Blueprint, Container, ObjectName, Resources, Revision, RevisionId, Slots, Workload,
 };
@@ -26,6 +27,16 @@ pub struct Cluster {
     /// Instances that died unasked. Only these may refuse a connection.
     pub crashed: Vec<SocketAddr>,
     pub started: u16,
+    /// Instances with one slot take calls in turn.
+    pub has_links: bool,
+}
+
+/// Each instance is known by a port, also one that is reached at a path.
+pub fn address_of(endpoint: &Endpoint) -> SocketAddr {
+    match &endpoint.address {
+        Address::Tcp(address) => *address,
+        Address::Unix(path) => path.to_str().unwrap().parse().unwrap(),
+    }
 }
 
 pub fn revision(number: u64, slots: Slots) -> Arc<Revision> {
@@ -52,11 +63,7 @@ pub fn revision(number: u64, slots: Slots) -> Arc<Revision> {
 }
 
 impl Cluster {
-    pub fn start(
-        &mut self,
-        function: &ObjectName,
-        revision: &Revision,
-    ) -> (InstanceId, SocketAddr) {
+    pub fn start(&mut self, function: &ObjectName, revision: &Revision) -> (InstanceId, Endpoint) {
         self.started += 1;
         let (id, address) = (
             InstanceId::from(format!("i{}", self.started)),
@@ -75,7 +82,19 @@ impl Cluster {
                 served: 0,
             },
         );
-        (id, address)
+        (id, self.endpoint(address))
+    }
+
+    /// With links, every other instance has a Unix socket.
+    pub fn endpoint(&self, address: SocketAddr) -> Endpoint {
+        let in_turn = self.alive[&address].slots == Slots::Limited(1);
+        let offer = self.has_links.then(|| Offer { key: "".into(), mux: true, in_turn });
+        match self.has_links && address.port() % 2 == 1 {
+            true => {
+                Endpoint { address: Address::Unix(Path::new(&address.to_string()).into()), offer }
+            }
+            false => Endpoint { address: address.into(), offer },
+        }
     }
 
     pub fn stop(&mut self, id: &InstanceId) {
@@ -84,12 +103,8 @@ impl Cluster {
         }
     }
 
-    /// `None` if the connection is refused.
-    pub fn enter(&mut self, address: SocketAddr) -> Option<&Process> {
-        let Some(process) = self.alive.get_mut(&address) else {
-            assert!(self.crashed.contains(&address), "a request went to a stopped instance");
-            return None;
-        };
+    pub fn enter(&mut self, address: SocketAddr) {
+        let process = self.alive.get_mut(&address).unwrap();
         process.active += 1;
         process.served += 1;
         match process.slots {
@@ -99,7 +114,6 @@ impl Cluster {
             Slots::Once => assert_eq!(process.served, 1, "{} was used twice", process.id),
             Slots::Unlimited => {}
         }
-        Some(process)
     }
 
     pub fn count(&self, function: &ObjectName) -> usize {

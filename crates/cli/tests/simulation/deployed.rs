@@ -36,8 +36,13 @@ impl Deployed {
 
     fn arrive(&mut self, name: &str) {
         let address = SocketAddr::from(([10, 0, 0, 1], 8888));
-        let instance =
-            Instance::new(name.into(), address, self.revision.id, Slots::Unlimited, self.now);
+        let instance = Instance::new(
+            name.into(),
+            std::net::SocketAddr::into(address),
+            self.revision.id,
+            Slots::Unlimited,
+            self.now,
+        );
         self.scheduler.arrived(&self.function, instance, self.now);
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fissile_executor::scheduler::{Instance, Limits, Policy, Scheduler, State};
 use fissile_model::{Method, ObjectName, Slots};
 
+use crate::cluster::address_of;
 use crate::world::{BROKEN, World, ms};
 
 const ROUTERS: usize = 3;
@@ -103,13 +104,13 @@ fn run(seed: u64, fault: Fault) -> World {
     world
 }
 
-fn assert_every_slot_has_one_owner(world: &World) {
+pub fn assert_every_slot_has_one_owner(world: &World) {
     // One that is draining just now is checked later, by being gone.
     let known = world.executor.iter().flat_map(Scheduler::instances);
-    for (_, Instance { address, .. }) in known.filter(|(_, known)| known.state == State::Serving) {
-        let process = &world.cluster.alive[address];
+    for (_, Instance { endpoint, .. }) in known.filter(|(_, known)| known.state == State::Serving) {
+        let process = &world.cluster.alive[&address_of(endpoint)];
         let grants = world.routers.iter().flat_map(|router| router.grants.values().flatten());
-        let grants: Vec<_> = grants.filter(|grant| grant.address == (*address).into()).collect();
+        let grants: Vec<_> = grants.filter(|grant| grant.endpoint == *endpoint).collect();
         match process.slots {
             Slots::Limited(limit) => assert_eq!(
                 grants.iter().map(|grant| grant.slots).sum::<u32>(),

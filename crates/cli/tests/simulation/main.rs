@@ -2,6 +2,7 @@
 //! network. It lives here because this is the one crate that knows both.
 #![allow(clippy::unwrap_used)]
 
+mod ahead;
 mod cluster;
 mod deployed;
 mod faults;

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use fissile_link::{Grant, RouterId, ToExecutor, ToRouter};
 use fissile_model::{Method, ObjectName};
-use fissile_router::admission::{Broker, Denial, Slot, Targets, Waiter};
+use fissile_router::admission::{Ahead, Broker, Denial, Slot, Targets, Waiter};
+
+use crate::cluster::{self, Cluster};
 
 const QUEUE_LENGTH: usize = 4096;
 
@@ -22,13 +24,27 @@ pub struct Request {
     /// The newest revision whose update had returned when it arrived.
     pub least_revision: u64,
     pub runs: u32,
+    /// It has been tried before, and has been sent again though it may have run.
+    pub was_tried: bool,
+    pub was_resent: bool,
 }
 
 pub struct Flight {
     pub request: Request,
     pub slot: Slot,
-    pub began: Instant,
+    pub sent: Instant,
+    /// `None` while it waits its turn in the instance.
+    pub began: Option<Instant>,
     pub left: Duration,
+}
+
+impl Flight {
+    pub fn begin(&mut self, cluster: &mut Cluster, now: Instant) {
+        cluster.enter(address_of(&self.slot));
+        (self.began, self.request.runs) = (Some(now), self.request.runs + 1);
+        let most = if self.request.method == Method::Post { 1 } else { 2 };
+        assert!(self.request.runs <= most, "a request ran too often");
+    }
 }
 
 /// Messages on their way, each with its time of arrival. A break loses them all.
@@ -78,17 +94,22 @@ impl Router {
         now: Instant,
     ) -> Result<Option<(Request, Slot)>, Denial> {
         let target = self.targets.get(&request.function);
-        if let Some(slot) = target.try_acquire() {
+        let ahead = match request.method.is_idempotent() {
+            _ if request.was_tried => Ahead::Never,
+            true => Ahead::Always,
+            false => Ahead::IfAnnounced,
+        };
+        if let Some(slot) = target.try_acquire(ahead) {
             return Ok(Some((request, slot)));
         }
         let taken = |grant: &Grant| {
-            self.flights.iter().filter(|flight| flight.slot.address() == &grant.address).count()
+            self.flights.iter().filter(|flight| flight.slot.endpoint() == &grant.endpoint).count()
                 as u32
         };
         let mut grants = self.grants.get(&request.function).into_iter().flatten();
         let has_free_slot = grants.any(|grant| {
             !grant.once
-                && !crashed.iter().any(|it| grant.address == (*it).into())
+                && !crashed.contains(&cluster::address_of(&grant.endpoint))
                 && taken(grant) < grant.slots
         });
         let first_in_line =
@@ -97,7 +118,7 @@ impl Router {
             !(has_free_slot && first_in_line),
             "a request waits although its router holds a free slot"
         );
-        self.waiting.push((request, target.enqueue(QUEUE_LENGTH, now)?));
+        self.waiting.push((request, target.enqueue(QUEUE_LENGTH, ahead, now)?));
         Ok(None)
     }
 
@@ -125,8 +146,5 @@ impl Router {
 }
 
 pub fn address_of(slot: &Slot) -> SocketAddr {
-    let fissile_link::Address::Tcp(address) = slot.address() else {
-        panic!("instances here have ports")
-    };
-    *address
+    cluster::address_of(slot.endpoint())
 }

@@ -9,10 +9,10 @@ use crate::router::address_of;
 use fissile_executor::scheduler::{
     Action, Instance, Limits, Plan, Policy, Scheduler, StartId, State,
 };
-use fissile_link::{Closed, Failure, InstanceId, ToExecutor};
+use fissile_link::{Address, Closed, Failure, InstanceId, ToExecutor};
 use fissile_model::{Method, ObjectName, Revision, Slots};
 use fissile_router::admission::may_resend;
-use fissile_router::admission::{Denial, Slot};
+use fissile_router::admission::{Denial, Slot, Turn};
 
 use crate::cluster::{Cluster, revision};
 use crate::router::{Flight, Request, Router, Stream};
@@ -41,6 +41,10 @@ pub struct Tally {
     pub denied: Vec<Denial>,
     /// Requests that were in an instance or a router when it was killed.
     pub killed: u64,
+    pub sent_ahead: u64,
+    pub returned: u64,
+    /// Those that waited their turn in an instance when it was killed.
+    pub rescued: u64,
     pub served_without_executor: u64,
     pub updates_returned: u64,
     pub starts: u32,
@@ -135,8 +139,14 @@ impl World {
                 arrived: self.now,
                 least_revision,
                 runs: 0,
+                was_tried: false,
+                was_resent: false,
             },
         );
+    }
+
+    pub fn offer_again(&mut self, router: usize, request: Request) {
+        self.offer(router, Request { was_tried: true, ..request });
     }
 
     fn offer(&mut self, router: usize, request: Request) {
@@ -147,28 +157,25 @@ impl World {
         }
     }
 
-    fn send(&mut self, router: usize, mut request: Request, slot: Slot) {
-        let Some(process) = self.cluster.enter(address_of(&slot)) else {
+    fn send(&mut self, router: usize, request: Request, slot: Slot) {
+        let Some(process) = self.cluster.alive.get(&address_of(&slot)) else {
+            let has_crashed = self.cluster.crashed.contains(&address_of(&slot));
+            assert!(has_crashed, "a request went to a stopped instance");
             slot.close(Closed::Unreachable);
             drop(slot);
-            return self.offer(router, request);
+            return self.offer_again(router, request);
         };
         assert!(
             process.revision.0 >= request.least_revision,
             "a request saw old code after the update had returned"
         );
-        request.runs += 1;
-        assert!(
-            request.runs <= if request.method == Method::Post { 1 } else { 2 },
-            "a request ran too often"
-        );
         self.tally.served_without_executor += u64::from(self.executor.is_none());
-        self.routers[router].flights.push(Flight {
-            left: request.work,
-            request,
-            slot,
-            began: self.now,
-        });
+        self.tally.sent_ahead += u64::from(slot.turn() == Turn::Ahead);
+        let mut flight = Flight { left: request.work, request, slot, sent: self.now, began: None };
+        if flight.slot.turn() != Turn::Ahead {
+            flight.begin(&mut self.cluster, self.now);
+        }
+        self.routers[router].flights.push(flight);
     }
 
     pub fn outstanding(&self) -> usize {
@@ -199,24 +206,34 @@ impl World {
         let (now, router) = (self.now, &mut self.routers[index]);
         router.receive(now);
         let is_over = |flight: &mut Flight| {
-            flight.left = flight.left.saturating_sub(progress);
+            flight.left =
+                flight.left.saturating_sub(flight.began.map_or(Duration::ZERO, |_| progress));
             flight.left.is_zero() || !self.cluster.alive.contains_key(&address_of(&flight.slot))
         };
         let mut again = Vec::new();
-        for Flight { request, slot, began, .. } in
+        for Flight { request, slot, sent, began, .. } in
             router.flights.extract_if(.., is_over).collect::<Vec<_>>()
         {
+            self.tally.rescued += u64::from(began.is_none());
+            // Only a call that was to be announced is known not to have begun.
+            let is_untouched = began.is_none()
+                && !request.method.is_idempotent()
+                && matches!(slot.endpoint().address, Address::Unix(_));
             if let Some(process) = self.cluster.alive.get_mut(&address_of(&slot)) {
                 process.active -= 1;
-                self.tally.waits.push(began - request.arrived);
-                slot.finish(now - began, false);
-            } else if may_resend(request.method, &slot, request.runs > 1) {
+                self.tally.waits.push(began.unwrap() - request.arrived);
+                slot.finish(now - sent, false);
+            } else if is_untouched {
                 again.push(request);
+            } else if may_resend(request.method, &slot, request.was_resent) {
+                again.push(Request { was_resent: true, ..request });
             } else {
+                assert!(began.is_some(), "a call failed though it had not begun");
                 self.tally.killed += 1;
             }
         }
-        again.into_iter().for_each(|request| self.offer(index, request));
+        self.take_turns(index);
+        again.into_iter().for_each(|request| self.offer_again(index, request));
         // A refused connection queues the request anew, where it may be served at once.
         while let served = self.routers[index].take_served()
             && !served.is_empty()
@@ -386,7 +403,7 @@ impl World {
         self.break_stream(index, Duration::ZERO);
         let dead = self.replace_router(index);
         self.tally.killed += (dead.waiting.len() + dead.flights.len()) as u64;
-        for flight in &dead.flights {
+        for flight in dead.flights.iter().filter(|flight| flight.began.is_some()) {
             self.cluster
                 .alive
                 .entry(address_of(&flight.slot))
@@ -419,7 +436,7 @@ impl World {
         for (address, process) in &self.cluster.alive {
             let instance = Instance::new(
                 InstanceId::clone(&process.id),
-                *address,
+                self.cluster.endpoint(*address),
                 process.revision,
                 process.slots,
                 self.now,

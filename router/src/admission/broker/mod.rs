@@ -225,6 +225,8 @@ impl Account {
             if waiting > 0 { Some(now) } else { self.crowded.filter(|then| now - *then < TAP) };
         self.target.watched.store(self.crowded.is_some(), SeqCst);
         self.due = now + if self.crowded.is_some() { CROWDED_TAP } else { TAP };
+        // Calls that were sent ahead wait too, and another instance would serve them sooner.
+        let waiting = waiting + self.instances.iter().map(|(it, _)| it.waiting()).sum::<u32>();
         let (mut holdings, mut added) = (Vec::new(), Counts::default());
         self.instances.retain_mut(|(instance, reported)| {
             let (mut holding, counts) = instance.report(*reported);
