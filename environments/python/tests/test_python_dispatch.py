@@ -97,6 +97,14 @@ def test_a_head_that_the_link_cannot_carry_fails_only_its_call(code):
         assert "ValueError" in instance.log
 
 
+def test_answers_that_overfill_the_socket_arrive_whole():
+    with LinkedInstance() as instance:
+        instance.load("def main(): print('made'); return bytes(range(250)) * 1000", slots=128)
+        link = instance.link(*map(call, range(128)))
+        wait_until(lambda: instance.log.count("made") == 128)
+        assert all(link.answer(number).body == bytes(range(250)) * 1000 for number in range(128))
+
+
 def test_a_body_is_held_to_its_content_length():
     with LinkedInstance() as instance:
         instance.load(THREADS)

@@ -160,6 +160,12 @@ def test_a_secret_key_gives_sessions():
         assert instance.request(headers={"Cookie": cookie}).json == [2]
 
 
+def test_a_body_over_the_limit_is_refused(instance):
+    code = "setattr(request, 'max_content_length', 3) or request.get_data()"
+    assert evaluate(instance, code, method="POST", body="abc").text == "abc"
+    assert evaluate(instance, code, method="POST", body="abcd").status == 413
+
+
 def test_forms_and_uploads(instance):
     body = '--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\nheld\r\n--b--\r\n'
     headers = {"Content-Type": "multipart/form-data; boundary=b"}

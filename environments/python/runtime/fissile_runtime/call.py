@@ -28,6 +28,9 @@ _pack = HEADER.pack
 
 
 class Call(Writer):
+    #: When it began, if its dispatcher times calls.
+    began = 0.0
+
     def __init__(self, link: "Link", number: int, flags: int, head: bytes, body: bytes) -> None:
         self.link = link
         self.number = number

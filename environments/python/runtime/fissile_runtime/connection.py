@@ -19,13 +19,13 @@ class Connection:
     def __init__(
         self, client: socket.socket, own: Address, peer: Address, handler: Handler
     ) -> None:
-        self._wire = Wire(client, connection_environ(own, peer))
+        self.wire = Wire(client, connection_environ(own, peer))
         self._handler = handler
         self._busy = False
         self._draining = False
 
     def serve(self) -> None:
-        wire = self._wire
+        wire = self.wire
         with wire.socket, contextlib.suppress(Disconnected):
             while True:
                 if not wire.pending:
@@ -38,15 +38,15 @@ class Connection:
     def drain(self) -> None:
         """Makes the request in flight the last."""
         self._draining = True
-        if interrupt := self._wire.interrupt:
+        if interrupt := self.wire.interrupt:
             interrupt()
 
     def has_work(self) -> bool:
-        return self._wire.is_readable() or self._busy
+        return self.wire.is_readable() or self._busy
 
     def _exchange(self) -> bool:
         """Serves one request, and tells whether another may follow."""
-        wire = self._wire
+        wire = self.wire
         environ = {**wire.environ, "fissile.wire": wire}
         try:
             head = wire.read_until(b"\r\n\r\n", MAX_HEAD_BYTES)

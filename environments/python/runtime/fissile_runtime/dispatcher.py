@@ -20,7 +20,6 @@ from .link import Link
 from .links import Links
 from .thread_pool import Spawn
 from .turns import Turns
-from .wakeup import Wakeup
 from .watcher import Watcher
 from .wire import Wire
 
@@ -36,16 +35,15 @@ class Dispatcher:
     #: How long a call may keep the runner when no answer and no other call waits for it.
     _lone_call_seconds = PATIENT_SECONDS
 
-    def __init__(self, functions: Functions, spawn: Spawn) -> None:
+    def __init__(self, functions: Functions, links: Links, spawn: Spawn) -> None:
         self.lock = threading.Lock()
-        #: Ends the runner's wait for the links.
-        self.wakeup = Wakeup()
+        self.wakeup = links.wakeup
         self._functions = functions
         self._spawn = spawn
-        self._links = Links(self.wakeup)
-        self._watcher = Watcher(self._look, self.lock, self._links.fileno(), spawn)
+        self._links = links
+        self._watcher = Watcher(self._look, self.lock, links.fileno(), spawn)
         self._ready: deque[Work] = deque()
-        self._turns = Turns(self._links)
+        self._turns = Turns(links)
         self._open_calls = 0
         #: What keeps the runner, and when the watcher steps in.
         self._running: Work | None = None
@@ -84,11 +82,6 @@ class Dispatcher:
         with self.lock:
             return bool(self._open_calls or self._links.have_output())
 
-    def close(self) -> None:
-        self._links.close()
-        self._watcher.close()
-        self.wakeup.close()
-
     def will_block(self, call: Call) -> None:
         """The call waits for a frame, so another thread must read the links."""
         with self.lock:
@@ -117,8 +110,13 @@ class Dispatcher:
     def end(self, call: Call) -> None:
         """Its last frame is in the output."""
         self._forget(call)
-        if call is not self._running or self._is_stuck:
+        if call is not self._running:
             self._write_answer(call.link)
+        elif self._is_stuck:
+            # The runner is about to be back, so the calls that follow this answer can wait for it.
+            self._is_stuck, self._deadline = False, monotonic() + SLOW_SECONDS
+            self._watcher.look_by(self._deadline)
+            self.flush(call.link)
         elif not (self._ready or self._turns.waiting):
             # The function may work on after its answer, and there is no batch to join.
             self.flush(call.link)

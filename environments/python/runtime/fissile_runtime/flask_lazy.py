@@ -6,7 +6,7 @@ from typing import Any
 import flask
 from flask import Flask
 from flask.ctx import AppContext, RequestContext
-from flask.globals import _cv_request
+from flask.globals import _cv_app, _cv_request
 from werkzeug.datastructures import EnvironHeaders, ImmutableMultiDict
 from werkzeug.local import LocalProxy
 from werkzeug.routing import Rule
@@ -71,6 +71,18 @@ class Request(flask.Request):
     @lazy
     def method(self) -> str:
         return str(self.environ["REQUEST_METHOD"]).upper()
+
+    @lazy
+    def stream(self) -> Any:
+        context = _cv_app.get(None)
+        if (
+            context
+            and context.app.config["MAX_CONTENT_LENGTH"] is None
+            and self._max_content_length is None
+            and "wsgi.input_terminated" in self.environ
+        ):
+            return self.environ["wsgi.input"]
+        return super().stream
 
     @lazy
     def view_args(self) -> dict[str, str]:

@@ -21,12 +21,16 @@ MAX_BUFFERS = 1024
 #: A router always reads its links, so one that takes nothing for this long is gone.
 STALL_SECONDS = 10
 KEEPALIVE_SECONDS = 30
+#: A Unix socket's own holds only two large answers, and does not grow as that of TCP does.
+SEND_BUFFER_BYTES = 2 * 1024 * 1024
 
 
 class Link:
     def __init__(self, dispatcher: "Dispatcher", client: socket.socket, environ: Environ) -> None:
         client.setblocking(False)
-        if client.family != socket.AF_UNIX:
+        if client.family == socket.AF_UNIX:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        else:
             # A call that waits for credit from a router whose machine is gone would never end.
             client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)

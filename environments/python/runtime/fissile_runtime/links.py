@@ -14,11 +14,12 @@ Events = list[tuple[int, int]]
 
 
 class Links:
-    def __init__(self, wakeup: Wakeup) -> None:
-        self._wakeup = wakeup
+    def __init__(self) -> None:
+        #: Ends a `wait`.
+        self.wakeup = Wakeup()
         self._links: dict[int, Link] = {}
         self._epoll = select.epoll()
-        self._epoll.register(wakeup.reader, select.EPOLLIN)
+        self._epoll.register(self.wakeup.reader, select.EPOLLIN)
 
     def fileno(self) -> int:
         return self._epoll.fileno()
@@ -41,8 +42,8 @@ class Links:
                     link.receive()
                 except OSError:
                     self._drop(link)
-            elif descriptor == self._wakeup.reader:
-                self._wakeup.clear()
+            elif descriptor == self.wakeup.reader:
+                self.wakeup.clear()
 
     def flush(self, link: Link, *, wait: bool = False) -> None:
         """What the socket does not take is written when `wait` has reported room for it."""
@@ -66,6 +67,7 @@ class Links:
         for link in tuple(self._links.values()):
             self._drop(link)
         self._epoll.close()
+        self.wakeup.close()
 
     def _drop(self, link: Link) -> None:
         link.is_open = False

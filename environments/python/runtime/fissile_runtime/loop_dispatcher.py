@@ -13,6 +13,7 @@ from .call import Call
 from .dispatcher import SLOW_SECONDS, Dispatcher, Work
 from .functions import Functions
 from .link import Link
+from .links import Links
 from .thread_pool import Spawn
 from .wire import Wire
 
@@ -20,9 +21,9 @@ from .wire import Wire
 class LoopDispatcher(Dispatcher):
     _loop: asyncio.AbstractEventLoop
 
-    def __init__(self, functions: Functions, spawn: Spawn, *, pinned: bool) -> None:
+    def __init__(self, functions: Functions, links: Links, spawn: Spawn, *, pinned: bool) -> None:
         """If `pinned`, the calling thread is going to `run` the loop."""
-        super().__init__(functions, spawn)
+        super().__init__(functions, links, spawn)
         self._is_on_loop = pinned
         self._is_scheduled = False
         #: Each task copies the context in which it is made, so that must never be another call's.

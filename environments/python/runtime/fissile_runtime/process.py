@@ -1,5 +1,6 @@
 """The life of the process: settings, the listening socket, warming up, and stopping."""
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import contextlib
 import gc
@@ -13,10 +14,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from . import event_loop
 from .framework import Framework
 from .main_thread import MainThread
 from .parent import fork_instances
-from .rehearsal import Rehearsal
+from .rehearsal import Rehearsal, probe
 from .runtime import Runtime
 from .server import Server
 from .thread_pool import ThreadPool
@@ -46,10 +48,12 @@ def run(framework: Framework) -> NoReturn:
         fork_instances(socket.socket(fileno=int(control)))
 
     main_thread = MainThread()
+    listener = _listen()
+    pool = ThreadPool(warm_up=probe)
     if control:
         rehearsal.briefly()
-    listener = _listen()
-    pool = ThreadPool()
+    if framework.is_async:
+        event_loop.loop()
     runtime = Runtime(
         main_thread,
         pool.spawn,
@@ -84,7 +88,8 @@ def _let_handlers_exit(own_handler: object) -> None:
             _exit(request.code if isinstance(request.code, int) else int(bool(request.code)))
 
     for number in STOP_SIGNALS:
-        if (handler := signal.getsignal(number)) is not own_handler and callable(handler):
+        # `signal.getsignal` first fails to make an enum of it, which a cold start would notice.
+        if (handler := _signal.getsignal(number)) is not own_handler and callable(handler):
             signal.signal(number, partial(handle, handler))
 
 

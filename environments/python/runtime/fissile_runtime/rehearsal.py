@@ -16,6 +16,7 @@ from .framework import Framework
 from .handover import Handover
 from .main_thread import MainThread
 from .request_head import LOOPBACK
+from .response import answer_plainly
 from .runtime import Runtime
 from .tracebacks import describe
 from .trial import request, serve
@@ -82,14 +83,23 @@ class Rehearsal:
         thread.close()
 
 
+def probe() -> None:
+    """The least that a connection's thread does."""
+    serve(lambda _, writer: answer_plainly(writer, 200, "OK"), _GET)
+
+
 def _call_on_link(runtime: Runtime, thread: MainThread) -> None:
     client, server = socket.socketpair()
     with client:
         client.sendall(_LINK)
-        Connection(server, LOOPBACK, LOOPBACK, runtime.handle).serve()
+        connection = Connection(server, LOOPBACK, LOOPBACK, runtime.handle)
+        if runtime.opens_link(connection.wire.peek(len(_LINK))):
+            connection.serve()
         if dispatcher := thread.work():
             dispatcher.stop()  # It still runs the calls that it has.
             dispatcher.run()
-        *_, kind, _, status = HEADER.unpack_from(client.recv(4096), len(SWITCHING))
+        *_, kind, _, status = HEADER.unpack_from(
+            client.recv(4096, socket.MSG_DONTWAIT), len(SWITCHING)
+        )
     if (kind, status) != (ANSWER, 200):
         raise RuntimeError("a trial call failed")

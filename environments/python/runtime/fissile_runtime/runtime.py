@@ -2,12 +2,14 @@
 
 import hmac
 import os
+import re
 import threading
 from functools import partial
 
 from .dispatcher import Dispatcher
 from .framework import Framework, FunctionApp
 from .functions import Functions
+from .links import Links
 from .loop_dispatcher import LoopDispatcher
 from .main_thread import MainThread
 from .request_head import remove_header
@@ -22,6 +24,9 @@ from .wsgi import Environ, Refusal
 MAX_SPECIALIZE_BYTES = 8 * 1024 * 1024
 
 _SPECIALIZE_VERSIONS = {"/specialize": 1, "/v2/specialize": 2}
+_LINK_OPENING = re.compile(
+    rb"GET / HTTP/1\.1\r\n(?:[^\r]+\r\n)*?X-Fissile-Mux: ([^\r]+)\r\n(?:[^\r]+\r\n)*\r\n", re.I
+)
 
 
 class Runtime:
@@ -44,6 +49,7 @@ class Runtime:
         self._authorization = os.fsencode(f"Bearer {bearer}") if bearer else b""
         self._loading = threading.Lock()
         self._key = b""
+        self._links = Links()
         #: There is one once a function is loaded.
         self._dispatcher: Dispatcher | None = None
 
@@ -67,6 +73,11 @@ class Runtime:
         except Refusal as refusal:
             answer_plainly(writer, refusal.status, str(refusal))
 
+    def opens_link(self, received: bytes) -> bool:
+        """Whether this is a router's whole request for a link, which `handle` never waits on."""
+        opening = _LINK_OPENING.match(received)
+        return opening is not None and _matches(opening[1].decode("latin-1"), self._key)
+
     def drain(self) -> None:
         if self._dispatcher:
             self._dispatcher.drain()
@@ -77,8 +88,7 @@ class Runtime:
 
     def close(self) -> None:
         self._functions.unload()
-        if self._dispatcher:
-            self._dispatcher.close()
+        self._links.close()
 
     def _call(
         self, dispatcher: Dispatcher | None, environ: Environ, writer: ResponseWriter
@@ -117,11 +127,11 @@ class Runtime:
         self._key = self._key or request.key.encode()
         if self._dispatcher is None:
             pinned = request.slots == 1 and not self._functions.shared
+            parts = (self._functions, self._links, self._spawn)
             if self._framework.is_async:
-                self._dispatcher = LoopDispatcher(self._functions, self._spawn, pinned=pinned)
+                self._dispatcher = LoopDispatcher(*parts, pinned=pinned)
             else:
-                kind = PinnedDispatcher if pinned else PooledDispatcher
-                self._dispatcher = kind(self._functions, self._spawn)
+                self._dispatcher = (PinnedDispatcher if pinned else PooledDispatcher)(*parts)
             if pinned:
                 self._main_thread.dedicate_to(self._dispatcher)
 

@@ -17,6 +17,7 @@ from .thread_pool import Spawn
 from .wakeup import Wakeup
 
 DRAIN_POLL_SECONDS = 0.002
+MAX_OPENING_BYTES = 400
 
 
 class Server:
@@ -72,18 +73,27 @@ class Server:
                 time.sleep(0.1)
 
     def _start_connection(self, client: socket.socket, peer: Address) -> None:
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(client)
+        try:
             if self._is_unix:
                 own = peer = LOOPBACK
             else:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 own = client.getsockname()
             connection = Connection(client, own, peer, self._runtime.handle)
-            self._connections.add(connection)
-            undo.callback(self._connections.discard, connection)
-            self._spawn(partial(self._serve, connection))
-            undo.pop_all()
+        except OSError:
+            client.close()
+            raise
+        self._connections.add(connection)
+        try:
+            # A cold start waits for its link, so that is spared the way through another thread.
+            if self._runtime.opens_link(connection.wire.peek(MAX_OPENING_BYTES)):
+                self._serve(connection)
+            else:
+                self._spawn(partial(self._serve, connection))
+        except RuntimeError:
+            self._connections.discard(connection)
+            client.close()
+            raise
 
     def _serve(self, connection: Connection) -> None:
         try:

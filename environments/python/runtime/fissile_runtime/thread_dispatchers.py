@@ -10,6 +10,7 @@ from .call import Call
 from .dispatcher import PATIENT_SECONDS, SLOW_SECONDS, Dispatcher, Work
 from .functions import Functions
 from .handover import Handover
+from .links import Links
 from .request_head import add_request
 from .response import fail, respond
 from .thread_pool import Spawn
@@ -23,15 +24,15 @@ MAX_EXCESS_SECONDS = 0.01
 
 
 class _ThreadDispatcher(Dispatcher):
-    def __init__(self, functions: Functions, spawn: Spawn) -> None:
-        super().__init__(functions, spawn)
+    def __init__(self, functions: Functions, links: Links, spawn: Spawn) -> None:
+        super().__init__(functions, links, spawn)
         #: A response's `close` runs after its call has ended.
         self._unfinished: set[Call] = set()
 
     def has_work(self) -> bool:
         return super().has_work() or bool(self._unfinished)
 
-    def _serve(self, work: Work) -> None:
+    def _begin(self, work: Work) -> None:
         if isinstance(work, Handover):
             work.run()
             return
@@ -47,8 +48,6 @@ class _ThreadDispatcher(Dispatcher):
             self._unfinished.add(work)
             respond(app, environ, work)
             self._unfinished.remove(work)
-
-    _begin = _serve
 
     def _place_ready(self, now: float) -> float:
         """Gives each call a thread of its own."""
@@ -108,11 +107,18 @@ class PooledDispatcher(_ThreadDispatcher):
         return super()._next()
 
     def _begin(self, work: Work) -> None:
-        began = monotonic()
-        self._serve(work)
-        # One pause of the whole process must not look like a slow function.
-        excess = self._excess_seconds + min(monotonic() - began, SLOW_SECONDS) - QUICK_SECONDS
-        self._excess_seconds = min(excess, MAX_EXCESS_SECONDS) if excess > 0 else 0.0
+        if isinstance(work, Call):
+            work.began = monotonic()
+        super()._begin(work)
+
+    def end(self, call: Call) -> None:
+        # Measured before the answer is written, since the router may then take the processor.
+        # One pause of the whole process must not look like a slow function either.
+        seconds = monotonic() - call.began
+        if seconds > QUICK_SECONDS or self._excess_seconds:
+            excess = self._excess_seconds + min(seconds, SLOW_SECONDS) - QUICK_SECONDS
+            self._excess_seconds = min(max(excess, 0.0), MAX_EXCESS_SECONDS)
+        super().end(call)
 
     def _relieve_runner(self) -> None:
         # One slow call gives only itself a thread. With a second, all calls get one.

@@ -14,23 +14,31 @@ IDLE_SECONDS = 5
 
 
 class ThreadPool:
-    def __init__(self) -> None:
+    def __init__(self, warm_up: Job) -> None:
+        """Each spare thread runs `warm_up`, to take the page faults of its stack and its heap."""
         self._jobs: SimpleQueue[Job] = SimpleQueue()
         self._lock = threading.Lock()
         self._idle = SPARE_THREADS
+        warm = threading.Semaphore(0)
+
+        def warm_up_and_work() -> None:
+            try:
+                warm_up()
+            finally:
+                warm.release()
+            self._work()
+
         for _ in range(SPARE_THREADS):
-            self._start_thread()
+            threading.Thread(target=warm_up_and_work, daemon=True).start()
+            warm.acquire()
 
     def spawn(self, job: Job) -> None:
         with self._lock:
             has_thread = self._idle > 0
             self._idle -= has_thread
         if not has_thread:
-            self._start_thread()
+            threading.Thread(target=self._work, daemon=True).start()
         self._jobs.put(job)
-
-    def _start_thread(self) -> None:
-        threading.Thread(target=self._work, daemon=True).start()
 
     def _work(self) -> None:
         while job := self._next_job():

@@ -22,16 +22,17 @@ class Watcher:
         self._lock = lock
         self._links = links
         self._spawn = spawn
-        self._wakeup = Wakeup()
+        #: The thread makes it, so that a first call does not wait for that.
+        self._wakeup: Wakeup | None = None
         self._is_started = False
 
     def look_by(self, time: float) -> None:
         """The caller holds the lock."""
         if time >= self.next_look:
             return
-        if self._is_started:
+        if self._wakeup:
             self._wakeup.set()
-        else:
+        elif not self._is_started:
             try:
                 self._spawn(self._watch)
             except RuntimeError:
@@ -39,20 +40,25 @@ class Watcher:
             self._is_started = True
         self.next_look = time
 
-    def close(self) -> None:
-        self._wakeup.close()
-
     def _watch(self) -> None:
+        try:
+            wakeup = Wakeup()
+        except OSError:  # Out of descriptors. The next call tries again.
+            with self._lock:
+                self._is_started, self.next_look = False, math.inf
+            return
+        with self._lock:
+            self._wakeup = wakeup
         asleep, reading = select.poll(), select.poll()
         for events in (asleep, reading):
-            events.register(self._wakeup.reader, select.POLLIN)
+            events.register(wakeup.reader, select.POLLIN)
         reading.register(self._links, select.POLLIN)
         reads = False
         while True:
             wait = max(self.next_look - monotonic(), 0) * 1000
             ready = dict((reading if reads else asleep).poll(None if wait == math.inf else wait))
-            if self._wakeup.reader in ready:
-                self._wakeup.clear()
+            if wakeup.reader in ready:
+                wakeup.clear()
             with self._lock:
                 if self._links in ready or monotonic() >= self.next_look:
                     self.next_look, reads = self._look(self._links in ready)

@@ -26,7 +26,8 @@ class Wire:
         self.pending = b""
         #: Set by a protocol that took over from HTTP, and asks it to end.
         self.interrupt: Callable[[], None] | None = None
-        client.settimeout(None)
+        if client.gettimeout() is not None:
+            client.settimeout(None)
         self.limit_silence(SILENCE_SECONDS)
 
     def limit_silence(self, seconds: int) -> None:
@@ -73,6 +74,13 @@ class Wire:
         except ValueError:  # Closed by its own thread.
             return False
         return bool(events.poll(0))
+
+    def peek(self, limit: int) -> bytes:
+        """What has arrived so far, which stays to be read."""
+        try:
+            return self.socket.recv(limit, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError:
+            return b""
 
     def has_ended(self) -> bool:
         """Whether the client has closed its side, with nothing left to read."""
