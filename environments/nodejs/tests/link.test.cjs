@@ -3,31 +3,15 @@
 
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
-const fs = require("node:fs");
 const { text: readText } = require("node:stream/consumers");
 const { test } = require("node:test");
 const frames = require("../runtime/link/frames.cjs");
 const { library } = require("../runtime/libraries.cjs");
-const { evaluator, LinkedInstance, waitUntil } = require("./instance.cjs");
+const { LinkedInstance, waitUntil } = require("./instance.cjs");
+const { OK, start, waitForWatchdog } = require("./link-evaluator.cjs");
 const { KEY } = require("./link.cjs");
 
 const { ANSWER, CANCEL, IN_TURN, RESET, RETURN } = frames;
-const OK = "({ status: 200 })";
-
-async function start(t) {
-  const { instance, target } = await evaluator(t, LinkedInstance);
-  const call = (code, flags) => instance.link.call(target(code), { flags });
-  const gate = `${instance.folder}/gate`;
-  return { instance, call, gate, open: () => fs.writeFileSync(gate, "") };
-}
-
-/** Until the watchdog is up, a call in turn that would have to wait is returned. */
-function waitForWatchdog(call) {
-  return waitUntil(async () => {
-    const pair = [call(OK, IN_TURN), call(OK, IN_TURN)];
-    return (await Promise.all(pair.map(({ ending }) => ending))).every((type) => type === ANSWER);
-  });
-}
 
 test("an answer that breaks the link's rules is reset, and the link lives", async (t) => {
   const { instance, call } = await start(t);

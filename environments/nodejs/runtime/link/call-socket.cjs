@@ -81,6 +81,8 @@ class CallSocket extends Duplex {
       return NODE._send.apply(response, written);
     };
     response.writeEarlyHints = writeEarlyHints;
+    // `finish` comes a tick after `end`, and the function may work on until then.
+    response.on("prefinish", () => this.writableLength === 0 && this.#endCall());
     response.on("finish", () => this.#onFinish());
     this.on("drain", this.#onDrain);
     response.assignSocket(this);
@@ -166,11 +168,15 @@ class CallSocket extends Duplex {
     response.emit("drain");
   }
 
+  #endCall() {
+    if (!this.destroyed) this.#call.end(this.#isChunked ? this.#response._trailer : "");
+  }
+
   #onFinish() {
     const [request, response] = [/** @type {any} */ (this.#request), this.#response];
     if (this.destroyed) return;
     this.setTimeout(0);
-    this.#call.end(this.#isChunked ? response._trailer : "");
+    this.#endCall();
     // Node reads an unread request to its end now, which only a listener could notice.
     if (request._eventsCount > 0 && !request._consuming) request.resume();
     response.detachSocket(this);

@@ -1,6 +1,7 @@
 // One call on a link: it frames the answer within its window, and ends exactly once.
 "use strict";
 
+const { describe } = require("../error-report.cjs");
 const { LinkExchange } = require("./exchange.cjs");
 const frames = require("./frames.cjs");
 
@@ -56,6 +57,7 @@ class Call {
   inform(status, head) {
     if (this.hasEnded || this.#status || !this.#fits(head, "latin1")) return;
     this.link.send(ANSWER, this.number, 0, status, head);
+    this.link.onOutput();
   }
 
   /**
@@ -105,6 +107,7 @@ class Call {
     if (head) this.link.send(ANSWER, this.number, flags, this.#status, head, body, this.#encoding);
     else this.link.send(DATA, this.number, flags, 0, "", body);
     if (flags) this.#onEnd();
+    else this.link.onOutput();
   }
 
   /** @param {string} trailers Lines, or none. */
@@ -124,10 +127,18 @@ class Call {
 
   /** @param {number} credit */
   grant(credit) {
-    const held = this.#held;
     this.#window += credit;
+    this.#resume();
+  }
+
+  /** `done` runs the function's code, which must not be on the scheduler's stack. */
+  #resume() {
+    if (!this.#held) return;
+    const { body, done } = this.#held;
     this.#held = undefined;
-    if (held) this.write(held.body, held.body.length, held.done);
+    this.write(body, body.length);
+    if (this.#held) Object.assign(this.#held, { done });
+    else if (done) process.nextTick(done);
   }
 
   /**
@@ -135,7 +146,11 @@ class Call {
    * waiting for a `drain` that never comes.
    */
   cancel() {
-    this.#exchange?.abort();
+    try {
+      this.#exchange?.abort();
+    } catch (error) {
+      console.error(`A function cannot be told that its client has left. ${describe(error)}`);
+    }
     if (this.#status || this.link.isClosed || !this.#running) this.reset();
     else this.#running.then(() => this.reset());
   }
@@ -143,6 +158,7 @@ class Call {
   #onEnd() {
     this.hasEnded = true;
     this.link.onEnd(this);
+    this.#resume();
   }
 
   /**

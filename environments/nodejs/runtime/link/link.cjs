@@ -39,7 +39,7 @@ class Link {
     this.#turn = scheduler.turn;
     this.#channel = channel;
     this.#descriptor = /** @type {number} */ (handle.fd);
-    socket.on("error", () => {}).on("close", () => this.#close());
+    socket.on("error", () => {}).on("close", () => this.close());
     // Two threads read this socket, so each read must be under the lock. Given an empty buffer,
     // libuv reads nothing, and only reports that there is something to read.
     handle.useUserBuffer(NOTHING);
@@ -65,7 +65,7 @@ class Link {
     const isOpen = this.#channel.read(this.#descriptor);
     this.#turn.unlock();
     if (isOpen) this.#scheduler.onInput();
-    else this.#close();
+    else this.close();
   }
 
   /**
@@ -88,7 +88,7 @@ class Link {
       if (type === CONSTANTS) this.constants = new Head(`\r\n${frame.head}`);
       else if (type === WINDOW) this.calls.get(number)?.grant(frame.count);
       else if (type === CANCEL) this.calls.get(number)?.cancel();
-      else this.#close();
+      else this.close();
     }
     return undefined;
   }
@@ -109,6 +109,10 @@ class Link {
     } finally {
       this.#turn.unlock();
     }
+  }
+
+  /** Must follow `send`, unless `onEnd` or `flush` does. */
+  onOutput() {
     this.#scheduler.onOutput();
   }
 
@@ -116,6 +120,8 @@ class Link {
   onEnd(call) {
     this.calls.delete(call.number);
     this.#scheduler.onEnd(call);
+    if (this.calls.size + this.#channel.inputBytes === 0) this.flush();
+    else this.onOutput();
   }
 
   flush() {
@@ -140,7 +146,7 @@ class Link {
     const backlog = new Promise((resolve) => {
       this.socket.write(bytes, (error) => {
         resolve();
-        if (error || this.socket.destroyed) return this.#close();
+        if (error || this.socket.destroyed) return this.close();
         if (this.backlog !== backlog) return;
         this.backlog = undefined;
         this.#turn.lock();
@@ -151,7 +157,7 @@ class Link {
     this.backlog = backlog;
   }
 
-  #close() {
+  close() {
     if (this.isClosed) return;
     this.isClosed = true;
     this.#turn.lock();

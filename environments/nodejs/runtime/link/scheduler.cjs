@@ -1,9 +1,10 @@
-// Begins the calls of all links, those in turn one at a time, and decides when answers are written.
+// Begins the calls of all links, those in turn one at a time.
 "use strict";
 
 const { AsyncResource } = require("node:async_hooks");
-const { setImmediate } = require("node:timers");
 const { setTimeout } = require("node:timers/promises");
+const { describe } = require("../error-report.cjs");
+const { Batch } = require("./batch.cjs");
 const { ANNOUNCE, BEGIN, IN_TURN, UNREPEATABLE } = require("./frames.cjs");
 const { Link } = require("./link.cjs");
 const { now } = require("./turn.cjs");
@@ -11,14 +12,13 @@ const { Watchdog } = require("./watchdog.cjs");
 
 /** @typedef {import("./call.cjs").Call} Call */
 
-/** An answer that took longer than this is not kept for others to join it. */
-const BATCH_MILLISECONDS = 1;
 /** How long a call in turn waits for a router that is slow to read other calls' answers. */
 const BACKLOG_MILLISECONDS = 2;
 
 class Scheduler {
-  #watchdog = new Watchdog();
+  #watchdog = new Watchdog(() => this.#wake());
   turn = this.#watchdog.turn;
+  #batch = new Batch(this.#watchdog, () => this.#links.forEach((link) => link.flush()));
   /** @type {Link[]} */
   #links = [];
   /** @type {Call | undefined} */
@@ -31,8 +31,6 @@ class Scheduler {
   /** Set while the loop sleeps. @type {((value?: unknown) => void) | undefined} */
   #resume;
   #hasNews = false;
-  #batchBegan = 0;
-  #isFlushScheduled = false;
   #serve;
 
   /** @param {(exchange: import("../invocation.cjs").Exchange) => Promise<void> | void} serve */
@@ -55,22 +53,16 @@ class Scheduler {
   }
 
   flush() {
-    for (const link of this.#links) link.flush();
+    this.#batch.flush();
   }
 
   onInput() {
-    this.#batchBegan = now();
+    this.#batch.onInput();
     this.#wake();
   }
 
   onOutput() {
-    const time = now();
-    if (time - this.#batchBegan > BATCH_MILLISECONDS) {
-      this.#batchBegan = time;
-      this.flush();
-    } else if (this.#resume) {
-      this.#flushSoon();
-    }
+    this.#batch.add(this.#resume !== undefined);
   }
 
   /** @param {Call} call */
@@ -78,7 +70,9 @@ class Scheduler {
     if (call !== this.#inTurn) return;
     if (call.flags & UNREPEATABLE) this.#owed = call.link;
     this.#inTurn = undefined;
-    this.turn.end();
+    // The function may work on, so the clock runs until the loop is back. Calls that follow a slow
+    // one's answer can wait for that.
+    if (this.turn.isSlow) this.turn.begin(now(), false);
     this.#wake();
   }
 
@@ -97,15 +91,6 @@ class Scheduler {
     this.#resume = undefined;
   }
 
-  #flushSoon() {
-    if (this.#isFlushScheduled) return;
-    this.#isFlushScheduled = true;
-    setImmediate(() => {
-      this.#isFlushScheduled = false;
-      this.flush();
-    });
-  }
-
   /** Calls begin only here, so that none is on the stack or in the async context of another. */
   async #loop() {
     for (;;) {
@@ -114,18 +99,32 @@ class Scheduler {
         this.#hasNews = false;
         const links = this.#links;
         for (let index = 0; index < links.length; index++) {
-          const call = links[index].nextCall(this.#inTurn !== undefined);
-          if (!call) continue;
+          if (!this.#beginNext(links[index])) continue;
           this.#hasNews = true;
-          if (call.flags & IN_TURN) this.#beginInTurn(call);
-          else this.#begin(call);
           // A function that waits for nothing has answered after this.
           await undefined;
         }
       }
-      if (this.#links.some((link) => link.calls.size > 0)) this.#flushSoon();
-      else this.flush();
+      if (!this.#inTurn) this.turn.end();
+      this.#batch.onPause(this.#links.some((link) => link.calls.size > 0));
     }
+  }
+
+  /** @param {Link} link @returns {boolean} Whether it had a call. */
+  #beginNext(link) {
+    try {
+      const call = link.nextCall(this.#inTurn !== undefined);
+      if (!call) return false;
+      const time = now();
+      this.#batch.flushIfOld(time);
+      if (call.flags & IN_TURN) this.#beginInTurn(call, time);
+      else this.#begin(call);
+    } catch (error) {
+      // The router opens another link, whereas nothing would start another loop.
+      process.nextTick(() => console.error(`A link failed. ${describe(error)}`));
+      link.close();
+    }
+    return true;
   }
 
   /** @param {Call} call */
@@ -133,12 +132,12 @@ class Scheduler {
     new AsyncResource("FISSILE_CALL").runInAsyncScope(call.begin, call, this.#serve);
   }
 
-  /** @param {Call} call */
-  #beginInTurn(call) {
+  /** @param {Call} call @param {number} time */
+  #beginInTurn(call, time) {
     const [owed, isWatched] = [this.#owed, this.#watchdog.isReady];
     this.#inTurn = call;
     this.#owed = undefined;
-    this.turn.begin(!isWatched);
+    this.turn.begin(time, !isWatched);
     if (call.flags & ANNOUNCE) {
       // An earlier answer on another link must be written no later than this.
       if (owed !== call.link) owed?.flush();
@@ -149,7 +148,7 @@ class Scheduler {
     if (!isWatched) {
       for (const link of this.#links) link.returnCalls();
       this.flush();
-      this.#watchdog.start(() => this.#wake());
+      this.#watchdog.start();
     }
     if (this.#links.some((link) => link.backlog)) this.#beginAfterBacklogs(call, owed);
     else this.#begin(call);

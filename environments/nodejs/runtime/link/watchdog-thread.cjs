@@ -1,5 +1,5 @@
-// The thread that serves the links while a call in turn is slow, since that call may never let the
-// main thread's event loop run.
+// The thread that serves the links while a call in turn is slow, and writes answers that have waited
+// for too long, since a function may never let the main thread's event loop run.
 "use strict";
 
 const { parentPort, receiveMessageOnPort, workerData } = require("node:worker_threads");
@@ -17,9 +17,9 @@ const channels = [];
 /** @param {Channel} channel @returns {boolean} Whether work is left for the main thread. */
 function serve(channel) {
   const before = channel.inputBytes;
-  channel.read();
+  if (turn.isSlow) channel.read();
   const hasRead = channel.inputBytes !== before;
-  channel.returnCalls();
+  if (turn.isSlow) channel.returnCalls();
   channel.write();
   return (hasRead && channel.inputBytes > 0) || channel.outputBytes > 0;
 }

@@ -14,6 +14,12 @@ class Watchdog {
   #channels = [];
   /** The thread hardly ever collects garbage, so channels are used again. @type {Channel[]} */
   #spare = [];
+  #onWork;
+
+  /** @param {() => void} onWork Called when the thread has left input or output to this one. */
+  constructor(onWork) {
+    this.#onWork = onWork;
+  }
 
   acquire() {
     if (this.#spare.length > 0) return /** @type {Channel} */ (this.#spare.pop());
@@ -29,14 +35,13 @@ class Watchdog {
     this.#spare.push(channel);
   }
 
-  /** @param {() => void} onWork Called when the thread has left input or output to this one. */
-  start(onWork) {
+  start() {
     if (this.#isStarted) return;
     this.#isStarted = true;
     /** @param {unknown} error */
     const onError = (error) => {
       this.isReady = false;
-      console.error(`Calls cannot be sent ahead, because a thread failed: ${error}`);
+      console.error(`Calls cannot be sent ahead or batched, because a thread failed: ${error}`);
     };
     try {
       const { Worker } = require("node:worker_threads");
@@ -54,7 +59,7 @@ class Watchdog {
     for (const { memory } of this.#channels) this.#thread.postMessage(memory);
     this.#thread.on("error", onError).on("message", () => {
       this.isReady = true;
-      onWork();
+      this.#onWork();
     });
   }
 }
