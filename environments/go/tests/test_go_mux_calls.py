@@ -195,3 +195,27 @@ def test_after_sigterm_new_calls_are_returned(instance, link):
     link.send(frame(CANCEL, 1))
     assert link.answer(1).ending == RESET
     assert instance.process.wait(PATIENCE_SECONDS) == 0
+
+
+@pytest.mark.parametrize("flags", [0, IN_TURN])
+@pytest.mark.parametrize(
+    ("do", "method", "size"),
+    [
+        ("work-on", "GET", 2),
+        ("work-on", "HEAD", 0),
+        ("work-on-empty", "GET", 0),
+        ("work-on-long", "GET", 50000),
+    ],
+)
+def test_a_whole_answer_ends_its_call_while_the_handler_works_on(
+    instance, link, tmp_path, do, method, size, flags
+):
+    gate = tmp_path / "gate"
+    answer = link.ask(do, flags, method, headers=[("X-Gate", str(gate))])
+    assert answer.ending != RESET and len(answer.body) == size
+    assert link.ask("sniff", flags).body == b"<html>"
+    instance.process.terminate()
+    wait_until(lambda: link.ask("nothing").ending == RETURN)
+    gate.touch()
+    assert instance.process.wait(PATIENCE_SECONDS) == 0
+    assert "worked on: <nil> <nil>" in instance.log

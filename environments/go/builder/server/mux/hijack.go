@@ -21,7 +21,7 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		w.Flush()
 	}
 	relay := &writer{call: w.call, isHead: w.isHead, status: w.status, headIsSent: w.headIsSent}
-	relay.headFacts, relay.written = w.headFacts, w.written
+	relay.headFacts, relay.written, relay.hasEnded = w.headFacts, w.written, w.hasEnded
 	ours, theirs := net.Pipe()
 	w.relayed = make(chan struct{})
 	context.AfterFunc(w.call.context, func() { ours.Close() })

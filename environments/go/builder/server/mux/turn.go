@@ -17,6 +17,8 @@ type turn struct {
 	waiting queue
 	wake    chan struct{}
 	began   time.Duration // By clock, or 0 if no call runs.
+	current *call
+	isOver  bool // Whether the current call has ended, though its handler has not returned.
 	isSlow  bool
 	timer   *time.Timer
 	timed   bool
@@ -49,23 +51,23 @@ func (t *turn) start() {
 	}
 	t.wake = make(chan struct{}, 1)
 	t.timer, t.timed = time.AfterFunc(slowCall, t.check), true
-	go t.work()
+	go t.work(nil)
 }
 
-func (t *turn) work() {
-	// The link with an answer that must be written before another call begins.
-	var owed *link
-	// Only runtime.Goexit in a handler ends the loop.
-	defer func() {
-		if owed != nil {
-			owed.flush()
-		}
-		go t.work()
-	}()
+// The owed link has an answer that must be written before another call begins.
+func (t *turn) work(owed *link) {
+	var c *call
+	// A handler may end this goroutine with runtime.Goexit.
+	defer func() { t.free(c, true) }()
 	lent := new(buffers)
 	for {
 		now := clock()
-		c := t.next(now)
+		next, isReplaced := t.next(c, now)
+		if isReplaced {
+			t.unwritten.write()
+			return
+		}
+		c = next
 		if c == nil {
 			t.unwritten.write()
 			<-t.wake
@@ -76,30 +78,60 @@ func (t *turn) work() {
 		}
 		if owed != nil {
 			owed.flush()
-			owed = nil
 		}
-		if c.flags&flagUnrepeatable != 0 {
-			owed = c.link
-		}
+		owed = c.owedLink()
 		t.unwritten.writeIfOld(now)
 		c.run(lent)
 	}
 }
 
-// Ends the last call's turn, and gives it to the next, if there is one.
-func (t *turn) next(now time.Duration) *call {
+func (c *call) owedLink() *link {
+	if c.flags&flagUnrepeatable != 0 {
+		return c.link
+	}
+	return nil
+}
+
+// Takes the turn from a call that has ended and keeps its worker. A handler that is likely to return
+// at once is left the rest of its time, which saves a goroutine.
+func (t *turn) free(c *call, atOnce bool) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	t.began, t.isSlow = 0, false
+	if t.current != c {
+		return
+	}
+	t.isOver = true
+	if atOnce || t.isSlow {
+		t.replaceWorker()
+	}
+}
+
+// The caller holds the mutex.
+func (t *turn) replaceWorker() {
+	go t.work(t.current.owedLink())
+	t.clear()
+}
+
+func (t *turn) clear() { t.current, t.began, t.isOver, t.isSlow = nil, 0, false, false }
+
+// Ends the last call's turn, and gives it to the next, if there is one.
+func (t *turn) next(last *call, now time.Duration) (next *call, isReplaced bool) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.current != last {
+		return nil, true
+	}
+	t.clear()
 	if t.waiting.isEmpty() {
-		return nil
+		return nil, false
 	}
 	t.began = now
 	if !t.timed {
 		t.timed = true
 		t.timer.Reset(slowCall)
 	}
-	return t.waiting.pop()
+	t.current = t.waiting.pop()
+	return t.current, false
 }
 
 // The timer is not reset for each call. When it fires, it is set for the call that runs then.
@@ -109,6 +141,8 @@ func (t *turn) check() {
 	t.timed = t.began != 0 && left > 0
 	if t.timed {
 		t.timer.Reset(left)
+	} else if t.isOver {
+		t.replaceWorker()
 	}
 	if t.timed || t.began == 0 {
 		t.mutex.Unlock()

@@ -33,6 +33,7 @@ type writer struct {
 	written    int64
 	isHead     bool
 	headIsSent bool
+	hasEnded   bool
 	relayed    chan struct{} // After Hijack, closed once the answer has been passed on.
 }
 
@@ -90,6 +91,9 @@ func (w *writer) Write(data []byte) (int, error) {
 	if err == nil && !w.isHead {
 		err = w.call.send(frameHeader{kind: frameData}, nil, rest)
 	}
+	if err == nil && w.isComplete() {
+		err = w.endEarly(false)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -102,10 +106,26 @@ func (w *writer) WriteString(text string) (int, error) {
 }
 
 func (w *writer) FlushError() error {
-	err := w.begin()
-	if err == nil {
-		err = w.sendBuffered(0)
-		w.call.link.flush()
+	if err := w.begin(); err != nil {
+		return err
+	}
+	defer w.call.link.flush()
+	if w.isComplete() {
+		return w.endEarly(true)
+	}
+	return w.sendBuffered(0)
+}
+
+func (w *writer) isComplete() bool {
+	return w.isHead || w.written == w.length || !allowsBody(w.status)
+}
+
+// As over HTTP, the exchange ends with its last byte, though the handler may work on.
+func (w *writer) endEarly(isFlush bool) error {
+	err := w.sendBuffered(flagEnd)
+	w.hasEnded = err == nil
+	if w.hasEnded && w.call.flags&flagInTurn != 0 {
+		w.call.link.server.turn.free(w.call, isFlush)
 	}
 	return err
 }
@@ -148,6 +168,9 @@ func (w *writer) finish() {
 func (w *writer) sendBuffered(flags byte) error {
 	body := w.body
 	w.body = w.body[:0]
+	if w.hasEnded {
+		return nil
+	}
 	if !w.headIsSent && !w.isTyped && len(body) > 0 {
 		w.head = appendLines(w.head, "Content-Type", http.DetectContentType(body))
 	}

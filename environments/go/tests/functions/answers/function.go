@@ -112,6 +112,26 @@ func Handler(w http.ResponseWriter, r *http.Request) {
 		control.Flush()
 		<-r.Context().Done()
 		report("cancelled:", r.Context().Err(), <-gone, control.Flush() != nil)
+	case "work-on", "work-on-empty", "work-on-long":
+		switch r.URL.Query().Get("do") {
+		case "work-on":
+			header.Set("Content-Length", "2")
+			write("ab")
+			control.Flush()
+		case "work-on-empty":
+			w.WriteHeader(http.StatusNoContent)
+			control.Flush()
+		default:
+			header.Set("Content-Length", "50000")
+			write(strings.Repeat("x", 50000))
+		}
+		for {
+			if _, err := os.Stat(r.Header.Get("X-Gate")); err == nil {
+				break
+			}
+			time.Sleep(time.Millisecond)
+		}
+		report("worked on:", control.Flush(), r.Context().Err())
 	case "deadline":
 		control.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 		report("deadline:", os.IsTimeout(write(strings.Repeat("x", 1<<20))), r.Context().Err())
