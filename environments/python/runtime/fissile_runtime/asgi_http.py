@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterator
 from queue import Empty, SimpleQueue
 
-from . import event_loop
+from . import event_loop, forks
 from .asgi import AsgiApplication, Message, add_request, connection_scope
 from .request_head import header_pairs
 from .tracebacks import log_failure
@@ -116,6 +116,8 @@ class Exchange:
         return message or {"type": "http.disconnect"}
 
     async def _send(self, message: Message) -> None:
+        if forks.is_child:
+            forks.leave()
         if message["type"] == "http.response.start":
             self._head = message
             return

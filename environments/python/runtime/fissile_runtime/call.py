@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from . import forks
 from .frames import (
     ANSWER,
     DATA,
@@ -64,6 +65,8 @@ class Call(Writer):
 
     def offer(self, data: bytes | memoryview, last: bool) -> memoryview | None:
         """Sends as much of the body as the window allows, and returns the rest if there is any."""
+        if forks.is_child:
+            forks.leave()
         if self.has_ended:
             return None
         if self.is_cancelled:
@@ -126,6 +129,8 @@ class Call(Writer):
             self.offer(b"", True)
 
     def abort(self) -> None:
+        if forks.is_child:
+            forks.leave()
         link = self.link
         with link.dispatcher.lock:
             if not self.has_ended:

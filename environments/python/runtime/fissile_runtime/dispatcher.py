@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
+from . import forks
 from .call import Call
 from .frames import IN_TURN, RETURN, SWITCHING, signal_frame
 from .functions import Functions
@@ -147,6 +148,8 @@ class Dispatcher:
         """Runs calls until none can begin, and tells whether this thread is still the runner."""
         work: Work | None = None
         while True:
+            if forks.is_child:
+                forks.leave()
             with self.lock:
                 if work is not None:
                     if work is not self._running:

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from . import forks
+
 #: The requests whose tasks have not ended, though their responses may have.
 unfinished: set[object] = set()
 
@@ -57,8 +59,15 @@ def close() -> None:
 def blocking(function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
     """The task inherits the caller's context variables, and with them Flask's `request`."""
 
+    async def task(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await function(*args, **kwargs)
+        finally:
+            if forks.is_child:
+                forks.leave()
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        return asyncio.run_coroutine_threadsafe(function(*args, **kwargs), running_loop()).result()
+        return asyncio.run_coroutine_threadsafe(task(*args, **kwargs), running_loop()).result()
 
     return call
 

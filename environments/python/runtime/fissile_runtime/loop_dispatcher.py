@@ -7,7 +7,7 @@ from contextvars import Context
 from time import monotonic
 from typing import Any, cast
 
-from . import event_loop
+from . import event_loop, forks
 from .asgi_link import Exchange
 from .call import Call
 from .dispatcher import SLOW_SECONDS, Dispatcher, Work
@@ -46,9 +46,11 @@ class LoopDispatcher(Dispatcher):
         super().open_link(wire)
 
     def _join_loop(self) -> None:
-        self._loop.add_reader(self._links.fileno(), self._read)
+        self._context.run(self._loop.add_reader, self._links.fileno(), self._read)
 
     def _read(self) -> None:
+        if forks.is_child:
+            forks.leave()
         with self.lock:
             self._links.read(self._links.wait(0))
         self._run_ready()

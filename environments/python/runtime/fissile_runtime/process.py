@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from . import event_loop
+from . import event_loop, forks
 from .framework import Framework
 from .main_thread import MainThread
 from .parent import fork_instances
@@ -46,6 +46,7 @@ def run(framework: Framework) -> NoReturn:
     gc.freeze()
     if control := os.environ.pop("FISSILE_FORK_FD", ""):
         fork_instances(socket.socket(fileno=int(control)))
+    forks.watch()
 
     main_thread = MainThread()
     listener = _listen()
@@ -118,7 +119,4 @@ def _raise_open_file_limit() -> None:
 def _exit(status: int) -> NoReturn:
     """Runs the function's exit handlers, without waiting for threads that it left running."""
     atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(status)
+    forks.exit_now(status)

@@ -6,6 +6,7 @@ import os
 import sys
 from traceback import StackSummary, TracebackException
 
+from . import forks
 from .sources import package_roots
 from .wsgi import Environ
 
@@ -25,6 +26,8 @@ def describe(error: BaseException) -> str:
 
 
 def log_failure(environ: Environ, error: BaseException) -> None:
+    if forks.is_child:
+        forks.leave(error)
     request = f"{environ['REQUEST_METHOD']} {environ['REQUEST_URI'].partition('?')[0]}"
     # A function that has closed the log must not also end the thread that serves other calls.
     with contextlib.suppress(OSError, ValueError):

@@ -7,6 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
+from . import forks
 from .wsgi import Environ
 
 RECEIVE_BYTES = 65536
@@ -57,6 +58,8 @@ class Wire:
         return data
 
     def send(self, data: bytes) -> None:
+        if forks.is_child:
+            forks.leave()
         try:
             self.socket.sendall(data)
         except OSError as error:
