@@ -155,8 +155,9 @@ def test_an_upgrade_stops_until_the_triggers_crds_are_applied():
         known = (f"--api-versions=fission.io/v1/{kind}" for kind in kinds)
         return helm("template", "fissile", "--is-upgrade", *known)
 
-    assert "kubectl apply" in upgrade("Function", "TimeTrigger").stderr
-    applied = ["Function", "TimeTrigger", "MessageQueueTrigger", "KubernetesWatchTrigger"]
+    applied = ["Environment", "Package", "Function", "HTTPTrigger", "CanaryConfig", "TimeTrigger"]
+    assert "kubectl apply" in upgrade(*applied).stderr
+    applied += ["MessageQueueTrigger", "KubernetesWatchTrigger"]
     assert [upgrade(*applied).returncode, upgrade().returncode] == [0, 0]
 
 

@@ -151,9 +151,11 @@ def test_without_the_executor_routers_share_a_functions_slots_and_never_exceed_t
         assert max(facts["calls"] for facts in answers) <= slots[load.name]
 
 
-def test_a_new_leader_adopts_a_pod_that_answers_it_late(site, name):
+@pytest.mark.parametrize("kind", ["poolmgr", "newdeploy"])
+def test_a_new_leader_adopts_a_pod_that_answers_it_late(site, name, kind):
     release = site.release
-    site.deploy(name, "--concurrency", "1")
+    flags = ["--concurrency", "1"] if kind == "poolmgr" else ["--minscale", "0", "--maxscale", "1"]
+    site.deploy(name, *flags, kind=kind)
     loaded, leader = call(site, name)["instance"], name_of(release.leader())
     wait_until(lambda: ready_pods(site, functionName=name), "its labels")
     with stopped(release.process(site.objects.get("pods", loaded), "fetcher")):

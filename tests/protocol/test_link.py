@@ -58,7 +58,6 @@ class Runtime:
     """The next link that the router opens."""
 
     def __init__(self, site):
-        # After a link breaks, the router learns by an empty connection whether the instance lives.
         opening = site.origin.take()
         self.wire, self.key = opening.wire, opening.request.header("X-Fissile-Mux")
         self.constants = []
@@ -237,6 +236,17 @@ def test_a_call_that_a_stopping_instance_returns_goes_to_another_whatever_its_me
     number, _, _, body = runtime.call()
     runtime.wire.send(answer(number, body=body))
     assert response().body == b"body"
+
+
+def test_an_instance_that_declines_the_link_is_retired_and_loses_no_call(linked):
+    client = linked.connect()
+    client.send(request("POST /one"))
+    stranger = linked.origin.take().wire
+    stranger.send(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+    runtime = Runtime(linked)
+    runtime.wire.send(answer(runtime.call()[0]))
+    assert client.response().status == 200
+    assert runtime.wire.pid != stranger.pid
 
 
 def test_when_a_link_closes_a_get_is_sent_again_and_a_post_is_not(linked):

@@ -11,7 +11,7 @@ use fissile_reconcile::vital;
 use futures_util::{StreamExt, stream};
 
 use super::Cluster;
-use super::deployed::deployed_for;
+use super::deployed::{Candidate, deployed_for};
 use super::instance::Placement;
 use super::manifest::BUILD_MANAGER;
 use super::pods::Pod;
@@ -49,7 +49,15 @@ impl Cluster {
         if !pod.can_serve() || pod.label("owner") == BUILD_MANAGER && !pod.has_fetcher {
             return Vec::new();
         }
-        let Some(holdings) = self.holdings(&pod).await else {
+        let holdings = self.holdings(&pod).await;
+        if let Some(candidate) = Candidate::take(&self, &pod) {
+            if holdings.is_some() {
+                return candidate.decide(holdings).into_iter().collect();
+            }
+            candidate.arrive();
+            return Vec::new();
+        }
+        let Some(holdings) = holdings else {
             self.pods.take(&pod.object_name());
             tokio::spawn(self.greet_later(pod));
             return Vec::new();
@@ -73,7 +81,7 @@ impl Cluster {
     }
 
     /// Its silence may be the network's, or a busy node's. Nobody else has the pod meanwhile.
-    pub(super) async fn greet_later(self: Arc<Self>, pod: Arc<Pod>) {
+    async fn greet_later(self: Arc<Self>, pod: Arc<Pod>) {
         let name = pod.object_name();
         let holdings = self.await_holdings(&name).await;
         self.pods.forget(&name);
@@ -85,9 +93,6 @@ impl Cluster {
     }
 
     fn take_loaded(self: &Arc<Self>, pod: &Arc<Pod>, holdings: Holdings) -> Vec<Adopted> {
-        if deployed_for(pod).is_some() {
-            return self.take_deployed(pod, holdings).into_iter().collect();
-        }
         let Holdings { mut loaded, closed, offer } = holdings;
         loaded.retain(|holding| holding.function.namespace == pod.namespace);
         if loaded.is_empty() && closed {

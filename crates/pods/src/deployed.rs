@@ -32,15 +32,65 @@ impl Drop for Starting<'_> {
     }
 }
 
-/// Keeps a pod from other starts until it is dropped.
-struct Taken<'a> {
-    cluster: &'a Cluster,
-    pod: ObjectName,
+/// A Deployment's pod while its fetcher is asked how the runtime is reached. Nobody else has the pod
+/// meanwhile, and its Deployment is kept as if it were an instance already.
+pub(super) struct Candidate {
+    cluster: Arc<Cluster>,
+    pod: Arc<Pod>,
+    holding: Holding,
+    group: ObjectName,
+    is_decided: bool,
 }
 
-impl Drop for Taken<'_> {
+impl Candidate {
+    /// `None` if it is no Deployment's, cannot serve, or is taken.
+    pub fn take(cluster: &Arc<Cluster>, pod: &Arc<Pod>) -> Option<Self> {
+        let (holding, group) = deployed_for(pod)?;
+        (pod.can_serve() && cluster.pods.take(&pod.object_name())).then_some(())?;
+        cluster.edit(&holding.function, |kept| {
+            kept.groups.entry(group.clone()).or_default().instances += 1
+        });
+        Some(Self { cluster: cluster.clone(), pod: pod.clone(), holding, group, is_decided: false })
+    }
+
+    /// A pod that does not say what it holds is deleted, as after a change of the install's token. Its
+    /// runtime may want a key that nobody could learn.
+    pub fn decide(mut self, holdings: Option<Holdings>) -> Option<Adopted> {
+        self.is_decided = true;
+        let (cluster, pod) = (&self.cluster, &self.pod);
+        let Some(holdings) = holdings.filter(|it| !(pod.has_fetcher && it.loaded.is_empty()))
+        else {
+            cluster.discard_soon(pod.object_name(), None);
+            return None;
+        };
+        let Holding { function, function_uid, revision, slots, .. } = self.holding.clone();
+        let identity = Identity { name: function.clone(), uid: function_uid };
+        let (id, placement) = (pod.name.as_str().into(), Placement::Deployed(self.group.clone()));
+        let running = cluster.register(id, &identity, pod, placement, holdings.offer);
+        Some(Adopted { function, revision, slots, running })
+    }
+
+    async fn ask(self) -> Option<Adopted> {
+        let holdings = self.cluster.await_holdings(&self.pod.object_name()).await;
+        self.decide(holdings)
+    }
+
+    /// Gives it to the executor once it has answered.
+    pub fn arrive(self) {
+        let arrivals = self.cluster.arrivals.clone();
+        tokio::spawn(async move { self.ask().await.map(|arrival| arrivals.send(arrival).is_ok()) });
+    }
+}
+
+impl Drop for Candidate {
     fn drop(&mut self) {
-        self.cluster.pods.forget(&self.pod);
+        if !self.is_decided {
+            self.cluster.pods.forget(&self.pod.object_name());
+        }
+        self.cluster.edit(&self.holding.function, |kept| {
+            let group = kept.groups.entry(self.group.clone());
+            group.and_modify(|group| group.instances = group.instances.saturating_sub(1));
+        });
     }
 }
 
@@ -65,10 +115,9 @@ impl Cluster {
             manifest::deployment(&self.settings, &group, None, 0..=0).map(|wanted| wanted.key);
         let look = || {
             let free = self.pods.free(&group);
-            if let Some(pod) =
-                free.iter().find(|pod| pod.is_usable() && self.pods.take(&pod.object_name()))
-            {
-                return Ok(Waiting::Over(pod.clone()));
+            let mut usable = free.iter().filter(|pod| pod.is_usable());
+            if let Some(candidate) = usable.find_map(|pod| Candidate::take(self, pod)) {
+                return Ok(Waiting::Over(candidate));
             }
             let refusal =
                 || keys.iter().find_map(|key| self.keeper.refusal(key)).filter(|_| free.is_empty());
@@ -77,52 +126,28 @@ impl Cluster {
                 None => Ok(Waiting::For(free.iter().find_map(|pod| pod.unscheduled.clone()))),
             }
         };
-        let pod = match self.wait(deadline, look).await {
-            Ok(pod) => pod,
-            Err(failure) => {
-                return Err(match self.pods.free(&group).iter().find(|pod| pod.is_spoiled()) {
-                    Some(pod) => self.explain(pod, failure).await,
-                    None => failure,
-                });
+        loop {
+            let candidate = match self.wait(deadline, &look).await {
+                Ok(candidate) => candidate,
+                Err(failure) => {
+                    return Err(match self.pods.free(&group).iter().find(|pod| pod.is_spoiled()) {
+                        Some(pod) => self.explain(pod, failure).await,
+                        None => failure,
+                    });
+                }
+            };
+            if let Some(adopted) = candidate.ask().await {
+                return Ok(adopted.running);
             }
-        };
-        // The pod is given back if the start is dropped meanwhile.
-        let taken = Taken { cluster: self, pod: pod.object_name() };
-        let holdings = self.await_holdings(&taken.pod).await;
-        drop(taken);
-        let adopted = holdings.and_then(|holdings| self.take_deployed(&pod, holdings));
-        let lost = || Failure::new(format!("pod {} did not say what it has loaded", pod.name));
-        adopted.map(|adopted| adopted.running).ok_or_else(lost)
+        }
     }
 
     /// Makes instances of a group's ready pods, if the group serves.
     pub(super) fn announce(self: &Arc<Self>, function: &ObjectName, group: &ObjectName) {
         if self.state.lock().functions.get(function).is_some_and(|kept| kept.grows(group)) {
-            for pod in self.pods.free(group) {
-                if pod.can_serve() && self.pods.take(&pod.object_name()) {
-                    tokio::spawn(self.clone().greet_later(pod));
-                }
-            }
+            let free = self.pods.free(group);
+            free.iter().filter_map(|pod| Candidate::take(self, pod)).for_each(Candidate::arrive);
         }
-    }
-
-    pub(super) fn take_deployed(
-        self: &Arc<Self>,
-        pod: &Pod,
-        holdings: Holdings,
-    ) -> Option<Adopted> {
-        let (Holding { function, function_uid, revision, slots, .. }, group) = deployed_for(pod)?;
-        // Its runtime may want a key that nobody can learn, as after a change of the install's token.
-        if pod.has_fetcher && holdings.loaded.is_empty() {
-            self.drop_pod(pod);
-        }
-        if !pod.can_serve() || !self.pods.take(&pod.object_name()) {
-            return None;
-        }
-        let identity = Identity { name: function.clone(), uid: function_uid };
-        let (id, placement) = (pod.name.as_str().into(), Placement::Deployed(group));
-        let running = self.register(id, &identity, pod, placement, holdings.offer);
-        Some(Adopted { function, revision, slots, running })
     }
 }
 

@@ -54,7 +54,7 @@ impl Attempt {
     }
 
     /// The instance has given the call back. One that had its slot alone waited for nothing, so the
-    /// instance is stopping.
+    /// instance is stopping, or is no longer the one that made the offer.
     pub fn returned(&self) {
         match self.slot() {
             Some(slot) if slot.turn() != Turn::Alone => slot.returned(),

@@ -141,7 +141,7 @@ impl Instance {
     }
 
     pub fn try_acquire(self: &Arc<Self>, ahead: Ahead) -> Option<Slot> {
-        let leads = ahead != Ahead::Never && self.allowance.get() > 0;
+        let leads = self.allowance.get() > 0 && self.allows(ahead);
         self.update(|state| {
             let taken =
                 State((state.0 & !State::IN_TURN | if leads { State::IN_TURN } else { 0 }) + 1);
@@ -160,13 +160,16 @@ impl Instance {
         self.admits(state, ahead).then(|| state.requests())
     }
 
-    fn admits(&self, state: State, ahead: Ahead) -> bool {
-        let is_allowed = match ahead {
+    fn allows(&self, ahead: Ahead) -> bool {
+        match ahead {
             Ahead::Never => false,
             Ahead::IfAnnounced => matches!(self.endpoint.address, Address::Unix(_)),
             Ahead::Always => true,
-        };
-        is_allowed
+        }
+    }
+
+    fn admits(&self, state: State, ahead: Ahead) -> bool {
+        self.allows(ahead)
             && state.is_in_turn()
             && state.is_open()
             && (1..=self.allowance.get()).contains(&state.requests())

@@ -27,7 +27,7 @@ pub(crate) struct Terms {
 pub(crate) struct ToBackend {
     link: Link,
     number: u32,
-    /// Where its frame starts in all that the link writes.
+    /// Where its frame ends in all that the link writes.
     position: u64,
     is_announced: bool,
     has_heard: bool,
@@ -44,16 +44,17 @@ impl ToBackend {
         let flags = match (terms.turn, terms.is_repeatable) {
             (Turn::Alone, _) => 0,
             (_, true) => IN_TURN,
-            (Turn::First, false) => IN_TURN | UNREPEATABLE,
-            (Turn::Ahead, false) => IN_TURN | UNREPEATABLE | ANNOUNCE,
+            // The first too, since another thread's call may overtake it.
+            (_, false) => IN_TURN | UNREPEATABLE | ANNOUNCE,
         };
         let mut shared = link.shared();
-        let (number, position) = (shared.inbox.open(), shared.position());
+        let number = shared.inbox.open();
         if head.edits.update_constants(&mut shared.constants) {
             let constants = shared.constants.clone();
             frame::write_constants(&constants, shared.output());
         }
         frame::write_call(number, flags, head, body, shared.output());
+        let position = shared.position();
         drop(shared);
         Self {
             link,
@@ -70,11 +71,12 @@ impl ToBackend {
 
     /// Why a call that has ended gave no final head.
     fn silence(&self, shared: &mut Shared, ending: Ending) -> NoResponse {
-        let is_unsent = shared.written <= self.position;
+        let is_unsent = shared.written < self.position;
         let would_have_told = shared.is_lossless && (self.is_announced || !shared.has_switched);
         let has_begun = shared.inbox.call(self.number).has_begun;
         match ending {
             Ending::Returned => NoResponse::Returned,
+            _ if shared.has_declined => NoResponse::Returned,
             _ if self.has_heard => NoResponse::Invalid,
             Ending::Closed if is_unsent || (would_have_told && !has_begun) => NoResponse::Refused,
             _ => NoResponse::Silent,

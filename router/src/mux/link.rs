@@ -28,6 +28,8 @@ pub(super) struct Shared {
     pub is_lossless: bool,
     /// It has answered the opening, which it does before it begins a call.
     pub has_switched: bool,
+    /// It has answered the opening with something else, and so has read no call.
+    pub has_declined: bool,
     /// It takes no more calls.
     pub is_closed: bool,
     /// The sweeps since a call last ended.
@@ -96,7 +98,7 @@ impl Shared {
                     self.output.consume(count);
                 }
                 Poll::Ready(Err(_)) => return socket.stop_receiving(),
-                Poll::Pending => return,
+                Poll::Pending => return self.output.reclaim(),
             }
         }
     }
@@ -121,12 +123,17 @@ impl Shared {
                 match memchr::memmem::find(input, b"\r\n\r\n") {
                     Some(end) if input.starts_with(SWITCHED) => input.consume(end + 4),
                     None if input.len() < MOST_OPENING => continue,
-                    _ => return Poll::Ready(Err(io::ErrorKind::InvalidData.into())),
+                    _ => {
+                        self.has_declined = true;
+                        return Poll::Ready(Ok(()));
+                    }
                 }
                 self.has_switched = true;
             }
             let used = self.inbox.receive(input).map_err(|_| {
                 tracing::warn!("an instance broke the protocol of its link, which is closed");
+                // What else it has written is never read.
+                self.is_lossless = false;
                 io::ErrorKind::InvalidData
             })?;
             input.consume(used);

@@ -61,6 +61,13 @@ impl Buffer {
         }
     }
 
+    /// For a buffer that may never become empty: frees what is used, once that is most of it.
+    pub fn reclaim(&mut self) {
+        if self.used >= self.len() {
+            self.memory.drain(..std::mem::take(&mut self.used));
+        }
+    }
+
     /// Takes up to `count` bytes off the start. That copies nothing if it is all of them.
     pub fn split_to(&mut self, count: usize) -> Self {
         if count >= self.len() {
@@ -129,5 +136,21 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         &self.memory[self.used..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_standing_backlog_takes_no_more_memory_as_bytes_pass_through_it() {
+        let mut buffer = Buffer::of(&[0; 1000]);
+        for round in 1..=255 {
+            buffer.extend(&[round; 1000]);
+            buffer.consume(1000);
+            buffer.reclaim();
+            assert_eq!((&buffer[..], buffer.memory.capacity()), (&[round; 1000][..], CAPACITY));
+        }
     }
 }

@@ -143,7 +143,7 @@ impl Call {
         let called = async { router.call(request).await.unwrap_or_else(|never| match never {}) };
         let (head, mut body) = surviving_panics(called).await.into_parts();
         let (status, lines) = (head.status.as_u16(), Some(&head.headers));
-        if status < 200 {
+        if status < 200 || !fits(&head.headers) {
             return Last::Reset;
         }
         self.send(Frame { status, lines, ends: false, ..Frame::bare(Kind::Answer) });
@@ -153,7 +153,13 @@ impl Call {
         while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
             let mut data = match frame.map(|frame| frame.into_data()) {
                 Ok(Ok(data)) => data,
-                Ok(Err(other)) => return other.into_trailers().map_or(Last::Reset, Last::Trailers),
+                Ok(Err(other)) => {
+                    return other
+                        .into_trailers()
+                        .ok()
+                        .filter(fits)
+                        .map_or(Last::Reset, Last::Trailers);
+                }
                 Err(_) => return Last::Reset,
             };
             while !data.is_empty() {
@@ -166,6 +172,16 @@ impl Call {
         }
         Last::Data(Bytes::new())
     }
+}
+
+/// A head past the protocol's limits would close the link, and fail its other calls.
+fn fits(lines: &HeaderMap) -> bool {
+    let size: usize = lines.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
+    let fits = lines.len() <= 128 && size + 2 <= 64 * 1024;
+    if !fits {
+        eprintln!("a response has over 128 headers, or over 64 KiB of them");
+    }
+    fits
 }
 
 /// What ends a call.

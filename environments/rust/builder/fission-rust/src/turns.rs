@@ -60,14 +60,10 @@ impl Turns {
 }
 
 async fn run(instance: Arc<Instance>) {
-    let mut unrepeatable: Option<Call> = None;
     while let Some((call, request)) = instance.turns.next() {
         let is_announced = call.flags & ANNOUNCE != 0 && !call.window.is_cancelled();
         if is_announced {
             call.send(Frame::bare(Kind::Begin));
-        }
-        if let Some(before) = unrepeatable.take() {
-            let _ = before.link.flush().await;
         }
         if is_announced && call.link.flush().await.is_err() {
             call.window.cancel();
@@ -79,7 +75,15 @@ async fn run(instance: Arc<Instance>) {
             (state.began, state.is_slow) = (None, false);
         }
         call.end(last);
-        unrepeatable = Some(call).filter(|call| call.flags & UNREPEATABLE != 0);
+        // The next call's announcement may write it.
+        let is_followed = |(next, _): &(Call, _)| {
+            next.flags & ANNOUNCE != 0 && Arc::ptr_eq(&next.link, &call.link)
+        };
+        if call.flags & UNREPEATABLE != 0
+            && !lock(&instance.turns.state).waiting.front().is_some_and(is_followed)
+        {
+            let _ = call.link.flush().await;
+        }
     }
 }
 
