@@ -77,23 +77,34 @@ pub(crate) trait Source {
 }
 
 /// What it is given goes out at the next flush, so a head, its data and its end can share one write.
+/// The defaults are for a sink that has nothing to write.
 pub(crate) trait Sink {
     /// Call it only while the sink is not [full](Self::is_full).
     fn data(&mut self, data: Data);
 
-    fn end(&mut self, trailers: &Fields);
+    fn end(&mut self, _trailers: &Fields) {}
 
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+    fn poll_flush(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
 
-    fn is_full(&self) -> bool;
+    fn is_full(&self) -> bool {
+        false
+    }
 
-    fn has_unsent(&self) -> bool;
+    fn has_unsent(&self) -> bool {
+        false
+    }
 
     /// It changes whenever the peer has taken something.
-    fn progress(&self) -> u32;
+    fn progress(&self) -> u32 {
+        0
+    }
 
     /// Whether the body may end here and now, with trailers.
-    fn takes_trailers(&self) -> bool;
+    fn takes_trailers(&self) -> bool {
+        false
+    }
 
     fn takes_pipes(&self) -> bool {
         false

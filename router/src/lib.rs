@@ -47,4 +47,4 @@ mod server;
 pub use admission::Lender;
 pub use config::{Auth, Config, IngressSettings, Limits, Tracing};
 pub use filter::lets_anyone_in;
-pub use server::{Error, Listener, Progress, Router, Tls};
+pub use server::{Error, Listener, LocalClient, Progress, Router, Tls};

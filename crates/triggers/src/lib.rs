@@ -23,6 +23,8 @@ use std::time::Duration;
 use async_calls::AsyncCalls;
 pub use brokers::Settings as BrokerSettings;
 use delivery::Caller;
+pub use delivery::LocalRouter;
+use fissile_model::call::Call;
 use fissile_model::{ObjectMeta, QueueTrigger, Resource, TimeTrigger, WatchTrigger};
 use fissile_reconcile::vital;
 use fissile_store::Store;
@@ -38,6 +40,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Settings {
     /// The router's internal listener.
     pub internal_url: String,
+    /// If the router is in this process, calls go this way instead.
+    pub local_router: Option<LocalRouter>,
     pub token: String,
     /// The most async calls of one function at once.
     pub async_concurrency: usize,
@@ -88,7 +92,12 @@ impl Triggers {
         registry: &prometheus::Registry,
     ) -> Result<Self, Error> {
         let core = Arc::new(Core {
-            caller: Caller::new(&settings.internal_url, &settings.token).ok_or(Error::Token)?,
+            caller: Caller::new(
+                &settings.internal_url,
+                &settings.token,
+                settings.local_router.clone(),
+            )
+            .ok_or(Error::Token)?,
             functions: Functions::default(),
             responders: Default::default(),
             run: uuid::Uuid::new_v4().as_u64_pair().1,
@@ -130,6 +139,11 @@ impl Triggers {
     /// Where routers store calls, and the dead letters' API. The caller puts a token before them.
     pub fn routes(&self) -> axum::Router {
         api::routes(self.clone())
+    }
+
+    /// Returns when the call is durable.
+    pub async fn store(self, call: Call) -> Result<(), queue::Error> {
+        self.calls.store(&call).await
     }
 
     /// Begins no more calls. Async calls are still stored.

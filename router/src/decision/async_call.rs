@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use fissile_model::ObjectName;
 use fissile_model::call::{self, Call, Source};
+use futures_util::future::BoxFuture;
 use http::Method;
 
 use super::{Core, Forward};
@@ -13,6 +14,9 @@ use crate::message::{Fields, Outgoing, Refusal, Reply, Request, RequestId, rando
 /// Credentials, which are not to be stored, and what belongs to one connection or is made anew.
 const DROPPED: [&str; 4] = ["authorization", "cookie", "forwarded", "trailer"];
 const KEPT_OF_FISSIONS: [&str; 3] = ["params-", "full-url", "request-id"];
+
+/// Stores a call with triggers in this process.
+pub type Intake = Box<dyn Fn(Call) -> BoxFuture<'static, Result<(), Refusal>> + Send + Sync>;
 
 pub enum ForTriggers {
     /// With the request, which is answered and counted as one of its route's.

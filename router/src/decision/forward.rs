@@ -7,7 +7,7 @@ use fissile_model::call;
 
 use super::Call;
 use crate::admission::Settings;
-use crate::message::{Edits, Fields, Outgoing, Port, Request, path};
+use crate::message::{Edits, Fields, Outgoing, Port, Request, capitalize, path};
 use crate::table::Route;
 
 /// How a request is changed on its way.
@@ -155,7 +155,9 @@ impl<'a> Editor<'a> {
                 && start.eq_ignore_ascii_case(call::CARRIED)
                 && !header.name.eq_ignore_ascii_case(call::NAMESPACE_HEADER)
             {
-                self.edits.added.push(&capitalized(rest), header.value);
+                let mut name = "X-".into();
+                capitalize(rest, &mut name);
+                self.edits.added.push(&name, header.value);
                 has_any = true;
             }
         }
@@ -186,17 +188,4 @@ impl<'a> Editor<'a> {
         });
         self.edits
     }
-}
-
-/// With `X-` before it, and as Go spells a header: each word with one capital.
-fn capitalized(name: &str) -> String {
-    name.chars().fold("X-".into(), |mut spelled: String, letter| {
-        let starts_word = spelled.ends_with('-');
-        spelled.push(if starts_word {
-            letter.to_ascii_uppercase()
-        } else {
-            letter.to_ascii_lowercase()
-        });
-        spelled
-    })
 }

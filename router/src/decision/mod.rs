@@ -9,13 +9,13 @@ mod response;
 mod retry;
 mod routing;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-pub use async_call::ForTriggers;
+pub use async_call::{ForTriggers, Intake};
 pub use call::Call;
 pub(crate) use call::{REPLAY_LIMIT, Stall};
 pub use forward::Forward;
@@ -52,6 +52,7 @@ pub struct Core {
     verifier: Verifier,
     /// For the requests that are on their way to the triggers.
     pub(crate) trigger_calls: Semaphore,
+    pub(crate) intake: OnceLock<Intake>,
     /// Bytes for the bodies that are held before their sender is known.
     pub(crate) unverified: Semaphore,
 }
@@ -101,6 +102,7 @@ impl Core {
             login: config.auth.clone().map(Login::new).transpose()?,
             verifier: Verifier::new(&config.token),
             trigger_calls: Semaphore::new(ForTriggers::MOST),
+            intake: OnceLock::new(),
             unverified: Semaphore::new(UNVERIFIED_BYTES),
             config,
         })

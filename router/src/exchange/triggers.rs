@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fissile_model::call::{self, Call};
 use reqwest::{Method, StatusCode};
+use tokio::time::timeout;
 
 use crate::decision::{Core, ForTriggers};
 use crate::message::{Refusal, Reply};
@@ -20,7 +21,7 @@ const NO_TRIGGERS: Refusal =
 /// `body` reads the request's, once there is room for it.
 pub(super) async fn ask(
     core: &Core,
-    request: ForTriggers,
+    mut request: ForTriggers,
     body: impl Future<Output = Result<Bytes, Refusal>>,
 ) -> Box<Reply> {
     let (permit, began) = (core.trigger_calls.try_acquire(), Instant::now());
@@ -33,16 +34,30 @@ pub(super) async fn ask(
             Refusal::HeldBodyTooLarge => Refusal::AsyncBodyTooLarge,
             other => other,
         })?;
-        let client = crate::http_client::client().map_err(|why| Refusal::QueueAway(why.into()))?;
-        let ask = |method, target: &str| {
+        let client = || crate::http_client::client().map_err(|why| Refusal::QueueAway(why.into()));
+        let ask = |client: &reqwest::Client, method, target: &str| {
             client.request(method, [base, target].concat()).bearer_auth(&core.config.token)
         };
-        match &request {
+        match &mut request {
             ForTriggers::Store(call, _) => {
-                store(|| ask(Method::POST, call::INTAKE), &Call { body, ..Call::clone(call) }).await
+                let call = Call { body, ..std::mem::take(call) };
+                let reply = Reply::json(202, &serde_json::json!({ "invocationId": call.id }))
+                    .header("X-Fission-Invocation-Id", &call.id);
+                match core.intake.get() {
+                    Some(intake) => {
+                        timeout(STORE_PATIENCE, intake(call)).await.unwrap_or_else(|_| {
+                            Err(Refusal::QueueAway("the queue does not answer".into()))
+                        })?
+                    }
+                    None => {
+                        let client = client()?;
+                        store(|| ask(&client, Method::POST, call::INTAKE), &call).await?
+                    }
+                }
+                Ok(reply)
             }
             ForTriggers::Relay { method, target } => {
-                relay(ask(method.clone(), target).body(body)).await
+                relay(ask(&client()?, method.clone(), target).body(body)).await
             }
         }
     };
@@ -51,10 +66,7 @@ pub(super) async fn ask(
 }
 
 /// A repeat has the same id, so at worst the call is delivered twice, as any may be.
-async fn store(
-    ask: impl Fn() -> reqwest::RequestBuilder,
-    call: &Call,
-) -> Result<Box<Reply>, Refusal> {
+async fn store(ask: impl Fn() -> reqwest::RequestBuilder, call: &Call) -> Result<(), Refusal> {
     let (encoded, mut pauses) = (call.encode(), PAUSES.into_iter());
     let response = loop {
         match (ask().body(encoded.clone()).timeout(STORE_PATIENCE).send().await, pauses.next()) {
@@ -63,10 +75,7 @@ async fn store(
         }
     };
     match response.status() {
-        StatusCode::ACCEPTED => {
-            Ok(Reply::json(202, &serde_json::json!({ "invocationId": call.id }))
-                .header("X-Fission-Invocation-Id", &call.id))
-        }
+        StatusCode::ACCEPTED => Ok(()),
         StatusCode::INSUFFICIENT_STORAGE => Err(Refusal::QueueFull),
         _ => Err(Refusal::QueueAway(response.text().await.map_err(away)?.trim().into())),
     }

@@ -49,6 +49,13 @@ pub(crate) fn join_cookies(head: &mut Parts) {
     }
 }
 
+pub(crate) fn head_of(response: &Response<'_>, edits: &Edits) -> http::Response<()> {
+    let mut head = http::Response::new(());
+    *head.status_mut() = StatusCode::from_u16(response.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    *head.headers_mut() = fields::edited(response.headers, edits, response.length, 5);
+    head
+}
+
 impl Source for ToClient {
     fn poll_frame(
         &mut self,
@@ -71,10 +78,7 @@ impl Downstream for ToClient {
     }
 
     fn head(&mut self, response: &Response<'_>, edits: &Edits, _: bool) {
-        let mut head = http::Response::new(());
-        *head.status_mut() =
-            StatusCode::from_u16(response.status).unwrap_or(StatusCode::BAD_GATEWAY);
-        *head.headers_mut() = fields::edited(response.headers, edits, response.length, 5);
+        let head = head_of(response, edits);
         if response.is_interim() {
             // If the client has left, the final head finds that out.
             let _ = self.respond.send_informational(head);

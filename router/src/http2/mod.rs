@@ -9,7 +9,7 @@ mod io;
 pub(crate) mod pool;
 
 pub(crate) use backend::{ToBackend, encode};
-pub(crate) use client::{ToClient, join_cookies};
+pub(crate) use client::{ToClient, head_of, join_cookies};
 pub(crate) use io::Io;
 
 const STREAM_WINDOW: u32 = 256 * 1024;

@@ -15,6 +15,11 @@ thread_local!(static SPARE: Spares<Vec<u8>> = const { Spares::new(1024) });
 pub struct Fields(Vec<u8>);
 
 impl Fields {
+    /// For a whole head.
+    pub fn with_room() -> Self {
+        Self(Vec::with_capacity(CAPACITY / 2))
+    }
+
     #[inline]
     pub fn push(&mut self, name: &str, value: impl AsRef<[u8]>) {
         self.push_with(name, |out| out.extend_from_slice(value.as_ref()));

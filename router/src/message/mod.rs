@@ -15,7 +15,7 @@ mod request;
 pub use fields::{Edits, Fields};
 pub use httparse::Header;
 pub(crate) use id::{RequestId, random};
-pub(crate) use names::Name;
+pub(crate) use names::{Name, capitalize};
 pub use refusal::{Denial, Refusal};
 pub use reply::Reply;
 pub use request::{Peer, Port, Request, Version};

@@ -108,3 +108,14 @@ impl Name {
         }
     }
 }
+
+/// Appends a name as Go spells a header: each word with one capital.
+pub(crate) fn capitalize(name: &str, out: &mut String) {
+    let start = out.len();
+    out.push_str(name);
+    out[start..].make_ascii_lowercase();
+    let word_starts = name.bytes().enumerate().filter(|(_, it)| *it == b'-').map(|(at, _)| at + 1);
+    for at in std::iter::once(0).chain(word_starts).map(|at| start + at) {
+        out.get_mut(at..=at).into_iter().for_each(str::make_ascii_uppercase);
+    }
+}

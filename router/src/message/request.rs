@@ -20,6 +20,8 @@ pub enum Version {
     Http10,
     Http11,
     Http2,
+    /// From this process.
+    Local,
 }
 
 /// The other end of a connection.
@@ -179,7 +181,9 @@ impl<'a> Request<'a> {
         match (self.flaw(), self.facts.body) {
             _ if self.headers.len() > limits.headers => Err(Refusal::TooManyHeaders),
             // An HTTP/1 head has been measured as it came.
-            _ if self.version == Version::Http2 && self.size() > limits.head_size => {
+            _ if matches!(self.version, Version::Http2 | Version::Local)
+                && self.size() > limits.head_size =>
+            {
                 Err(Refusal::HeadTooLarge)
             }
             (Some(flaw), _) => Err(flaw),

@@ -1,6 +1,5 @@
 //! One call on a link, as one side of an exchange.
 
-use std::io;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -14,7 +13,7 @@ use super::link::Shared;
 use crate::admission::Turn;
 use crate::body::{Data, Demand, Fault, Frame, NoResponse, Sink, Source, Upstream};
 use crate::config::Limits;
-use crate::message::{Fields, Name, Outgoing, Response, may_be_trailer, parse_length};
+use crate::message::{Name, Outgoing, Response, may_be_trailer, parse_length};
 
 /// Credit is given once this much has been taken.
 const LEAST_CREDIT: u32 = frame::FIRST_WINDOW / 4;
@@ -232,26 +231,4 @@ pub(crate) struct Sent;
 
 impl Sink for Sent {
     fn data(&mut self, _: Data) {}
-
-    fn end(&mut self, _: &Fields) {}
-
-    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn is_full(&self) -> bool {
-        false
-    }
-
-    fn has_unsent(&self) -> bool {
-        false
-    }
-
-    fn progress(&self) -> u32 {
-        0
-    }
-
-    fn takes_trailers(&self) -> bool {
-        false
-    }
 }

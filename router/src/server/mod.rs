@@ -3,6 +3,7 @@
 mod accept;
 mod http1;
 mod http2;
+mod local;
 mod proxy_protocol;
 mod scrape;
 mod tables;
@@ -19,6 +20,7 @@ use accept::Acceptor;
 pub use accept::Listener;
 use fissile_reconcile::vital;
 use fissile_store::Source;
+pub use local::LocalClient;
 pub use tables::Progress;
 pub use tls::Tls;
 use tokio::sync::{oneshot, watch};
@@ -31,7 +33,7 @@ use crate::admission::peers::Peers;
 use crate::admission::{Broker, Lender, Targets};
 use crate::catalog::Catalog;
 use crate::config::Config;
-use crate::decision::{self, Core};
+use crate::decision::{self, Core, Intake};
 use crate::message::Port;
 
 /// After this long a router with its routes turns ready without the executor.
@@ -162,6 +164,16 @@ impl Router {
     /// What answers other routers' calls for slots.
     pub fn lender(&self) -> Lender {
         self.lender.clone()
+    }
+
+    /// For triggers in this process, in place of the internal listener.
+    pub fn local_client(&self) -> LocalClient {
+        LocalClient(self.workers.clone())
+    }
+
+    /// From now on async calls go there, and not to `triggers_url`.
+    pub fn store_calls_by(&self, intake: Intake) {
+        self.core.intake.get_or_init(|| intake);
     }
 
     pub fn progress(&self) -> Progress {

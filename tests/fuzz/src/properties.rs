@@ -276,8 +276,11 @@ pub fn template(input: &[u8]) -> bool {
     true
 }
 
-/// Each of four calls' heads, window and ending, with a link's input arriving `step` bytes at a time.
-fn sort_frames(input: &[u8], step: usize) -> Option<Vec<(Vec<u8>, u32, Option<Ending>)>> {
+/// A call's heads, its window and its ending.
+type Received = (Vec<u8>, u32, Option<Ending>);
+
+/// What each of four calls gets, with a link's input arriving `step` bytes at a time.
+fn sort_frames(input: &[u8], step: usize) -> Option<Vec<Received>> {
     let (mut inbox, mut unread) = (Inbox::default(), Vec::new());
     let numbers = [(); 4].map(|()| inbox.open());
     for piece in input.chunks(step) {

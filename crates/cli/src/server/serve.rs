@@ -13,9 +13,12 @@ use fissile_executor::Executor;
 use fissile_executor::scheduler::Limits;
 use fissile_exposition::joined;
 use fissile_processes::{self as process, Machine, ProcessBackend, Quota};
+use fissile_router::decision::Intake;
+use fissile_router::message::Refusal;
 use fissile_router::{Config, Router};
 use fissile_store::SqliteStore;
 use fissile_triggers::Triggers;
+use fissile_triggers::queue;
 use fissile_triggers::queue::Sqlite;
 
 use super::control_options::ControlOptions;
@@ -68,6 +71,22 @@ pub struct Serve {
 
 fn existing(path: &str) -> std::io::Result<PathBuf> {
     std::fs::metadata(path).and_then(|_| std::path::absolute(path))
+}
+
+/// The triggers' work stays on this runtime, and off the router's threads.
+fn intake(triggers: Triggers) -> Intake {
+    let runtime = tokio::runtime::Handle::current();
+    Box::new(move |call| {
+        let storing = runtime.spawn(triggers.clone().store(call));
+        Box::pin(async {
+            match storing.await {
+                Ok(Ok(())) => Ok(()),
+                Ok(Err(queue::Error::Full)) => Err(Refusal::QueueFull),
+                Ok(Err(error)) => Err(Refusal::QueueAway(error.to_string().into())),
+                Err(error) => Err(Refusal::QueueAway(error.to_string().into())),
+            }
+        })
+    })
 }
 
 /// A platform that runs.
@@ -142,8 +161,12 @@ impl Serve {
         let config = Config { token: token.clone(), triggers_url, ..config };
         let router =
             Router::start(config, listeners, store.clone(), control_url.clone(), &registry)?;
-        let settings = self.triggers.settings(&info.internal, &token, kafka);
+        let (mut settings, client) =
+            (self.triggers.settings(&info.internal, &token, kafka), router.local_client());
+        settings.local_router =
+            Some(Arc::new(move |request, keep| Box::pin(client.clone().send(request, keep))));
         let triggers = Triggers::start(settings, store.clone(), queue, &registry)?;
+        router.store_calls_by(intake(triggers.clone()));
         let leader = triggers.clone();
         fissile_reconcile::vital::spawn(
             "the timers' supervisor",

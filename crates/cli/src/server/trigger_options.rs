@@ -40,6 +40,7 @@ impl TriggerOptions {
         Settings {
             internal_url: internal_url.into(),
             token: token.into(),
+            local_router: None,
             async_concurrency: self.async_concurrency.into(),
             cluster: None,
             kafka,

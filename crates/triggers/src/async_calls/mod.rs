@@ -104,18 +104,20 @@ impl AsyncCalls {
             let may_have_more = taken.len() == asked;
             for (call, lease) in taken {
                 let (calls, woken) = (self.clone(), woken.clone());
-                let places = (here.split(1), all.split(1));
+                let (own_place, place) = (here.split(1), all.split(1));
                 self.core.tasks.spawn(async move {
                     let mut pause = None;
                     under(lease, async {
                         let settlement = calls.carry_out(&call, true).await;
+                        // The function can take the next call while this one's outcome is written.
+                        drop(own_place);
                         if let Settlement::Later(_, length) = settlement {
                             pause = Some(length).filter(|length| *length < SCAN);
                         }
                         settlement
                     })
                     .await;
-                    drop((places, call));
+                    drop((place, call));
                     // A short pause should not last until the next scan.
                     if let Some(pause) = pause {
                         rest(&calls.core.stop, pause + Duration::from_millis(1)).await;

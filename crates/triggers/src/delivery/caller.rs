@@ -1,11 +1,14 @@
 //! Makes one attempt at a call, through the router's internal listener.
 
 use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fissile_model::call::{CARRIED, Call, NAMESPACE_HEADER, NOT_SENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -39,15 +42,22 @@ pub(super) enum Attempt {
     Lost(String),
 }
 
+/// Takes a request to a router in this process, which keeps so many bytes of the response's body and
+/// one more. It fails with `NotConnected` if nothing was sent.
+pub type LocalRouter = Arc<
+    dyn Fn(Request<Bytes>, usize) -> BoxFuture<'static, io::Result<Response<Bytes>>> + Send + Sync,
+>;
+
 /// It is built on hyper, because a client that takes URLs would resolve `..` in a subpath.
 pub(crate) struct Caller {
     client: Client<HttpConnector, Full<Bytes>>,
+    local: Option<LocalRouter>,
     base: String,
     token: HeaderValue,
 }
 
 impl Caller {
-    pub fn new(base: &str, token: &str) -> Option<Self> {
+    pub fn new(base: &str, token: &str, local: Option<LocalRouter>) -> Option<Self> {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_PATIENCE));
@@ -59,7 +69,7 @@ impl Caller {
             .pool_idle_timeout(LONGEST_IDLE)
             .http1_title_case_headers(true)
             .build(connector);
-        Some(Self { client, base: base.into(), token: token.parse().ok()? })
+        Some(Self { client, local, base: base.into(), token: token.parse().ok()? })
     }
 
     /// Of the response's body, the first `keep` bytes are kept.
@@ -75,25 +85,37 @@ impl Caller {
         tokio::time::timeout(LONGEST_CALL, self.exchange(request, keep)).await.unwrap_or_else(late)
     }
 
-    async fn exchange(&self, request: Request<Full<Bytes>>, keep: usize) -> Attempt {
-        let (head, mut rest) = match self.client.request(request).await {
-            Ok(response) => response.into_parts(),
-            Err(error) if error.is_connect() => {
-                return Attempt::NotSent(format!("cannot reach the router: {}", cause(&error)));
-            }
-            Err(error) => return Attempt::Lost(cause(&error)),
-        };
-        let (mut body, mut truncated) = (Vec::new(), false);
+    /// Keeps one byte more of the body, if there is one.
+    async fn send(&self, request: Request<Bytes>, keep: usize) -> io::Result<Response<Bytes>> {
+        let response = self.client.request(request.map(Full::new)).await.map_err(|error| {
+            let kind = if error.is_connect() { ErrorKind::NotConnected } else { ErrorKind::Other };
+            io::Error::new(kind, cause(&error))
+        })?;
+        let ((head, mut rest), mut body) = (response.into_parts(), Vec::new());
         while let Some(frame) = rest.frame().await {
-            let part = match frame {
-                Ok(frame) => frame.into_data().unwrap_or_default(),
-                Err(error) => return Attempt::Lost(cause(&error)),
-            };
-            let room = part.len().min(keep - body.len());
-            truncated |= room < part.len();
-            body.extend_from_slice(&part[..room]);
+            let part = frame
+                .map_err(|error| io::Error::other(cause(&error)))?
+                .into_data()
+                .unwrap_or_default();
+            body.extend_from_slice(&part[..part.len().min(keep + 1 - body.len())]);
         }
-        let (status, headers) = (head.status.as_u16(), head.headers);
+        Ok(Response::from_parts(head, body.into()))
+    }
+
+    async fn exchange(&self, request: Request<Bytes>, keep: usize) -> Attempt {
+        let outcome = match &self.local {
+            Some(router) => router(request, keep).await,
+            None => Box::pin(self.send(request, keep)).await,
+        };
+        let (head, mut body) = match outcome {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.kind() == ErrorKind::NotConnected => {
+                return Attempt::NotSent(format!("cannot reach the router: {error}"));
+            }
+            Err(error) => return Attempt::Lost(error.to_string()),
+        };
+        let (status, headers, truncated) = (head.status.as_u16(), head.headers, body.len() > keep);
+        body.truncate(keep);
         match status {
             404 if headers.contains_key("x-fission-route-miss") => Attempt::NoFunction,
             429 if headers.contains_key(NOT_SENT) => {
@@ -102,18 +124,18 @@ impl Caller {
             503 if headers.contains_key(NOT_SENT) => {
                 Attempt::NotSent("the router or the executor is not ready".into())
             }
-            _ => Attempt::Answered(Answer { status, headers, body: body.into(), truncated }.into()),
+            _ => Attempt::Answered(Answer { status, headers, body, truncated }.into()),
         }
     }
 
-    fn request(&self, call: &Call, number: u32) -> Result<Request<Full<Bytes>>, http::Error> {
+    fn request(&self, call: &Call, number: u32) -> Result<Request<Bytes>, http::Error> {
         let (namespace, function) = (&call.namespace, &call.function);
         let mut url = match namespace.as_str() {
             "default" => format!("{}/fission-function/{function}", self.base),
             _ => format!("{}/fission-function/{namespace}/{function}", self.base),
         };
         push_escaped(&mut url, &call.target);
-        let mut request = Request::new(Full::new(call.body.clone()));
+        let mut request = Request::new(call.body.clone());
         (*request.method_mut(), *request.uri_mut()) = (call.method.parse()?, Uri::try_from(url)?);
         let headers = request.headers_mut();
         headers.reserve(call.headers.len() + 8);

@@ -7,6 +7,7 @@ mod tries;
 
 use std::time::Duration;
 
+pub use caller::LocalRouter;
 pub(crate) use caller::{Answer, Caller, cause};
 use fissile_model::call::{Call, DeliveryState, Time};
 use lease::Settlement;
