@@ -19,21 +19,27 @@ install: build
 dist:
 	@scripts/dist
 
-# Every check. The last two lines drive the real binary, on this machine and on the test cluster.
 # Files start in their order, so the quick ones of tests/protocol come last and no worker waits.
+PYTEST := FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest -n 4 --dist loadfile --no-loadscope-reorder
+
+# The checks for every change. The last two lines drive the real binary, on this machine and on the test cluster.
 test: lint
 	cargo test --workspace --locked
 	npm test
-	FISSILE_BIN=$(TARGET)/debug/fissile .venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
 	FISSILE_BIN=$(TARGET)/debug/fissile scripts/cluster-test --if-possible
 
 # Those, and then the checks that take too long for every change.
 test-full: test
 	$(MAKE) test-slow
 
-# Five minutes without the API server, on a fresh test cluster.
+# Long runs under faults, and the tests that need the cluster to themselves.
 test-slow:
-	FISSILE_SKIP_STORE=1 scripts/cluster-test -m slow -n0 tests/cluster
+	@scripts/setup test
+	cargo build --locked
+	$(PYTEST) -m slow
+	FISSILE_BIN=$(TARGET)/debug/fissile FISSILE_SKIP_STORE=1 scripts/cluster-test \
+		-p tests.cluster.selection -m alone -n0 tests/e2e tests/cluster
 
 lint:
 	@scripts/setup test

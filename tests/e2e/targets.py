@@ -43,7 +43,7 @@ def pytest_configure(config):
     for line in (
         "one_machine(reason): has no meaning on a cluster, and is reported as left out there",
         "alone: disturbs a cluster's shared components, or needs its CPU, so none runs beside it",
-        "slow: is alone for minutes, so `make test` leaves it to `make test-slow`",
+        "slow: takes a minute or more, so `make test` leaves it to `make test-slow`",
     ):
         config.addinivalue_line("markers", line)
     if hasattr(config, "workerinput"):

@@ -216,7 +216,7 @@ def test_each_language_builds_and_runs_under_landlock(under_landlock, image):
     [
         ("python", "python/slug", "title=Green+Tea", '{"slug":"green-tea"}'),
         ("nodejs", "nodejs/duration", "text=2s", '{"milliseconds":2000}'),
-        ("rust", "rust/counter", "", "Call 1"),
+        pytest.param("rust", "rust/counter", "", "Call 1", marks=pytest.mark.slow),
     ],
     ids=["python", "nodejs", "rust"],
 )

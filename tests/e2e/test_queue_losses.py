@@ -16,7 +16,7 @@ from tests.e2e.queues import AZURE, ON_LOOPBACK, TYPES, Function, Queue, for_eac
 from tests.harness.brokers.broker import Message
 from tests.harness.clients import wait_until
 
-pytestmark = ON_LOOPBACK
+pytestmark = [ON_LOOPBACK, pytest.mark.slow]
 
 MESSAGES = 10_000
 POISON_EVERY = 250

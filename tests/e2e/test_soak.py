@@ -8,6 +8,7 @@ import pytest
 from tests.harness.clients import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.one_machine("a cluster takes minutes to recover from its faults; see docs/soak.md")
 def test_a_minute_of_faults_breaks_no_promise(tmp_path):
     command = [sys.executable, "-m", "loadtest.soak", "--seconds=60", "--logs", tmp_path]
