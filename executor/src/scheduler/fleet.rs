@@ -14,7 +14,8 @@ use super::rollout::Rollout;
 use super::sharing::{self, Claim};
 use super::{Action, Policy, StartId, Summary, Ticket};
 
-/// A router may learn of a function first. One that stays unknown for this long is not served here.
+/// Watches lag behind each other, so a router may learn of a function first, and the executor of a
+/// function before its package. What stays unknown for this long is missing.
 const UNKNOWN: Duration = Duration::from_secs(3);
 /// No instance is idle sooner, because routers report only every 100 ms.
 const LEAST_IDLE: Duration = Duration::from_millis(250);
@@ -349,7 +350,7 @@ impl Fleet {
     }
 
     fn refuse(&mut self, actions: &mut Vec<Action>, now: Instant) {
-        let is_judged = self.policy.is_some() || self.rollout.has_stood(UNKNOWN, now);
+        let is_judged = self.rollout.is_resolved() || self.rollout.has_stood(UNKNOWN, now);
         let hopeless = is_judged && self.starts.is_empty() && self.serving().next().is_none();
         let Some(failure) = self.rollout.refusal(now).filter(|_| hopeless) else { return };
         for (router, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.waiting > 0) {

@@ -59,6 +59,11 @@ impl Rollout {
         self.setbacks.retain(|penalty| current.contains(&Some(penalty.revision)));
     }
 
+    /// Whether all that the spec refers to was found.
+    pub fn is_resolved(&self) -> bool {
+        self.desired.is_ok()
+    }
+
     pub fn good(&self) -> Option<&Arc<Revision>> {
         self.good.as_ref()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fissile_executor::scheduler::{Limits, Policy};
+use fissile_executor::scheduler::{Limits, Plan, Policy};
 use fissile_model::{Method, ObjectName, Slots};
 use fissile_router::admission::Denial;
 
@@ -278,4 +278,22 @@ fn open_sockets_that_fill_most_slots_do_not_starve_quick_calls() {
     world.tally.waits.clear();
     world.run(secs(5), |world| arrivals(world, &function, 300.0, ms(10)));
     assert!(world.tally.waits.len() > 1400 && wait_at(&mut world, 0.9) <= ms(100));
+}
+
+#[test]
+fn a_call_waits_briefly_for_a_package_that_the_executor_has_yet_to_see() {
+    for (lag, is_served) in [(ms(1500), true), (secs(4), false)] {
+        let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+        let desired = Err(fissile_link::Failure::new("its package does not exist"));
+        let plan = Plan { policy: DEFAULTS, desired, last_good: None, earlier_failure: None };
+        world.executor.as_mut().unwrap().plan(&function, plan, world.now);
+        burst(&mut world, &function, 1, ms(5));
+        world.run(lag, |_| {});
+        world.update(&function, 2);
+        world.run(secs(1), |_| {});
+        assert_eq!(
+            (world.tally.waits.len(), world.tally.denied.len()),
+            (is_served.into(), (!is_served).into())
+        );
+    }
 }
