@@ -117,3 +117,15 @@ test("a WebSocket needs the key too", async (t) => {
   assert.match(String(await once(connect({}), "error")), /403/);
   assert.equal(String((await once(connect({ "X-Fissile-Key": KEY }), "message"))[0]), "hello");
 });
+
+test("a large buffer may be filled anew once its write is done", async (t) => {
+  const { call } = await start(t);
+  const code = `(async () => {
+    const bytes = Buffer.alloc(100_000);
+    for (const letter of "abcdef") await new Promise((done) => response.write(bytes.fill(letter), done));
+    response.end();
+  })()`;
+  const expected = [..."abcdef"].map((letter) => letter.repeat(100_000)).join("");
+  const texts = await Promise.all(Array.from({ length: 8 }, () => readText(call(code))));
+  assert.ok(texts.every((text) => text === expected));
+});

@@ -20,6 +20,8 @@ class Call {
   #left = Infinity;
   /** What waits for credit. @type {{body: Buffer, done?: () => void} | undefined} */
   #held;
+  /** Resolves when the link has written the function's buffer. @type {Promise<void> | undefined} */
+  #lent;
   /** @type {LinkExchange | undefined} */
   #exchange;
   /** Settles when the function has returned. @type {Promise<void> | void} */
@@ -87,13 +89,24 @@ class Call {
     const room = Math.min(this.#window, this.#left, FIRST_WINDOW);
     if (size <= room || this.hasEnded) {
       this.#send(body, size);
-      done?.();
+      if (done) this.#afterWriting(done);
       return;
     }
     const bytes = typeof body === "string" ? Buffer.from(body) : body;
     this.#send(bytes.subarray(0, room), room);
     if (this.#window > 0 || this.hasEnded) this.write(bytes.subarray(room), size - room, done);
     else this.#held = { body: bytes.subarray(room), done };
+  }
+
+  /**
+   * The function may fill its buffer anew once it is told, so the link must be done with that.
+   * @param {() => void} done
+   */
+  #afterWriting(done) {
+    const lent = this.#lent;
+    this.#lent = undefined;
+    if (lent && this.link.backlog) lent.then(done);
+    else done();
   }
 
   /** @param {string | Buffer} body @param {number} size */
@@ -106,6 +119,7 @@ class Call {
     const flags = this.#left === 0 ? END : 0;
     if (head) this.link.send(ANSWER, this.number, flags, this.#status, head, body, this.#encoding);
     else this.link.send(DATA, this.number, flags, 0, "", body);
+    if (this.link.holds(body)) this.#lent = this.link.backlog;
     if (flags) this.#onEnd();
     else this.link.onOutput();
   }
@@ -138,7 +152,7 @@ class Call {
     this.#held = undefined;
     this.write(body, body.length);
     if (this.#held) Object.assign(this.#held, { done });
-    else if (done) process.nextTick(done);
+    else if (done) process.nextTick(() => this.#afterWriting(done));
   }
 
   /**

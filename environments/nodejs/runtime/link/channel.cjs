@@ -3,7 +3,7 @@
 // return it.
 "use strict";
 
-const { readSync, writeSync } = require("node:fs");
+const { readSync, writeSync, writevSync } = require("node:fs");
 const frames = require("./frames.cjs");
 
 const { CALL, CANCEL, CONSTANTS, HEADER_BYTES, IN_TURN, INVALID, RETURN } = frames;
@@ -70,11 +70,16 @@ class Channel {
     }
   }
 
-  /** Writes as much of the output as the socket takes, and gives how much that was. */
-  #write() {
+  /**
+   * Writes as much as the socket takes, and gives how much that was.
+   * @param {Buffer} [tail] What follows the output.
+   */
+  #write(tail) {
     const state = this.#state;
     if (state[DESCRIPTOR] === DETACHED || state[FILLED] === 0) return 0;
     try {
+      if (tail)
+        return writevSync(state[DESCRIPTOR], [this.#output.subarray(0, state[FILLED]), tail]);
       return writeSync(state[DESCRIPTOR], this.#output, 0, state[FILLED]);
     } catch {
       return 0; // The socket is full, or has an error that the main thread meets again.
@@ -88,10 +93,19 @@ class Channel {
     this.#state[FILLED] -= size;
   }
 
-  /** Writes, and hands over what is left. */
-  drain() {
-    const left = copyOf(this.#output, this.#write(), this.#state[FILLED]);
+  /**
+   * Writes, and hands over what is left.
+   * @param {Buffer} [tail] The body of the last frame, if that was only announced.
+   * @returns {Buffer[]}
+   */
+  drain(tail) {
+    const [written, filled] = [this.#write(tail), this.#state[FILLED]];
     this.#state[FILLED] = 0;
+    const own = copyOf(this.#output, written, filled);
+    /** @type {Buffer[]} */
+    const left = own ? [own] : [];
+    if (tail && written < filled + tail.length)
+      left.push(tail.subarray(own ? 0 : written - filled));
     return left;
   }
 
@@ -100,7 +114,8 @@ class Channel {
    * @param {number} type
    * @param {number} number
    * @param {string} head
-   * @param {string | Buffer} body A string is sent as UTF-8.
+   * @param {string | Buffer | number} body A string is sent as UTF-8. A number announces that
+   *   many bytes, which must be given to `drain` under the same lock.
    * @param {BufferEncoding} encoding Of the head.
    */
   append(type, number, flags = 0, status = 0, head = "", body = "", encoding = "latin1") {
@@ -111,8 +126,9 @@ class Channel {
     else if (head) end += output.latin1Write(head, end);
     const count = end - at - HEADER_BYTES;
     if (typeof body === "string") end += body ? output.utf8Write(body, end) : 0;
-    else if (body.length > 0) output.fill(body, end, (end += body.length));
-    view.setUint32(at, end - at - HEADER_BYTES, true);
+    else if (typeof body === "object" && body.length > 0)
+      output.fill(body, end, (end += body.length));
+    view.setUint32(at, end - at - HEADER_BYTES + (typeof body === "number" ? body : 0), true);
     view.setUint32(at + 4, number, true);
     view.setUint32(at + 8, status ? count : 0, true);
     view.setUint32(at + 12, type | (flags << 8) | (status << 16), true);

@@ -10,6 +10,8 @@ const SWITCHING =
 const NOTHING = Buffer.alloc(0);
 /** More would not fit in the socket. It also leaves the channel room for the largest frame. */
 const BATCH_BYTES = 64 * 1024;
+/** A body of this size is written from where it is, and never copied. */
+const LARGE_BYTES = 32 * 1024;
 
 class Link {
   constants = new Head("\r\n");
@@ -50,7 +52,7 @@ class Link {
     this.#turn.lock();
     channel.reset(received);
     if (socket.writableLength === 0 && !socket.errored) channel.attach(this.#descriptor);
-    else this.#queue(NOTHING);
+    else this.#queue([NOTHING]);
     this.#turn.unlock();
   }
 
@@ -99,13 +101,23 @@ class Link {
     this.#turn.unlock();
   }
 
+  /**
+   * Whether the link still needs a body that it has been given, until `backlog` resolves.
+   * @param {string | Buffer} body
+   */
+  holds(body) {
+    return this.backlog !== undefined && isLarge(body);
+  }
+
   /** @type {import("./channel.cjs").Channel["append"]} */
   send(type, number, flags, status, head, body, encoding) {
     if (this.isClosed) return;
     if (this.#channel.outputBytes >= BATCH_BYTES) this.flush();
     this.#turn.lock();
     try {
-      this.#channel.append(type, number, flags, status, head, body, encoding);
+      const tail = isLarge(body) ? body : undefined;
+      this.#channel.append(type, number, flags, status, head, tail?.length ?? body, encoding);
+      if (tail) this.#queue(this.#channel.drain(tail));
     } finally {
       this.#turn.unlock();
     }
@@ -128,8 +140,7 @@ class Link {
     if (this.isClosed || this.#channel.outputBytes === 0) return;
     this.#turn.lock();
     try {
-      const left = this.#channel.drain();
-      if (left) this.#queue(left);
+      this.#queue(this.#channel.drain());
     } finally {
       this.#turn.unlock();
     }
@@ -138,10 +149,13 @@ class Link {
   /**
    * Leaves bytes to Node, which waits for room in the socket. Meanwhile nothing else may write to
    * the descriptor, and Node may close it at any time.
-   * @param {Buffer} bytes
+   * @param {Buffer[]} pieces
    */
-  #queue(bytes) {
+  #queue(pieces) {
+    const bytes = pieces.pop();
+    if (!bytes) return;
     this.#channel.attach();
+    for (const earlier of pieces) this.socket.write(earlier);
     /** @type {Promise<void>} */
     const backlog = new Promise((resolve) => {
       this.socket.write(bytes, (error) => {
@@ -167,6 +181,11 @@ class Link {
     this.#scheduler.onClose(this, this.#channel);
     for (const call of this.calls.values()) call.cancel();
   }
+}
+
+/** @param {unknown} body @returns {body is Buffer} */
+function isLarge(body) {
+  return body instanceof Uint8Array && body.length >= LARGE_BYTES;
 }
 
 exports.Link = Link;
