@@ -80,7 +80,7 @@ def test_a_compile_error_is_in_the_compilers_words():
         ({"a.go": handler(), "vendor/modules.txt": ""}, "vendor/ but no go.mod"),
         ({"a.go": 'package main\nimport "C"'}, 'a.go imports "C" and was left out.'),
         ({"cmd/a.go": handler(), "go.mod": GO_MOD}, "no .go file at its top"),
-        ({"hello.py": "print()"}, "no .go file at its top"),
+        ({"hello.py": "print()"}, "no .go file."),
         ({}, "The source is empty."),
     ],
 )
@@ -98,6 +98,14 @@ def test_the_builders_variables_reach_go():
         GOFLAGS="-tags=paid '-ldflags=-s -w -X main.version=7'",
     )
     assert built.answer() == "paid7"
+
+
+def test_the_toolchain_of_go_mod_is_asked_for_unless_the_builder_names_one():
+    source = {"a.go": handler(), "go.mod": GO_MOD + "toolchain go1.999.0\n"}
+    offline = build(source)
+    assert "go1.999.0" in offline.log and " instead." in offline.log
+    assert offline.answer() == "hello"
+    assert build(source, GOTOOLCHAIN="local").log == ""
 
 
 def test_simultaneous_first_builds_compile_no_standard_package_and_give_equal_bytes(tmp_path):

@@ -2,12 +2,13 @@
 
 import contextlib
 import http.client
+import os
 import socket
 import tempfile
 from pathlib import Path
 
 import pytest
-from go_function import PATIENCE_SECONDS, Instance, build
+from go_function import PATIENCE_SECONDS, Instance, build, handler
 from mux_client import (
     ANSWER,
     CANCEL,
@@ -185,6 +186,19 @@ def test_after_a_busy_time_a_call_that_computes_is_still_preempted(binary):
         link.send(call(0, "meet"), call(1, "meet"))
         link.socket.settimeout(PATIENCE_SECONDS / 4)  # Go's sysmon wakes by itself after a minute.
         assert [link.answer(number).status for number in (0, 1)] == [200, 200]
+
+
+@pytest.mark.parametrize(("variables", "threads"), [({}, b"2"), ({"GOMAXPROCS": "1"}, b"1")])
+def test_calls_in_turn_get_a_second_thread_unless_the_user_has_chosen_one(variables, threads):
+    binary = build(handler("runtime.GOMAXPROCS(0)", "runtime")).binary
+    processors = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(processors)])
+    try:
+        instance = Instance(binary, FISSILE_CALL_KEY=KEY, **variables)
+    finally:
+        os.sched_setaffinity(0, processors)
+    with instance, contextlib.closing(Link(instance.address, KEY)) as link:
+        assert link.ask("nothing", IN_TURN).body == threads
 
 
 def test_after_sigterm_new_calls_are_returned(instance, link):

@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"go/ast"
 	"go/parser"
 	"go/token"
 	"go/types"
@@ -75,12 +74,8 @@ func prependToMain(sources []source, statement string) (found bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		for _, declared := range parsed.Decls {
-			function, ok := declared.(*ast.FuncDecl)
-			if !ok || function.Name.Name != "main" || function.Recv != nil || function.Body == nil {
-				continue
-			}
-			inside := positions.Position(function.Body.Lbrace).Offset + 1
+		if body := bodyOfMain(parsed); body != nil {
+			inside := positions.Position(body.Lbrace).Offset + 1
 			// Removed first, because it may be a link to a file that is not this package's.
 			if err := os.Remove(file.name); err != nil {
 				return false, err

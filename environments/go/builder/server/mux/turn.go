@@ -3,6 +3,7 @@
 package mux
 
 import (
+	"os"
 	"runtime"
 	"sync"
 	"time"
@@ -44,9 +45,12 @@ func (t *turn) enqueue(calls []*call) (taken bool) {
 	return true
 }
 
+// Read before the function's own code can choose a number.
+var hasOneThreadByDefault = os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) == 1
+
 func (t *turn) start() {
 	// With one thread, the timer would fire only when Go preempts the handler, after 10 to 20 ms.
-	if runtime.GOMAXPROCS(0) == 1 {
+	if hasOneThreadByDefault && runtime.GOMAXPROCS(0) == 1 {
 		runtime.GOMAXPROCS(2)
 	}
 	t.wake = make(chan struct{}, 1)
