@@ -15,7 +15,7 @@ php_with() {
   # Debian's PHP reads the system's time zones.
   cp -L --parents -t "$root" "$("$php" -r 'echo php_ini_loaded_file();')" \
     /usr/share/zoneinfo/{UTC,zone.tab}
-  for name in ctype iconv opcache posix tokenizer "$@"; do
+  for name in ctype ffi iconv opcache posix tokenizer "$@"; do
     cp -L --parents -t "$root" "$extensions/$name.so" "$settings"/*-"$name.ini"
     libraries_of "$extensions/$name.so"
   done

@@ -80,8 +80,9 @@ try {
 $files = $package->singleFile === null
     ? iterator_to_array(ownFiles($package->root, $package), false)
     : [$package->singleFile];
-if (!$files && !is_file("$package->project/composer.json")) {
-    Interpreter::fail('The source has no .php file and no composer.json.');
+$manifests = array_intersect(['composer.json', 'Procfile'], Package::entries($package->project));
+if (!$files && !$manifests) {
+    Interpreter::fail('The source has no .php file, no composer.json and no Procfile.');
 }
 $failures = count(array_filter($files, fn (string $file) => !compiles($file, $package)));
 if ($failures > 0) {

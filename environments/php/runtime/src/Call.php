@@ -16,21 +16,23 @@ final class Call
     private string $body = '';
     private ?string $type = null;
 
+    /** A front controller has neither a response nor `$psr7`. */
     public function __construct(
-        private readonly ResponseInterface $response,
+        private readonly ?ResponseInterface $response,
         private readonly EntryPoint $entryPoint,
-        private readonly Psr7 $psr7,
+        private readonly ?Psr7 $psr7,
         private readonly bool $isHead,
     ) {
         if ($entryPoint->function === null) {
-            $this->type = 'text/html; charset=UTF-8';
+            $this->type = (ini_get('default_mimetype') ?: 'text/html')
+                . '; charset=' . (ini_get('default_charset') ?: 'UTF-8');
         }
     }
 
     public function collect(mixed $result): void
     {
         $this->returned = $result instanceof ResponseInterface ? $result : null;
-        $this->body = $this->psr7->body($this->returned ?? $this->response);
+        $this->body = $this->psr7?->body($this->returned ?? $this->response) ?? '';
         if ($this->body !== '' || $this->returned) {
             return;
         }
@@ -81,6 +83,9 @@ final class Call
     private function reasonFor(int $status): string
     {
         $response = $this->returned ?? $this->response;
+        if ($response === null) {
+            return '';
+        }
         if ($response->getStatusCode() !== $status && $status >= 200 && $status <= 599) {
             $response = $response->withStatus($status);
         }

@@ -8,7 +8,6 @@ namespace Fissile;
 
 use GuzzleHttp\Psr7\Response;
 use GuzzleHttp\Psr7\ServerRequest;
-use GuzzleHttp\Psr7\Uri;
 use Monolog\Formatter\LineFormatter;
 use Monolog\Handler\StreamHandler;
 use Monolog\Logger;
@@ -18,7 +17,8 @@ final class Context
     private const REMEMBERED_NAMES = 1000;
 
     /** Made at the first call, when the function has had its chance to bring its own Guzzle. */
-    public readonly Psr7 $psr7;
+    public ?Psr7 $psr7 = null;
+    private bool $hasStarted = false;
     private ?Logger $logger = null;
     /** @var array<string, string> The key in `$_SERVER` for a header, or "" if it has none. */
     private array $keys = [];
@@ -28,14 +28,13 @@ final class Context
     {
     }
 
-    /** @return array{request: ServerRequest, response: Response, logger: Logger} */
+    /** @return array{request: ServerRequest, response: Response, logger: Logger}|array{} */
     public function for(Request $request): array
     {
-        if ($this->logger === null) {
+        if (!$this->hasStarted) {
             $this->start();
         }
-        $uri = $this->psr7->uri($request);
-        $_SERVER = $this->serverVariables($request, $uri);
+        $_SERVER = $this->serverVariables($request);
         $_GET = Form::parse($request->query);
         $cookies = $request->header('cookie');
         $_COOKIE = $cookies === null ? [] : self::cookies($cookies);
@@ -45,8 +44,8 @@ final class Context
         Input::record();
         Headers::reset();
         Session::reset();
-        return [
-            'request' => $this->psr7->request($request, $uri, $parsed),
+        return $this->psr7 === null ? [] : [
+            'request' => $this->psr7->request($request, $this->psr7->uri($request), $parsed),
             'response' => new Response(),
             'logger' => $this->logger,
         ];
@@ -61,8 +60,11 @@ final class Context
             'SCRIPT_NAME' => $script,
             'PHP_SELF' => $script,
         ] + $_SERVER + $this->variables;
-        $this->psr7 ??= new Psr7();
-        $this->logger = self::logger();
+        if ($this->entryPoint->wantsContext) {
+            $this->psr7 = new Psr7();
+            $this->logger = self::logger();
+        }
+        $this->hasStarted = true;
     }
 
     /** Uses only what Monolog 1 to 3 have in common, since a package may bring any of them. */
@@ -75,7 +77,7 @@ final class Context
     }
 
     /** @return array<string, mixed> */
-    private function serverVariables(Request $request, Uri $uri): array
+    private function serverVariables(Request $request): array
     {
         $now = microtime(true);
         $server = $this->variables;
@@ -85,8 +87,6 @@ final class Context
         $server['REQUEST_TIME'] = (int) $now;
         $server['REQUEST_TIME_FLOAT'] = $now;
         $server['REMOTE_ADDR'] = $request->peer;
-        $server['SERVER_NAME'] = $uri->getHost();
-        $server['SERVER_PORT'] = (string) ($uri->getPort() ?? 80);
         $server['SERVER_PROTOCOL'] = "HTTP/$request->version";
         foreach ($request->headers as $name => $values) {
             $key = $this->keys[$name] ?? $this->learnKey((string) $name);
@@ -100,7 +100,45 @@ final class Context
         if (isset($request->names['content-type'])) {
             $server['CONTENT_TYPE'] = $server['HTTP_CONTENT_TYPE'];
         }
-        return $server;
+        if (isset($request->names['cookie'])) {
+            $server['HTTP_COOKIE'] = $request->header('cookie');
+        }
+        if (isset($request->names['authorization'])) {
+            $server = self::credentials($server['HTTP_AUTHORIZATION']) + $server;
+        }
+        self::addAddresses($server);
+        $site = $this->entryPoint->site;
+        return $site ? $site->paths($request) + $server : $server;
+    }
+
+    /**
+     * The router stands where a web server would, so these are what it saw.
+     *
+     * @param array<string, mixed> $server
+     */
+    private static function addAddresses(array &$server): void
+    {
+        $isSecure = ($server['HTTP_X_FORWARDED_PROTO'] ?? '') === 'https';
+        $server['REQUEST_SCHEME'] = $isSecure ? 'https' : 'http';
+        if ($isSecure) {
+            $server['HTTPS'] = 'on';
+        }
+        $host = parse_url('http://' . (($server['HTTP_HOST'] ?? '') ?: 'localhost'))
+            ?: throw new Refusal(400, 'The Host header is malformed.');
+        $server['SERVER_NAME'] = strtolower($host['host']);
+        $server['SERVER_PORT'] = (string) ($host['port'] ?? ($isSecure ? 443 : 80));
+        if (isset($server['HTTP_X_FORWARDED_FOR'])) {
+            $server['REMOTE_ADDR'] = trim(strrchr(",{$server['HTTP_X_FORWARDED_FOR']}", ','), ', ');
+        }
+    }
+
+    /** @return array<string, string> */
+    private static function credentials(string $header): array
+    {
+        $pair = strncasecmp($header, 'Basic ', 6) ? '' : (string) base64_decode(substr($header, 6));
+        return str_contains($pair, ':')
+            ? array_combine(['PHP_AUTH_USER', 'PHP_AUTH_PW'], explode(':', $pair, 2))
+            : [];
     }
 
     private function learnKey(string $name): string

@@ -8,12 +8,22 @@ namespace Fissile;
 
 final class EntryPoint
 {
+    public readonly ?Site $site;
+    /** @var array<string, string> Of PHP. */
+    public readonly array $settings;
+    /** A framework has no use for it, and must not meet another version of its libraries. */
+    public readonly bool $wantsContext;
+
     /** @param ?string $function Null for a script. */
     private function __construct(
         public readonly Package $package,
         public readonly string $file,
         public readonly ?string $function,
+        bool $isNamed,
     ) {
+        $this->site = $function === null ? Site::of($package, $file) : null;
+        $this->settings = UserSettings::read($package, $file);
+        $this->wantsContext = $isNamed || $this->site === null;
     }
 
     public static function find(Package $package, string $text): self
@@ -39,7 +49,7 @@ final class EntryPoint
             }
             $function = in_array('handler', $outline->functions, true) ? 'handler' : null;
         }
-        return new self($package, $file, $function);
+        return new self($package, $file, $function, $text !== '');
     }
 
     /** Once the file has been included. A name may leave out the namespace of that file. */
@@ -67,11 +77,33 @@ final class EntryPoint
         $names = self::topLevelFiles($package);
         $usual = array_intersect(['index.php', 'main.php'], $names);
         $choices = count($names) === 1 ? $names : $usual;
-        if (count($choices) !== 1) {
-            throw new Refusal(500, 'Give an entry point, as "file.php::function" or "file.php". '
-                . self::listing($package));
+        $file = count($choices) === 1 ? realpath("$package->project/" . reset($choices)) : null;
+        // Beside a front controller, a lone file such as server.php or rector.php is a tool's.
+        $front = $file && $usual ? null : self::frontController($package);
+        if ($front && !($file && self::declaresHandler($file))) {
+            return $front;
         }
-        return realpath("$package->project/" . reset($choices));
+        return $file ?? throw new Refusal(
+            500,
+            'Give an entry point, as "file.php::function" or "file.php", or add an index.php, a '
+                . 'public/index.php or a Procfile. ' . self::listing($package),
+        );
+    }
+
+    private static function declaresHandler(string $file): bool
+    {
+        return is_readable($file)
+            && in_array('handler', Outline::of(SourceText::read($file))->functions, true);
+    }
+
+    private static function frontController(Package $package): ?string
+    {
+        foreach (Site::FOLDERS as $folder) {
+            if (is_file($file = "$package->project/$folder/index.php")) {
+                return realpath($file);
+            }
+        }
+        return null;
     }
 
     private static function namedFile(Package $package, string $name): string

@@ -25,14 +25,16 @@ final class Interpreter
     /** PHP lets code define a function that is disabled. These are in web_functions.php. */
     private const REPLACED = 'header,header_remove,headers_list,http_response_code,setcookie,'
         . 'setrawcookie,is_uploaded_file,move_uploaded_file,ob_get_level,header_register_callback,'
-        . 'filter_has_var,filter_input,filter_input_array';
+        . 'filter_has_var,filter_input,filter_input_array,php_sapi_name';
 
     private const SETTINGS = [
         'fissile.configured' => '1',
         'display_errors' => '0',
         'log_errors' => '1',
         'error_log' => '',
-        'max_input_vars' => '10000',
+        // The runtime's own limit on a body. Frameworks refuse what exceeds these.
+        'post_max_size' => '64M',
+        'upload_max_filesize' => '64M',
         // Forks share the cache, so a file is compiled once however many workers include it.
         'opcache.enable' => '1',
         'opcache.enable_cli' => '1',
@@ -78,8 +80,13 @@ final class Interpreter
         self::check($withLibraries);
         $settings = self::SETTINGS + [
             'disable_functions' => self::REPLACED . ',' . ini_get('disable_functions'),
+            'max_input_vars' => get_cfg_var('max_input_vars') ?: '10000',
             'opcache.lockfile_path' => self::writableFolder(),
         ];
+        // Debian's folder for sessions is not part of an instance.
+        if (!get_cfg_var('session.save_path')) {
+            $settings['session.save_path'] = self::writableFolder();
+        }
         $flags = [];
         foreach ($settings as $name => $value) {
             array_push($flags, '-d', $name . '="' . addcslashes($value, '"\\$') . '"');

@@ -49,9 +49,7 @@ final class Listener
         }
         // PHP made a duplicate. The original would keep the port open in every worker, and only
         // the C library can close it.
-        if (extension_loaded('ffi') && ini_get('ffi.enable')) {
-            \FFI::cdef('int close(int);')->close((int) $descriptor);
-        }
+        Native::close((int) $descriptor);
         return $listener;
     }
 }

@@ -29,7 +29,7 @@ final class Psr7
     private readonly \Closure $setHead;
     private readonly \Closure $setParameters;
     private readonly \Closure $hasStream;
-    /** @var array{string, string, Uri}|array{} The last host and path, and their URI. */
+    /** @var array{string, string, Uri}|array{} The last origin and path, and their URI. */
     private array $last = [];
 
     public function __construct()
@@ -60,9 +60,10 @@ final class Psr7
 
     public function uri(Request $request): Uri
     {
-        $host = $request->header('host') ?: 'localhost';
-        if (!$this->last || $this->last[0] !== $host || $this->last[1] !== $request->path) {
-            $this->last = [$host, $request->path, $this->base($host)->withPath(
+        $scheme = $request->header('x-forwarded-proto') === 'https' ? 'https' : 'http';
+        $origin = "$scheme://" . ($request->header('host') ?: 'localhost');
+        if (!$this->last || $this->last[0] !== $origin || $this->last[1] !== $request->path) {
+            $this->last = [$origin, $request->path, $this->base($origin)->withPath(
                 $request->target === '*' ? '' : $request->path,
             )];
         }
@@ -105,13 +106,13 @@ final class Psr7
         return $isEmpty ? '' : (string) $response->getBody();
     }
 
-    private function base(string $host): Uri
+    private function base(string $origin): Uri
     {
-        if ($this->last && $this->last[0] === $host) {
+        if ($this->last && $this->last[0] === $origin) {
             return $this->last[2];
         }
         try {
-            return new Uri("http://$host");
+            return new Uri($origin);
         } catch (\InvalidArgumentException) {
             throw new Refusal(400, 'The Host header is malformed.');
         }

@@ -11,6 +11,8 @@ final class Runtime
     private const SPECIALIZE_VERSIONS = ['/specialize' => 1, '/v2/specialize' => 2];
     private const STOP_SECONDS = 2;
 
+    /** @var ?array{Command, \Closure(): void} What is to replace the runtime, and its reply. */
+    public ?array $successor = null;
     private ?Rehearsal $rehearsal = null;
     private readonly ?string $authorization;
     private ?CallKey $key = null;
@@ -152,6 +154,10 @@ final class Runtime
             if ($this->shared && $specialization->uid === '') {
                 throw new Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".');
             }
+            if ($specialization->command) {
+                $this->giveWay($specialization->command);
+                return;
+            }
             $package = Package::open($specialization->location, $specialization->fileName);
             $entryPoint = EntryPoint::find($package, $specialization->entryPoint);
         } catch (Refusal $refusal) {
@@ -159,15 +165,27 @@ final class Runtime
             return;
         }
         $package->forgetCompiled();
+        $widens = $entryPoint->site && $specialization->slotsDefault && !$this->shared;
         $this->supervisors[] = new Supervisor(
             $entryPoint,
             $specialization->variables,
-            $this->shared ? 1 : $specialization->slots,
-            $this->loaded(...),
+            $this->shared ? 1 : ($widens ? Site::WORKERS : $specialization->slots),
+            fn (Supervisor $loading, ?string $error) => $this->loaded($loading, $error, $widens),
         );
     }
 
-    private function loaded(Supervisor $supervisor, ?string $error): void
+    private function giveWay(Command $command): void
+    {
+        if ($this->shared) {
+            throw new Refusal(400, "A Procfile's server needs an instance to itself, so its "
+                . 'environment cannot be infinite.');
+        }
+        [, $reply] = $this->loads[0];
+        $headers = [['X-Fissile-Variables', 'set'], ['X-Fissile-Offers', 'command']];
+        $this->successor = [$command, fn () => $reply(Answer::text(200, 'Loaded.', $headers))];
+    }
+
+    private function loaded(Supervisor $supervisor, ?string $error, bool $widens): void
     {
         if ($error !== null) {
             $supervisor->retire();
@@ -182,6 +200,9 @@ final class Runtime
         if ($specialization->key) {
             $this->key = $specialization->key;
             $headers[] = ['X-Fissile-Offers', 'key, mux'];
+        }
+        if ($widens) {
+            $headers[] = ['X-Fissile-Slots', (string) Site::SLOTS];
         }
         $this->endLoad(Answer::text(200, 'Loaded.', $headers));
     }

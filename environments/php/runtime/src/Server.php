@@ -54,6 +54,9 @@ final class Server
     {
         while (true) {
             $this->advance();
+            if ($this->runtime->successor) {
+                $this->giveWay(...$this->runtime->successor);
+            }
             $isFull = count($this->connections) >= self::MAX_CONNECTIONS;
             $deadline = hrtime(true) + ($isFull ? 1 : self::WAKE_SECONDS) * 1_000_000_000;
             foreach ($this->runtime->supervisors() as $supervisor) {
@@ -97,6 +100,17 @@ final class Server
         foreach ($this->connections as $id => $connection) {
             $this->connections[$id] = $connection->advance();
         }
+    }
+
+    /** The listener closes before the reply, or the platform could take it for the command's. */
+    private function giveWay(Command $command, \Closure $reply): never
+    {
+        if ($this->listener) {
+            fclose($this->listener);
+        }
+        $reply();
+        array_map($this->drop(...), array_keys($this->connections));
+        $command->run();
     }
 
     /** In the sets, a worker's key is its process ID negated, so that no connection has it. */
@@ -197,9 +211,18 @@ final class Server
         pcntl_signal(SIGCHLD, SIG_DFL);
         // A signal to the whole group must not end a call. Unlike SIG_IGN, a handler is not
         // passed on to the programs that the function starts.
-        foreach ([SIGTERM, SIGINT] as $signal) {
-            pcntl_signal($signal, static fn () => null);
+        $worker = posix_getpid();
+        $spareWorker = static function (int $signal) use ($worker): void {
+            // A process that the function has forked ends as any other would.
+            if (posix_getpid() !== $worker && $signal !== SIGPIPE) {
+                pcntl_signal($signal, SIG_DFL);
+                posix_kill(posix_getpid(), $signal);
+            }
+        };
+        foreach ([SIGTERM, SIGINT, SIGPIPE] as $signal) {
+            pcntl_signal($signal, $spareWorker);
         }
+        Native::closeAllOnExec();
         if ($this->listener) {
             fclose($this->listener);
         }

@@ -36,7 +36,10 @@ final class Session
         }
         session_write_close();
         $id = session_id();
-        if ($id && $id !== ($_COOKIE[session_name()] ?? '') && ini_get('session.use_cookies')) {
+        // Symfony sends the cookie itself.
+        $sent = '/^(?i:Set-Cookie): ' . preg_quote(session_name() . "=$id", '/') . '(;|$)/';
+        $isKnown = $id === ($_COOKIE[session_name()] ?? '') || preg_grep($sent, headers_list());
+        if ($id && !$isKnown && ini_get('session.use_cookies')) {
             $options = session_get_cookie_params();
             $options['expires'] = $options['lifetime'] ? time() + $options['lifetime'] : 0;
             Headers::addCookie(session_name(), rawurlencode($id), $options);

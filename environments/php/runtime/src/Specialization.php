@@ -17,6 +17,8 @@ final class Specialization
         public readonly array $variables,
         public readonly ?CallKey $key,
         public readonly int $slots,
+        public readonly bool $slotsDefault,
+        public readonly ?Command $command,
     ) {
     }
 
@@ -43,6 +45,10 @@ final class Specialization
             }
         }
         $key = self::member($fields, 'key', '');
+        $words = self::member($fields, 'command', []);
+        if ($words !== array_filter($words, is_string(...))) {
+            throw new Refusal(400, '"command" in the specialize request is not a list of strings.');
+        }
         return new self(
             $location[0] === '/' ? $location : "$codeFolder/$location",
             trim(self::member($fields, 'functionName', '')),
@@ -51,11 +57,13 @@ final class Specialization
             $variables,
             $key === '' ? null : new CallKey($key),
             self::member($fields, 'slots', 0),
+            self::member($fields, 'slotsDefault', false),
+            $words ? new Command($words, self::member($fields, 'directory', ''), $variables) : null,
         );
     }
 
     /** `$unset` is the value of a missing member, and also gives the type. */
-    private static function member(object $fields, string $name, string|int|object $unset): mixed
+    private static function member(object $fields, string $name, mixed $unset): mixed
     {
         $value = $fields->$name ?? $unset;
         if (gettype($value) !== gettype($unset)) {

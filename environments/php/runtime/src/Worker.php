@@ -24,8 +24,19 @@ final class Worker
         foreach ($assignment->variables as $name => $value) {
             putenv("$name=$value");
         }
+        $site = $this->entryPoint->site;
+        foreach (array_diff_key($site->defaults ?? [], getenv()) as $name => $value) {
+            putenv("$name=$value");
+        }
+        if ($site) {
+            Native::leaveCommandLine();
+        }
+        foreach ($this->entryPoint->settings as $name => $value) {
+            ini_set($name, $value);
+        }
         $_ENV = getenv();
-        $_SERVER = ['SCRIPT_FILENAME' => $this->entryPoint->file, 'argv' => []] + $_ENV;
+        $_SERVER = ['SCRIPT_FILENAME' => $this->entryPoint->file] + ($site ? [] : ['argv' => []])
+            + $_ENV;
         $this->context = new Context($_SERVER, $this->entryPoint);
         $this->output = new Output($this->ended(...));
         register_shutdown_function($this->ending(...));
@@ -52,12 +63,13 @@ final class Worker
         }
         if ($isScript) {
             $this->loaded();
-            $call = $this->channel->next();
-            $context = $this->begin($call, isLast: true) ?? exit(0);
-            $GLOBALS['context'] = $context;
-            // Scripts written for Fission use these two by name.
-            $GLOBALS['request'] = $context['request'];
-            $GLOBALS['logger'] = $context['logger'];
+            $call = $this->nextForScript();
+            if ($context = $this->begin($call, isLast: true) ?? exit(0)) {
+                $GLOBALS['context'] = $context;
+                // Scripts written for Fission use these two by name.
+                $GLOBALS['request'] = $context['request'];
+                $GLOBALS['logger'] = $context['logger'];
+            }
             InputWrapper::install(substr($call->payload, $call->count));
         }
         return $included;
@@ -81,6 +93,20 @@ final class Worker
             if ($context !== null) {
                 $this->invoke($function, $context);
             }
+        }
+    }
+
+    /** A static file runs none of the user's code, so the process is still fresh after it. */
+    private function nextForScript(): Frame
+    {
+        $site = $this->entryPoint->site;
+        while (true) {
+            $call = $this->channel->next();
+            $request = $site ? Request::ofCall($call, $this->channel->origin) : null;
+            if (!$request || !$answer = StaticFile::answer($site->folder, $request)) {
+                return $call;
+            }
+            $this->answer($answer, isLast: false);
         }
     }
 
@@ -113,7 +139,7 @@ final class Worker
             $request = Request::ofCall($call, $this->channel->origin);
             $context = $this->context->for($request);
             $this->call = new Call(
-                $context['response'],
+                $context['response'] ?? null,
                 $this->entryPoint,
                 $this->context->psr7,
                 $request->method === 'HEAD',

@@ -6,6 +6,7 @@ declare(strict_types=1);
 
 use Fissile\Headers;
 use Fissile\Input;
+use Fissile\Native;
 use Fissile\Uploads;
 
 function header(string $header, bool $replace = true, int $response_code = 0): void
@@ -120,6 +121,11 @@ function filter_input_array(
 ): array|false|null {
     $values = Input::of($type);
     return $values ? filter_var_array($values, $options, $add_empty) : null;
+}
+
+function php_sapi_name(): string
+{
+    return Native::$sapi;
 }
 
 function ob_get_level(): int
