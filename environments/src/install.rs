@@ -24,6 +24,8 @@ const BUILDER: &str = "builder";
 pub struct Command {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
+    /// A shell script that goes before the program, if that cannot collect orphans itself.
+    pub init: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -68,7 +70,7 @@ impl Installer {
     ) -> Result<Command, Error> {
         if let Some(kind) = language.native() {
             let arguments = [RUNTIME, kind.name()].map(OsString::from).into();
-            return Ok(Command { program: self.own.clone(), arguments });
+            return Ok(Command { program: self.own.clone(), arguments, init: None });
         }
         let install = || async {
             let toolchain = Toolchain::find(language).await?;
@@ -81,7 +83,8 @@ impl Installer {
                 _ => "main.py",
             });
             let program = self.program(language, &toolchain, progress).await?;
-            Ok(Command { program, arguments: vec![script.into()] })
+            let init = (language == Language::Nodejs).then(|| sources.join("init"));
+            Ok(Command { program, arguments: vec![script.into()], init })
         };
         self.installed[&language].runtime.get_or_try_init(install).await.cloned()
     }

@@ -10,4 +10,4 @@ RUN cd /app && npm ci --omit=dev --no-audit --no-fund && npm cache clean --force
 USER 65532:65532
 ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
-ENTRYPOINT ["node", "/app/main.cjs"]
+ENTRYPOINT ["/bin/sh", "/app/init", "node", "/app/main.cjs"]
