@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import bytecode
+import libraries
 import pins
 import relocation
-import requirements
+import static_files
 import syntax
-from fissile_runtime.entry_point import is_litter
-from fissile_runtime.package import LIBRARY_FOLDER
+from fissile_runtime.discovery import Place, places
+from fissile_runtime.entry_point import Kind, LoadError, is_litter
+from fissile_runtime.search_path import LIBRARY_FOLDER
 from report import BuildError
 
 
@@ -27,14 +29,23 @@ def build(source: Path, output: Path) -> None:
     syntax.check_project(project)
     bytecode.compile_project(project)
 
-    listing = source / project.relative_to(output) / requirements.FILE
-    if listing.is_file():
-        libraries = output / LIBRARY_FOLDER
-        requirements.install(listing, libraries)
-        if libraries.is_dir():
-            relocation.forget_build_paths(libraries)
-            bytecode.compile_libraries(libraries)
-            pins.check_used(libraries, project)
+    place, installed = likely_place(output), output / LIBRARY_FOLDER
+    if libraries.install(source / project.relative_to(output), installed) and installed.is_dir():
+        relocation.forget_build_paths(installed)
+        bytecode.compile_libraries(installed)
+        is_application = place is not None and place.entry.kind is not Kind.FUNCTION
+        serves_itself = is_application or syntax.has_procfile(project)
+        pins.check_used(installed, project, needs_framework=not serves_itself)
+    if place and place.entry.kind is Kind.DJANGO:
+        static_files.collect(place, output)
+
+
+def likely_place(package: Path) -> Place | None:
+    """Where the runtime will look first, unless it is given an entry point."""
+    try:
+        return next(places(str(package), ""))
+    except LoadError:
+        return None
 
 
 def find_project(folder: Path) -> Path:
@@ -51,5 +62,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         build(Path(os.environ["SRC_PKG"]).resolve(), Path(os.environ["DEPLOY_PKG"]).resolve())
-    except (BuildError, OSError) as error:
+    except (BuildError, LoadError, OSError) as error:
         sys.exit(str(error).rstrip())

@@ -1,5 +1,6 @@
 """Compares what pip has installed with what the function will import."""
 
+import filecmp
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from dependency import normalized
 from fissile_runtime.framework import FASTAPI, FLASK
 from report import BuildError, warn
 
@@ -30,7 +32,8 @@ def displaced_versions(libraries: Path) -> dict[str, str]:
     }
 
 
-def check_used(libraries: Path, project: Path) -> None:
+def check_used(libraries: Path, project: Path, *, needs_framework: bool) -> None:
+    """An application brings its own framework, so the runtime's need not work with its pins."""
     replacing = []
     for library in _installed_in(libraries):
         label = f"{library.metadata['Name']} {library.version}"
@@ -40,10 +43,12 @@ def check_used(libraries: Path, project: Path) -> None:
                 warn(f'"import {module}" gives the standard library\'s module, not {label}.')
             elif own and own.origin:
                 file = Path(own.origin).relative_to(project)
-                warn(f'"import {module}" gives the package\'s own {file}, not {label}.')
+                # A project that installs itself has the same module in both places.
+                if not filecmp.cmpfiles(project, libraries, [file], shallow=False)[0]:
+                    warn(f'"import {module}" gives the package\'s own {file}, not {label}.')
             elif _runtime_version(_name_of(library)) != library.version and find_spec(module):
                 replacing.append(module)
-    if replacing:
+    if replacing and needs_framework:
         _try_out(libraries, replacing)
 
 
@@ -55,7 +60,7 @@ def _try_out(libraries: Path, replacing: list[str]) -> None:
         if subprocess.run([*command, *replacing], stdin=subprocess.DEVNULL).returncode != 0:
             raise BuildError(
                 f"{framework.name} cannot serve the function with these versions. Change them in "
-                "requirements.txt, or leave them out to get the runtime's."
+                "requirements.txt or pyproject.toml, or leave them out to get the runtime's."
             )
 
 
@@ -64,7 +69,7 @@ def _installed_in(libraries: Path) -> list[metadata.Distribution]:
 
 
 def _name_of(library: metadata.Distribution) -> str:
-    return re.sub(r"[-_.]+", "_", library.metadata["Name"]).lower()
+    return normalized(library.metadata["Name"])
 
 
 def _runtime_version(name: str) -> str | None:

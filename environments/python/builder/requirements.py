@@ -1,16 +1,15 @@
 """Has pip install a requirements.txt into a folder."""
 
-import codecs
 import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+import installer
 import pins
+from fissile_runtime.sources import read_text
 from report import BuildError
 
 FILE = "requirements.txt"
@@ -19,18 +18,23 @@ _EDITABLE = re.compile(r"^[ \t]*(?:-e|--editable)[ \t=]*(.+)", re.MULTILINE)
 _INCLUDE = re.compile(r"^[ \t]*(?:-r|--requirement\b)[ \t=]*(.+)", re.MULTILINE)
 
 
-def install(listing: Path, target: Path) -> None:
+def names_any(listing: Path) -> bool:
+    return re.search(r"^\s*[^#\s]", read_text(str(listing)), re.MULTILINE) is not None
+
+
+def install(listing: Path, project: Path, target: Path, label: str) -> None:
     """Replaces `target`, which is absent afterwards if `listing` names nothing."""
     _remove(target)
-    if not re.search(r"^\s*[^#\s]", _text_of(listing), re.MULTILINE):
+    if not names_any(listing):
         return
     _make_plain(listing, set())
-    if _pip(listing, target) != 0:
-        raise BuildError(f"pip could not install {FILE}.")
-    _prefer_runtime_versions(listing, target)
+    wanted = ("-r", listing.name if listing.parent == project else str(listing))
+    if not installer.install(project, target, *wanted):
+        raise BuildError(f"pip could not install {label}.")
+    _prefer_runtime_versions(project, target, *wanted)
 
 
-def _prefer_runtime_versions(listing: Path, target: Path) -> None:
+def _prefer_runtime_versions(project: Path, target: Path, *wanted: str) -> None:
     """Takes the runtime's framework where the requirements allow it.
 
     pip takes the newest, and any other release is imported anew in each cold start.
@@ -43,25 +47,11 @@ def _prefer_runtime_versions(listing: Path, target: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         constraints, second = Path(scratch, "constraints.txt"), Path(scratch, "libraries")
         constraints.write_text("".join(f"{name}=={versions[name]}\n" for name in versions))
-        if _pip(listing, second, "--constraint", str(constraints), silent=True) == 0:
+        if installer.install(project, second, *wanted, "--constraint", constraints, silent=True):
             _remove(target)
             shutil.move(second, target)
             names = " ".join(f"{name}-{version}" for name, version in preferred.items())
             print(f"Took the runtime's {names} instead, for faster cold starts")
-
-
-def _pip(listing: Path, target: Path, *options: str, silent: bool = False) -> int:
-    variables = {"PIP_ROOT_USER_ACTION": "ignore", **os.environ}
-    variables.pop("PYTHONPATH", None)
-    if cache := variables.get("FISSILE_BUILD_CACHE"):
-        variables.setdefault("PIP_CACHE_DIR", os.path.join(cache, "pip"))
-    # Isolated, or a project's `random.py` would be pip's too.
-    command = [sys.executable, "-I", "-B", "-u", "-m", "pip", "install", "--no-input"]
-    command += ["--disable-pip-version-check", "--progress-bar=off", "--no-compile"]
-    command += ["--no-warn-conflicts", "--target", str(target), "-r", listing.name, *options]
-    return subprocess.run(
-        command, cwd=listing.parent, env=variables, stdin=subprocess.DEVNULL, capture_output=silent
-    ).returncode
 
 
 def _make_plain(listing: Path, seen: set[Path]) -> None:
@@ -69,7 +59,7 @@ def _make_plain(listing: Path, seen: set[Path]) -> None:
     if not listing.is_file() or listing.resolve() in seen:
         return
     seen.add(listing.resolve())
-    text = _text_of(listing)
+    text = read_text(str(listing))
     if _EDITABLE.search(text):
         plain = _EDITABLE.sub(lambda line: _as_location(_argument(line)), text)
         listing.write_text(plain, encoding="utf-8-sig")
@@ -87,13 +77,6 @@ def _argument(line: re.Match[str]) -> str:
 def _as_location(editable: str) -> str:
     """Without `-e`, a bare folder name would be looked up in the index."""
     return editable if ":" in editable else os.path.join(".", editable)
-
-
-def _text_of(listing: Path) -> str:
-    data = listing.read_bytes()
-    # PowerShell's `pip freeze >` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r\n", "\n")
 
 
 def _remove(path: Path) -> None:

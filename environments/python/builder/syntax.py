@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bytecode import sources_in
+from fissile_runtime.hints import has_application
 from fissile_runtime.sources import compile_source
 from fissile_runtime.tracebacks import describe
 from report import BuildError, warn
@@ -27,6 +28,10 @@ _TOOLING = re.compile(r"(.*/)?(tests?/.*|(test_[^/]*|[^/]*_test|conftest|setup)\
 class _Source:
     data: bytes
     error: str | None
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
 
 
 def check_single_file(file: Path) -> None:
@@ -46,13 +51,18 @@ def check_project(project: Path) -> None:
         return [errors[name] for name in _reach(entry, imports.__getitem__) if name in errors]
 
     entries = _likely_entries(sources)
-    if entries and all(map(errors_loading, entries)):
+    if entries and not has_procfile(project) and all(map(errors_loading, entries)):
         fatal = dict.fromkeys(error for entry in entries for error in errors_loading(entry))
         raise BuildError("".join(fatal))
     for name, error in list(errors.items())[:MAX_WARNINGS]:
         warn(f"{name} will fail if it is imported:\n{error}")
     if len(errors) > MAX_WARNINGS:
         warn(f"Files with syntax errors that are not shown: {len(errors) - MAX_WARNINGS}.")
+
+
+def has_procfile(project: Path) -> bool:
+    """Its command may use any of the files, or none."""
+    return (project / "Procfile").is_file()
 
 
 def _read(file: Path, name: str) -> _Source:
@@ -69,14 +79,14 @@ def _read(file: Path, name: str) -> _Source:
 
 
 def _likely_entries(sources: dict[Path, _Source]) -> list[Path]:
-    """`main.py`, and every file that is neither a part of it nor tooling. Without it, any file."""
+    """`main.py`, applications, and what is neither a part of it nor tooling. Without it, all."""
     filled = [name for name, source in sources.items() if source.data.strip()]
     if DEFAULT_ENTRY not in sources:
         return filled
 
     def mentioned_by(name: Path) -> list[Path]:
         # By text, because the file may not parse.
-        lines = _IMPORT_LINE.findall(sources[name].data.decode(errors="replace"))
+        lines = _IMPORT_LINE.findall(sources[name].text)
         words = set(re.findall(r"\w+", " ".join(lines)))
         return [
             other
@@ -85,6 +95,7 @@ def _likely_entries(sources: dict[Path, _Source]) -> list[Path]:
         ]
 
     parts = _reach(DEFAULT_ENTRY, mentioned_by)
+    parts = [name for name in parts if not has_application(sources[name].text)]
     others = (name for name in filled if name not in parts and not _TOOLING.fullmatch(str(name)))
     return [DEFAULT_ENTRY, *(name for name in others if not sources[name].error)]
 

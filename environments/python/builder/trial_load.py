@@ -12,7 +12,9 @@ from pathlib import Path
 
 from fissile_runtime.framework import FASTAPI, FLASK, Framework
 from fissile_runtime.libraries import PASSED_OVER, shipped_in
-from fissile_runtime.package import LIBRARY_FOLDER, Package
+from fissile_runtime.package import Package
+from fissile_runtime.search_path import LIBRARY_FOLDER
+from fissile_runtime.specialization import Specialization
 from fissile_runtime.trial import try_out
 from report import warn
 
@@ -25,7 +27,7 @@ def load(framework: Framework, libraries: str, replacing: set[str]) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()) as log:
         Path(folder, "main.py").write_text("def main(*_): ...")
         Path(folder, LIBRARY_FOLDER).symlink_to(libraries)
-        app = Package(folder, "", "", framework, private=False).load(lambda: installed)
+        app = Package(Specialization(folder), framework, private=False).load(lambda: installed)
     complaint = log.getvalue().replace(f"{folder}/{LIBRARY_FOLDER}/", "")
     if has_core and app is installed:
         sys.exit(complaint.replace(PASSED_OVER, "").rstrip())

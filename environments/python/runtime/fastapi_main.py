@@ -1,7 +1,12 @@
 """Starts the FastAPI runtime: `python fastapi_main.py`."""
 
-from fissile_runtime.framework import FASTAPI
-from fissile_runtime.process import run
+from fissile_runtime import init
 
 if __name__ == "__main__":
+    # Before the other imports, of which an init would keep a copy.
+    init.start_if_needed()
+
+    from fissile_runtime.framework import FASTAPI
+    from fissile_runtime.process import run
+
     run(FASTAPI)

@@ -52,9 +52,24 @@ class Child(Instance):
 
     def _stop(self):
         with suppress(ProcessLookupError):
+            # With what it has started. Once it has been reaped, its number is -1.
+            if (group := self.init_pid()) > 0:
+                os.killpg(group, signal.SIGKILL)
+        with suppress(ProcessLookupError):
             self.signal(signal.SIGKILL)
         os.close(self.handle)
         self._channel.close()
+
+    def init_pid(self):
+        with open(f"/proc/self/fdinfo/{self.handle}") as facts:
+            return int(facts.read().partition("Pid:")[2].split()[0])
+
+    def server_pid(self):
+        with open(f"/proc/{self.init_pid()}/task/{self.init_pid()}/children") as children:
+            return int(children.read().split()[0])
+
+    def terminate(self):
+        os.killpg(self.init_pid(), signal.SIGTERM)
 
     def signal(self, number):
         signal.pidfd_send_signal(self.handle, number)

@@ -167,7 +167,7 @@ def test_100_requests_run_at_once(instance):
 
 
 @pytest.mark.parametrize(("level", "logged"), [("", 1), ("debug", 2), ("ERROR", 0), ("loud", 1)])
-def test_a_plain_function_runs_on_the_loop_and_logs_at_the_level(level, logged):
+def test_with_one_slot_a_plain_function_runs_on_the_loop_and_logs(level, logged):
     code = """
         import asyncio, logging
         def handle(request):
@@ -176,9 +176,20 @@ def test_a_plain_function_runs_on_the_loop_and_logs_at_the_level(level, logged):
             return asyncio.get_running_loop().is_running()
     """
     with Instance(FASTAPI) as instance:
-        instance.load({"app/a/b.py": code}, "a.b.handle", env={"LOG_LEVEL": level})
+        instance.load({"app/a/b.py": code}, "a.b.handle", env={"LOG_LEVEL": level}, slots=1)
         assert instance.request().json is True
         assert instance.log.count("noted") == logged
+
+
+def test_a_functions_own_logging_setup_wins():
+    with Instance(FASTAPI) as instance:
+        instance.load("""
+            import logging
+            logging.basicConfig(level="DEBUG", format="own %(message)s")
+            async def main(request): logging.debug("noted")
+        """)
+        instance.request()
+        assert instance.log.endswith("own noted\n")
 
 
 def test_loading_is_as_for_flask():

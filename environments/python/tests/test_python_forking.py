@@ -94,7 +94,7 @@ def test_the_parent_reports_how_each_child_ended(parent):
         with drained.connect() as client:
             client.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
             read_until(client, b"OK\n")
-            drained.signal(signal.SIGTERM)
+            drained.terminate()
             codes = [child.exit_code() for child in (drained, killed, crashed)]
         assert codes == [0, -signal.SIGKILL, 3]
 

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from .request_head import split_target
+from . import forwarding
+from .request_head import header_pairs, split_target
 from .wsgi import Environ
 
 Message = MutableMapping[str, Any]
@@ -21,6 +22,22 @@ def connection_scope(environ: Environ) -> dict[str, Any]:
         "client": (environ["REMOTE_ADDR"], int(environ["REMOTE_PORT"])),
         "server": (environ["SERVER_NAME"], int(environ["SERVER_PORT"])),
     }
+
+
+def request_scope(environ: Environ) -> Message:
+    scope, headers = connection_scope(environ), header_pairs(environ["fissile.header_lines"])
+    add_request(scope, environ["REQUEST_METHOD"], environ["REQUEST_URI"], headers)
+    return scope
+
+
+def add_forwarded(scope: Message) -> dict[bytes, bytes]:
+    """Sets the scheme and the root path, and gives the headers by name."""
+    headers = dict(scope["headers"])
+    if (protocol := headers.get(b"x-forwarded-proto", b"http")) != b"http":
+        scope["scheme"] = forwarding.scheme(protocol.decode("latin-1"))
+    if prefix := headers.get(b"x-forwarded-prefix"):
+        scope["root_path"] = forwarding.root_path(prefix)
+    return headers
 
 
 def add_request(

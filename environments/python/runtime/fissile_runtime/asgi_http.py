@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from queue import Empty, SimpleQueue
 
 from . import event_loop, forks
-from .asgi import AsgiApplication, Message, add_request, connection_scope
-from .request_head import header_pairs
+from .asgi import AsgiApplication, Message, request_scope
 from .tracebacks import log_failure
 from .wire import RECEIVE_BYTES, Disconnected, Wire
 from .wsgi import Environ, Refusal, StartResponse, plain_text
@@ -47,11 +46,7 @@ class Exchange:
 
     def __iter__(self) -> Iterator[bytes]:
         event_loop.unfinished.add(self)
-        environ = self._environ
-        headers = header_pairs(environ["fissile.header_lines"])
-        scope = connection_scope(environ)
-        add_request(scope, environ["REQUEST_METHOD"], environ["REQUEST_URI"], headers)
-        self._loop.call_soon_threadsafe(self._begin, scope)
+        self._loop.call_soon_threadsafe(self._begin, request_scope(self._environ))
         started = False
         while (errand := self._next_errand())["type"] != _ENDED:
             if errand["type"] == _READ:

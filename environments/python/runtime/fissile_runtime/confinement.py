@@ -16,6 +16,7 @@ _CLONE_NEWPID = 0x20000000
 _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_GET_CHILD_SUBREAPER = 37
 _SYS_LANDLOCK_RESTRICT_SELF = 446
 _CAPABILITY_VERSION = 0x20080522
 
@@ -66,6 +67,11 @@ def restrict(ruleset: int) -> None:
 def keep_orphans() -> None:
     """All that the instance starts then stays its descendant, where the executor counts it."""
     _check(_prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)), "keep its orphans")
+
+
+def keeps_orphans() -> bool:
+    answer = ctypes.c_int()
+    return _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(answer)) == 0 and bool(answer.value)
 
 
 def end_with_parent() -> None:

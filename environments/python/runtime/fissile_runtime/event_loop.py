@@ -24,7 +24,8 @@ def loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _lock:
         if _loop is None or _loop.is_closed():
-            _loop = asyncio.new_event_loop()
+            # Not the policy's, which a module may have set: the dispatcher relies on its insides.
+            _loop = asyncio.SelectorEventLoop()
         return _loop
 
 

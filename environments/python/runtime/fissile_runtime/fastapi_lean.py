@@ -6,10 +6,10 @@ may be one. This relies on the insides of the installed FastAPI, so a package's 
 """
 
 import inspect
-from collections.abc import Callable
 from types import CoroutineType
 from typing import Any
 
+import anyio._backends._asyncio  # noqa: F401 - or the first call on a thread would import it
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.applications import Starlette
@@ -17,7 +17,8 @@ from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.routing import Router
 
 from . import fast_json, fastapi_app
-from .asgi import Message, Receive, Send
+from .asgi import Message, Receive, Send, add_forwarded
+from .framework import ImportFunction
 from .snapshot import Snapshot
 
 _UNPATCHED = Snapshot(FastAPI, Starlette, Router, ExceptionMiddleware, Response, JSONResponse)
@@ -32,12 +33,13 @@ _encode = fast_json.encoder(None, False, False, False)
 class App(fastapi_app.App):
     _plain = False
 
-    def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
-        super().load(root, import_function)
+    def load(self, root: str | None, import_function: ImportFunction, *, overlapping: bool) -> None:
+        super().load(root, import_function, overlapping=overlapping)
         self._plain = _UNPATCHED.is_current()
 
     async def asgi(self, scope: Message, receive: Receive, send: Send) -> None:
         api = self._api
+        add_forwarded(scope)
         if not self._plain or api.router.routes:
             await api(scope, receive, send)
             return

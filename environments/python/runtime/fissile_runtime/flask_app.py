@@ -11,9 +11,10 @@ from werkzeug.exceptions import default_exceptions
 from werkzeug.routing import BaseConverter, MapAdapter, Rule
 from werkzeug.security import safe_join
 
-from .entry_point import accepts
 from .event_loop import blocking
+from .framework import ImportFunction
 from .function_log import logger_at
+from .interfaces import accepts
 from .tracebacks import log_failure
 from .wsgi import Refusal
 
@@ -65,7 +66,7 @@ class App(Flask):
         self._own_views = dict(self.view_functions)
         self._clients: list[WebSocket] = []
 
-    def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
+    def load(self, root: str | None, import_function: ImportFunction, *, overlapping: bool) -> None:
         """Imports the function with this application current. `root` holds its templates."""
         if root is not None:
             self.root_path = root
@@ -119,6 +120,7 @@ class App(Flask):
         from .websocket import INTERNAL_ERROR, WebSocket, WebSocketClosed
 
         client = WebSocket(request.environ)
+        client.accept()
         self._clients.append(client)
         try:
             self._function(client, self._clients)

@@ -5,8 +5,7 @@ most functions never look at. Here they are made on first use. This relies on th
 installed Flask, so a package's own Flask is served by `flask_app` alone.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from flask import Flask, Request, Response, signals
 from flask.globals import _cv_app, _cv_request
@@ -15,6 +14,7 @@ from flask.json.provider import DefaultJSONProvider
 from . import fast_json, flask_app
 from .flask_app import STATIC_PREFIX
 from .flask_lazy import LazyAppContext, LazyRequestContext, shorten_proxy
+from .framework import ImportFunction
 from .snapshot import Snapshot
 from .wsgi import Environ, StartResponse
 
@@ -63,8 +63,8 @@ shorten_proxy()
 class App(flask_app.App):
     _plain = False
 
-    def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
-        super().load(root, import_function)
+    def load(self, root: str | None, import_function: ImportFunction, *, overlapping: bool) -> None:
+        super().load(root, import_function, overlapping=overlapping)
         self._plain = (
             self._serves_http and _PASSED_OVER.isdisjoint(vars(self)) and _UNPATCHED.is_current()
         )

@@ -6,7 +6,8 @@ It shares the instance's sockets, so it would answer its parent's call and take 
 import contextlib
 import os
 import sys
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 is_child = False
 
@@ -19,6 +20,19 @@ def watch() -> None:
 def _mark() -> None:
     global is_child
     is_child = True
+
+
+def ending_children(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that is called on a thread which is not the runtime's."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        finally:
+            if is_child:
+                leave()
+
+    return call
 
 
 def leave(error: BaseException | None = None) -> NoReturn:

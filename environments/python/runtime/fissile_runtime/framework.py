@@ -7,12 +7,14 @@ from typing import Any, Protocol
 
 from .wsgi import Environ, StartResponse
 
+ImportFunction = Callable[[], Callable[..., Any]]
+
 
 class FunctionApp(Protocol):
     """The WSGI application around one function."""
 
-    def load(self, root: str | None, import_function: Callable[[], Callable[..., Any]]) -> None:
-        """`root` is the package's folder, or None for a single file."""
+    def load(self, root: str | None, import_function: ImportFunction, *, overlapping: bool) -> None:
+        """`root` is the package's folder, or None for a single file. Calls may be `overlapping`."""
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]: ...
 
@@ -33,6 +35,8 @@ class Framework:
     arguments: str
     #: Whether its `App` runs on the event loop, and has an ASGI application as `asgi`.
     is_async: bool = False
+    #: Libraries that it uses only if they were there when it was imported, as applications expect.
+    extras: frozenset[str] = frozenset()
 
     @property
     def libraries(self) -> frozenset[str]:
@@ -73,4 +77,5 @@ FASTAPI = Framework(
     argument_counts=(1,),
     arguments="one argument, the request",
     is_async=True,
+    extras=frozenset(("orjson", "ujson")),
 )

@@ -10,13 +10,13 @@ from .framework import Framework, FunctionApp
 from .package import Package
 from .specialization import Specialization
 from .tracebacks import describe
-from .wsgi import Refusal
+from .wsgi import Application, Refusal
 
 
 @dataclass(frozen=True)
 class _Loaded:
     package: Package
-    app: FunctionApp
+    app: Application
 
 
 class Functions:
@@ -27,7 +27,7 @@ class Functions:
         self._loaded: dict[str, _Loaded] = {}
         self._spare_app: FunctionApp | None = spare_app
 
-    def find(self, uid: str) -> FunctionApp:
+    def find(self, uid: str) -> Application:
         if loaded := self._loaded.get(uid if self.shared else ""):
             return loaded.app
         raise self.absence(uid)
@@ -40,7 +40,7 @@ class Functions:
         while self._loaded:
             self._loaded.popitem()[1].package.unload()
 
-    def install(self, request: Specialization) -> None:
+    def install(self, request: Specialization) -> Application:
         if self.shared and not request.uid:
             raise Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".')
         before = variables.apply(request.variables)
@@ -56,16 +56,11 @@ class Functions:
         if replaced:
             # Requests in flight may still import from it, so it goes when the last has ended.
             weakref.finalize(replaced.app, replaced.package.unload).atexit = False
+        return loaded.app
 
     def _load(self, request: Specialization) -> _Loaded:
         try:
-            package = Package(
-                request.path,
-                request.entry_point,
-                request.file_name,
-                self._framework,
-                private=self.shared,
-            )
+            package = Package(request, self._framework, private=self.shared)
         except OSError as error:
             raise LoadError(f"The package cannot be read: {error}") from None
         try:

@@ -7,28 +7,29 @@ with the package first on the path.
 import filecmp
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from types import ModuleType
 
+from .entry_point import Kind
 from .framework import Framework, FunctionApp
 from .trial import try_out
 
 PASSED_OVER = "The installed libraries are used instead."
 
 
-def shipped_in(root: str, framework: Framework) -> set[str]:
+def shipped_in(root: str, framework: Framework, kind: Kind = Kind.FUNCTION) -> set[str]:
     """The framework's libraries that `root` holds, unless they are the same as those installed."""
+    names = framework.libraries | (frozenset() if kind is Kind.FUNCTION else framework.extras)
     return {
         name
         for entry in os.listdir(root)
-        if (name := entry.removesuffix(".py")) in framework.libraries
-        and _differs(os.path.join(root, entry), name)
+        if (name := entry.partition(".")[0]) in names and _differs(os.path.join(root, entry), name)
     }
 
 
-def adopt(shipped: set[str], framework: Framework, undo: ExitStack) -> FunctionApp | None:
-    """An application made of the package's libraries, or None if they cannot make one."""
+def forget(framework: Framework, undo: ExitStack) -> Callable[[], None]:
+    """Has the framework imported anew. Gives what brings the installed one back."""
     affected = {*framework.libraries, framework.adapter}
     installed = _forget(affected)
 
@@ -37,6 +38,12 @@ def adopt(shipped: set[str], framework: Framework, undo: ExitStack) -> FunctionA
         sys.modules.update(installed)
 
     undo.callback(restore)
+    return restore
+
+
+def adopt(shipped: set[str], framework: Framework, undo: ExitStack) -> FunctionApp | None:
+    """An application made of the package's libraries, or None if they cannot make one."""
+    restore = forget(framework, undo)
     try:
         try_out(framework.new_app(installed=False))
         return framework.new_app(installed=False)
@@ -66,7 +73,7 @@ def _forget(names: Collection[str]) -> dict[str, ModuleType]:
 
 def _differs(path: str, name: str) -> bool:
     is_folder = os.path.isfile(os.path.join(path, "__init__.py"))
-    if not is_folder and not path.endswith(".py"):
+    if not is_folder and not path.endswith((".py", ".so")):
         return False
     installed = getattr(sys.modules.get(name), "__file__", None)
     if installed is None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from .dispatcher import Dispatcher
 from .handover import Handover
+from .loop_dispatcher import LoopDispatcher
 from .wakeup import Wakeup
 
 
@@ -44,6 +45,12 @@ class MainThread:
             while self._jobs:
                 self._jobs.popleft().run()
         return None if self._stopped else self._dispatcher
+
+    def pass_signals_to(self, dispatcher: Dispatcher) -> None:
+        """They go on waking the event loop itself, if the function has given that handlers."""
+        earlier = signal.set_wakeup_fd(dispatcher.wakeup.writer, warn_on_full_buffer=False)
+        if isinstance(dispatcher, LoopDispatcher) and earlier not in (-1, self._wakeup.writer):
+            signal.set_wakeup_fd(earlier, warn_on_full_buffer=False)
 
     def stop(self) -> None:
         self._stopped = True

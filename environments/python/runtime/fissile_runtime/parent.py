@@ -14,7 +14,7 @@ import sys
 import traceback
 from dataclasses import dataclass
 
-from . import confinement
+from . import confinement, init
 
 MAX_SETTINGS_BYTES = 64 * 1024
 
@@ -73,7 +73,7 @@ def _tell(channel: socket.socket, text: str, *descriptors: int) -> None:
 
 
 def _report_end(handle: int, child: _Child) -> None:
-    _tell(child.channel, str(os.waitpid(child.pid, 0)[1]))
+    _tell(child.channel, str(init.instance_status(os.waitpid(child.pid, 0)[1])))
     child.channel.close()
     os.close(handle)
 
@@ -94,6 +94,7 @@ def _become_instance(channel: socket.socket, listener: int, output: int, *, conf
         if confined:
             confinement.enter(settings["mounts"], settings["hidden"])
         os.chdir(settings["folder"])
+        init.start(group_is_stopped=True)
         os.environ.update(settings["variables"], FISSILE_LISTEN_FD=str(listener))
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]

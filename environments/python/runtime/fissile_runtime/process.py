@@ -14,23 +14,26 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from . import event_loop, forks
+from . import event_loop, forks, signals
 from .framework import Framework
 from .main_thread import MainThread
 from .parent import fork_instances
 from .rehearsal import Rehearsal, probe
 from .runtime import Runtime
 from .server import Server
+from .signals import STOP_SIGNALS
 from .thread_pool import ThreadPool
 
 BACKLOG = 4096
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def run(framework: Framework) -> NoReturn:
     # `import main` in a function means the package's file, never the runtime's.
     here = os.path.realpath(os.path.dirname(os.path.dirname(__file__)))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    # `multiprocessing` would run this script again in each process that it spawns.
+    del sys.modules["__main__"].__file__
+    signals.forget_inherited()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
@@ -65,17 +68,23 @@ def run(framework: Framework) -> NoReturn:
         shared=os.environ.get("FISSILE_SHARED") == "1",
     )
     server = Server(listener, runtime, pool.spawn)
+    runtime.stop_listening = server.stop_listening
 
     def stop(*_: object) -> None:
+        runtime.command = None
         server.stop()
 
     for number in STOP_SIGNALS:
         signal.signal(number, stop)
+    signals.keep_from_forks(stop)
     server.start(on_drained=main_thread.stop)
     if dispatcher := main_thread.work():
         _let_handlers_exit(stop)
-        signal.set_wakeup_fd(dispatcher.wakeup.writer, warn_on_full_buffer=False)
+        main_thread.pass_signals_to(dispatcher)
         dispatcher.run()
+    if runtime.command:
+        runtime.command.run()
+    runtime.shut_down()
     _exit(0)
 
 
@@ -118,5 +127,8 @@ def _raise_open_file_limit() -> None:
 
 def _exit(status: int) -> NoReturn:
     """Runs the function's exit handlers, without waiting for threads that it left running."""
+    # Python does this first too. Without it, `multiprocessing` would wait for idle workers forever.
+    if executors := sys.modules.get("concurrent.futures.process"):
+        executors._python_exit()
     atexit._run_exitfuncs()
     forks.exit_now(status)

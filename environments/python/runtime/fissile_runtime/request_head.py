@@ -5,6 +5,7 @@ import sys
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
+from . import forwarding
 from .wsgi import Environ, Refusal
 
 #: 64 KiB from the client, and room for what the router adds.
@@ -63,6 +64,7 @@ def add_request(environ: Environ, method: str, target: str, lines: list[str], si
         environ.update(_join_repeats(lines))
     if _DROPPED in environ:
         del environ[_DROPPED]
+    forwarding.add_to_environ(environ)
 
 
 def split_target(target: str) -> tuple[str, str, str]:

@@ -72,8 +72,10 @@ class Writer:
     _headers: Iterable[tuple[Any, Any]] = ()
 
     def start_response(
-        self, status: str | int, headers: Iterable[tuple[Any, Any]], _exc_info: object = None
+        self, status: str | int, headers: Iterable[tuple[Any, Any]], exc_info: Any = None
     ) -> Callable[[bytes], None]:
+        if exc_info and self.started:  # As WSGI asks: an error page cannot follow half a response.
+            raise exc_info[1]
         self._status = status
         self._headers = headers
         return self.write

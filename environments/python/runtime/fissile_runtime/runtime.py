@@ -4,9 +4,13 @@ import hmac
 import os
 import re
 import threading
+from collections.abc import Callable
 from functools import partial
 
+from .applications import AsgiApp, WsgiApp
+from .command import Command
 from .dispatcher import Dispatcher
+from .entry_point import NOT_SHARED
 from .framework import Framework, FunctionApp
 from .functions import Functions
 from .links import Links
@@ -19,9 +23,11 @@ from .specialization import Specialization
 from .thread_dispatchers import PinnedDispatcher, PooledDispatcher
 from .thread_pool import Spawn
 from .wire import RECEIVE_BYTES
-from .wsgi import Environ, Refusal
+from .wsgi import Environ, Headers, Refusal
 
 MAX_SPECIALIZE_BYTES = 8 * 1024 * 1024
+#: For an ASGI application whose function sets no `requestsPerPod`.
+ASGI_SLOTS = 100
 
 _SPECIALIZE_VERSIONS = {"/specialize": 1, "/v2/specialize": 2}
 _LINK_OPENING = re.compile(
@@ -52,13 +58,17 @@ class Runtime:
         self._links = Links()
         #: There is one once a function is loaded.
         self._dispatcher: Dispatcher | None = None
+        self._asgi_app: AsgiApp | None = None
+        #: What the process is to become when it has stopped serving.
+        self.command: Command | None = None
+        #: Returns when the listening socket is closed.
+        self.stop_listening: Callable[[], None] = lambda: None
 
     def handle(self, environ: Environ, writer: ResponseWriter) -> None:
         dispatcher = self._dispatcher
         try:
             if version := _SPECIALIZE_VERSIONS.get(environ["PATH_INFO"]):
-                self._specialize(environ, version)
-                offers = [("X-Fissile-Offers", "key, mux")] if self._key else []
+                offers = self._specialize(environ, version)
                 answer_plainly(writer, 200, "Loaded.", ("X-Fissile-Variables", "set"), *offers)
             elif dispatcher and _matches(environ.get("HTTP_X_FISSILE_MUX"), self._key):
                 dispatcher.open_link(environ["fissile.wire"])
@@ -86,6 +96,11 @@ class Runtime:
         """Whether a call on a link has not ended."""
         return self._dispatcher is not None and self._dispatcher.has_work()
 
+    def shut_down(self) -> None:
+        """For the main thread, after the last call."""
+        if self._asgi_app:
+            self._asgi_app.lifespan.stop()
+
     def close(self) -> None:
         self._functions.unload()
         self._links.close()
@@ -101,7 +116,8 @@ class Runtime:
         else:
             raise self._functions.absence(uid)
 
-    def _specialize(self, environ: Environ, version: int) -> None:
+    def _specialize(self, environ: Environ, version: int) -> Headers:
+        """Gives the headers that say what the instance offers."""
         authorization = self._authorization
         if authorization and not _matches(environ.get("HTTP_AUTHORIZATION"), authorization):
             raise Refusal(401, "Specializing needs the instance's key as a bearer token.")
@@ -117,18 +133,34 @@ class Runtime:
                 raise Refusal(413, "The specialize request is over 8 MiB.")
         request = Specialization.parse(body, version, self._code_folder)
         with self._loading:
-            if self._dispatcher and not self._functions.shared:
+            if self.command or (self._dispatcher and not self._functions.shared):
                 raise Refusal(400, "A function is already loaded.")
+            if request.command:
+                self._make_way(request)
+                return [("X-Fissile-Offers", "command")]
             self._main_thread.call(partial(self._install, request))
+        offers = [("X-Fissile-Offers", "key, mux")] if self._key else []
+        if self._asgi_app and request.slots_default:
+            offers.append(("X-Fissile-Slots", str(ASGI_SLOTS)))
+        return offers
+
+    def _make_way(self, request: Specialization) -> None:
+        if self._functions.shared:
+            raise Refusal(500, NOT_SHARED)
+        self.command = Command(request)
+        # The command may want the same port, and the platform must not take us for it.
+        self.stop_listening()
 
     def _install(self, request: Specialization) -> None:
-        self._functions.install(request)
+        app = self._functions.install(request)
         # The key comes first, so that there is no moment at which everyone is served.
         self._key = self._key or request.key.encode()
         if self._dispatcher is None:
-            pinned = request.slots == 1 and not self._functions.shared
+            self._asgi_app = app if isinstance(app, AsgiApp) else None
+            # An application's loop stays on the thread on which its lifespan has started.
+            pinned = bool(self._asgi_app) or (request.slots == 1 and not self._functions.shared)
             parts = (self._functions, self._links, self._spawn)
-            if self._framework.is_async:
+            if self._asgi_app or (self._framework.is_async and not isinstance(app, WsgiApp)):
                 self._dispatcher = LoopDispatcher(*parts, pinned=pinned)
             else:
                 self._dispatcher = (PinnedDispatcher if pinned else PooledDispatcher)(*parts)

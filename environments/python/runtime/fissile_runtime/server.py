@@ -28,6 +28,7 @@ class Server:
         self._spawn = spawn
         self._connections: set[Connection] = set()
         self._stopping = Wakeup()
+        self._is_closed = threading.Event()
 
     def start(self, on_drained: Callable[[], None]) -> None:
         def serve() -> None:
@@ -42,12 +43,18 @@ class Server:
         """Returns at once and takes no lock, so a signal handler may call it."""
         self._stopping.set()
 
+    def stop_listening(self) -> None:
+        """As `stop`, but returns when the socket is closed."""
+        self.stop()
+        self._is_closed.wait()
+
     def _drain(self) -> None:
         """Returns when no request or background task is in flight."""
         self._runtime.drain()
         for connection in self._connections.copy():
             connection.drain()
         self._listener.close()
+        self._is_closed.set()
         # A thread that has just read a request looks idle for an instant, so look twice.
         quiet_looks = 0
         while quiet_looks < 2:

@@ -22,10 +22,24 @@ _WIDE_ENCODINGS = (
 )
 
 
+def read_text(path: str) -> str:
+    """Of a file that the user wrote, for searching. It is empty if there is no such file."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
+    except OSError:
+        return ""
+    text = data.decode(_wide_encoding(data) or "utf-8", errors="replace")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    return next((codec for marks, codec in _WIDE_ENCODINGS if data.startswith(marks)), None)
+
+
 def compile_source(data: bytes, name: str, *, on_disk: bool) -> CodeType:
     """`on_disk` says that `name` is a real path, from which tracebacks can read lines."""
-    wide = next((codec for marks, codec in _WIDE_ENCODINGS if data.startswith(marks)), None)
-    if wide:
+    if wide := _wide_encoding(data):
         text = data.decode(wide, errors="replace").replace("\r\n", "\n")
         _remember_lines(name, text)
         return compile(text, name, "exec", dont_inherit=True)

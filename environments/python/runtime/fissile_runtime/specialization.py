@@ -20,6 +20,15 @@ class Specialization:
     #: What routers must show from now on; empty if everyone is served.
     key: str = ""
     slots: int = 0
+    #: Whether `slots` is the platform's default, which an application may raise.
+    slots_default: bool = False
+    #: A server to run in place of the runtime, and the folder in which it runs.
+    command: tuple[str, ...] = ()
+    directory: str = ""
+
+    @property
+    def sets_path(self) -> bool:
+        return "PATH" in dict(self.variables)
 
     @classmethod
     def parse(cls, body: bytes, version: int, code_folder: str) -> "Specialization":
@@ -40,6 +49,9 @@ class Specialization:
         key = _member(fields, "key", str)
         if not (key.isascii() and key.isprintable()):
             raise Refusal(400, '"key" in the specialize request is not visible ASCII.')
+        command = tuple(_member(fields, "command", list))
+        if not all(isinstance(word, str) and "\0" not in word for word in command):
+            raise Refusal(400, '"command" in the specialize request is not a list of words.')
         return cls(
             path=os.path.join(code_folder, path),
             entry_point=_member(fields, "functionName", str),
@@ -48,6 +60,9 @@ class Specialization:
             variables=variables,
             key=key,
             slots=_member(fields, "slots", int),
+            slots_default=_member(fields, "slotsDefault", bool),
+            command=command,
+            directory=_member(fields, "directory", str),
         )
 
 

@@ -11,7 +11,16 @@ from .sources import package_roots
 from .wsgi import Environ
 
 _OWN_FILES = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
-_CALLERS = ("concurrent", "fastapi", "flask", "importlib", "starlette", "werkzeug")
+_CALLERS = (
+    "anyio",
+    "concurrent",
+    "django",
+    "fastapi",
+    "flask",
+    "importlib",
+    "starlette",
+    "werkzeug",
+)
 
 
 def describe(error: BaseException) -> str:

@@ -31,7 +31,7 @@ def serve(handler: Handler, *requests: bytes) -> None:
 def try_out(app: FunctionApp) -> None:
     """It leaves no event loop behind, so it is only for a process that serves no function yet."""
     try:
-        app.load(None, lambda: lambda *_: {"answered": True})
+        app.load(None, lambda: lambda *_: {"answered": True}, overlapping=False)
         serve(partial(respond, app), request("GET", "/"))
     finally:
         event_loop.close()

@@ -1,4 +1,4 @@
-"""The `ws` of `main(ws, clients)`: a blocking WebSocket over an upgraded connection.
+"""A blocking WebSocket over an upgraded connection, which is the `ws` of `main(ws, clients)`.
 
 A thread reads ahead, so that pings are answered and `closed` is true to life even when the
 function only sends.
@@ -9,6 +9,7 @@ import queue
 import socket
 import threading
 from collections import deque
+from collections.abc import Callable, Iterable
 
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.utilities import LocalProtocolError, RemoteProtocolError
@@ -19,6 +20,7 @@ from .wsgi import Environ, Refusal
 
 NORMAL = 1000
 GOING_AWAY = 1001
+ABNORMAL = 1006
 TOO_BIG = 1009
 INTERNAL_ERROR = 1011
 
@@ -32,9 +34,13 @@ class WebSocketClosed(ConnectionError):
 
 
 class WebSocket:
-    def __init__(self, environ: Environ) -> None:
+    def __init__(self, environ: Environ, on_change: Callable[[], object] = lambda: None) -> None:
+        """`on_change` is called, on any thread, after a message has come or the socket closed."""
         self.environ = environ
         self.closed = False
+        #: The code and the reason with which it was closed.
+        self.ending = (ABNORMAL, "")
+        self._on_change = on_change
         self._wire: Wire = environ["fissile.wire"]
         self._protocol = WSConnection(ConnectionType.SERVER)
         self._sending = threading.Lock()
@@ -47,7 +53,11 @@ class WebSocket:
             self._protocol.initiate_upgrade_connection(headers, "/")
         except RemoteProtocolError as error:
             raise Refusal(400, f"The WebSocket handshake is not valid: {error}") from None
-        self._send(events.AcceptConnection())
+
+    def accept(
+        self, subprotocol: str | None = None, headers: Iterable[tuple[bytes, bytes]] = ()
+    ) -> None:
+        self._send(events.AcceptConnection(subprotocol, extra_headers=list(headers)))
         self._wire.limit_silence(0)
         self._wire.interrupt = self._go_away
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -76,7 +86,7 @@ class WebSocket:
             raise TypeError(f"A message is str or bytes, not {type(message).__name__}.")
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
-        self._mark_closed()
+        self._mark_closed(code, reason)
         with contextlib.suppress(WebSocketClosed):
             self._send(events.CloseConnection(code, reason))
 
@@ -91,10 +101,12 @@ class WebSocket:
         # On a thread, since a client that has stopped reading blocks the sender.
         threading.Thread(target=self.close, args=(GOING_AWAY,), daemon=True).start()
 
-    def _mark_closed(self) -> None:
+    def _mark_closed(self, code: int = ABNORMAL, reason: str = "") -> None:
         with self._changed:
-            self.closed = True
+            if not self.closed:
+                self.closed, self.ending = True, (int(code), reason)
             self._changed.notify_all()
+        self._on_change()
 
     def _send(self, event: events.Event) -> None:
         try:
@@ -109,6 +121,7 @@ class WebSocket:
                 self._protocol.receive_data(self._wire.read(RECEIVE_BYTES))
                 for event in self._protocol.events():
                     if isinstance(event, events.CloseConnection):
+                        self._mark_closed(event.code, event.reason or "")
                         self.close(event.code)
                         return
                     if self.closed:
@@ -133,3 +146,4 @@ class WebSocket:
                 )
                 self._messages.append(message)
                 self._changed.notify_all()
+            self._on_change()
