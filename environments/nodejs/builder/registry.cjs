@@ -4,7 +4,7 @@
 const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
-const { isFile } = require("../runtime/entry-point.cjs");
+const { isFile } = require("../runtime/manifest.cjs");
 const { BuildError } = require("./report.cjs");
 
 // A Secret made from a file often ends with a line break.
@@ -23,6 +23,9 @@ function variablesForNpm(scratch) {
     // npm takes these in either case, so one spelling lets a setting below replace them.
     variables[/^npm_config_\w+$/i.test(name) ? name.toLowerCase() : name] = value;
   }
+  variables.npm_config_logs_dir = scratch;
+  const cache = variables.FISSILE_BUILD_CACHE;
+  if (cache) variables.npm_config_cache ??= path.join(cache, "npm");
   if (TOKEN) variables.NPM_TOKEN = TOKEN;
   const registry = process.env.NPM_REGISTRY?.trim();
   if (!registry) return variables;
@@ -38,6 +41,21 @@ function variablesForNpm(scratch) {
     fs.writeFileSync(variables.npm_config_userconfig, `${settings}\n${credentials}\n`);
   }
   return variables;
+}
+
+/**
+ * Yarn 2 and later read none of npm's settings.
+ * @param {NodeJS.ProcessEnv} variables npm's.
+ */
+function settingsForBerry({ npm_config_registry: registry, NPM_REGISTRY: named }) {
+  const guarded = TOKEN && named?.trim() ? parseRegistry(named.trim()) : undefined;
+  const credentials = { npmAlwaysAuth: true, npmAuthToken: "${NPM_TOKEN}" };
+  const key = guarded && `//${guarded.host}${guarded.pathname}`.replace(/\/$/, "");
+  return {
+    npmRegistryServer: registry,
+    npmRegistries: key ? { [key]: credentials } : undefined,
+    unsafeHttpWhitelist: registry?.startsWith("http:") ? [new URL(registry).hostname] : undefined,
+  };
 }
 
 /** @param {string} text */
@@ -59,12 +77,14 @@ function conceal(text) {
 }
 
 /**
- * Removes npm's settings, and fails if another file has the token: install scripts can read it.
+ * Removes the package managers' settings, and fails if another file has the token: install scripts can read it.
  * @param {string} output
  * @param {string} project
  */
 function keepTokenOut(output, project) {
-  fs.rmSync(path.join(project, ".npmrc"), { force: true });
+  for (const name of [".npmrc", ".yarnrc", ".yarnrc.yml"]) {
+    fs.rmSync(path.join(project, name), { force: true });
+  }
   if (TOKEN.length < MIN_SEARCHED_LENGTH) return;
   const folders = [output];
   for (const folder of folders) {
@@ -81,4 +101,4 @@ function keepTokenOut(output, project) {
   }
 }
 
-module.exports = { conceal, keepTokenOut, variablesForNpm };
+module.exports = { conceal, keepTokenOut, settingsForBerry, variablesForNpm };

@@ -5,7 +5,7 @@ const fs = require("node:fs");
 const { createRequire } = require("node:module");
 const path = require("node:path");
 const vm = require("node:vm");
-const { isFile } = require("../runtime/entry-point.cjs");
+const { isFile } = require("../runtime/manifest.cjs");
 const { readSource } = require("../runtime/source-text.cjs");
 const { locateInText } = require("../runtime/syntax-error.cjs");
 

@@ -4,25 +4,19 @@
 "use strict";
 
 const path = require("node:path");
-const { entriesOf, findFile } = require("../runtime/entry-point.cjs");
+const { entriesOf, findEntry, TOOLING } = require("../runtime/entry-point.cjs");
 const { LoadError } = require("../runtime/error-report.cjs");
+const { isFile } = require("../runtime/manifest.cjs");
 const { conceal } = require("./registry.cjs");
 const { BuildError, warn } = require("./report.cjs");
 const { Script } = require("./script.cjs");
 
 const MAX_REPORTED = 10;
-const TOOLING = /(^|\/)(tests?|__tests__)\/|\.(test|spec|config)\.[cm]?js$/;
 /** What lets `require` take other syntax, such as JSX. */
 const COMPILER_HOOK = /require\.extensions|require\(["'](?!\.)[^"']*(register|jsx|tsx|pirates)/;
 
 /** @typedef {InstanceType<typeof Script>} Parsed */
 /** @typedef {Map<string, Parsed>} Scripts By file. */
-
-/** @param {string} file */
-async function checkSingleFile(file) {
-  const script = new Script(file, "source", { single: true });
-  if (script.error) throw new BuildError(await script.describeError());
-}
 
 /** @param {string} project */
 async function checkProject(project) {
@@ -70,7 +64,8 @@ function fatalScripts(project, scripts) {
  */
 function likelyEntries(project, scripts) {
   const exporting = [...scripts.values()].filter(({ text }) => /\bexports?\b/.test(text));
-  const file = defaultEntry(project);
+  if (isFile(path.join(project, "Procfile"))) return [];
+  const file = defaultEntry(project)?.file;
   if (!file) return exporting;
   const main = scripts.get(file);
   // It is a link or a library, about which nothing is known.
@@ -83,7 +78,7 @@ function likelyEntries(project, scripts) {
 /** @param {string} project */
 function defaultEntry(project) {
   try {
-    return findFile(project, "").file;
+    return findEntry(project, "");
   } catch (error) {
     if (error instanceof LoadError) return undefined;
     throw error;
@@ -115,4 +110,4 @@ function scriptsIn(folder) {
   });
 }
 
-module.exports = { checkProject, checkSingleFile };
+module.exports = { checkProject, defaultEntry };

@@ -22,8 +22,10 @@ function enableNodeCache() {
 
 /** The text of an object that has a function for each file. */
 function bundle() {
-  const inLink = fs.readdirSync(`${__dirname}/link`).map((name) => `link/${name}`);
-  const members = [...fs.readdirSync(__dirname), ...inLink].flatMap((name) => {
+  const nested = ["apps", "link"].flatMap((folder) => {
+    return fs.readdirSync(`${__dirname}/${folder}`).map((name) => `${folder}/${name}`);
+  });
+  const members = [...fs.readdirSync(__dirname), ...nested].flatMap((name) => {
     const text = () => fs.readFileSync(`${__dirname}/${name}`, "utf8");
     const opening = `"${name}": function (exports, require, module, __filename, __dirname) {`;
     if (name === "package.json") return `${opening} module.exports = ${text()}},`;

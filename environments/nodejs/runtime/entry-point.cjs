@@ -4,11 +4,35 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { LoadError } = require("./error-report.cjs");
+const { PORT } = require("./listening.cjs");
+const { declaredFiles, isFile, readManifest } = require("./manifest.cjs");
+const { looksLikeFunction } = require("./signature.cjs");
 
 const MAX_LISTED = 40;
 const SCRIPT = /\.[cm]?js$/;
+const TYPESCRIPT = /(?<!\.d)\.([cm]?)ts$/;
+const TOOLING =
+  /(^|\/)(tests?|__tests__)\/|\.(test|spec|conf|config|setup)\.[cm]?[jt]s$|^(gulp|Grunt)file\./;
 const DEFAULT_FILES = ["index.js", "index.mjs", "index.cjs", "main.js"];
+const APP_FILES = ["", "dist/", "build/", "src/"].flatMap((folder) =>
+  ["server", "index", "main", "app"].flatMap((stem) =>
+    [".js", ".mjs", ".cjs", ".ts", ".mts"].map((extension) => folder + stem + extension),
+  ),
+);
 const FORM = 'An entry point is written "file.export", or "file" for the default export.';
+const ACCEPTED = `Accepted are:
+  - an exported function: (context), (context, callback) or (ws, clients)
+  - an exported Express, Fastify or Koa app, http.Server, (req, res) listener or { fetch }
+  - a script that calls listen() on an HTTP server, which "start" in package.json may name
+  - a Next.js app that has been built
+  - any other server, by a Procfile with a line such as "web: node server.js"`;
+
+/**
+ * @typedef {object} Entry
+ * @property {string} root The package's folder.
+ * @property {string} file
+ * @property {import("./apps/start-script.cjs").Start} [start] If the script names the file.
+ */
 
 /**
  * @param {string} entryPoint
@@ -17,7 +41,8 @@ const FORM = 'An entry point is written "file.export", or "file" for the default
 function parseEntryPoint(entryPoint) {
   const dot = entryPoint.lastIndexOf(".");
   if (dot <= entryPoint.lastIndexOf("/")) return { stem: entryPoint, name: "" };
-  return { stem: entryPoint.slice(0, dot), name: entryPoint.slice(dot + 1) };
+  const name = entryPoint.slice(dot + 1);
+  return { stem: entryPoint.slice(0, dot), name: /^[cm]?[jt]s$/.test(name) ? "" : name };
 }
 
 /** @param {string} folder */
@@ -25,15 +50,6 @@ function entriesOf(folder) {
   return fs
     .readdirSync(folder, { withFileTypes: true })
     .filter(({ name }) => !name.startsWith(".") && name !== "__MACOSX");
-}
-
-/** @param {string} file */
-function isFile(file) {
-  try {
-    return fs.statSync(file).isFile();
-  } catch {
-    return false;
-  }
 }
 
 /**
@@ -49,78 +65,119 @@ function loneFile(location) {
 
 /**
  * @param {string} root
- * @returns {string[]} The file that `main` names, if any.
+ * @param {string[]} names
  */
-function declaredMain(root) {
-  const manifest = path.join(root, "package.json");
-  if (!isFile(manifest)) return [];
-  try {
-    const { main } = JSON.parse(fs.readFileSync(manifest, "utf8").replace(/^\uFEFF/, ""));
-    return typeof main === "string" ? [main, `${main}.js`] : [];
-  } catch (error) {
-    throw new LoadError(`package.json is not valid JSON in UTF-8: ${error}`);
-  }
+function firstFile(root, names) {
+  const name = names.find((it) => isFile(path.join(root, it)));
+  return name && path.join(root, name);
+}
+
+/** @param {string | undefined} file */
+function holdsFunction(file) {
+  return file !== undefined && looksLikeFunction(fs.readFileSync(file, "utf8"));
 }
 
 /**
  * @param {string} root
  * @param {string} stem
+ * @returns {Entry | undefined}
  */
-function candidates(root, stem) {
-  if (stem) {
-    const others = process.env.LOAD_ESM === "false" ? [".cjs", ".mjs"] : [".mjs", ".cjs"];
-    return [".js", ...others].map((extension) => stem + extension);
+function namedEntry(root, stem) {
+  const others = process.env.LOAD_ESM === "false" ? [".cjs", ".mjs"] : [".mjs", ".cjs"];
+  const names = [".js", ...others, ".ts", ".mts", ".cts", ""].map((extension) => stem + extension);
+  const file = firstFile(root, names);
+  return file ? { root, file } : undefined;
+}
+
+/**
+ * What the user has declared goes before what is guessed.
+ * @param {string} root
+ * @returns {Entry | undefined}
+ */
+function defaultEntry(root) {
+  const manifest = readManifest(root);
+  const names = entriesOf(root).map(({ name }) => name);
+  const own = names.filter((name) => !TOOLING.test(name)).sort();
+  const scripts = own.filter((name) => SCRIPT.test(name));
+  const usual = firstFile(root, [...declaredFiles(manifest), ...DEFAULT_FILES]);
+  const first = usual ?? firstFile(root, scripts);
+  // Beside one of Fission's functions, a start script is for trying it out.
+  if (first && holdsFunction(first)) return { root, file: first };
+
+  const isNext = isFile(path.join(root, ".next/BUILD_ID"));
+  const script = manifest.scripts?.start ?? (isNext && "next start");
+  if (script) {
+    const declared = { ...manifest, scripts: { ...manifest.scripts, start: script } };
+    const variables = { PORT: process.env.PORT ?? String(PORT) };
+    const start = require("./apps/start-script.cjs").parseStart(root, declared, variables);
+    // A command that is not given the package's own file may be a bundler's or a test's.
+    const isGiven = start?.args.some((word) => path.resolve(root, word) === usual);
+    if (start && (!start.isInstalled || !usual || isGiven))
+      return { root, file: start.file, start };
   }
-  const scripts = entriesOf(root)
-    .map(({ name }) => name)
-    .filter((name) => SCRIPT.test(name))
-    .sort();
-  return scripts.length === 1 ? scripts : [...declaredMain(root), ...DEFAULT_FILES, ...scripts];
+  const typed = own.filter((name) => TYPESCRIPT.test(name));
+  const lone = scripts.length === 1 && typed.length === 0 ? scripts : [];
+  // A file with a tool's name counts only if the package has nothing else.
+  const any = names.length === 1 ? names.filter((name) => SCRIPT.test(name)) : [];
+  const file = usual ?? firstFile(root, [...lone, ...APP_FILES, ...scripts, ...typed, ...any]);
+  return file ? { root, file } : undefined;
 }
 
 /**
  * Looks in `folder`, and then in the one folder that encloses the rest.
  * @param {string} folder
  * @param {string} stem
- * @returns {{root: string, file: string}}
+ * @returns {Entry}
  */
-function findFile(folder, stem) {
+function findEntry(folder, stem) {
   for (let root = folder; ;) {
-    const file = candidates(root, stem)
-      .map((name) => path.join(root, name))
-      .find(isFile);
-    if (file) return { root, file };
     const entries = entriesOf(root);
-    if (entries.length !== 1 || !entries[0].isDirectory()) break;
-    root = path.join(root, entries[0].name);
+    const encloses = entries.length === 1 && entries[0].isDirectory();
+    const entry = stem ? namedEntry(root, stem) : !encloses && defaultEntry(root);
+    if (entry) return entry;
+    if (encloses) {
+      root = path.join(root, entries[0].name);
+      continue;
+    }
+    const wanted = stem ? `${stem}.js, ${stem}.mjs or ${stem}.cjs` : "top-level script";
+    const script = !stem && readManifest(root).scripts?.start;
+    const tried = script
+      ? `\nIts start script, "${script}", runs no Node.js file that it has.`
+      : "";
+    throw new LoadError(
+      `The package has no ${wanted}. ${FORM}${tried}\n` +
+        `The package holds: ${listing(filesIn(folder))}\n${ACCEPTED}`,
+    );
   }
-  const wanted = stem ? `${stem}.js, ${stem}.mjs or ${stem}.cjs` : "top-level script";
-  throw new LoadError(
-    `The package has no ${wanted}. ${FORM}\nThe package holds: ${listing(filesIn(folder))}`,
-  );
 }
 
 /**
+ * What an entry point may mean, the likeliest first.
  * @param {any} exported A module's namespace, or an object with `module.exports` as `default`.
  * @param {string} name The export; empty for the default one.
- * @param {string} file
- * @returns {Function}
+ * @returns {any[]}
  */
-function findExport(exported, name, file) {
+function exportsNamed(exported, name) {
   // Compilers put an ES module's default export one level further down.
-  const choices = name
-    ? [exported[name], exported.default?.[name]]
-    : [exported.default, exported.default?.default];
-  const handler = choices.find((choice) => typeof choice === "function");
-  if (handler) return handler;
+  if (name) return [exported[name], exported.default?.[name]];
+  return [exported.default, exported.default?.default];
+}
 
-  const functions = [exported, exported.default]
-    .flatMap((holder) => Object.entries(holder ?? {}))
-    .filter(([key, value]) => typeof value === "function" && key !== "module.exports")
-    .map(([key]) => key);
-  const wanted = name ? `a function "${name}"` : "a function by default";
-  throw new LoadError(
-    `${file} does not export ${wanted}. ${FORM}\n${file} exports: ${listing([...new Set(functions)])}`,
+/**
+ * @param {any} exported
+ * @param {string} name
+ * @param {string} file
+ */
+function nothingFits(exported, name, file) {
+  const members = [exported, exported.default]
+    .flatMap((holder) => Object.entries(typeof holder === "string" ? {} : (holder ?? {})))
+    .filter(([key]) => !["default", "module.exports", "__esModule"].includes(key))
+    .map(([key, value]) => (typeof value === "function" ? key : `${key} (${typeof value})`));
+  const wanted = name
+    ? `does not export a function or an app "${name}"`
+    : "exports no function or app by default, and has started no HTTP server";
+  return new LoadError(
+    `${file} ${wanted}. ${FORM}\n${file} exports: ${listing([...new Set(members)])}\n${ACCEPTED}`,
   );
 }
 
@@ -148,4 +205,14 @@ function listing(names) {
   return names.length > 0 ? names.slice(0, MAX_LISTED).join(", ") + more : "nothing";
 }
 
-module.exports = { entriesOf, findExport, findFile, isFile, loneFile, parseEntryPoint };
+module.exports = {
+  entriesOf,
+  exportsNamed,
+  filesIn,
+  findEntry,
+  loneFile,
+  nothingFits,
+  parseEntryPoint,
+  TOOLING,
+  TYPESCRIPT,
+};

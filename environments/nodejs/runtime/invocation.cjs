@@ -6,25 +6,33 @@ const { pipeline } = require("node:stream");
 const { setTimeout } = require("node:timers/promises");
 const { promisify } = require("node:util");
 const { Context } = require("./context.cjs");
-const { describe } = require("./error-report.cjs");
+const { fail } = require("./failure.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
-const { parserFor, readBody } = require("./request-body.cjs");
+const { isReadAhead, readBody } = require("./request-body.cjs");
 const { Response } = require("./response.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
 /** @typedef {{handler: Function, limit: import("./request-body.cjs").Limit}} Loaded */
+/**
+ * @typedef {object} NodeObjects
+ * @property {import("node:http").IncomingMessage} request
+ * @property {import("node:http").ServerResponse} response
+ */
 /**
  * A request and its response, over HTTP or on a link.
  * @typedef {object} Exchange
  * @property {Request} request
  * @property {Response} response On a link, the first use builds it.
  * @property {Response} outlet Sends a whole answer: the response, or a stand-in for it.
- * @property {() => Buffer} [takeBody] Where the whole body came with the head.
+ * @property {number} asyncId Of the context in which the call began.
+ * @property {(key: string) => string | undefined} header
+ * @property {(limit: Loaded["limit"]) => Buffer | Promise<Buffer>} peekBody
+ * @property {() => NodeObjects} forApp An app takes these in place of `request` and `response`.
  */
 
 const nextTick = promisify(process.nextTick);
 
-const FAILED = "Internal server error";
+const NO_BYTES = Buffer.alloc(0);
 const NO_STATUS = "The function gave no status. Return { status, body, headers }.";
 /** How long a function that returned no status has to reach for `context.response`. */
 const PATIENCE_MILLISECONDS = 3000;
@@ -36,12 +44,12 @@ const MENTIONS_RESPONSE = /\.res(ponse)?\b/;
  * @param {Exchange} exchange
  */
 async function invoke({ handler, limit }, exchange) {
-  const parser = parserFor(exchange.request);
-  if (parser) {
+  const { request } = exchange;
+  if (!request.hasBody) {
+    request.rawBody = NO_BYTES;
+  } else if (isReadAhead(request, limit)) {
     try {
-      exchange.request.body = await readBody(exchange, parser, limit);
-      // The mark stops the parsers of Express 4 from reading the spent stream.
-      Object(exchange.request)._body = true;
+      await readBody(exchange, limit);
     } catch (error) {
       if (error instanceof Refusal) sendText(exchange.outlet, error.status, `${error.message}\n`);
       else fail(exchange.outlet, error);
@@ -146,18 +154,6 @@ function stream(response, body) {
     // A premature close is the client leaving.
     if (error && error.code !== "ERR_STREAM_PREMATURE_CLOSE") fail(response, error);
   });
-}
-
-/**
- * @param {Response} response
- * @param {unknown} error For the log.
- * @param {string} [text] For the client.
- */
-function fail(response, error, text = FAILED) {
-  const { method, path } = /** @type {Request} */ (response.req);
-  console.error(`The function failed on ${method} ${path}\n${describe(error)}`);
-  if (!response.headersSent) sendText(response, 500, text);
-  else if (!response.writableEnded) response.destroy();
 }
 
 module.exports = { invoke };

@@ -6,7 +6,9 @@ const Module = require("node:module");
 const { pathToFileURL } = require("node:url");
 
 const FOLDER = `${__dirname}/node_modules`;
-const NAMES = Object.keys(require("./package.json").dependencies);
+const NAMES = Object.keys(require("./package.json").dependencies).filter((name) => {
+  return name !== "esbuild";
+});
 const MENTION = new RegExp(`(?:from|import)\\s*\\(?\\s*["'\`](?:${NAMES.join("|")})["'\`/]`);
 let hooked = false;
 
@@ -33,8 +35,8 @@ function offerImportsTo(text) {
 
 /** @type {Module.ResolveHook} */
 function resolve(specifier, context, next) {
-  const given =
-    NAMES.includes(specifier.split("/")[0]) && [...context.conditions].includes("import");
+  const isNamed = NAMES.some((name) => `${specifier}/`.startsWith(`${name}/`));
+  const given = isNamed && [...context.conditions].includes("import");
   if (!given || hasOwnCopy(specifier, context.parentURL)) return next(specifier, context);
   return next(specifier, { ...context, parentURL: pathToFileURL(__filename).href });
 }
@@ -45,7 +47,7 @@ function resolve(specifier, context, next) {
  */
 function hasOwnCopy(specifier, importer = "") {
   try {
-    return Boolean(Module.createRequire(importer).resolve(specifier));
+    return Module.createRequire(importer).resolve(specifier) !== require.resolve(specifier);
   } catch {
     return false;
   }

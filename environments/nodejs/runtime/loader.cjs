@@ -1,68 +1,122 @@
-// Loads a package, which is one file or a folder, and gives the function that it exports.
+// Runs a package, which is one file or a folder, and gives the function or the app that it has.
 "use strict";
 
 const fs = require("node:fs");
 const path = require("node:path");
-const { fileURLToPath, pathToFileURL } = require("node:url");
-const { findExport, findFile, isFile, loneFile, parseEntryPoint } = require("./entry-point.cjs");
-const { LoadError, localize, showAs } = require("./error-report.cjs");
-const { importUrl } = require("./import.cjs");
-const { loadSingleFile } = require("./single-file.cjs");
-const { readSource } = require("./source-text.cjs");
-const { lacksPosition, locateInImports } = require("./syntax-error.cjs");
+const { exportsNamed, nothingFits, parseEntryPoint } = require("./entry-point.cjs");
+const { LoadError } = require("./error-report.cjs");
+const { Listening, PORT } = require("./listening.cjs");
+const { asMainModule, findProgram } = require("./program.cjs");
+const { exposeLibraries } = require("./search-paths.cjs");
+const { looksLikeFunction, seemsToListen, signatureOf } = require("./signature.cjs");
 
+/** @typedef {import("./apps/app.cjs").App} App */
+/** @typedef {import("./program.cjs").Program} Program */
 /** @typedef {import("./specialization.cjs").Specialization} Specialization */
+
+/** The names under which an app is found without an entry point. */
+const APP_NAMES = ["app", "server", "handler"];
+/** For a script that has nothing else to offer, and for one that has exported something. */
+const PATIENT = { limit: 60_000, quiet: 1000 };
+const BRIEF = { limit: 2000, quiet: 0 };
 
 /**
  * @param {Pick<Specialization, "location" | "entryPoint" | "fileName">} specialization
- * @returns {Promise<Function>}
+ * @param {{shared: boolean, untilIdle: () => Promise<void>}} runtime
+ * @returns {Promise<Function | App>}
  */
-async function load({ location, entryPoint, fileName }) {
+async function load({ location, entryPoint, fileName }, { shared, untilIdle }) {
   if (!fs.existsSync(location)) throw new LoadError(`There is no package at ${location}.`);
-  // Node names modules by their real paths.
-  const real = fs.realpathSync.native(location);
-  const { stem, name } = parseEntryPoint(entryPoint);
+  const program = findProgram(location, parseEntryPoint(entryPoint), fileName);
+  const mayBeApp = program.start !== undefined || !looksLikeFunction(program.text);
+  const isScript = mayBeApp && !program.name && (!!program.start || seemsToListen(program.text));
+  const directory = shared ? undefined : program.directory;
+  const home = directory && process.cwd();
 
-  const single = loneFile(real);
-  if (single) {
-    const shown = fileName || path.basename(location);
-    const exported = await withoutExit(() => loadSingleFile(single, shown));
-    // With one file to choose from, a bare word can only be meant for an export.
-    return findExport(exported, name || (isExportedAlone(exported, stem) ? stem : ""), shown);
+  const listening = Object.assign(new Listening(), { takesAnyPort: isScript, untilIdle });
+  if (!shared) exposeLibraries(program.libraries);
+  // An app reads its files while it loads, which is before it is known to be one.
+  if (directory && mayBeApp) process.chdir(directory);
+  if (isScript) {
+    process.env.PORT ??= String(PORT);
+    asMainModule(program);
   }
-  const { root, file } = findFile(real, stem);
-  showAs(root + path.sep, "");
-  return findExport(await withoutExit(() => importFile(file)), name, path.relative(root, file));
+  try {
+    const found = await withoutExit(() => run(program, listening, isScript));
+    if (typeof found === "function") {
+      listening.release();
+      if (home && mayBeApp) process.chdir(home);
+      return found;
+    }
+    if (directory && !mayBeApp) process.chdir(directory);
+    listening.takesAnyPort = false;
+    if (shared) listening.stop();
+    else if (!program.name) listening.onListen = () => (found.server = listening.server);
+    require("./apps/own-port.cjs").connectOwnPorts(listening);
+    return found;
+  } catch (error) {
+    listening.stop();
+    if (home) process.chdir(home);
+    throw error;
+  }
 }
 
 /**
- * @param {any} exported
- * @param {string} name
+ * @param {Program} program
+ * @param {Listening} listening
+ * @param {boolean} isScript Whether it is meant to be run, rather than imported.
+ * @returns {Promise<Function | App>}
  */
-function isExportedAlone(exported, name) {
-  if (typeof exported.default === "function") return false;
-  return typeof (exported[name] ?? exported.default?.[name]) === "function";
-}
+async function run(program, listening, isScript) {
+  const resources = process.getActiveResourcesInfo().length;
+  const exported = await program.run();
+  const name = program.name || (isExportedAlone(exported, program.word) ? program.word : "");
+  const choices = exportsNamed(exported, name);
+  // Fastify's instance has `then` too, and need not be awaited.
+  if (choices[0] instanceof Promise) choices[0] = await choices[0];
+  const handler = choices.find((choice) => typeof choice === "function");
+  const isFunction = handler && !handler.handle && signatureOf(handler) === "function";
+  // A script may export the function that starts its server.
+  if (isFunction && !(isScript && seemsToListen(program.text))) return handler;
 
-/** @param {string} file */
-async function importFile(file) {
-  requireUtf8(file);
-  try {
-    return await importUrl(pathToFileURL(file).href);
-  } catch (error) {
-    if (!(error instanceof SyntaxError)) throw error;
-    const located = lacksPosition(error) ? await locateInImports(file) : undefined;
-    const culprit = (located ?? error.stack)?.match(/^(.+):\d+\n/)?.[1] ?? "";
-    const culpritFile = culprit.startsWith("file:") ? fileURLToPath(culprit) : culprit;
-    if (culpritFile !== file && isFile(culpritFile)) requireUtf8(culpritFile);
-    throw located ? new LoadError(localize(located)) : error;
+  const { App } = require("./apps/app.cjs");
+  if (!name) choices.push(...APP_NAMES.flatMap((usual) => exportsNamed(exported, usual)), exported);
+  let app = !name && listening.server ? undefined : await firstApp(choices, program.file);
+  const isExpected = !(app || isFunction) || (isScript && seemsToListen(program.text));
+  if (!name && !listening.server && isExpected) {
+    const patience = app || isFunction ? BRIEF : PATIENT;
+    await require("./apps/waiting.cjs").untilListening(listening, resources, patience);
   }
+  if (isFunction && (!listening.server || looksLikeFunction(`export default ${handler}`)))
+    return handler;
+  if (!name && listening.server) app = new App(listening.server);
+  if (!app) throw nothingFits(exported, name, program.shown);
+  return app;
 }
 
-/** @param {string} file */
-function requireUtf8(file) {
-  const name = localize(file);
-  if (readSource(file, name).wide) throw new LoadError(`${name} is UTF-16: save it as UTF-8.`);
+/**
+ * @param {any[]} choices
+ * @param {string} file
+ */
+async function firstApp(choices, file) {
+  for (const choice of choices) {
+    if (choice !== Object(choice)) continue;
+    if (typeof choice === "function" && !choice.handle && signatureOf(choice) === "function")
+      continue;
+    const app = await require("./apps/exported.cjs").appOf(choice, path.resolve(file));
+    if (app) return app;
+  }
+  return undefined;
+}
+
+/**
+ * With one file to choose from, a bare word can only be meant for an export.
+ * @param {any} exported
+ * @param {string} word
+ */
+function isExportedAlone(exported, word) {
+  if (!word || typeof exported.default === "function") return false;
+  return exportsNamed(exported, word).some((value) => value === Object(value));
 }
 
 /**

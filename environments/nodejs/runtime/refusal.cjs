@@ -13,6 +13,11 @@ class Refusal extends Error {
   }
 }
 
+/** @param {import("./request-body.cjs").Limit} limit */
+function tooLarge(limit) {
+  return new Refusal(413, `The request body is over ${limit.name}.`);
+}
+
 /**
  * Answers afresh, whatever headers a function had set.
  * @param {import("node:http").ServerResponse} response
@@ -30,4 +35,4 @@ function sendText(response, status, text, headers = {}) {
   response.end(text);
 }
 
-module.exports = { Refusal, sendText };
+module.exports = { Refusal, sendText, tooLarge };

@@ -1,11 +1,11 @@
-// Reads and parses the bodies that become `request.body`. Any other stays a stream.
+// Gives a function `request.rawBody` and `request.body`. The stream stays readable.
 "use strict";
 
 const querystring = require("node:querystring");
 const { promisify } = require("node:util");
 const { LoadError } = require("./error-report.cjs");
 const { essence } = require("./media-types.cjs");
-const { Refusal } = require("./refusal.cjs");
+const { Refusal, tooLarge } = require("./refusal.cjs");
 const { headerOf } = require("./request.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
@@ -13,6 +13,7 @@ const { headerOf } = require("./request.cjs");
 /** @typedef {(bytes: Buffer, contentType: string) => unknown} Parser */
 
 const UTF_8 = new TextDecoder();
+const ALL_KEYS = { maxKeys: 0 };
 const UNITS = ["", "k", "m", "g"];
 /** @type {Map<string, "gunzip" | "inflate" | "brotliDecompress">} */
 const DECOMPRESSORS = new Map([
@@ -33,14 +34,30 @@ function bodyLimit(setting) {
   return { bytes, name: `BODY_PARSER_LIMIT (${text})` };
 }
 
-/** @type {(bytes: Buffer, contentType: string) => string} */
-function parseText(bytes, contentType) {
+/**
+ * @param {string} contentType
+ * @returns {(bytes: Buffer) => string}
+ */
+function decoderFor(contentType) {
   const charset = /;\s*charset="?([^";\s]+)/i.exec(contentType)?.[1];
+  if (!charset || /^utf-?8$/i.test(charset)) return decodeUtf8;
   try {
-    return (charset ? new TextDecoder(charset) : UTF_8).decode(bytes);
+    const decoder = new TextDecoder(charset);
+    // In one call, some versions of Node take Windows-1252 for Latin-1, and lose its "€".
+    return (bytes) => decoder.decode(bytes, { stream: true }) + decoder.decode();
   } catch {
     throw new Refusal(415, `The charset "${charset}" is not supported.`);
   }
+}
+
+/** @param {Buffer} bytes */
+function decodeUtf8(bytes) {
+  return UTF_8.decode(bytes);
+}
+
+/** @type {(bytes: Buffer, contentType: string) => string} */
+function parseText(bytes, contentType) {
+  return decoderFor(contentType)(bytes);
 }
 
 /** @type {Parser} */
@@ -55,7 +72,14 @@ function parseJson(bytes, contentType) {
 
 /** @type {Parser} */
 function parseForm(bytes, contentType) {
-  return { ...querystring.parse(parseText(bytes, contentType), "&", "=", { maxKeys: 0 }) };
+  const decode = decoderFor(contentType);
+  if (decode === decodeUtf8) return { ...querystring.parse(decode(bytes), "&", "=", ALL_KEYS) };
+  // The escapes stand for bytes of that charset too.
+  const decodeURIComponent = (/** @type {string} */ text) => {
+    return decode(Object(querystring).unescapeBuffer(text));
+  };
+  const options = { ...ALL_KEYS, decodeURIComponent };
+  return { ...querystring.parse(bytes.toString("latin1"), "&", "=", options) };
 }
 
 /**
@@ -64,39 +88,12 @@ function parseForm(bytes, contentType) {
  */
 function parserFor(request) {
   const stated = headerOf(request, "content-type");
-  if (!stated || !request.hasBody) return undefined;
+  if (!stated) return undefined;
   const type = essence(stated);
   if (type === "application/json") return parseJson;
   if (type === "application/x-www-form-urlencoded") return parseForm;
   if (type === "application/octet-stream") return (bytes) => bytes;
   return type.startsWith("text/") ? parseText : undefined;
-}
-
-/** @param {Limit} limit */
-const tooLarge = (limit) => new Refusal(413, `The request body is over ${limit.name}.`);
-
-/**
- * Past the limit the rest is read and dropped, so that the client gets to see the refusal.
- * @param {Request} request
- * @param {Limit} limit
- * @returns {Promise<Buffer>}
- */
-function readBytes(request, limit) {
-  return new Promise((resolve, reject) => {
-    /** @type {Buffer[]} */
-    const chunks = [];
-    let size = 0;
-    request.on("data", function collect(chunk) {
-      size += chunk.length;
-      chunks.push(chunk);
-      if (size <= limit.bytes) return;
-      chunks.length = 0;
-      request.off("data", collect).resume();
-      reject(tooLarge(limit));
-    });
-    request.on("end", () => resolve(Buffer.concat(chunks)));
-    request.on("error", () => reject(new Refusal(400, "The request body was cut short.")));
-  });
 }
 
 /**
@@ -118,17 +115,29 @@ async function decompress(bytes, coding, limit) {
 }
 
 /**
- * @param {import("./invocation.cjs").Exchange} exchange
- * @param {Parser} parser
+ * Whether the body is read before the function is called. Any other may be of any size.
+ * @param {Request} request
  * @param {Limit} limit
  */
-async function readBody(exchange, parser, limit) {
-  const { request } = exchange;
-  const coding = headerOf(request, "content-encoding")?.toLowerCase() || "identity";
-  const sent = exchange.takeBody?.() ?? (await readBytes(request, limit));
-  if (sent.length > limit.bytes) throw tooLarge(limit);
-  const bytes = coding === "identity" ? sent : await decompress(sent, coding, limit);
-  return parser(bytes, headerOf(request, "content-type") ?? "");
+function isReadAhead(request, limit) {
+  return Number(headerOf(request, "content-length")) <= limit.bytes || !!parserFor(request);
 }
 
-module.exports = { bodyLimit, parserFor, readBody, readBytes };
+/**
+ * Sets `rawBody` and `body`.
+ * @param {import("./invocation.cjs").Exchange} exchange
+ * @param {Limit} limit
+ */
+async function readBody(exchange, limit) {
+  const { request } = exchange;
+  const sent = await exchange.peekBody(limit);
+  if (sent.length > limit.bytes) throw tooLarge(limit);
+  request.rawBody = sent;
+  const parser = parserFor(request);
+  if (!parser) return;
+  const coding = headerOf(request, "content-encoding")?.toLowerCase() || "identity";
+  const bytes = coding === "identity" ? sent : await decompress(sent, coding, limit);
+  request.body = parser(bytes, headerOf(request, "content-type") ?? "");
+}
+
+module.exports = { bodyLimit, isReadAhead, readBody };

@@ -4,6 +4,7 @@
 const { IncomingMessage } = require("node:http");
 const { borrow, giveUp } = require("./express-members.cjs");
 const { essence, matches, mediaType, negotiate, parseAccept } = require("./media-types.cjs");
+const { clientHost, isSecure, prefixOf } = require("./origin.cjs");
 const { parseQuery } = require("./query.cjs");
 
 const QUERY = Symbol("query");
@@ -11,8 +12,9 @@ const QUERY = Symbol("query");
 class Request extends IncomingMessage {
   /** @type {unknown} */
   body = undefined;
+  /** @type {Buffer | undefined} */
+  rawBody = undefined;
   originalUrl = "";
-  baseUrl = "";
   /** @type {Record<string, string>} */
   params = {};
   /** @type {import("node:querystring").ParsedUrlQuery | undefined} */
@@ -28,17 +30,25 @@ class Request extends IncomingMessage {
     return (this[QUERY] ??= parseQuery((this.url ?? "").slice(this.path.length + 1)));
   }
 
+  /** @type {string} */
+  get baseUrl() {
+    return prefixOf((key) => this._lookUp(key));
+  }
+
+  set baseUrl(value) {
+    Object.defineProperty(this, "baseUrl", { value, writable: true, configurable: true });
+  }
+
   get host() {
-    return this.headers.host;
+    return clientHost((key) => this._lookUp(key));
   }
 
   get hostname() {
     return this.host?.replace(/:\d*$/, "");
   }
 
-  /** The router replaces what clients send in `X-Forwarded-Proto`. */
   get protocol() {
-    return this.headers["x-forwarded-proto"] === "https" ? "https" : "http";
+    return isSecure((key) => this._lookUp(key)) ? "https" : "http";
   }
 
   get secure() {
@@ -113,7 +123,7 @@ class Request extends IncomingMessage {
 
 // Frameworks and middleware assign to these names, which a getter alone would refuse.
 for (const [name, member] of Object.entries(Object.getOwnPropertyDescriptors(Request.prototype))) {
-  if (!member.get) continue;
+  if (!member.get || member.set) continue;
   Object.defineProperty(Request.prototype, name, {
     set(value) {
       Object.defineProperty(this, name, { value, writable: true, configurable: true });

@@ -2,21 +2,35 @@
 "use strict";
 
 const { describe, LoadError } = require("./error-report.cjs");
+const { attend, attendBody } = require("./failure.cjs");
+const { peerOf, speakForClient } = require("./http-exchange.cjs");
 const { invoke } = require("./invocation.cjs");
 const { Key } = require("./key.cjs");
 const { load } = require("./loader.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
-const { bodyLimit, readBytes } = require("./request-body.cjs");
-const { headerOf, setRawHeaders } = require("./request.cjs");
+const { bodyLimit } = require("./request-body.cjs");
+const { setRawHeaders } = require("./request.cjs");
+const { exposeLibraries } = require("./search-paths.cjs");
 const { parseSpecialization } = require("./specialization.cjs");
 const { WebSockets } = require("./websockets.cjs");
 
 /** @typedef {import("./request.cjs").Request} Request */
 /** @typedef {import("./response.cjs").Response} Response */
 /** @typedef {import("./specialization.cjs").Specialization} Specialization */
+/** @typedef {import("./invocation.cjs").Exchange} Exchange */
+/** @typedef {import("./http-exchange.cjs").HttpExchange} HttpExchange */
+/** @typedef {import("./apps/app.cjs").App} App */
+/**
+ * @typedef {object} Loaded
+ * @property {(exchange: Exchange) => Promise<void> | void} serve
+ * @property {App | WebSockets} upgrader
+ * @property {App} [app]
+ */
 
 const SPECIALIZE_LIMIT = { bytes: 8 * 1024 * 1024, name: "8 MiB" };
 const KEY_HEADER = "x-fissile-key";
+const UID_HEADER = "x-fission-function-uid";
+const APP_SLOTS = "100";
 const LOOPBACK = new Set(["127.0.0.1", "::ffff:127.0.0.1", "::1"]);
 const SPECIALIZE_VERSIONS = new Map([
   ["/specialize", 1],
@@ -24,6 +38,9 @@ const SPECIALIZE_VERSIONS = new Map([
 ]);
 
 class Runtime {
+  /** @type {import("./server.cjs").Server | undefined} */
+  server;
+  #isTaken = false;
   #codeFolder;
   #authorization;
   #shared;
@@ -34,7 +51,7 @@ class Runtime {
   #callKey;
   /**
    * By UID when shared. Otherwise the only function is under "".
-   * @type {Map<string, import("./invocation.cjs").Loaded & {webSockets: WebSockets}>}
+   * @type {Map<string, Loaded>}
    */
   #functions = new Map();
   /**
@@ -52,19 +69,20 @@ class Runtime {
 
   /**
    * Serves an HTTP request.
-   * @param {Request} request
-   * @param {Response} response
+   * @param {HttpExchange} exchange
    */
-  handle(request, response) {
+  handle(exchange) {
+    const { request, response } = exchange;
     const { path } = request;
     const version = SPECIALIZE_VERSIONS.get(path);
     if (version) {
-      this.#specialize(request, version).then(
+      this.#specialize(exchange, version).then(
         (headers) => sendText(response, 200, "Loaded.\n", headers),
         (error) => sendText(response, error.status ?? 500, `${error.message}\n`),
       );
     } else if (this.#admit(request)) {
-      this.call({ request, response, outlet: response });
+      if (request.hasBody) attendBody(exchange);
+      this.call(exchange);
     } else if (path === "/healthz" && request.method === "GET") {
       sendText(response, 200, "OK\n");
     } else {
@@ -74,12 +92,12 @@ class Runtime {
 
   /**
    * Gives a router's request to the function.
-   * @param {import("./invocation.cjs").Exchange} exchange
+   * @param {Exchange} exchange
    */
   call(exchange) {
-    const uid = this.#uidOf(exchange.request);
+    const uid = this.#shared ? (exchange.header(UID_HEADER) ?? "") : "";
     const loaded = this.#functions.get(uid);
-    if (loaded) return invoke(loaded, exchange);
+    if (loaded) return attend(exchange, loaded.serve);
     if (exchange.request.path === "/healthz" && !uid) return sendText(exchange.outlet, 200, "OK\n");
     const which = this.#shared ? ` with the UID "${uid}" (X-Fission-Function-Uid)` : "";
     return sendText(exchange.outlet, 503, `No function${which} is loaded.\n`);
@@ -91,76 +109,126 @@ class Runtime {
   }
 
   /**
-   * Who takes this request's WebSocket, if anyone.
+   * Who takes this request's upgrade, if anyone.
    * @param {Request} request
    */
-  webSocketsFor(request) {
+  upgraderFor(request) {
     if (SPECIALIZE_VERSIONS.has(request.path)) return undefined;
-    const loaded = this.#functions.get(this.#uidOf(request));
-    return loaded && this.#admit(request) ? loaded.webSockets : undefined;
+    const uid = this.#shared ? String(request.headers[UID_HEADER]) : "";
+    const upgrader = this.#functions.get(uid)?.upgrader;
+    return upgrader?.takesUpgrade(request) && this.#admit(request) ? upgrader : undefined;
+  }
+
+  /** For when the last request has been answered. */
+  async close() {
+    const closing = [...this.#functions.values()].map(({ app }) => app?.close());
+    await Promise.allSettled(closing);
+  }
+
+  get hasApp() {
+    return [...this.#functions.values()].some(({ app }) => app);
   }
 
   /**
-   * Whether a request may reach the function. If so, the key is taken out of it.
+   * Whether a request may reach the function. If so, it is made the client's, without the key.
    * @param {Request} request
    */
   #admit(request) {
-    if (!this.#callKey) return true;
-    if (!this.#callKey.matches(request.headers[KEY_HEADER])) return false;
-    const raw = request.rawHeaders;
-    const at = raw.findIndex((name, index) => index % 2 === 0 && name.toLowerCase() === KEY_HEADER);
-    setRawHeaders(request, raw.toSpliced(at, 2));
+    if (this.#callKey) {
+      if (!this.#callKey.matches(request.headers[KEY_HEADER])) return false;
+      const raw = request.rawHeaders;
+      const at = raw.findIndex(
+        (name, index) => index % 2 === 0 && name.toLowerCase() === KEY_HEADER,
+      );
+      setRawHeaders(request, raw.toSpliced(at, 2));
+    }
+    speakForClient(request);
     return true;
   }
 
-  /** @param {Request} request */
-  #uidOf(request) {
-    return this.#shared ? (headerOf(request, "x-fission-function-uid") ?? "") : "";
-  }
-
   /**
-   * @param {Request} request
+   * @param {HttpExchange} exchange
    * @param {number} version
    * @returns {Promise<Record<string, string>>} The headers of the answer.
    */
-  async #specialize(request, version) {
+  async #specialize(exchange, version) {
+    const { request, response } = exchange;
     if (this.#authorization && !this.#authorization.matches(request.headers.authorization)) {
       throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
     }
-    if (!this.#authorization && !LOOPBACK.has(request.socket.remoteAddress ?? "")) {
+    if (!this.#authorization && !LOOPBACK.has(peerOf(request.socket).remoteAddress ?? "")) {
       throw new Refusal(403, "Without a key, only the pod's own fetcher may specialize.");
     }
     if (request.method !== "POST") throw new Refusal(405, "Specializing needs POST.");
-    const body = await readBytes(request, SPECIALIZE_LIMIT);
+    const body = await exchange.peekBody(SPECIALIZE_LIMIT);
     const specialization = parseSpecialization(body.toString(), version, this.#codeFolder);
-    const installed = this.#loading.then(() => this.#install(specialization));
+    const installed = this.#loading.then(() => this.#install(specialization, response));
     this.#loading = installed.catch(() => {});
-    await installed;
-    const headers = { "X-Fissile-Variables": "set" };
-    return specialization.key ? { ...headers, "X-Fissile-Offers": "key, mux" } : headers;
+    return { "X-Fissile-Variables": "set", ...(await installed) };
   }
 
-  /** @param {Specialization} specialization */
-  async #install(specialization) {
-    if (this.#functions.size > 0 && !this.#shared) {
-      throw new Refusal(400, "A function is already loaded.");
-    }
-    if (this.#shared && !specialization.uid) {
+  /**
+   * @param {Specialization} specialization
+   * @param {Response} response
+   * @returns {Promise<Record<string, string>>} What the answer offers.
+   */
+  async #install(specialization, response) {
+    const { command, key, slotsDefault, uid } = specialization;
+    if (this.#isTaken) throw new Refusal(400, "A function is already loaded.");
+    if (this.#shared && !uid) {
       throw new Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".');
+    }
+    if (this.#shared && command) {
+      throw new Refusal(400, 'A Procfile needs an environment that is not "infinite".');
     }
     const restoreVariables = setVariables(specialization.variables);
     try {
-      const limit = bodyLimit(process.env.BODY_PARSER_LIMIT);
-      const handler = await load(specialization);
-      const webSockets = new WebSockets(handler);
-      if (specialization.key) this.#callKey = new Key(specialization.key);
-      this.#functions.set(this.#shared ? specialization.uid : "", { handler, limit, webSockets });
+      if (command) return this.#yieldTo(command, specialization, response);
+      const loaded = await this.#load(specialization);
+      if (key) this.#callKey = new Key(key);
+      this.#functions.set(this.#shared ? uid : "", loaded);
+      this.#isTaken = !this.#shared;
+      return {
+        ...(key && { "X-Fissile-Offers": "key, mux" }),
+        ...(loaded.app && slotsDefault && { "X-Fissile-Slots": APP_SLOTS }),
+      };
     } catch (error) {
       restoreVariables();
       const report = error instanceof LoadError ? error.message : describe(error);
       console.error(report);
       throw new Refusal(500, report);
     }
+  }
+
+  /**
+   * @param {Specialization} specialization
+   * @returns {Promise<Loaded>}
+   */
+  async #load(specialization) {
+    const limit = bodyLimit(process.env.BODY_PARSER_LIMIT);
+    const untilIdle = async () => this.server?.untilDrained();
+    const found = await load(specialization, { shared: this.#shared, untilIdle });
+    if (typeof found !== "function") return { serve: found.serve, upgrader: found, app: found };
+    const callee = { handler: found, limit };
+    return { serve: (exchange) => invoke(callee, exchange), upgrader: new WebSockets(found) };
+  }
+
+  /**
+   * @param {string[]} command
+   * @param {Specialization} specialization
+   * @param {Response} response The command starts when this has been sent.
+   */
+  #yieldTo(command, { directory }, response) {
+    process.chdir(directory);
+    exposeLibraries(`${directory}/node_modules`);
+    this.#isTaken = true;
+    this.server?.http.close();
+    response.shouldKeepAlive = false;
+    response.once("close", () => {
+      this.server?.http.closeAllConnections();
+      require("./command.cjs").becomeCommand(command);
+    });
+    return { "X-Fissile-Offers": "command" };
   }
 }
 

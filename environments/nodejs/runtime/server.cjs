@@ -4,6 +4,7 @@
 const { once } = require("node:events");
 const http = require("node:http");
 const { setImmediate } = require("node:timers/promises");
+const { HttpExchange } = require("./http-exchange.cjs");
 const { Scheduler } = require("./link/scheduler.cjs");
 const { sendText } = require("./refusal.cjs");
 const { Request } = require("./request.cjs");
@@ -27,14 +28,15 @@ const LOOPBACK_ENDS = Object.getOwnPropertyDescriptors({
 
 class Server {
   #draining = false;
-  /** @type {Set<Response>} */
-  #inFlight = new Set();
+  /** @type {Map<Response, HttpExchange>} */
+  #inFlight = new Map();
 
   /** @param {import("./runtime.cjs").Runtime} runtime */
   constructor(runtime) {
+    runtime.server = this;
     this.links = new Scheduler((exchange) => {
       // Over HTTP, Node's parser does this.
-      if (METHODS.has(exchange.request.method ?? "")) return runtime.call(exchange);
+      if (METHODS.has(exchange.method)) return runtime.call(exchange);
       return sendText(exchange.outlet, 400, "The method is not known.\n");
     });
     const inFlight = this.#inFlight;
@@ -58,9 +60,10 @@ class Server {
       Object(request).res = response;
       request.originalUrl = request.url ?? "/";
       if (this.#draining) response.shouldKeepAlive = false;
-      inFlight.add(response);
+      const exchange = new HttpExchange(request, response);
+      inFlight.set(response, exchange);
       response.on("close", forget);
-      runtime.handle(request, response);
+      runtime.handle(exchange);
     });
     this.http.maxHeadersCount = 0;
     this.http.on("upgrade", (incoming, socket, head) => {
@@ -69,11 +72,10 @@ class Server {
         this.links.accept(/** @type {import("node:net").Socket} */ (socket), head);
         return;
       }
-      const wanted = request.headers.upgrade?.toLowerCase() === "websocket";
-      const webSockets = wanted ? runtime.webSocketsFor(request) : undefined;
-      if (!webSockets) this.#decline(request, socket, head);
+      const upgrader = runtime.upgraderFor(request);
+      if (!upgrader) this.#decline(request, socket, head);
       else if (this.#draining) socket.on("error", () => {}).end(STOPPING);
-      else webSockets.accept(request, socket, head);
+      else upgrader.accept(request, socket, head);
     });
   }
 
@@ -112,18 +114,34 @@ class Server {
   /** Stops accepting, and resolves when no request is in flight and no WebSocket is open. */
   async drain() {
     this.#draining = true;
-    for (const response of this.#inFlight) response.shouldKeepAlive = false;
+    for (const response of this.#inFlight.keys()) response.shouldKeepAlive = false;
     // Closing drops idle connections, so first read the requests that have already arrived.
     await setImmediate();
     await setImmediate();
     this.http.close();
     const farewells = closeWebSockets();
+    await this.untilDrained();
+    await farewells;
+  }
+
+  /** Lets the process end when the function's own work has. */
+  release() {
+    this.http.closeAllConnections();
+    this.links.release();
+  }
+
+  /** @returns {import("./invocation.cjs").Exchange[]} */
+  get inFlight() {
+    return [...this.#inFlight.values(), ...this.links.inFlight];
+  }
+
+  /** Resolves at once unless the instance is stopping. */
+  async untilDrained() {
     // A response queued behind another on a connection that broke never closes.
     const isOpen = (/** @type {Response} */ response) => !response.req.socket.destroyed;
-    while ([...this.#inFlight].some(isOpen) || !this.links.isIdle) {
+    while (this.#draining && ([...this.#inFlight.keys()].some(isOpen) || !this.links.isIdle)) {
       await new Promise((resolve) => setTimeout(resolve, 5));
     }
-    await farewells;
   }
 }
 

@@ -6,10 +6,10 @@ const Module = require("node:module");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const vm = require("node:vm");
+const { TYPESCRIPT } = require("./entry-point.cjs");
 const { LoadError, showAs } = require("./error-report.cjs");
 const { importUrl } = require("./import.cjs");
 const libraries = require("./libraries.cjs");
-const { readSource } = require("./source-text.cjs");
 const { lacksPosition, locateInText } = require("./syntax-error.cjs");
 
 const COMMONJS_NAMES = ["exports", "require", "module", "__filename", "__dirname"];
@@ -20,16 +20,21 @@ const MAYBE_MODULE_SYNTAX = /await is only valid|Identifier '\w+' has already be
 /**
  * @param {string} file
  * @param {string} name What the user calls it.
+ * @param {{text: string, wide: boolean}} source
  * @returns {Promise<object>} The module's exports, with `module.exports` as `default`.
  */
-async function loadSingleFile(file, name) {
+async function loadSingleFile(file, name, { text, wide }) {
   showAs(file, name);
-  const { text, wide } = readSource(file, name);
+  const isTyped = TYPESCRIPT.test(name);
+  if (isTyped) {
+    text = await require("./typescript.cjs").compileText(libraries.library("esbuild"), text, file);
+    process.setSourceMapsEnabled(true);
+  }
   libraries.offerImportsTo(text);
   const named = `${text}\n//# sourceURL=${name.replace(/[\s"']/g, "_")}`;
-  if (!isModule(text, name)) return { default: runCommonJs(file, named) };
+  if (!isModule(text, name)) return { default: runCommonJs(file, isTyped ? text : named) };
   try {
-    return await importModule(file, named, wide);
+    return await importModule(file, named, wide || isTyped);
   } catch (error) {
     const report = lacksPosition(error) && (await locateInText(text, name));
     throw report ? new LoadError(report) : error;
@@ -64,6 +69,7 @@ function runCommonJs(file, text) {
   // Node has no public call that runs text as a module with a working `import()`.
   const loaded = /** @type {any} */ (new Module(file));
   loaded.filename = file;
+  Module.createRequire(file).cache[file] = loaded;
   loaded.paths = /** @type {any} */ (Module)._nodeModulePaths(path.dirname(file));
   loaded.paths.push(libraries.FOLDER);
   loaded._compile(text, file, "commonjs");
@@ -76,10 +82,10 @@ function runCommonJs(file, text) {
  * true. An older Node does not, nor any Node below a `package.json` that says "commonjs".
  * @param {string} file
  * @param {string} text
- * @param {boolean} wide
+ * @param {boolean} isConverted Whether the text is not what Node would read from the file.
  */
-async function importModule(file, text, wide) {
-  if (!wide) {
+async function importModule(file, text, isConverted) {
+  if (!isConverted) {
     try {
       return await importUrl(pathToFileURL(file).href);
     } catch (error) {

@@ -12,6 +12,9 @@ const { Refusal } = require("./refusal.cjs");
  * @property {string} uid
  * @property {string} key What callers must present from now on; empty if nothing.
  * @property {Record<string, string>} variables
+ * @property {boolean} slotsDefault Whether the user has left the number of slots to us.
+ * @property {string[] | undefined} command A server to run, in place of loading anything.
+ * @property {string} directory The command's.
  */
 
 /**
@@ -39,7 +42,15 @@ function parseSpecialization(body, version, codeFolder) {
       throw new Refusal(400, `"${name}" in "env" is not a valid variable.`);
     }
   }
+  const command = fields.command ?? undefined;
+  const isWord = (/** @type {unknown} */ word) => typeof word === "string" && !word.includes("\0");
+  if (command !== undefined && !(Array.isArray(command) && command[0] && command.every(isWord))) {
+    throw new Refusal(400, '"command" in the specialize request is not a list of words.');
+  }
   return {
+    command,
+    directory: path.resolve(codeFolder, location, member(fields, "directory", "")),
+    slotsDefault: member(fields, "slotsDefault", false),
     location: path.resolve(codeFolder, location),
     entryPoint: member(fields, "functionName", "").trim(),
     fileName: member(fields, "fileName", ""),

@@ -1,13 +1,15 @@
 // Reads the settings, warms up, then serves.
 "use strict";
 
-const { describe } = require("./error-report.cjs");
+const { catchStrays } = require("./failure.cjs");
 const { library, NAMES } = require("./libraries.cjs");
 const { Runtime } = require("./runtime.cjs");
 const { Server } = require("./server.cjs");
-const { warmUp } = require("./warm-up.cjs");
+const { rehearseApp, warmUp } = require("./warm-up.cjs");
 
 const BACKLOG = 4096;
+/** How long an app has for its own ending, once its requests are answered. */
+const ENDING_MILLISECONDS = 5000;
 
 /**
  * Reads a variable that functions and their child processes must not see.
@@ -19,18 +21,26 @@ function takeVariable(name) {
   return value;
 }
 
-function surviveFunctionErrors() {
-  // Without these, a closed log pipe raises an error whose logging raises another.
-  process.stdout.on("error", () => {});
-  process.stderr.on("error", () => {});
-  process.on("uncaughtException", (error) => console.error(`Uncaught ${describe(error)}`));
-  process.on("unhandledRejection", (error) => console.error(`Unhandled ${describe(error)}`));
+/**
+ * @param {Server} server
+ * @param {Runtime} runtime
+ * @param {string} signal
+ */
+async function stop(server, runtime, signal) {
+  // An app that listens for the signal has something to finish, such as writing out its data.
+  const hasOwnEnding = runtime.hasApp && process.listenerCount(signal) > 1;
+  await server.drain();
+  setTimeout(() => process.exit(0), ENDING_MILLISECONDS).unref();
+  await runtime.close();
+  if (hasOwnEnding) server.release();
+  else process.exit(0);
 }
 
 async function start() {
   // Node marks inherited descriptors below 16 close-on-exec as it starts, and has no call for
   // the others: a higher one would reach the child processes of the function.
   const descriptor = takeVariable("FISSILE_LISTEN_FD");
+  process.env.NODE_ENV ??= "production";
   const runtime = new Runtime({
     codeFolder: process.env.USERFUNCVOL || "/userfunc",
     key: takeVariable("FISSILE_SPECIALIZE_KEY"),
@@ -38,7 +48,7 @@ async function start() {
   });
   const server = new Server(runtime);
   for (const signal of ["SIGTERM", "SIGINT"]) {
-    process.on(signal, () => server.drain().then(() => process.exit(0)));
+    process.on(signal, () => stop(server, runtime, signal));
   }
   process.on("exit", () => server.links.flush());
 
@@ -48,12 +58,13 @@ async function start() {
   // Given no host, Node listens on both families, or on IPv4 where there is no IPv6.
   const address = descriptor ? { fd: Number(descriptor) } : { port };
   await server.listen(address, BACKLOG);
-  surviveFunctionErrors();
+  catchStrays(() => server.inFlight);
 }
 
 /** Runs the code that is worth having compiled. */
 async function prepare() {
   await warmUp();
+  await rehearseApp();
   NAMES.forEach(library);
 }
 

@@ -90,15 +90,23 @@ async function rehearse(filepath, functionName, body = "") {
 
 async function warmUp() {
   // A bad value must fail the user's load, where they see it, and not this one.
-  const { BODY_PARSER_LIMIT: limit } = process.env;
+  const { BODY_PARSER_LIMIT, NODE_PATH, PATH } = process.env;
   delete process.env.BODY_PARSER_LIMIT;
 
   await rehearse(".", "warm-up-function");
   await rehearse("warm-up-module.mjs", "", "{}");
   await rehearse("warm-up-function.cjs", "");
 
-  if (limit !== undefined) process.env.BODY_PARSER_LIMIT = limit;
+  for (const [name, value] of Object.entries({ BODY_PARSER_LIMIT, NODE_PATH, PATH })) {
+    if (value === undefined) delete process.env[name];
+    else process.env[name] = value;
+  }
   forgetShownNames();
 }
 
-module.exports = { warmUp };
+/** It leaves the process changed, so it is only for filling the caches. */
+function rehearseApp() {
+  return rehearse(".", "warm-up-app", "{}");
+}
+
+module.exports = { rehearseApp, warmUp };

@@ -29,6 +29,11 @@ class WebSockets {
     this.#handler = handler;
   }
 
+  /** @param {import("./request.cjs").Request} request */
+  takesUpgrade(request) {
+    return request.headers.upgrade?.toLowerCase() === "websocket";
+  }
+
   /**
    * @param {import("./request.cjs").Request} request
    * @param {import("node:stream").Duplex} socket

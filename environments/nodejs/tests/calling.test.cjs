@@ -75,9 +75,11 @@ testBoth("no status is an error, unless the function takes the response", async 
 testBoth("callbacks, and errors that escape them", async (t, Instance) => {
   const { instance, evaluate } = await evaluator(t, Instance, ", callback");
   const answer = await evaluate(`
-    setImmediate(() => { throw new Error("stray") });
-    Promise.reject(new Error("lost"));
-    setTimeout(() => callback(201, "called", { "X-A": "b" }), 1)`);
+    setTimeout(() => {
+      callback(201, "called", { "X-A": "b" });
+      setImmediate(() => { throw new Error("stray") });
+      Promise.reject(new Error("lost"));
+    }, 1)`);
   assert.deepEqual([answer.status, answer.text, answer.headers["x-a"]], [201, "called", "b"]);
   await waitUntil(() => /stray/.test(instance.log) && /lost/.test(instance.log));
   assert.equal((await evaluate("null.x")).status, 500);

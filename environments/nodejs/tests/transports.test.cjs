@@ -34,9 +34,9 @@ testBoth("the request and the response are Node's", async (t, Instance) => {
     const { text } = await evaluate(returning(expression), { headers });
     assert.equal(text, JSON.stringify([expected]), expression);
   }
-  const spent = 'request.readableEnded, await require("node:stream/consumers").text(request)';
+  const again = 'request.readableEnded, await require("node:stream/consumers").text(request)';
   const parsed = { body: "a", headers: { "Content-Type": "text/plain" } };
-  assert.equal((await evaluate(returning(spent), parsed)).text, '[true,""]');
+  assert.equal((await evaluate(returning(again), parsed)).text, '[false,"a"]');
 });
 
 testBoth("a method that Node does not know is refused", async (t, Instance) => {

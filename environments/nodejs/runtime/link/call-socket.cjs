@@ -4,6 +4,7 @@
 
 const { ServerResponse, validateHeaderName, validateHeaderValue } = require("node:http");
 const { Duplex } = require("node:stream");
+const { SOCKET_MEMBERS } = require("../origin.cjs");
 
 const NODE = /** @type {any} */ (ServerResponse.prototype);
 const STATUS_AT = "HTTP/1.1 ".length;
@@ -28,7 +29,7 @@ class CallSocket extends Duplex {
 
   /**
    * @param {import("./call.cjs").Call} call
-   * @param {import("../request.cjs").Request} request
+   * @param {import("node:http").IncomingMessage} request
    */
   constructor(call, request) {
     super(OPTIONS);
@@ -37,10 +38,15 @@ class CallSocket extends Duplex {
   }
 
   static {
-    for (const name of ADDRESS) {
+    for (const name of [...ADDRESS, "encrypted"]) {
+      const ofClient = SOCKET_MEMBERS[name];
       Object.defineProperty(this.prototype, name, {
         get() {
-          return Reflect.get(this._linkSocket(), name);
+          const { headers } = this._request();
+          return ofClient?.((key) => headers[key]) ?? Reflect.get(this._linkSocket(), name);
+        },
+        set(value) {
+          Object.defineProperty(this, name, { value, writable: true, configurable: true });
         },
       });
     }
@@ -48,6 +54,10 @@ class CallSocket extends Duplex {
     for (const name of ["setNoDelay", "setKeepAlive", "ref", "unref"]) {
       Reflect.set(this.prototype, name, Object.prototype.valueOf);
     }
+  }
+
+  _request() {
+    return this.#request;
   }
 
   _linkSocket() {

@@ -40,6 +40,11 @@ class Call {
     this.isHead = frame.head.startsWith("HEAD ");
   }
 
+  /** Undefined until it begins. */
+  get exchange() {
+    return this.#exchange;
+  }
+
   /** @param {(exchange: LinkExchange) => Promise<void> | void} serve */
   begin(serve) {
     if (this.hasEnded) return;

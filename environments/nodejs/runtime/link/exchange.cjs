@@ -2,6 +2,8 @@
 // return their answer, so the socket, the response and the body's stream are built on first use.
 "use strict";
 
+const { IncomingMessage, ServerResponse } = require("node:http");
+const { presentToApp } = require("../origin.cjs");
 const { Request, setRawHeaders } = require("../request.cjs");
 const { Response } = require("../response.cjs");
 const { CallSocket } = require("./call-socket.cjs");
@@ -13,6 +15,17 @@ const EXCHANGE = Symbol("exchange");
 const HEADERS = Symbol("headers");
 const BUILT_ON_USE = ["socket", "client", "res", "rawHeaders"];
 
+/** @param {any} request @param {string} head */
+function setRequestLine(request, head) {
+  const space = head.indexOf(" ");
+  request.method = head.slice(0, space);
+  request.url = head.slice(space + 1, head.indexOf("\r", space));
+  request.httpVersion = "1.1";
+  request.httpVersionMajor = request.httpVersionMinor = 1;
+  request.complete = true;
+  request.upgrade = false;
+}
+
 class LinkRequest extends Request {
   /** @type {LinkExchange} */
   [EXCHANGE];
@@ -22,19 +35,14 @@ class LinkRequest extends Request {
   /** @param {LinkExchange} exchange @param {string} head */
   constructor(exchange, head) {
     super(/** @type {any} */ (undefined));
-    const space = head.indexOf(" ");
-    this.method = head.slice(0, space);
-    this.url = this.originalUrl = head.slice(space + 1, head.indexOf("\r", space));
-    this.httpVersion = "1.1";
-    this.httpVersionMajor = this.httpVersionMinor = 1;
-    this.complete = true;
-    /** @type {any} */ (this).upgrade = false;
+    setRequestLine(this, head);
+    this.originalUrl = /** @type {string} */ (this.url);
     this[EXCHANGE] = exchange;
   }
 
   // @ts-expect-error Node has an accessor here, which its types call a property.
   get headers() {
-    return (this[HEADERS] ??= this[EXCHANGE].parseHeaders());
+    return (this[HEADERS] ??= this[EXCHANGE].parseHeaders(this));
   }
 
   set headers(headers) {
@@ -63,10 +71,12 @@ for (const name of BUILT_ON_USE) {
 }
 
 class LinkExchange {
+  asyncId = 0;
   #call;
   #head;
   #body;
-  #isBodyTaken = false;
+  /** @type {LinkRequest | undefined} */
+  #request;
   /** @type {PlainResponse | undefined} */
   #plain;
   /** @type {Response | undefined} */
@@ -80,7 +90,11 @@ class LinkExchange {
     this.#call = call;
     this.#head = new Head(head);
     this.#body = body;
-    this.request = new LinkRequest(this, head);
+    this.method = head.slice(0, head.indexOf(" "));
+  }
+
+  get request() {
+    return (this.#request ??= new LinkRequest(this, this.#call.frame.head));
   }
 
   get response() {
@@ -94,12 +108,13 @@ class LinkExchange {
     return /** @type {Response} */ (/** @type {unknown} */ (this.#plain));
   }
 
-  /** The whole body. Its stream is then spent, as if it had been read. */
-  takeBody() {
-    this.#isBodyTaken = true;
-    const state = Object(this.request)._readableState;
-    state.ended = state.endEmitted = state.destroyed = state.closed = state.closeEmitted = true;
+  peekBody() {
     return this.#body ?? Buffer.alloc(0);
+  }
+
+  /** @param {string} key */
+  header(key) {
+    return this.find(key) ?? undefined;
   }
 
   /** @param {string} key */
@@ -108,11 +123,12 @@ class LinkExchange {
     return own === undefined ? this.#call.constants.find(key) : own;
   }
 
-  parseHeaders() {
+  /** @param {IncomingMessage} request */
+  parseHeaders(request) {
     /** @type {import("node:http").IncomingHttpHeaders} */
     const headers = {};
-    this.#head.addTo(headers, this.request);
-    this.#call.constants.addTo(headers, this.request);
+    this.#head.addTo(headers, request);
+    this.#call.constants.addTo(headers, request);
     return headers;
   }
 
@@ -125,10 +141,7 @@ class LinkExchange {
     if (this.#response) return request;
     const response = (this.#response = new Response(request));
     const socket = (this.#socket = new CallSocket(this.#call, request));
-    /** @type {string[]} */
-    const rawHeaders = [];
-    this.#head.addToRaw(rawHeaders);
-    this.#call.constants.addToRaw(rawHeaders);
+    const rawHeaders = this.#rawHeaders();
     /** @type {Record<string, unknown>} */
     const values = { socket, client: socket, res: response, rawHeaders };
     for (const name of BUILT_ON_USE) {
@@ -140,21 +153,50 @@ class LinkExchange {
         configurable: true,
       });
     }
-    const { headers } = request;
-    setRawHeaders(request, rawHeaders);
-    request.headers = headers;
-    if (!this.#isBodyTaken) {
-      if (this.#body) request.push(this.#body);
-      request.push(null);
-    }
+    // Express's router goes on from this, once the getter has gone with the prototype.
+    request.baseUrl = String(request.baseUrl);
+    this.#fill(request, rawHeaders, request.headers);
     if (this.#plain?.headersSent) this.#plain.replayOn(response);
     else socket.attach(response);
     return request;
   }
 
+  /** Node's own objects, with nothing left to build. */
+  forApp() {
+    const request = new IncomingMessage(/** @type {any} */ (undefined));
+    const socket = (this.#socket = new CallSocket(this.#call, request));
+    Object(request).socket = Object(request).client = socket;
+    setRequestLine(request, this.#call.frame.head);
+    this.#fill(request, this.#rawHeaders(), this.parseHeaders(request));
+    presentToApp(request);
+    const response = (this.#response = /** @type {Response} */ (new ServerResponse(request)));
+    socket.attach(response);
+    return { request, response };
+  }
+
+  #rawHeaders() {
+    /** @type {string[]} */
+    const rawHeaders = [];
+    this.#head.addToRaw(rawHeaders);
+    this.#call.constants.addToRaw(rawHeaders);
+    return rawHeaders;
+  }
+
+  /**
+   * @param {IncomingMessage} request
+   * @param {string[]} rawHeaders
+   * @param {IncomingMessage["headers"]} headers
+   */
+  #fill(request, rawHeaders, headers) {
+    setRawHeaders(request, rawHeaders);
+    request.headers = headers;
+    if (this.#body) request.push(this.#body);
+    request.push(null);
+  }
+
   /** Shows the function that its client has left. */
   abort() {
-    this.build();
+    if (!this.#socket) this.build();
     this.#socket?.abort();
   }
 }

@@ -2,6 +2,7 @@
 "use strict";
 
 const { nameOf } = require("../names.cjs");
+const { decodeParameter } = require("../origin.cjs");
 
 class Head {
   #text;
@@ -30,7 +31,7 @@ class Head {
       if (value !== undefined) return null;
       value = text.slice(end + 2, text.indexOf("\r", end));
     }
-    return value;
+    return value && decodeParameter(key, value);
   }
 
   #split() {
@@ -65,7 +66,8 @@ class Head {
   addTo(headers, request) {
     const names = this.#names ?? this.#split();
     for (let at = 0; at < names.length; at++) {
-      const [key, value] = [names[at].lowered, this.#values[at]];
+      const key = names[at].lowered;
+      const value = decodeParameter(key, this.#values[at]);
       if (key !== "set-cookie" && !Object.hasOwn(headers, key)) headers[key] = value;
       else request._addHeaderLine(key, value, headers);
     }

@@ -33,7 +33,7 @@ class Scheduler {
   #hasNews = false;
   #serve;
 
-  /** @param {(exchange: import("../invocation.cjs").Exchange) => Promise<void> | void} serve */
+  /** @param {(exchange: import("./exchange.cjs").LinkExchange) => Promise<void> | void} serve */
   constructor(serve) {
     this.#serve = serve;
     this.#loop();
@@ -50,6 +50,18 @@ class Scheduler {
 
   get isIdle() {
     return this.#links.every((link) => link.isIdle);
+  }
+
+  get inFlight() {
+    return this.#links.flatMap(({ calls }) =>
+      [...calls.values()].flatMap((call) => call.exchange ?? []),
+    );
+  }
+
+  /** Closes the links, and lets the process end without the watchdog. */
+  release() {
+    for (const link of this.#links) link.close();
+    this.#watchdog.unref();
   }
 
   flush() {

@@ -35,6 +35,10 @@ class Watchdog {
     this.#spare.push(channel);
   }
 
+  unref() {
+    this.#thread?.unref();
+  }
+
   start() {
     if (this.#isStarted) return;
     this.#isStarted = true;
