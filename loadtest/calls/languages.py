@@ -10,6 +10,7 @@ from tests.harness.servers import ROOT
 
 from .. import tools
 from . import builds
+from .apps import EXPRESS_APP, FASTAPI_APP, FLASK_APP, App
 from .builds import PROGRAMS
 from .cases import Case
 
@@ -38,6 +39,12 @@ class Language:
     servers: tuple[PlainServer, ...]
     compiled: bool = False
     warm_up_seconds: int = 1
+    app: App | None = None
+    """With one, Fissile runs the peer's own application, and not a function."""
+
+    @property
+    def name(self) -> str:
+        return self.app.name if self.app else self.runtime
 
 
 def _granian(runtime: str, interface: str, socket: Path, threads: int) -> list[str]:
@@ -57,8 +64,8 @@ def _uvicorn(socket: Path, _workers: int) -> list[str]:
     ]
 
 
-def _node(socket: Path, _workers: int) -> list[str]:
-    return [tools.find("node"), str(PROGRAMS / "nodejs/server.cjs"), str(socket)]
+def _node(program: str, socket: Path, _workers: int) -> list[str]:
+    return [tools.find("node"), str(PROGRAMS / program / "server.cjs"), str(socket)]
 
 
 def _php_fpm(socket: Path, children: int) -> list[str]:
@@ -87,7 +94,8 @@ FASTAPI = (
     PlainServer("Granian", partial(_granian, "fastapi", "asginl"), PYTHON_ENV),
     PlainServer("uvicorn", _uvicorn, PYTHON_ENV),
 )
-NODE_HTTP = PlainServer("node:http", _node)
+NODE_HTTP = PlainServer("node:http", partial(_node, "nodejs"))
+EXPRESS = PlainServer("node:http", partial(_node, "express"))
 NET_HTTP = PlainServer("net/http", lambda socket, _: [str(builds.net_http()), str(socket)])
 HYPER = PlainServer("hyper", lambda socket, _: [str(builds.hyper()), str(socket)])
 PHP_FPM = PlainServer(
@@ -108,4 +116,7 @@ LANGUAGES = (
     Language("Rust", "rust", 0.7, (HYPER,), compiled=True),
     Language("PHP", "php", 0.7, (PHP_FPM,)),
     Language("C#", "csharp", 0.7, (KESTREL,), compiled=True, warm_up_seconds=6),
+    Language("Flask", "python", 1, (FLASK,), app=FLASK_APP),
+    Language("FastAPI", "fastapi", 1, FASTAPI, app=FASTAPI_APP),
+    Language("Express", "nodejs", 1, (EXPRESS,), warm_up_seconds=2, app=EXPRESS_APP),
 )

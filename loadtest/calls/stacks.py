@@ -57,7 +57,10 @@ def fissile(
     scope: Scope, name: str, language: Language, identity: tls.Identity, *function_flags: str
 ) -> Stack:
     runtime = language.runtime
-    code = builds.package(runtime) if language.compiled else builds.source(runtime)
+    if app := language.app:
+        code, function_flags = app.copy(scope, FUNCTION), (*app.flags, *function_flags)
+    else:
+        code = builds.package(runtime) if language.compiled else builds.source(runtime)
     server = scope.server(*identity.router_flags, prefix=tools.on_proxy_core())
     functions.add_environment(server, runtime)
     functions.deploy(server, FUNCTION, code, *function_flags, runtime=runtime)

@@ -48,7 +48,7 @@ ROUTER_COSTS: dict[str, Callable[[Plan], Report]] = {
     "jwt": features.jwt,
     "rate-limit": features.rate_limit,
 }
-CALLS = {f"call-{language.runtime}": calling.whole_path(language) for language in LANGUAGES}
+CALLS = {f"call-{language.name}": calling.whole_path(language) for language in LANGUAGES}
 WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     **CALLS,
     **ROUTER_COSTS,
@@ -61,6 +61,7 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "idle": memory.idle,
     "slow": memory.slow,
     "cold": cold.cold,
+    "cold-apps": cold.apps,
     "compiled": cold.compiled,
     "others": cold.others,
     "archive": packages.archive,

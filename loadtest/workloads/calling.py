@@ -37,7 +37,8 @@ def whole_path(language: Language) -> Callable[[Plan], Report]:
                 report.samples[name] = {stack: asdict(each) for stack, each in results.items()}
         return report
 
-    workload.__doc__ = f"a {language.title} function, the whole path, beside nginx and {servers}"
+    what = f"{language.title}'s own app" if language.app else f"a {language.title} function"
+    workload.__doc__ = f"{what}, the whole path, beside nginx and {servers}"
     return workload
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 from tests.harness.servers import Server, wait_until
 
 from .. import functions, procfs
+from ..calls.apps import App
+from ..calls.cases import CASES, PLAIN
+from ..calls.languages import LANGUAGES
 from ..client import Answer, Client
 from ..plan import Plan
 from ..report import Report, Row
@@ -16,6 +19,9 @@ from ..tools import Failure
 FUNCTIONS = 40
 WARM_CALLS = 20
 POOL_SIZE = 3
+APPS = 15
+#: What an app's cold start may take beyond its import.
+APP_ALLOWANCE_MS = 5
 COMPILED = {"go", "rust", "csharp"}
 # By row: what is measured, a percentile, and its limit in milliseconds.
 TARGETS = {
@@ -41,6 +47,33 @@ def compiled(_plan: Plan) -> Report:
 def others(_plan: Plan) -> Report:
     """The same for C#, PHP and a shell script, without a target"""
     return _cold_starts("csharp", "php", "binary")
+
+
+def apps(_plan: Plan) -> Report:
+    """Cold starts of the Flask, FastAPI and Express apps, beside their own import time"""
+    report = Report(
+        f"{APPS} copies of each app of the `call-` workloads, started as in `cold`. An import is "
+        "timed inside a new interpreter, with bytecode for its libraries: the whole of it, and the "
+        "part that is left when the framework has been imported."
+    )
+    rows: list[Row] = []
+    failed = 0
+    with new_scope() as scope:
+        server = scope.server()
+        for runtime, app in ((each.runtime, each.app) for each in LANGUAGES if each.app):
+            functions.add_environment(server, runtime, "--poolsize", str(POOL_SIZE))
+            names = [f"{app.name}-{number}" for number in range(APPS)]
+            calls = [_first_calls(server, runtime, n, app.copy(scope, n), app) for n in names]
+            failed += sum(answer.status != 200 for each in calls for answer in each)
+            first = report.samples[f"{app.name} cold ms"] = [each[0].ms for each in calls]
+            whole, own = app.import_ms(scope)
+            cold = {f"Cold p{p} ms": percentile(first, p) for p in (50, 99)}
+            rows.append({"App": app.name, **cold, "Import ms": whole, "Without framework ms": own})
+            limit = round(whole + APP_ALLOWANCE_MS, 1)
+            report.at_most(f"{app.name} cold start, p50", percentile(first, 50), limit, " ms")
+    report.tables.append(rows)
+    report.none("failed requests", failed)
+    return report
 
 
 def _cold_starts(*runtimes: str) -> Report:
@@ -94,18 +127,22 @@ def _series(scope: Scope, server: Server, runtime: str) -> dict[str, list[tuple[
     }
 
 
-def _first_calls(server: Server, runtime: str, name: str, code: Path) -> list[Answer]:
-    path = functions.deploy(server, name, code, "--no-wait", runtime=runtime)
+def _first_calls(
+    server: Server, runtime: str, name: str, code: Path, app: App | None = None
+) -> list[Answer]:
+    flags, headers = (app.flags, CASES[PLAIN].headers) if app else ((), {})
+    path = functions.deploy(server, name, code, "--no-wait", *flags, runtime=runtime)
+    path += f"?task={CASES[PLAIN].task}" if app else ""
     wait_until(lambda: functions.pooled(server, runtime) >= POOL_SIZE, f"the {runtime} pool")
     if functions.instances(server, name):
         raise Failure(f"{name} has an instance before its first request")
     with closing(Client(server.url)) as client:
         client.request("/readyz")
         procfs.wait_for_quiet(server.pid)
-        answers = [client.request(path)]
+        answers = [client.request(path, headers=headers)]
         # The pool is being refilled, which is no part of a warm request.
         procfs.wait_for_quiet(server.pid)
-        answers += [client.request(path) for _ in range(WARM_CALLS)]
+        answers += [client.request(path, headers=headers) for _ in range(WARM_CALLS)]
     server.cli("route", "delete", "--name", name)
     server.cli("fn", "delete", "--name", name)
     return answers

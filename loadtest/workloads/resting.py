@@ -28,12 +28,13 @@ def footprint(_plan: Plan) -> Report:
         instances = fleet.loaded(server, "python")
         if len(instances) != INSTANCES:
             raise Failure(f"{INSTANCES} functions have {len(instances)} instances")
-        sizes = [_mib(pid, "Pss") for pid in instances]
-        others = set(procfs.family(server.pid)) - {server.pid, *instances}
+        # An instance is an init and a server.
+        sizes = [sum(_mib(pid, "Pss") for pid in procfs.family(init)) for init in instances]
+        others = set(procfs.family(server.pid)) - {server.pid, *procfs.family(*instances)}
         row: Row = {
             "Mean PSS MiB": mean(sizes),
             "Largest PSS MiB": max(sizes),
-            "Mean RSS MiB": mean(_mib(pid, "Rss") for pid in instances),
+            "Mean RSS MiB": mean(_mib(procfs.family(pid)[-1], "Rss") for pid in instances),
             "Other processes": len(others),
             "Their PSS MiB, together": sum(_mib(pid, "Pss") for pid in others),
         }

@@ -5,4 +5,6 @@ from flask import Flask
 from .function import main
 
 app = Flask(__name__, static_folder=None)
-app.add_url_rule("/call", view_func=main, methods=["GET", "POST"])
+# nginx passes the path on, and a route of Fissile's takes it off.
+for path in ("/call", "/"):
+    app.add_url_rule(path, view_func=main, methods=["GET", "POST"])

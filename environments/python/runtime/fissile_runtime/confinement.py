@@ -24,6 +24,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up in the parent, so that each child does not pay for it.
 _unshare, _setns, _mount, _umount = _libc.unshare, _libc.setns, _libc.mount, _libc.umount2
 _prctl, _capset, _syscall = _libc.prctl, _libc.capset, _libc.syscall
+_fork = ctypes.PyDLL(None, use_errno=True).fork
 _HEADER = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
 _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
 
@@ -35,12 +36,22 @@ def _check(result: int, step: str) -> None:
 
 
 def fork() -> int:
-    """As `os.fork`, but the child is the first process of a namespace of its own."""
+    """As `os.fork`, for a process with one thread, whose child calls `os.fork` before it does much.
+
+    Python's hooks run only then, since the pages that they write would stay with each init.
+    """
+    pid: int = _fork()
+    _check(min(pid, 0), "fork")
+    return pid
+
+
+def fork_into_namespace() -> int:
+    """As `fork`, but the child is the first process of a namespace of its own."""
     own = os.open("/proc/self/ns/pid", os.O_RDONLY)
     pid = -1
     try:
         _check(_unshare(_CLONE_NEWPID), "make a process namespace")
-        pid = os.fork()
+        pid = fork()
     finally:
         if pid != 0:
             _check(_setns(own, _CLONE_NEWPID), "return to the parent's process namespace")

@@ -42,7 +42,7 @@ def fork_instances(control: socket.socket) -> None:
                 os._exit(0)
             channel = socket.socket(fileno=descriptors[0])
             try:
-                pid = confinement.fork() if confined else os.fork()
+                pid = confinement.fork_into_namespace() if confined else confinement.fork()
             except OSError as error:
                 _tell(channel, str(error))
                 channel.close()
