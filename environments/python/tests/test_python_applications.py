@@ -311,3 +311,57 @@ def test_websockets(parents):
             instance.terminate()
             assert close_code(socket) == 1001
         assert instance.exit_code() == 0
+
+
+SHORTENED = """
+    import flask
+    from flask import after_this_request, request, session, url_for
+    from werkzeug.middleware.proxy_fix import ProxyFix
+
+    class Own(flask.Flask):
+        pass
+
+    app = {kind}(__name__)
+    app.wsgi_app = ProxyFix(app.wsgi_app)
+    app.secret_key = "k"
+    app.teardown_request(lambda _: print(request.endpoint, request.view_args))
+
+    @app.route("/<word>/", methods=["GET", "POST"])
+    def view(word):
+        if word == "session":
+            session.get("a")
+        elif word == "after":
+            after_this_request(lambda response: (response.set_cookie("a", "b"), response)[1])
+        elif word == "inner":
+            with app.test_request_context("/a/"):
+                return app.full_dispatch_request().status
+        elif word == "shortened":
+            return [type(request._get_current_object()) is not flask.Request]
+        facts = [request.url, request.remote_addr, request.args, request.form]
+        return dict(z=facts, a=url_for("view", word=word, _external=True))
+"""
+
+
+def test_the_shortcuts_through_flask_change_no_answer(parents):
+    def answers(instance):
+        for headers in ({"Host": "a.example"}, ROUTED):
+            for method in ("GET", "HEAD", "POST", "PUT"):
+                for path in (
+                    "a/?b=c+d",
+                    "a?b",
+                    "%C3%A9/?%C3%A9",
+                    "session/",
+                    "after/",
+                    "inner/",
+                    "",
+                ):
+                    answer = instance.request(f"/{path}", method, headers=headers)
+                    del answer.headers["Date"]
+                    yield answer.status, answer.headers.items(), answer.body
+
+    with Child(parents["python"]) as short, Child(parents["python"]) as whole:
+        short.load(SHORTENED.format(kind="flask.Flask"))
+        whole.load(SHORTENED.format(kind="Own"))
+        assert list(answers(short)) == list(answers(whole))
+        assert short.log == whole.log
+        assert [each.request("/shortened/").json for each in (short, whole)] == [[True], [False]]

@@ -42,6 +42,9 @@ def load(place: Place, import_module: Callable[[], tuple[ModuleType, str]]) -> A
 
         django_serving.install()
     if interface is Interface.WSGI:
+        # Only the Flask runtime has imported it.
+        if shortcuts := sys.modules.get(f"{__package__}.flask_shortcuts"):
+            shortcuts.shorten(target)
         return WsgiApp(target)
     app = AsgiApp(target)
     app.lifespan.start()

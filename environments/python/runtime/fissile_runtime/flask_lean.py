@@ -7,19 +7,15 @@ installed Flask, so a package's own Flask is served by `flask_app` alone.
 
 from collections.abc import Iterable
 
-from flask import Flask, Request, Response, signals
+from flask import signals
 from flask.globals import _cv_app, _cv_request
-from flask.json.provider import DefaultJSONProvider
 
-from . import fast_json, flask_app
+from . import flask_app
 from .flask_app import STATIC_PREFIX
 from .flask_lazy import LazyAppContext, LazyRequestContext, shorten_proxy
+from .flask_shortcuts import encode_plainly, is_stock
 from .framework import ImportFunction
-from .snapshot import Snapshot
 from .wsgi import Environ, StartResponse
-
-_HTML = ("Content-Type", "text/html; charset=utf-8")
-_JSON = ("Content-Type", "application/json")
 
 #: The live tables of what is connected to the signals that the short way does not send.
 _RECEIVERS = tuple(
@@ -34,29 +30,6 @@ _RECEIVERS = tuple(
     )
 )
 
-#: The members that the short way passes over, which an extension may replace on the application.
-_PASSED_OVER = frozenset(
-    (
-        "app_context",
-        "create_url_adapter",
-        "dispatch_request",
-        "do_teardown_appcontext",
-        "do_teardown_request",
-        "finalize_request",
-        "full_dispatch_request",
-        "make_response",
-        "preprocess_request",
-        "process_response",
-        "request_class",
-        "request_context",
-        "response_class",
-        "session_interface",
-    )
-)
-
-#: Tracing libraries patch the classes instead.
-_UNPATCHED = Snapshot(Flask, *Request.__mro__[:-1], Response, DefaultJSONProvider)
-
 shorten_proxy()
 
 
@@ -65,9 +38,7 @@ class App(flask_app.App):
 
     def load(self, root: str | None, import_function: ImportFunction, *, overlapping: bool) -> None:
         super().load(root, import_function, overlapping=overlapping)
-        self._plain = (
-            self._serves_http and _PASSED_OVER.isdisjoint(vars(self)) and _UNPATCHED.is_current()
-        )
+        self._plain = self._serves_http and is_stock(self)
 
     def wsgi_app(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         if self._needs_whole_way(environ):
@@ -84,7 +55,7 @@ class App(flask_app.App):
                     result = self._function()
                 except Exception as error:
                     result = self.handle_user_exception(error)
-                if not context._after_request_functions and (plain := self._encode(result)):
+                if not context._after_request_functions and (plain := encode_plainly(self, result)):
                     content_type, body = plain
                     start_response("200 OK", [content_type, ("Content-Length", str(len(body)))])
                     return (body,)
@@ -115,22 +86,3 @@ class App(flask_app.App):
             or "HTTP_UPGRADE" in environ
             or any(_RECEIVERS)
         )
-
-    def _encode(self, result: object) -> tuple[tuple[str, str], bytes] | None:
-        """The content type and the body, for the results that need no `Response`."""
-        if type(result) is str:
-            return _HTML, result.encode()
-        if type(result) is bytes:
-            return _HTML, result
-        json = self.json
-        if (
-            type(result) in (dict, list)
-            and type(json) is DefaultJSONProvider
-            and json.compact is None
-            and json.mimetype == _JSON[1]
-            and not self.config["DEBUG"]
-            and "dumps" not in vars(json)
-        ):
-            encode = fast_json.encoder(json.default, json.ensure_ascii, json.sort_keys, True)
-            return _JSON, ("".join(encode(result, 0)) + "\n").encode()
-        return None
