@@ -100,7 +100,8 @@ function defaultEntry(root) {
   const own = names.filter((name) => !TOOLING.test(name)).sort();
   const scripts = own.filter((name) => SCRIPT.test(name));
   const usual = firstFile(root, [...declaredFiles(manifest), ...DEFAULT_FILES]);
-  const first = usual ?? firstFile(root, scripts);
+  const isGuess = manifest.scripts?.start && scripts.length > 1;
+  const first = usual ?? (isGuess ? undefined : firstFile(root, scripts));
   // Beside one of Fission's functions, a start script is for trying it out.
   if (first && holdsFunction(first)) return { root, file: first };
 

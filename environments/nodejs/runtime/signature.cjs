@@ -11,6 +11,7 @@ const FISSION_NAME = /^_*(callback|cb|done|clients)$/;
 
 const TAKES_CONTEXT =
   /(exports\s*=|export\s+default)\s*(async\s*)?(function\b[^(]*)?\(?\s*(context\b|ctx\b|ws\s*,|\{\s*(request|response)\b)|\bcontext\.(request|response)\b/;
+const EXPORTS_MIDDLEWARE = /(exports\s*=|export\s+default)[^{;]*,\s*next\s*\)/;
 const RETURNS_STATUS = /\bstatus["']?\s*:\s*\d{3}\b/;
 const SERVES = /\.listen\s*\(|\bserve\s*\(/;
 const NAMES_FRAMEWORK = /["'](express|fastify|fastify-plugin|koa|hono|(node:)?http)["']/;
@@ -61,6 +62,7 @@ function parametersOf(source) {
  * @param {string} text
  */
 function looksLikeFunction(text) {
+  if (EXPORTS_MIDDLEWARE.test(text)) return false;
   if (TAKES_CONTEXT.test(text)) return true;
   const hasExport = /\bmodule\.exports\s*=|\bexport\s+default\b/.test(text);
   return (

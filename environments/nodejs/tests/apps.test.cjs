@@ -124,6 +124,8 @@ test("what the user has declared beats the defaults", { concurrency: 2 }, async 
       },
     ],
     "no tool's file": [{ ...config, "src/server.js": right }],
+    "no middleware": [{ "auth.js": "module.exports = (ctx, next) => next()", "server.js": right }],
+    "start, before a guess": [{ ...starting("node b"), "a.js": FUNCTION, "b.js": right }],
     "start, as the main module": [
       {
         ...starting("node ./bin/www 2>&1 | cat"),
