@@ -9,6 +9,7 @@ from pathlib import Path
 import bytecode
 import libraries
 import pins
+import python_version
 import relocation
 import static_files
 import syntax
@@ -26,6 +27,7 @@ def build(source: Path, output: Path) -> None:
     # Copied first, because pip leaves its work in the folders of local requirements.
     shutil.copytree(source, output, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     project = find_project(output)
+    python_version.check_files(project)
     syntax.check_project(project)
     bytecode.compile_project(project)
 

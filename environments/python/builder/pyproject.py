@@ -1,16 +1,15 @@
 """What a pyproject.toml depends on, with the versions of its lock file, in pip's words."""
 
-import re
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import locks
 import poetry
+import python_version
 from dependency import Dependency, git_url, normalized
 from fissile_runtime.declarations import PYPROJECT, read_toml
-from report import BuildError, warn
+from report import BuildError
 
 Table = dict[str, Any]
 
@@ -41,7 +40,9 @@ def read(folder: Path) -> Project:
 def _project(folder: Path, content: Table) -> Project:
     project, tools = content.get("project", {}), content.get("tool", {})
     for_uv, for_poetry = tools.get("uv", {}), tools.get("poetry", {})
-    _check_python(project.get("requires-python") or poetry.python_range(for_poetry))
+    python_version.check(
+        PYPROJECT, project.get("requires-python") or poetry.python_range(for_poetry)
+    )
     indexes = [*for_uv.get("index", ()), *poetry.indexes(for_poetry)]
     pins = locks.pins(folder)
     is_built_for_them = "dependencies" in project.get("dynamic", ()) and not for_poetry
@@ -114,12 +115,3 @@ def _index_options(indexes: list[Table], for_uv: Table) -> list[str]:
         *(f"--index-url {url}" for url in main[:1]),
         *(f"--extra-index-url {url}" for url in others if url not in main[:1]),
     ]
-
-
-def _check_python(wanted: str) -> None:
-    least = re.search(r"(?:>=|~=|==|\^|~)\s*3\.(\d+)", wanted)
-    if least and int(least[1]) > sys.version_info.minor:
-        warn(
-            f"{PYPROJECT} asks for Python {wanted}, and this environment has "
-            f"3.{sys.version_info.minor}. Code or versions that need the newer one will fail."
-        )

@@ -1,6 +1,7 @@
 """Has pip install a requirements.txt into a folder."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -30,7 +31,7 @@ def install(listing: Path, project: Path, target: Path, label: str) -> None:
     _make_plain(listing, set())
     wanted = ("-r", listing.name if listing.parent == project else str(listing))
     if not installer.install(project, target, *wanted):
-        raise BuildError(f"pip could not install {label}.")
+        raise BuildError(f"pip could not install {label} for Python {platform.python_version()}.")
     _prefer_runtime_versions(project, target, *wanted)
 
 

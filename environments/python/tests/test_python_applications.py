@@ -73,6 +73,10 @@ def test_both_environments_serve_both_interfaces(either, code, entry):
         (APP.replace("\n", "\r\n").encode("utf-16"), ""),
         ({"app.py": APP.replace("\n", "\r\n").encode("utf-16")}, ""),
         ({"main.py": APP + SCRIPT}, ""),
+        ({"main.py": DECOY + "from a import main", "a.py": "def main(): return 'found'"}, ""),
+        ({"main.py": APP + "def main(): app.run()"}, ""),
+        ({"main.py": APP + "@app.get('/other')\ndef main(): return 'decoy'"}, ""),
+        ({"main.py": "from os import *\nstat('main.py')\n" + APP}, ""),
         ({"main.py": APP.replace("app", "main")}, ""),
         ({"main.py": DECOY + "def main(): return 'found'"}, ""),
         ({"main.py": SCRIPT, "src/shop/__init__.py": FACTORY}, ""),
@@ -365,3 +369,28 @@ def test_the_shortcuts_through_flask_change_no_answer(parents):
         assert list(answers(short)) == list(answers(whole))
         assert short.log == whole.log
         assert [each.request("/shortened/").json for each in (short, whole)] == [[True], [False]]
+
+
+def test_nor_do_those_through_fastapi(parents):
+    code = """
+        import datetime, fastapi
+        app, kept = fastapi.FastAPI(), {"a": [1.5, None, "é"]}
+
+        class Changing(fastapi.responses.JSONResponse):
+            def render(self, content):
+                content["a"].append(True)
+                return super().render(content)
+
+        app.get("/plain", response_class=Changing)(lambda: kept)
+        app.get("/rich")(lambda: {"on": datetime.date(2020, 1, 2), "_sa": 1})
+        app.get("/nan")(lambda: [float("nan")])
+        app.get("/object")(lambda: fastapi.responses.JSONResponse(object()))
+    """
+    with Child(parents["fastapi"]) as short, Child(parents["python"]) as whole:
+        for instance in (short, whole):
+            instance.load(code)
+            answers = [instance.request(f"/{path}") for path in ("plain", "plain", "rich")]
+            plain = '{"a":[1.5,null,"é",true]}'
+            assert [answer.text for answer in answers] == [plain, plain, '{"on":"2020-01-02"}']
+            assert [instance.request(path).status for path in ("/nan", "/object")] == [500, 500]
+            wait_until(lambda own=instance: "object is not JSON serializable" in own.log)

@@ -1,5 +1,6 @@
 """Dependencies from a pyproject.toml, in the standard's words, uv's and Poetry's."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -98,6 +99,16 @@ def test_an_application_is_not_held_to_the_runtimes_framework(builder):
 def test_a_bad_file_is_explained(builder, text, expected):
     built = builder.build({"main.py": MAIN, "pyproject.toml": text})
     assert (built.status, expected in built.log) == (1, True), built.log
+
+
+def test_asking_for_a_newer_python_gets_a_warning(builder):
+    files = {".python-version": "3.99\r\n", "pyproject.toml": 'project.requires-python = ">=3.98"'}
+    built = builder.build({"main.py": "", "runtime.txt": "python-3.8.1", **files})
+    assert built.status == 0
+    assert re.findall(r"(\S+) asks for Python (\S+),", built.log) == [
+        (".python-version", "3.99"),
+        ("pyproject.toml", "3.98"),
+    ]
 
 
 def test_poetry_in_pips_words(read):

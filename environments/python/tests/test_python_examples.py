@@ -7,6 +7,7 @@ import urllib.request
 
 import pytest
 from python_instance import EXAMPLES, FASTAPI, Instance, wait_until
+from websockets.sync.client import connect
 
 from tests.harness.ports import accepts, free_ports
 
@@ -24,6 +25,23 @@ def test_greeter():
         assert instance.request("/?name=Ada&language=fr").json == {"greeting": "Bonjour, Ada!"}
         assert "<h1>Hello, world!</h1>" in instance.request(headers={"Accept": "text/html"}).text
         assert instance.request("/?language=xx").status == 400
+
+
+def test_flask_notes():
+    with Instance() as instance:
+        instance.load(EXAMPLES / "python" / "flask_notes")
+        form = {"Content-Type": "application/x-www-form-urlencoded"}
+        moved = instance.request("/notes", "POST", "note=tea", form)
+        assert "Noted: tea" in instance.request(moved.headers["Location"]).text
+
+
+def test_fastapi_chat():
+    with Instance(FASTAPI) as instance:
+        instance.load(EXAMPLES / "python" / "fastapi_chat.py")
+        with connect("ws://localhost/chat", sock=instance.connect()) as chat:
+            chat.send("hi")
+            assert chat.recv() == "You said: hi"
+        assert instance.request().json == ["hi"]
 
 
 def test_fastapi_orders():

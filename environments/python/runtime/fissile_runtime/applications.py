@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -41,10 +42,11 @@ def load(place: Place, import_module: Callable[[], tuple[ModuleType, str]]) -> A
         from . import django_serving
 
         django_serving.install()
+    # A runtime has imported only those for its own framework.
+    framework = "flask" if interface is Interface.WSGI else "fastapi"
+    if shortcuts := sys.modules.get(f"{__package__}.{framework}_shortcuts"):
+        shortcuts.shorten(target)
     if interface is Interface.WSGI:
-        # Only the Flask runtime has imported it.
-        if shortcuts := sys.modules.get(f"{__package__}.flask_shortcuts"):
-            shortcuts.shorten(target)
         return WsgiApp(target)
     app = AsgiApp(target)
     app.lifespan.start()
@@ -94,20 +96,30 @@ class AsgiApp:
         return Exchange(self.asgi, environ, start_response)
 
     def asgi(self, scope: Message, receive: Receive, send: Send) -> Any:
-        headers = add_forwarded(scope)
+        get = add_forwarded(scope).get
         if scope["root_path"] and self._path_has_root:
             scope["path"] = scope["root_path"] + scope["path"]
-            scope["raw_path"] = headers[b"x-forwarded-prefix"] + scope["raw_path"]
-        real_ip, hops = headers.get(b"x-real-ip", b""), headers.get(b"x-forwarded-for", b"")
-        if client := forwarding.client(real_ip.decode("latin-1"), hops.decode("latin-1")):
-            scope["client"] = (client, 0)
-        if host := headers.get(b"host"):
-            name, port = forwarding.server(host.decode("latin-1"), scope["scheme"])
-            scope["server"] = (name, int(port))
+            scope["raw_path"] = get(b"x-forwarded-prefix") + scope["raw_path"]
+        scope.update(
+            _addresses(get(b"x-real-ip"), get(b"x-forwarded-for"), get(b"host"), scope["scheme"])
+        )
         if scope["type"] == "websocket":
             scope["scheme"] = "wss" if scope["scheme"] == "https" else "ws"
         scope["state"].update(self.lifespan.state)
         return self._application(scope, receive, send)
+
+
+@lru_cache(maxsize=64)
+def _addresses(
+    real_ip: bytes | None, hops: bytes | None, host: bytes | None, scheme: str
+) -> Message:
+    found: Message = {}
+    if client := forwarding.client(*((each or b"").decode("latin-1") for each in (real_ip, hops))):
+        found["client"] = (client, 0)
+    if host:
+        name, port = forwarding.server(host.decode("latin-1"), scheme)
+        found["server"] = (name, int(port))
+    return found
 
 
 def _expects_root_in_path(application: Any) -> bool:

@@ -95,7 +95,7 @@ def _unnamed(package: str) -> Iterator[Place]:
             found = True
             yield place
     if main and not is_function:
-        yield main
+        yield from _readings(main)
     elif not (main or found):
         raise _absence(
             package,

@@ -7,7 +7,6 @@ may be one. This relies on the insides of the installed FastAPI, so a package's 
 
 import inspect
 from types import CoroutineType
-from typing import Any
 
 import anyio._backends._asyncio  # noqa: F401 - or the first call on a thread would import it
 from fastapi import FastAPI, Request, Response
@@ -16,18 +15,16 @@ from starlette.applications import Starlette
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.routing import Router
 
-from . import fast_json, fastapi_app
+from . import fastapi_app
 from .asgi import Message, Receive, Send, add_forwarded
+from .fastapi_shortcuts import is_plain, render
 from .framework import ImportFunction
 from .snapshot import Snapshot
 
 _UNPATCHED = Snapshot(FastAPI, Starlette, Router, ExceptionMiddleware, Response, JSONResponse)
-_SCALARS = frozenset((str, int, float, bool, type(None)))
 _JSON = (b"content-type", b"application/json")
 _FAILURE = "fissile.failure"
 _RESULT = "fissile.result"
-
-_encode = fast_json.encoder(None, False, False, False)
 
 
 class App(fastapi_app.App):
@@ -48,7 +45,7 @@ class App(fastapi_app.App):
             result = self._function(Request(scope, receive, send))
             if type(result) is CoroutineType or inspect.isawaitable(result):
                 result = await result
-            body = "".join(_encode(result, 0)).encode() if _is_plain(result) else None
+            body = render(result) if is_plain(result) else None
         except Exception as error:
             scope[_FAILURE] = error
         else:
@@ -72,17 +69,3 @@ class App(fastapi_app.App):
             await fastapi_app.as_response(scope.pop(_RESULT))(scope, receive, send)
         else:
             await super()._call_function(scope, receive, send)
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether `jsonable_encoder` would return an equal value. It drops SQLAlchemy's `_sa` keys."""
-    if type(value) is dict:
-        for key, member in value.items():
-            if type(key) is not str or key.startswith("_sa"):
-                return False
-            if type(member) not in _SCALARS and not _is_plain(member):
-                return False
-        return True
-    if type(value) is list:
-        return all(type(member) in _SCALARS or _is_plain(member) for member in value)
-    return type(value) in _SCALARS

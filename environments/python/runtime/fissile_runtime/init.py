@@ -30,20 +30,22 @@ _AWAITED = frozenset(
 def start_if_needed() -> None:
     """For a runtime that has just been started. A parent's children each `start` their own."""
     if not os.environ.get("FISSILE_FORK_FD") and (os.getpid() == 1 or confinement.keeps_orphans()):
-        start(group_is_stopped=bool(os.environ.get("FISSILE_LISTEN_FD")))
+        start(int(listener) if (listener := os.environ.get("FISSILE_LISTEN_FD")) else None)
 
 
-def start(*, group_is_stopped: bool) -> None:
-    """Returns in a new process. On one machine, SIGTERM comes to the whole process group."""
+def start(listener: int | None) -> None:
+    """Returns in a new process. `listener` is the socket that the executor has handed over."""
     mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     if instance := os.fork():
-        _supervise(instance, group_is_stopped)
+        if listener is not None:
+            os.close(listener)
+        # The executor sends SIGTERM to the process group, and a kubelet only to this process.
+        _supervise(instance, group_is_stopped=listener is not None)
     confinement.end_with_parent()
     _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _supervise(instance: int, group_is_stopped: bool) -> NoReturn:
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     if signal.SIGTERM in _signal.sigpending():  # It may have come before the fork.
         os.kill(instance, signal.SIGTERM)
     while True:

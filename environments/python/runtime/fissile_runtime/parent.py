@@ -94,7 +94,7 @@ def _become_instance(channel: socket.socket, listener: int, output: int, *, conf
         if confined:
             confinement.enter(settings["mounts"], settings["hidden"])
         os.chdir(settings["folder"])
-        init.start(group_is_stopped=True)
+        init.start(listener)
         os.environ.update(settings["variables"], FISSILE_LISTEN_FD=str(listener))
         if tempfile := sys.modules.get("tempfile"):
             tempfile.tempdir = None  # type: ignore[attr-defined]

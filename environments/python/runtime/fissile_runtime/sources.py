@@ -30,7 +30,7 @@ def read_text(path: str) -> str:
     except OSError:
         return ""
     text = data.decode(_wide_encoding(data) or "utf-8", errors="replace")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _wide_encoding(data: bytes) -> str | None:
