@@ -125,3 +125,11 @@ def test_a_failure_is_one_line_that_names_the_cause(build, source, message):
     built = build(source)
     assert built.status == 1
     assert [line[: len(message)] for line in built.log.splitlines()] == [message]
+
+
+@pytest.mark.parametrize("audit", ["", "<NuGetAudit>true</NuGetAudit>"])
+def test_the_audit_is_off_unless_the_project_asks_for_it(build, audit):
+    report = """</ItemGroup><Target Name="Report" BeforeTargets="Build">
+        <Warning Text="audit: $(NuGetAudit)" /></Target><ItemGroup>"""
+    built = build({"a.csproj": project(report, framework=audit), "a.cs": LIBRARY})
+    assert f"audit: {'true' if audit else 'false'}" in built.log

@@ -343,3 +343,27 @@ def test_an_exception_on_another_thread_ends_the_instance_with_its_cause(start, 
         client.sendall(b"GET /crash HTTP/1.1\r\n\r\n")
         assert instance.process.wait(60) == 1
     assert "astray" in instance.log
+
+
+def test_a_command_takes_the_runtimes_place_with_nothing_of_it(start, dotnet):
+    instance = start(FISSILE_SPECIALIZE_KEY="sesame")
+    script = """echo $PORT $PWD; command -v dotnet; ls /proc/$$/fd
+        grep -E 'Sig(Ign|Blk)' /proc/self/status; env; exit 7"""
+    answer = instance.specialize(
+        instance.folder,
+        headers={"Authorization": "Bearer sesame"},
+        command=["sh", "-c", script],
+        directory="/usr",
+        env={"PORT": "81é"},
+    )
+    assert (answer.status, answer.headers["X-Fissile-Offers"]) == (200, "command")
+    assert instance.refuses_connections()
+    assert instance.process.wait(60) == 7
+    masks = [f"Sig{name}:\t{0:016}" for name in ("Blk", "Ign")]
+    assert instance.log.splitlines()[:7] == ["81é /usr", str(dotnet), "0", "1", "2", *masks]
+    assert "sesame" not in instance.log
+
+
+def test_a_shared_runtime_refuses_a_command(start):
+    answer = start(FISSILE_SHARED="1").specialize("", uid="a", command=["true"], directory="/")
+    assert answer.status == 400 and "infinite" in answer.text

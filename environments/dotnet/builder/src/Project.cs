@@ -20,7 +20,7 @@ sealed record Project(string Root, string Name)
         "EnableSingleFileAnalyzer=false", "DisableTransitiveFrameworkReferenceDownloads=true",
         // There is one framework to build for, which framework.targets fills in.
         "TargetFrameworks=",
-        "NuGetAudit=false", "MSBuildEnableWorkloadResolver=false", "Deterministic=true",
+        "MSBuildEnableWorkloadResolver=false",
     ];
 
     public string Folder => Path.GetDirectoryName(Path.Join(Root, Name))!;
@@ -85,6 +85,9 @@ sealed record Project(string Root, string Name)
 
     private static void ConfigureNuGet(ProcessStartInfo command, bool ownFeeds)
     {
+        // It needs the network. As a variable, this yields to the project's own setting.
+        command.Environment.TryAdd("NuGetAudit", "false");
+
         // NuGet would look for older versions' files to move, under a lock that it keeps in /tmp
         // whatever TMPDIR says.
         string home = Environment.GetFolderPath(Environment.SpecialFolder.UserProfile);

@@ -16,6 +16,12 @@ static class Libc
     private const int CloseOnExecFlag = 1;
     private const int UnixFamily = 1;
     private const int StreamType = 1;
+    private const int ByProcessId = 1;
+    private const int NoHang = 1;
+    private const int Exited = 4;
+    private const int NoWait = 0x1000000;
+    private const int SignalInfoWords = 32;
+    private const int BrokenPipeSignal = 13;
 
     public static bool CloseOnExec(int descriptor) =>
         Control(descriptor, SetDescriptorFlags, CloseOnExecFlag) == 0;
@@ -47,6 +53,27 @@ static class Libc
         while (Poll(ref entries[0], entries.Length, milliseconds) < 0) { }
     }
 
+    /// <summary>.NET ignores SIGPIPE, and a child would inherit that, unlike a handler.</summary>
+    public static void CatchBrokenPipes() => SetSignal(
+        BrokenPipeSignal, NativeLibrary.GetExport(NativeLibrary.GetMainProgramHandle(), "getpid"));
+
+    /// <summary>Whether it is a child that has ended, and has yet to be collected.</summary>
+    public static bool HasEnded(int process)
+    {
+        int[] info = new int[SignalInfoWords];
+        return WaitId(ByProcessId, process, info, Exited | NoHang | NoWait) == 0 && info[0] != 0;
+    }
+
+    public static void Collect(int process) =>
+        WaitId(ByProcessId, process, new int[SignalInfoWords], Exited | NoHang);
+
+    /// <summary>Replaces this program. It returns only with the cause of a failure.</summary>
+    public static string Become(string[] words, string[] variables)
+    {
+        Execute(words[0], [.. words, null], [.. variables, null]);
+        return Marshal.GetLastPInvokeErrorMessage();
+    }
+
     private static int Opened(int descriptor) =>
         descriptor >= 0 ? descriptor : throw new Win32Exception();
 
@@ -58,6 +85,15 @@ static class Libc
 
     [DllImport("libc", EntryPoint = "unsetenv")]
     public static extern int UnsetVariable(string name);
+
+    [DllImport("libc", EntryPoint = "execve", SetLastError = true)]
+    private static extern int Execute(string path, string?[] words, string?[] variables);
+
+    [DllImport("libc", EntryPoint = "signal")]
+    private static extern nint SetSignal(int signal, nint handler);
+
+    [DllImport("libc", EntryPoint = "waitid")]
+    private static extern int WaitId(int kind, int id, [Out] int[] info, int options);
 
     [DllImport("libc", EntryPoint = "fcntl")]
     private static extern int Control(int descriptor, int command, int argument);

@@ -31,6 +31,8 @@ static class Program
         }
         using var terminate = PosixSignalRegistration.Create(PosixSignal.SIGTERM, Stop);
         using var interrupt = PosixSignalRegistration.Create(PosixSignal.SIGINT, Stop);
+        Libc.CatchBrokenPipes();
+        using var orphans = Orphans.Watch();
         ThreadPool.SetMinThreads(Math.Max(EagerThreads, Environment.ProcessorCount), 1);
 
         var runtime = new Runtime(

@@ -17,6 +17,9 @@ sealed class Response(int status, string lines, PooledBuffer body)
     public int Status => status;
     public ReadOnlyMemory<byte> Body => body.Written;
 
+    /// <summary>What replaces the runtime once this has been sent.</summary>
+    public Command? Successor { get; set; }
+
     public static Response Empty() => new(200, "", new PooledBuffer());
 
     public static Response InternalError() => Text(500, "Internal server error\n");

@@ -63,6 +63,7 @@ sealed class Runtime(string codeFolder, string? loadKey, bool shared)
             int version = request.Path == "/specialize" ? 1 : 2;
             byte[] body = request.Content?.ToArray() ?? [];
             var specialization = Specialization.Parse(body, version, codeFolder);
+            if (specialization.Command is Command command) return GiveWay(command, specialization);
             Install(specialization);
             Response loaded = Response.Text(200, "Loaded.\n").With("X-Fissile-Variables", "set");
             return specialization.Key == "" ? loaded : loaded.With("X-Fissile-Offers", "key, mux");
@@ -89,6 +90,24 @@ sealed class Runtime(string codeFolder, string? loadKey, bool shared)
         {
             throw new Refusal(401, "Specializing needs the instance's key as a bearer token.");
         }
+    }
+
+    private Response GiveWay(Command command, Specialization specialization)
+    {
+        if (shared)
+        {
+            throw new Refusal(400, "A Procfile's server needs an instance to itself, so its "
+                + "environment cannot be infinite.");
+        }
+        if (!functions.IsEmpty) throw new Refusal(400, "A function is already loaded.");
+        if (!Directory.Exists(command.Folder))
+        {
+            throw new Refusal(500, $"The command's folder \"{command.Folder}\" does not exist.");
+        }
+        Variables.Exchange(specialization.Variables);
+        Response loaded = Response.Text(200, "Loaded.\n").With("X-Fissile-Variables", "set");
+        loaded.Successor = command;
+        return loaded.With("X-Fissile-Offers", "command");
     }
 
     private void Install(Specialization specialization)

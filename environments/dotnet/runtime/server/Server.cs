@@ -14,17 +14,20 @@ sealed class Server(Runtime runtime, EventLoop loop, CancellationToken stopping)
     private static readonly TimeSpan FirstBytes = TimeSpan.FromMilliseconds(50);
 
     private readonly TaskCompletionSource drained = new();
+    private readonly TaskCompletionSource closed = new();
+    private readonly CancellationTokenSource accepting =
+        CancellationTokenSource.CreateLinkedTokenSource(stopping);
 
     /// <summary>The connections, and one for the listener.</summary>
     private int open = 1;
 
     public async Task Run(Socket listener)
     {
-        while (!stopping.IsCancellationRequested)
+        while (!accepting.IsCancellationRequested)
         {
             try
             {
-                Socket socket = await listener.AcceptAsync(stopping);
+                Socket socket = await listener.AcceptAsync(accepting.Token);
                 Interlocked.Increment(ref open);
                 _ = Task.Run(() => Attend(socket));
             }
@@ -40,6 +43,7 @@ sealed class Server(Runtime runtime, EventLoop loop, CancellationToken stopping)
             }
         }
         listener.Dispose();
+        closed.SetResult();
         loop.Stop();
         Release();
         await drained.Task;
@@ -81,8 +85,15 @@ sealed class Server(Runtime runtime, EventLoop loop, CancellationToken stopping)
                 return;
             }
             Response response = await runtime.Handle(http);
-            bool keepAlive = http.KeepAlive && !stopping.IsCancellationRequested;
+            if (response.Successor is not null)
+            {
+                // First, or the platform could take the listener for the command's.
+                accepting.Cancel();
+                await closed.Task;
+            }
+            bool keepAlive = http.KeepAlive && !accepting.IsCancellationRequested;
             await response.Send(stream, withBody: http.Request.Method != "HEAD", keepAlive);
+            response.Successor?.Run();
             if (!keepAlive) return;
         }
     }

@@ -13,7 +13,8 @@ sealed record Specialization(
     string FileName,
     string Uid,
     string Key,
-    Dictionary<string, string?> Variables)
+    Dictionary<string, string?> Variables,
+    Command? Command)
 {
     public static Specialization Parse(byte[] body, int version, string codeFolder)
     {
@@ -44,7 +45,16 @@ sealed record Specialization(
             Text(fields, "fileName"),
             metadata is null ? "" : Text(metadata.Value, "uid"),
             Text(fields, "key"),
-            VariablesIn(fields));
+            VariablesIn(fields),
+            CommandIn(fields));
+    }
+
+    private static Command? CommandIn(JsonElement fields)
+    {
+        string[] words = Member(fields, "command", JsonValueKind.Array) is JsonElement list
+            ? [.. list.EnumerateArray().Select(word => word.GetString() ?? "")]
+            : [];
+        return words is [] ? null : new(words, Text(fields, "directory"));
     }
 
     private static Dictionary<string, string?> VariablesIn(JsonElement fields)
