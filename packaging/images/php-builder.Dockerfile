@@ -3,7 +3,7 @@ FROM docker.io/library/debian:bookworm-slim
 # The second line is the runtime's extensions, which Composer checks a project against.
 RUN apt-get update && apt-get install -y --no-install-recommends \
     ca-certificates composer git php-cli unzip \
-    php-bcmath php-curl php-gd php-intl php-mbstring php-mysql php-pgsql php-xml php-zip \
+    php-bcmath php-curl php-gd php-intl php-mbstring php-mysql php-pgsql php-sqlite3 php-xml php-zip \
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 65532 --user-group --home-dir /tmp --no-create-home fissile
 COPY environments/php/builder /opt/fissile/builder

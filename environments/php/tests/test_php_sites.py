@@ -148,8 +148,10 @@ def test_a_broken_user_ini_fails_the_load(php):
 def test_php_ini_beats_the_runtimes_defaults(start, tmp_path):
     (tmp_path / "own.ini").write_text("max_input_vars=20000\nsession.save_path=/data")
     php = start(PHP_INI_SCAN_DIR=f":{tmp_path}")
-    php.load("<?= ini_get('max_input_vars'), ini_get('session.save_path');")
-    assert php.request().text == "20000/data"
+    php.load(
+        "<?= ini_get('max_input_vars'), ini_get('session.save_path'), ini_get('post_max_size');"
+    )
+    assert php.request().text == "20000/data64M"
 
 
 def test_a_command_takes_the_runtimes_place_with_nothing_of_it(start):

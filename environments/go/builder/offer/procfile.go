@@ -25,7 +25,7 @@ var (
 // The command of the `web:` line, or nothing.
 func readWebCommand() string {
 	saved, _ := os.ReadFile("Procfile")
-	if match := webLine.FindStringSubmatch(decode(saved)); match != nil {
+	if match := webLine.FindStringSubmatch(strings.ReplaceAll(decode(saved), "\r", "\n")); match != nil {
 		return strings.TrimSpace(match[1])
 	}
 	return ""

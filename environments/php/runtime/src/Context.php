@@ -70,7 +70,7 @@ final class Context
     /** Uses only what Monolog 1 to 3 have in common, since a package may bring any of them. */
     private static function logger(): Logger
     {
-        $handler = new StreamHandler(fopen('php://stderr', 'w'));
+        $handler = new StreamHandler(STDERR);
         $format = "%level_name%: %message% %context% %extra%\n";
         $handler->setFormatter(new LineFormatter($format, null, true, true));
         return new Logger('function', [$handler]);

@@ -32,15 +32,19 @@ final class Interpreter
         'display_errors' => '0',
         'log_errors' => '1',
         'error_log' => '',
-        // The runtime's own limit on a body. Frameworks refuse what exceeds these.
-        'post_max_size' => '64M',
-        'upload_max_filesize' => '64M',
         // Forks share the cache, so a file is compiled once however many workers include it.
         'opcache.enable' => '1',
         'opcache.enable_cli' => '1',
         // Both are measured from the start of the process, which is before the code arrives.
         'opcache.file_update_protection' => '0',
         'opcache.revalidate_freq' => '0',
+    ];
+
+    /** PHP's own value, and what replaces only that. Frameworks check a body by the last two. */
+    private const LIMITS = [
+        'max_input_vars' => ['1000', '10000'],
+        'post_max_size' => ['8M', '64M'],
+        'upload_max_filesize' => ['2M', '64M'],
     ];
 
     /** Ends the process if something is missing. */
@@ -80,9 +84,11 @@ final class Interpreter
         self::check($withLibraries);
         $settings = self::SETTINGS + [
             'disable_functions' => self::REPLACED . ',' . ini_get('disable_functions'),
-            'max_input_vars' => get_cfg_var('max_input_vars') ?: '10000',
             'opcache.lockfile_path' => self::writableFolder(),
         ];
+        foreach (self::LIMITS as $name => [$stock, $ours]) {
+            $settings += ini_get($name) === $stock ? [$name => $ours] : [];
+        }
         // Debian's folder for sessions is not part of an instance.
         if (!get_cfg_var('session.save_path')) {
             $settings['session.save_path'] = self::writableFolder();

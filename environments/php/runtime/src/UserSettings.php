@@ -32,7 +32,7 @@ final class UserSettings
         $known = $settings ? ini_get_all() : [];
         foreach (array_keys($settings) as $name) {
             if (!(($known[$name]['access'] ?? 0) & INI_USER)) {
-                Log::write("$name in .user.ini has no effect: PHP cannot change it as it runs.");
+                Log::write("$name in .user.ini has no effect: ini_set cannot set it.");
                 unset($settings[$name]);
             }
         }
