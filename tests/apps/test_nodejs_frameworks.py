@@ -75,7 +75,9 @@ def fastify(parent):
 def fastify_typescript(parent):
     folder = generate(parent, "fastify-cli@8.0.2", "generate", "app", "--lang=ts", "--esm")
     routes = f"// @ts-nocheck\nexport default {FASTIFY_ROUTES}"
-    return add(folder, {"src/routes/shop.ts": routes, "public/a.css": STYLE}, *FASTIFY_PLUGINS)
+    files = {"src/routes/shop.ts": routes, "public/a.css": STYLE}
+    # The starter asks for TypeScript 6, which refuses its tsconfig.json, under `npm start` too.
+    return add(folder, files, *FASTIFY_PLUGINS, "typescript@5")
 
 
 def koa(parent):
@@ -164,7 +166,7 @@ NEXT_ROUTES = {
     export default function Order() {
       async function order(form) {
         "use server";
-        redirect("/?size=" + form.get("file").size);
+        redirect("/?size=" + form?.get("file").size);
       }
       return <form action={order}><input type="file" name="file" /></form>;
     }""",
@@ -188,6 +190,11 @@ def test_next(server, name, tmp_path):
     sent = {"body": multipart(**{action: ""}), "headers": MULTIPART}
     status, headers, _ = server.get(f"/{name}/order", method="POST", **sent)
     assert (status, headers["Location"]) == (303, f"/{name}/?size={len(UPLOAD.encode())}")
+    # The same action, as the page's script calls it.
+    sent = {"body": b"[]", "headers": {"Next-Action": action.removeprefix("$ACTION_ID_")}}
+    headers = server.get(f"/{name}/order", method="POST", **sent)[1]
+    assert headers["X-Action-Redirect"].startswith(f"/{name}/?size=")
+    assert headers["Content-Type"].startswith("text/x-component")
 
 
 @pytest.mark.parametrize(

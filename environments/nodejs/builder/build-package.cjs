@@ -71,7 +71,7 @@ async function buildFolder(source, destination, scratch) {
   for (const name of LEFT_OVER)
     fs.rmSync(path.join(project, name), { recursive: true, force: true });
   // Afterwards, because a script may write or compile the function.
-  await checkProject(project);
+  await checkProject(project, Boolean(manifest.scripts?.build));
   keepTokenOut(output, project);
 }
 

@@ -39,7 +39,8 @@ async function runBuildScripts({ manifest, project, variables: inherited }) {
     }
   }
   // The runtime leaves these out of the start script, or each instance would build again.
-  for (const { text, isBuild } of stepsOf(scripts)) {
+  // A last step does not end: it is the server, or a compiler that watches.
+  for (const { text, isBuild } of stepsOf(scripts).slice(0, -1)) {
     if (!isBuild || (hasScript && text.endsWith(` ${name}`))) continue;
     console.log(text);
     if (!(await run(["/bin/sh", "-c", text], { project, variables }))) {

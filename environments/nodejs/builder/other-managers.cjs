@@ -79,7 +79,7 @@ function pnpm(version, workplace) {
   return {
     ...{ name: "pnpm", lock: LOCKS.pnpm, tool: `pnpm@${version}` },
     installs: [isLocked ? [...install, "--frozen-lockfile"] : loose, loose],
-    variables: { npm_config_update_notifier: "false" },
+    variables: {},
   };
 }
 

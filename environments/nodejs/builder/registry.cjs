@@ -24,6 +24,7 @@ function variablesForNpm(scratch) {
     variables[/^npm_config_\w+$/i.test(name) ? name.toLowerCase() : name] = value;
   }
   variables.npm_config_logs_dir = scratch;
+  variables.npm_config_update_notifier = "false";
   const cache = variables.FISSILE_BUILD_CACHE;
   if (cache) variables.npm_config_cache ??= path.join(cache, "npm");
   if (TOKEN) variables.NPM_TOKEN = TOKEN;

@@ -18,8 +18,11 @@ const COMPILER_HOOK = /require\.extensions|require\(["'](?!\.)[^"']*(register|js
 /** @typedef {InstanceType<typeof Script>} Parsed */
 /** @typedef {Map<string, Parsed>} Scripts By file. */
 
-/** @param {string} project */
-async function checkProject(project) {
+/**
+ * @param {string} project
+ * @param {boolean} hasCompiler If so, a file that Node cannot parse is likely a source for that.
+ */
+async function checkProject(project, hasCompiler) {
   /** @type {Scripts} */
   const scripts = new Map(
     scriptsIn(project).map((file) => [file, new Script(file, path.relative(project, file))]),
@@ -32,6 +35,7 @@ async function checkProject(project) {
     const reports = fatal.slice(0, MAX_REPORTED).map((script) => script.describeError());
     throw new BuildError((await Promise.all(reports)).join("\n\n"));
   }
+  if (hasCompiler) return;
   for (const script of broken.slice(0, MAX_REPORTED)) {
     warn(conceal(`${script.name} will fail if it is loaded:\n${await script.describeError()}`));
   }

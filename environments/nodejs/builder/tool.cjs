@@ -10,13 +10,7 @@ const { conceal } = require("./registry.cjs");
 const { BuildError } = require("./report.cjs");
 
 // A project's own log level could hide why npm failed.
-const NPM_OPTIONS = [
-  "--no-audit",
-  "--no-fund",
-  "--no-update-notifier",
-  "--no-color",
-  "--loglevel=warn",
-];
+const NPM_OPTIONS = ["--no-audit", "--no-fund", "--no-color", "--loglevel=warn"];
 /** It names a file that is gone when the user reads this. */
 const LOG_NOTICE = /A complete log of this run/;
 

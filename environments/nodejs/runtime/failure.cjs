@@ -59,6 +59,11 @@ function attendBody(exchange) {
   };
 }
 
+/** Spares a load the price of following, which begins again with the next request. */
+function forgetRequests() {
+  storage.disable();
+}
+
 function pauseIfBusy() {
   const now = Date.now();
   const isBusy = now - countedFrom < PERIOD_MILLISECONDS;
@@ -125,4 +130,4 @@ function fail(response, error, text = FAILED) {
   else if (!response.writableEnded) response.destroy();
 }
 
-module.exports = { attend, attendBody, catchStrays, fail };
+module.exports = { attend, attendBody, catchStrays, fail, forgetRequests };

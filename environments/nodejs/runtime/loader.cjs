@@ -84,7 +84,8 @@ async function run(program, listening, isScript) {
   let app = !name && listening.server ? undefined : await firstApp(choices, program.file);
   const isExpected = !(app || isFunction) || (isScript && seemsToListen(program.text));
   if (!name && !listening.server && isExpected) {
-    const patience = app || isFunction ? BRIEF : PATIENT;
+    const hasExports = Object.values(exported.default ?? exported).length > 0;
+    const patience = app || isFunction || (hasExports && !isScript) ? BRIEF : PATIENT;
     await require("./apps/waiting.cjs").untilListening(listening, resources, patience);
   }
   if (isFunction && (!listening.server || looksLikeFunction(`export default ${handler}`)))

@@ -33,10 +33,10 @@ function signatureOf(handler) {
     new RegExp(`(?<![\\w$.])${name.replaceAll("$", "\\$")}\\s*${use}`).test(source);
 
   if (first === "fastify") return "fastify";
+  if (FISSION_NAME.test(second)) return "function";
   const takesContext =
     has(first, "\\.(request|response)\\b") || /^\{[^]*\bre(quest|sponse)\b/.test(first);
-  if (takesContext || FISSION_NAME.test(second) || has(second, "\\(\\s*\\d{3}\\b"))
-    return "function";
+  if (takesContext || has(second, "\\(\\s*\\d{3}\\b")) return "function";
   const [isNamed, isCalled] = [RESPONSE_NAME.test(second), has(second, "\\(")];
   // A minifier gives one name to several variables, and `res` also stands for `resolve`.
   if (isCalled && !isNamed) return "function";

@@ -5,7 +5,7 @@ const { catchStrays } = require("./failure.cjs");
 const { library, NAMES } = require("./libraries.cjs");
 const { Runtime } = require("./runtime.cjs");
 const { Server } = require("./server.cjs");
-const { rehearseApp, warmUp } = require("./warm-up.cjs");
+const { warmUp } = require("./warm-up.cjs");
 
 const BACKLOG = 4096;
 /** How long an app has for its own ending, once its requests are answered. */
@@ -64,7 +64,6 @@ async function start() {
 /** Runs the code that is worth having compiled. */
 async function prepare() {
   await warmUp();
-  await rehearseApp();
   NAMES.forEach(library);
 }
 

@@ -4,9 +4,12 @@
 
 const { once } = require("node:events");
 const fs = require("node:fs");
+const http = require("node:http");
+const net = require("node:net");
 const { Duplex } = require("node:stream");
 const { setImmediate } = require("node:timers/promises");
 const { forgetShownNames } = require("./error-report.cjs");
+const { forgetRequests } = require("./failure.cjs");
 const { CALL, CONSTANTS, HEADER_BYTES } = require("./link/frames.cjs");
 const { Runtime } = require("./runtime.cjs");
 const { Server } = require("./server.cjs");
@@ -88,25 +91,33 @@ async function rehearse(filepath, functionName, body = "") {
   await callOnLink(server, line, body);
 }
 
+/** Gives what undoes a load's changes to the process. */
+function snapshot() {
+  const { argv, mainModule } = process;
+  const [variables, directory] = [{ ...process.env }, process.cwd()];
+  const { connect } = net.Socket.prototype;
+  return () => {
+    for (const name of Object.keys(process.env)) if (!(name in variables)) delete process.env[name];
+    Object.assign(process.env, variables);
+    Object.assign(process, { argv, mainModule });
+    process.chdir(directory);
+    net.Socket.prototype.connect = connect;
+    Reflect.deleteProperty(http.Server.prototype, "listen");
+    forgetShownNames();
+    forgetRequests();
+  };
+}
+
 async function warmUp() {
+  const restore = snapshot();
   // A bad value must fail the user's load, where they see it, and not this one.
-  const { BODY_PARSER_LIMIT, NODE_PATH, PATH } = process.env;
   delete process.env.BODY_PARSER_LIMIT;
 
   await rehearse(".", "warm-up-function");
   await rehearse("warm-up-module.mjs", "", "{}");
   await rehearse("warm-up-function.cjs", "");
-
-  for (const [name, value] of Object.entries({ BODY_PARSER_LIMIT, NODE_PATH, PATH })) {
-    if (value === undefined) delete process.env[name];
-    else process.env[name] = value;
-  }
-  forgetShownNames();
+  await rehearse("warm-up-app", "");
+  restore();
 }
 
-/** It leaves the process changed, so it is only for filling the caches. */
-function rehearseApp() {
-  return rehearse(".", "warm-up-app", "{}");
-}
-
-module.exports = { rehearseApp, warmUp };
+module.exports = { warmUp };

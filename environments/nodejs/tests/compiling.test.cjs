@@ -17,11 +17,24 @@ test("the build script runs once, and its cache is not deployed", async (t) => {
     { build: MAKE, start: "npm run build && node out/s" },
     { "build:ts": MAKE, prestart: "npm run build:ts", start: "node out/s" },
   ]) {
-    const built = await build(t, { "package.json": { scripts }, in: SERVER });
+    const built = await build(t, {
+      "package.json": { scripts },
+      in: SERVER,
+      "app/page.js": "<p />",
+    });
     assert.equal(await built.call(), "built");
+    assert.equal(built.log.includes("Warning"), !scripts.build);
     assert.equal(fs.readFileSync(`${built.output}/runs`, "utf8"), "\n");
     assert.deepEqual(fs.readdirSync(`${built.output}/.next`), []);
   }
+});
+
+test("a start script that only watches is not run", async (t) => {
+  const built = await build(t, {
+    "package.json": { scripts: { start: "tsc -w" } },
+    "a.js": SERVER,
+  });
+  assert.equal(await built.call(), "built");
 });
 
 test("a build script that fails says how to do without it", async (t) => {

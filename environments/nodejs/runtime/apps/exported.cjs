@@ -4,12 +4,19 @@
 const http = require("node:http");
 const { createRequire } = require("node:module");
 const { describe } = require("../error-report.cjs");
+const { fail } = require("../failure.cjs");
 const { library } = require("../libraries.cjs");
 const { signatureOf } = require("../signature.cjs");
 const { App } = require("./app.cjs");
 
-/** @param {http.RequestListener} listener */
-const around = (listener) => new App(http.createServer(listener));
+/** @param {(request: http.IncomingMessage, response: http.ServerResponse) => unknown} listener */
+function around(listener) {
+  const server = http.createServer((request, response) => {
+    const result = listener(request, response);
+    if (result instanceof Promise) result.catch((error) => fail(response, error));
+  });
+  return new App(server);
+}
 
 /** @param {any} fastify */
 async function ofFastify(fastify) {

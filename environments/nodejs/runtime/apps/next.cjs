@@ -5,6 +5,8 @@ const http = require("node:http");
 const { createRequire } = require("node:module");
 const path = require("node:path");
 
+const ACTION_REDIRECT = "x-action-redirect";
+
 /** @param {string} folder */
 async function startNext(folder) {
   const port = Number(process.env.PORT);
@@ -25,6 +27,14 @@ async function startNext(folder) {
     const location = this.getHeader("location")?.toString();
     const own = location?.match(/^https?:\/\/localhost:(\d+)(\/(?![/\\]).*)$/);
     if (own && Number(own[1]) === port) this.setHeader("location", own[2]);
+    // This redirect is followed by a script, so the router does not add the prefix.
+    const [prefix, target] = [
+      Object(this.req).baseUrl,
+      this.getHeader(ACTION_REDIRECT)?.toString(),
+    ];
+    if (prefix && target?.match(/^\/(?![/\\])/) && !target.startsWith(`${prefix}/`)) {
+      this.setHeader(ACTION_REDIRECT, prefix + target);
+    }
     return Reflect.apply(http.ServerResponse.prototype.writeHead, this, given);
   }
   const server = http.createServer((request, response) => {

@@ -90,6 +90,9 @@ function parseStart(root, manifest, defaults = {}) {
     ...{ file: "", isNext: false, isInstalled: false, args: [], directory: root, variables: {} },
     ...{ before: [], preloads: [], envFiles: [], flags: [] },
   };
+  for (const name of ["name", "version"]) {
+    if (manifest[name]) start.variables[`npm_package_${name}`] = String(manifest[name]);
+  }
   const steps = stepsOf(manifest.scripts ?? {}).filter(({ isBuild }) => !isBuild);
   for (const step of steps) {
     const isLast = step === steps.at(-1);

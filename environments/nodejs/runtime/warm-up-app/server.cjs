@@ -1,4 +1,4 @@
-// The app that the runtime loads and calls when it fills its caches.
+// The app that the runtime loads and calls before it reports healthy.
 "use strict";
 
 const { createServer } = require("node:http");
