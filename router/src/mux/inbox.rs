@@ -168,7 +168,7 @@ impl Inbox {
                 .for_each(|it| call.heads.extend_from_slice(it));
         }
         if body as usize > Buffer::READ && !call.is_cancelled {
-            call.body.open().reserve(body as usize);
+            call.body.reserve(body as usize);
         }
         self.arriving = Some(Frame { length: body, ..frame });
     }

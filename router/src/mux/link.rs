@@ -13,6 +13,8 @@ use crate::net::{Buffer, Socket};
 
 const SWITCHED: &[u8] = b"HTTP/1.1 101 ";
 const MOST_OPENING: usize = 4096;
+/// Enough for a head. What follows a large body is likely another, which is better read into place.
+const READ_AFTER_BULK: usize = 2048;
 
 #[derive(Clone)]
 pub(crate) struct Link(Rc<RefCell<Shared>>);
@@ -34,6 +36,8 @@ pub(super) struct Shared {
     pub is_closed: bool,
     /// The sweeps since a call last ended.
     pub idle_sweeps: u32,
+    /// The last read went straight into a body.
+    was_bulk: bool,
     output: Buffer,
     task: Option<Waker>,
 }
@@ -116,9 +120,17 @@ impl Shared {
                 ready!(body.poll_fill(cx, socket, left))?;
                 let count = body.len() - before;
                 self.inbox.advance(count);
+                self.was_bulk = true;
+                // Its call sends it on while it is still in the processor's cache.
+                if count == left {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 continue;
             }
-            ready!(input.poll_fill(cx, socket, Buffer::READ))?;
+            let most = if self.was_bulk { READ_AFTER_BULK } else { Buffer::READ };
+            ready!(input.poll_fill(cx, socket, most))?;
+            self.was_bulk = false;
             if !self.has_switched {
                 match memchr::memmem::find(input, b"\r\n\r\n") {
                     Some(end) if input.starts_with(SWITCHED) => input.consume(end + 4),

@@ -14,9 +14,12 @@ use crate::spare::Spares;
 /// Room for a read, and for a head before it.
 const CAPACITY: usize = 80 * 1024;
 const SMALL_CAPACITY: usize = 4096;
+/// Room for all that a call on a link may have waiting.
+const LARGE_CAPACITY: usize = 256 * 1024;
 
 thread_local!(static SPARE: Spares<Vec<u8>> = const { Spares::new(256) });
 thread_local!(static SPARE_SMALL: Spares<Vec<u8>> = const { Spares::new(1024) });
+thread_local!(static SPARE_LARGE: Spares<Vec<u8>> = const { Spares::new(32) });
 
 /// Bytes that are added at the end and used from the start. It has no memory while it is empty.
 #[derive(Default)]
@@ -45,6 +48,15 @@ impl Buffer {
             self.memory = Spares::take(&SPARE).unwrap_or_else(|| Vec::with_capacity(CAPACITY));
         }
         &mut self.memory
+    }
+
+    /// Makes room for `count` more bytes.
+    pub fn reserve(&mut self, count: usize) {
+        if self.memory.capacity() == 0 && count > CAPACITY {
+            self.memory =
+                Spares::take(&SPARE_LARGE).unwrap_or_else(|| Vec::with_capacity(LARGE_CAPACITY));
+        }
+        self.open().reserve(count);
     }
 
     pub fn extend(&mut self, bytes: &[u8]) {
@@ -123,6 +135,7 @@ impl Drop for Buffer {
         let spares = match self.memory.capacity() {
             CAPACITY => &SPARE,
             SMALL_CAPACITY => &SPARE_SMALL,
+            LARGE_CAPACITY => &SPARE_LARGE,
             _ => return,
         };
         self.memory.clear();
