@@ -6,7 +6,13 @@ from itertools import cycle, islice
 from tests.e2e.traffic import Load, send
 from tests.harness.clients import wait_until
 
-OLD = "def main():\n    return 'old'\n"
+OLD = """\
+from flask import request
+
+
+def main():
+    return "old", int(request.args["status"]) if "both" in request.args else 200
+"""
 NEW = """\
 import time
 

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.canaries import Canary, add_functions
 from tests.e2e.fixtures import running
 from tests.e2e.install import BROKEN, row
-from tests.e2e.traffic import send
+from tests.e2e.traffic import Load, send
 from tests.harness.clients import wait_until
 
 JUDGEMENT = pytest.mark.one_machine("a canary's judgement is the same wherever it runs")
@@ -40,6 +40,18 @@ def test_a_good_canary_reaches_everyone_step_by_step_and_no_request_fails(canary
         "Ready": ("True", "Succeeded"),
     }
     canary.await_only("new")
+
+
+@JUDGEMENT
+@pytest.mark.parametrize(
+    ("flags", "outcome"), [([], "succeeded"), (["--client-errors", "all"], "failed")]
+)
+def test_the_4xx_that_the_old_function_gives_too_count_only_by_fissions_rule(
+    server, canary, flags, outcome
+):
+    with Load(server.routers, canary.name, clients=2, pause=0.005, status=404, both=1):
+        canary.create(*flags).await_end(outcome)
+    assert canary.weight() == (100 if outcome == "succeeded" else 0)
 
 
 @pytest.mark.parametrize("status", [500, pytest.param(404, marks=JUDGEMENT)])

@@ -64,6 +64,15 @@ spec:
           status:
             nullable: true
             properties:
+              baselineCalls:
+                description: >-
+                  The old function's calls, and those of them with a 4xx, which outlast its
+                  traffic too.
+                nullable: true
+                type: integer
+              baselineClientErrors:
+                nullable: true
+                type: integer
               baselineMicros:
                 description: The old function's p99, which outlasts its traffic.
                 nullable: true

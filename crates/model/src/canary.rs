@@ -50,6 +50,11 @@ pub struct CanaryStatus {
     /// The old function's p99, which outlasts its traffic.
     #[serde(skip_serializing_if = "is_unset")]
     pub baseline_micros: u64,
+    /// The old function's calls, and those of them with a 4xx, which outlast its traffic too.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub baseline_calls: u64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub baseline_client_errors: u64,
     #[serde(skip_serializing_if = "is_unset")]
     pub conditions: Conditions,
     #[serde(skip_serializing_if = "is_unset")]
@@ -76,6 +81,8 @@ pub struct Gates {
     pub p99_ratio: Option<f64>,
     /// A PromQL query, and the most that any of its values may be.
     pub query: Option<(String, f64)>,
+    /// A 4xx is a failure only beyond the old function's share of them. Fission counts every one.
+    pub compares_client_errors: bool,
     pub abort: bool,
 }
 
@@ -145,6 +152,9 @@ impl CanaryConfig {
             query: query.map(|query| {
                 (query.into(), reader.parsed("query-max", "a number", real).unwrap_or(0.0))
             }),
+            compares_client_errors: reader.parsed("client-errors", "excess or all", |text| {
+                ["all", "excess"].contains(&text).then(|| text == "excess")
+            }) == Some(true),
             abort: reader.switch("abort") == Some(true),
         };
         (gates, reader)
@@ -167,6 +177,9 @@ pub struct Sample {
     pub calls: u64,
     /// Those that ended with status 400 or more, whoever gave it.
     pub failures: u64,
+    /// Those of them with a 4xx that does not say that the platform was full.
+    #[serde(default)]
+    pub client_errors: u64,
     /// Each bucket that has calls, and their number.
     pub latencies: Vec<(u8, u64)>,
     /// The longest that a call which had not ended may have run.
@@ -190,6 +203,7 @@ impl Sample {
 
     pub fn add(&mut self, other: &Self) {
         (self.calls, self.failures) = (self.calls + other.calls, self.failures + other.failures);
+        self.client_errors += other.client_errors;
         self.open_millis = self.open_millis.max(other.open_millis);
         let mut sums = BTreeMap::new();
         for (bucket, count) in self.latencies.iter().chain(&other.latencies) {

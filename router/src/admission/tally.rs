@@ -13,8 +13,8 @@ pub(crate) struct Counter {
     trigger: ObjectName,
     generation: i64,
     function: String,
-    /// Those that ended well, and the others.
-    calls: [AtomicU32; 2],
+    /// Those that ended well, those that the client is blamed for, and the others.
+    calls: [AtomicU32; 3],
     latencies: [AtomicU32; Sample::BUCKETS],
     /// The calls that have not ended, in two batches. New ones join the `current` one, and the two
     /// change places when the other is empty. That bounds the age of the oldest without a list.
@@ -55,12 +55,19 @@ impl Counter {
         if let Some(latency) = latency {
             self.latencies[Sample::bucket(latency)].fetch_add(1, Relaxed);
         }
-        self.calls[usize::from(status >= 400)].fetch_add(1, Relaxed);
+        let class = match status {
+            ..400 => 0,
+            429 if latency.is_none() => 2,
+            400..500 => 1,
+            _ => 2,
+        };
+        self.calls[class].fetch_add(1, Relaxed);
     }
 
     fn take(&self) -> Option<Tally> {
         let take = |count: &AtomicU32| u64::from(count.swap(0, Relaxed));
-        let [good, failures] = self.calls.each_ref().map(take);
+        let [good, client_errors, faults] = self.calls.each_ref().map(take);
+        let failures = client_errors + faults;
         let open_millis = self.longest_open(Instant::now()).as_millis() as u64;
         (good + failures + open_millis > 0).then(|| {
             let buckets = (0..=u8::MAX).zip(self.latencies.iter().map(take));
@@ -69,7 +76,13 @@ impl Counter {
                 trigger: self.trigger.clone(),
                 generation: self.generation,
                 function: self.function.clone(),
-                sample: Sample { calls: good + failures, failures, latencies, open_millis },
+                sample: Sample {
+                    calls: good + failures,
+                    failures,
+                    client_errors,
+                    latencies,
+                    open_millis,
+                },
             }
         })
     }

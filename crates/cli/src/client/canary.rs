@@ -66,6 +66,9 @@ pub struct Settings {
     /// The share of failed calls that is tolerated [default: 10]
     #[arg(long, value_name = "PERCENT", visible_alias = "threshold")]
     failure_threshold: Option<u8>,
+    /// Which 4xx are failures: those beyond the old function's share, or all, as in Fission [default: excess]
+    #[arg(long, value_name = "WHICH", value_parser = ["excess", "all"])]
+    client_errors: Option<String>,
     /// The least calls of the new function in each step [default: 20]
     #[arg(long, value_name = "N")]
     min_requests: Option<String>,
@@ -92,6 +95,7 @@ impl Settings {
             canary.metadata.annotations.remove(annotation::ABORT);
         }
         let gates = [
+            ("client-errors", &self.client_errors),
             ("min-requests", &self.min_requests),
             ("max-p99-ratio", &self.max_p99_ratio),
             ("query", &self.query),
@@ -118,6 +122,7 @@ impl Command {
                     ..CanarySpec::default()
                 };
                 let mut canary = CanaryConfig::new(session.metadata(&name), spec);
+                annotate(&mut canary.metadata, [("client-errors", &Some("excess".into()))]);
                 settings.apply(&mut canary);
                 create(session, &canary).await?;
                 session.announce(format_args!("canary config '{name}' created"));

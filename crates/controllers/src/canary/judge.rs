@@ -27,6 +27,8 @@ pub(super) struct Evidence<'a> {
     pub fresh: u64,
     /// The old function's p99.
     pub baseline: Option<Duration>,
+    /// The old function's calls with a 4xx, and all of its calls.
+    pub old_client_errors: (u64, u64),
     pub answer: Option<&'a Answer>,
 }
 
@@ -72,7 +74,7 @@ pub(super) fn judge(canary: &CanaryConfig, evidence: &Evidence<'_>) -> Verdict {
             spec.newfunction
         ));
     }
-    let mut reason = format!("{} of {} calls failed", sample.failures, sample.calls);
+    let mut reason = format!("{} of {} calls failed", failures(&gates, evidence), sample.calls);
     if let Some(limit) = latency_limit(&gates, evidence) {
         if sample.slower_than(limit) * 100 > sample.timed() {
             return Verdict::Hold(
@@ -96,18 +98,34 @@ fn latency_limit(gates: &Gates, evidence: &Evidence<'_>) -> Option<Duration> {
     Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
+/// The calls that count against the new function.
+fn failures(gates: &Gates, evidence: &Evidence<'_>) -> u64 {
+    let (sample, (old_errors, old_calls)) = (evidence.sample, evidence.old_client_errors);
+    if !gates.compares_client_errors || old_calls == 0 || sample.calls == 0 {
+        return sample.failures;
+    }
+    let [errors, calls, old_errors, old_calls] =
+        [sample.client_errors, sample.calls, old_errors, old_calls].map(|count| count as f64);
+    // The two shares differ by chance too, with this standard deviation if the code is the same.
+    let pooled = (errors + old_errors) / (calls + old_calls);
+    let deviation = (pooled * (1.0 - pooled) * (1.0 / calls + 1.0 / old_calls)).sqrt();
+    let excess = errors / calls - old_errors / old_calls;
+    let counted = if excess > CERTAINTY * deviation { (excess * calls).round() as u64 } else { 0 };
+    sample.failures.saturating_sub(sample.client_errors) + counted
+}
+
 fn fault(
     canary: &CanaryConfig,
     gates: &Gates,
     evidence: &Evidence<'_>,
     is_complete: bool,
 ) -> Option<String> {
-    let (Sample { calls, failures, .. }, threshold) =
-        (evidence.sample, canary.spec.failurethreshold as u64);
-    let is_enough = *calls >= gates.min_requests.min(EARLY_SAMPLE);
+    let (calls, failures) = (evidence.sample.calls, failures(gates, evidence));
+    let threshold = canary.spec.failurethreshold as u64;
+    let is_enough = calls >= gates.min_requests.min(EARLY_SAMPLE);
     // Fission drops the fraction, so 10.9% passes a threshold of 10.
-    let percent = (failures * 100).checked_div(*calls).unwrap_or(0);
-    let is_certain = is_enough && least_share(*failures, *calls) * 100.0 >= (threshold + 1) as f64;
+    let percent = (failures * 100).checked_div(calls).unwrap_or(0);
+    let is_certain = is_enough && least_share(failures, calls) * 100.0 >= (threshold + 1) as f64;
     if percent > threshold && (is_complete || is_certain) {
         return Some(format!(
             "{failures} of {calls} calls failed: {percent}% is over the threshold of {threshold}%"
@@ -159,6 +177,7 @@ mod tests {
         Sample {
             calls,
             failures,
+            client_errors: 0,
             latencies: vec![(bucket(1), calls - slow), (bucket(100), slow)],
             open_millis: 0,
         }
@@ -166,7 +185,15 @@ mod tests {
 
     fn evidence(weight: u32, seconds: u64, sample: &Sample) -> Evidence<'_> {
         let (elapsed, baseline) = (Duration::from_secs(seconds), Some(Duration::from_millis(1)));
-        Evidence { weight, elapsed, sample, fresh: sample.calls, baseline, answer: None }
+        Evidence {
+            weight,
+            elapsed,
+            sample,
+            fresh: sample.calls,
+            baseline,
+            old_client_errors: (0, 0),
+            answer: None,
+        }
     }
 
     fn outcome(canary: &CanaryConfig, evidence: Evidence<'_>) -> String {
@@ -202,6 +229,24 @@ mod tests {
                 expected,
                 "{weight} {seconds} {sample:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_4xx_counts_beyond_the_old_functions_share_unless_fission_wrote_the_canary() {
+        let ours = canary(&[("client-errors", "excess")]);
+        for (calls, client_errors, faults, old_client_errors, expected) in [
+            (1000, 200, 0, (800, 4000), "40"),
+            (20, 8, 0, (16, 80), "40"),
+            (1000, 400, 0, (800, 4000), "fail"),
+            (20, 20, 0, (0, 80), "fail"),
+            (1000, 200, 110, (800, 4000), "fail"),
+            (20, 20, 0, (0, 0), "fail"),
+        ] {
+            let sample = Sample { client_errors, ..sample(calls, client_errors + faults, 0) };
+            let evidence = || Evidence { old_client_errors, ..evidence(20, DUE, &sample) };
+            assert_eq!(outcome(&ours, evidence()), expected, "{sample:?}");
+            assert_eq!(outcome(&canary(&[]), evidence()), "fail");
         }
     }
 

@@ -216,6 +216,7 @@ impl Run {
             sample: &self.sample,
             fresh: self.fresh,
             baseline: self.baseline(),
+            old_client_errors: self.old_client_errors(),
             answer: self.answer.as_ref(),
             weight,
         };
@@ -238,6 +239,14 @@ impl Run {
         let measured =
             self.of_old.p99().filter(|_| self.of_old.timed() >= self.canary.gates().min_requests);
         measured.or(stored.map(Duration::from_micros))
+    }
+
+    fn old_client_errors(&self) -> (u64, u64) {
+        let status = &self.canary.status;
+        match self.of_old.calls >= status.baseline_calls {
+            true => (self.of_old.client_errors, self.of_old.calls),
+            false => (status.baseline_client_errors, status.baseline_calls),
+        }
     }
 
     /// In a task of its own, so that a slow Prometheus delays no rollback.
@@ -316,6 +325,7 @@ impl Run {
             });
             status.baseline_micros =
                 self.baseline().map_or(0, |baseline| baseline.as_micros() as u64);
+            (status.baseline_client_errors, status.baseline_calls) = self.old_client_errors();
         }
         let (state, why) = match state {
             "succeeded" => (state, "Succeeded"),
