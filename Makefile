@@ -51,7 +51,7 @@ lint:
 	cargo clippy --manifest-path environments/rust/builder/fission-rust/Cargo.toml --locked \
 		--target-dir $(TARGET)/fission-rust -- -D warnings
 	shellcheck -x .ci/run $$(find scripts -type f) environments/*/builder/build environments/*/*/prepare \
-		environments/*/*/*.sh $$(find examples -name '*.sh')
+		environments/*/*/*.sh environments/*/*/init $$(find examples -name '*.sh')
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy

@@ -82,7 +82,7 @@ impl Language {
     pub fn extensions(self) -> &'static [&'static str] {
         match self {
             Self::Python | Self::FastApi => &["py"],
-            Self::Nodejs => &["js", "mjs", "cjs"],
+            Self::Nodejs => &["js", "mjs", "cjs", "ts", "mts", "cts"],
             Self::Go => &["go"],
             Self::Dotnet => &["cs"],
             Self::Php => &["php"],
@@ -121,6 +121,15 @@ impl Language {
             Self::Php => "php",
             Self::Rust => "rust",
             Self::Binary => "binary",
+        }
+    }
+
+    /// The usual name of its image on one machine, and the start of those of its published images.
+    pub fn image_names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::FastApi => ("fastapi", "python-fastapi"),
+            Self::Nodejs => ("nodejs", "node"),
+            _ => (self.name(), self.name()),
         }
     }
 

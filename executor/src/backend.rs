@@ -67,6 +67,9 @@ pub trait Backend: Send + Sync + 'static {
         None
     }
 
+    /// What the author of an instance's function should be told, such as that it writes files that will be lost.
+    async fn inspect(&self, instance: &InstanceId) -> Option<String>;
+
     /// Whether it cannot make further instances just now, as without the API server.
     fn is_cut_off(&self) -> bool {
         false

@@ -26,6 +26,8 @@ pub(crate) struct Update {
     pub good: Option<Arc<Revision>>,
     /// The build status of its package, if it has one.
     pub build: Option<BuildStatus>,
+    /// `None` leaves the stored one, unless that is of another revision.
+    pub warning: Option<String>,
     /// Each is told once the status is durable, or its write has failed.
     pub waiters: Vec<oneshot::Sender<()>>,
 }
@@ -90,6 +92,11 @@ impl Writer {
         if let Some(good) = update.good.as_ref().filter(|_| update.restored == now.restored) {
             now.last_good =
                 Some(self.keep(name, &good.blueprint, now.last_good.as_deref()).await?.into());
+        }
+        match &update.warning {
+            Some(warning) => now.warning.clone_from(warning),
+            None if now.last_good != function.status.last_good => now.warning.clear(),
+            None => {}
         }
         if now != function.status {
             let edit = |object: &mut serde_json::Value| object["status"] = serde_json::json!(now);

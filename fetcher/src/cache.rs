@@ -1,5 +1,5 @@
-//! Verified, unpacked archives, kept by digest. Each instance gets a copy, so that what one
-//! writes into its package no other sees.
+//! Verified, unpacked archives, kept by digest. An instance gets a copy, or a layer of its own over
+//! the cache's, so that what one writes into its package no other sees.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -20,6 +20,8 @@ use crate::{Archives, Error, blocking, download, unzip};
 const CAPACITY: u64 = 2 << 30;
 /// How long the copy for the cache leaves the processor to the start that asked for it.
 const HEAD_START: Duration = Duration::from_millis(100);
+/// An entry with more files or bytes than these is heavy.
+const LIGHT: (usize, u64) = (24, 2 << 20);
 const CONTENT: &str = "content";
 
 /// An archive's digest, and whether it is kept packed.
@@ -36,12 +38,30 @@ pub struct Cache {
 struct Entry {
     folder: TempDir,
     size: u64,
+    /// It is a folder that takes more than about a millisecond to copy.
+    is_heavy: bool,
+}
+
+/// An unpacked archive, which stays in the cache while this is held.
+pub struct Pinned {
+    pub folder: PathBuf,
+    _cell: Cell,
 }
 
 impl Cache {
     /// `folder` must exist, and is the cache's alone.
     pub fn new(folder: PathBuf, storage: Arc<dyn Archives>) -> Self {
         Self { folder, storage, entries: Mutex::default() }
+    }
+
+    /// The cache's own copy of a zip's content, if it has one that is better shared than copied.
+    pub fn pin_heavy(&self, archive: &Archive) -> Option<Pinned> {
+        let key = (archive.digest()?, false);
+        let mut entries = self.entries.lock();
+        let (cell, used) = entries.get_mut(&key)?;
+        let folder = cell.get().filter(|entry| entry.is_heavy)?.folder.path().join(CONTENT);
+        *used = Instant::now();
+        Some(Pinned { folder, _cell: cell.clone() })
     }
 
     /// Makes `target` a folder with the content of a zip, or else a file with the archive's bytes.
@@ -159,16 +179,18 @@ async fn fill(
         (&file).take(unzip::SNIFFED).read_to_end(&mut start)?;
         if keep_packed || !(unzip::sniff(&start)? || is_called_zip) {
             fs::rename(&packed, &content)?;
-            return Ok(Entry { folder, size: file.metadata()?.len() });
+            return Ok(Entry { folder, size: file.metadata()?.len(), is_heavy: false });
         }
         let size = unzip::unpack(file, &content)?;
         fs::remove_file(packed)?;
-        Ok(Entry { folder, size })
+        let is_heavy =
+            size > LIGHT.1 || walkdir::WalkDir::new(&content).into_iter().nth(LIGHT.0).is_some();
+        Ok(Entry { folder, size, is_heavy })
     })
     .await
 }
 
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
+pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let kind = fs::symlink_metadata(from)?.file_type();
     if kind.is_symlink() {
         return std::os::unix::fs::symlink(fs::read_link(from)?, to);

@@ -4,20 +4,24 @@
 pub mod build;
 mod cache;
 mod download;
+mod links;
 pub mod pack;
 pub mod pod;
+pub mod procfile;
 mod specialize;
 pub mod unzip;
+pub mod written;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use cache::Cache;
+pub use cache::{Cache, Pinned};
 pub use download::{
     Archives, Chunks, MAX_SIZE, Uploads, chunks_of, digest_of, digest_of_file, http_client,
     plain_client, save,
 };
 use fissile_model::File;
+pub use links::link_volume;
 pub use specialize::{Load, Loaded, RuntimeClient};
 
 #[derive(Debug, thiserror::Error)]

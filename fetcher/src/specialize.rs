@@ -9,11 +9,15 @@ use fissile_model::{ObjectMeta, Slots};
 use reqwest::header::CONTENT_TYPE;
 use serde::Serialize;
 
+use crate::procfile::Server;
 use crate::{Error, plain_client, root_cause};
 
 /// On the answer of a runtime that reads `env`.
 const VARIABLES_HEADER: &str = "x-fissile-variables";
 const OFFERS_HEADER: &str = "x-fissile-offers";
+const SLOTS_HEADER: &str = "x-fissile-slots";
+/// Of a server that a Procfile starts, unless the function sets them.
+const SERVER_SLOTS: u32 = 100;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -36,6 +40,12 @@ pub struct Load<'a> {
     pub key: &'a str,
     #[serde(serialize_with = "as_number")]
     pub slots: Slots,
+    /// An app may ask for more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub slots_default: bool,
+    /// To be run in place of a function.
+    #[serde(flatten)]
+    pub server: Option<&'a Server>,
     /// The runtime loads other functions too.
     #[serde(skip)]
     pub shared: bool,
@@ -113,12 +123,25 @@ impl RuntimeClient {
         let offered = response.headers().get(OFFERS_HEADER).and_then(|list| list.to_str().ok());
         let offers =
             |wanted| offered.is_some_and(|list| list.split(',').any(|it| it.trim() == wanted));
-        let (mux, has_one_slot) = (offers("mux"), load.slots == Slots::Limited(1));
-        let offer =
-            Offer { key: load.key.into(), mux, in_turn: mux && has_one_slot && !load.shared };
+        if load.server.is_some() && !offers("command") {
+            return Err(Error::Refused("This runtime cannot run a Procfile. Give the package the environment of its language, or a binary one.".into()));
+        }
+        let asked =
+            response.headers().get(SLOTS_HEADER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let slots = (load.server.map(|_| SERVER_SLOTS).or(asked))
+            .filter(|slots| *slots > 1 && load.slots_default);
+        let (mux, has_one_slot) =
+            (offers("mux"), load.slots == Slots::Limited(1) && slots.is_none());
+        let key = if offers("key") { load.key } else { "" }.into();
+        let offer = Offer {
+            key,
+            mux: mux && offers("key"),
+            in_turn: mux && has_one_slot && !load.shared,
+            slots,
+        };
         Ok(Loaded {
             set_variables: response.headers().contains_key(VARIABLES_HEADER),
-            offer: offers("key").then_some(offer),
+            offer: (offers("key") || slots.is_some()).then_some(offer),
         })
     }
 }

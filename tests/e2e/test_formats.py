@@ -66,6 +66,12 @@ def test_functions_answer_after_a_collection_and_nothing_is_built_again(opened):
     assert opened.metric("fissile_builds_total") + opened.metric("fissile_builds_active") == 0
 
 
+def test_a_volume_has_its_content(opened, fixture):
+    # The first two formats have no volumes.
+    assert ("kept" in opened.cli("volume", "list")) == (int(fixture.name) >= 3)
+    assert int(fixture.name) < 3 or answer(opened, "keeper") == "kept"
+
+
 def test_the_last_good_revision_serves_for_code_that_does_not_load(opened):
     assert answer(opened, "broken") == "last good"
     opened.await_phase("broken", "Failed")
@@ -102,6 +108,8 @@ def test_the_export_is_imported_and_serves(start, fixture, contents):
     # The first format does not hold last good revisions.
     if fixture.name != "1":
         assert answer(install, "broken") == "last good"
+    if int(fixture.name) >= 3:
+        assert answer(install, "keeper") == "kept"
 
 
 def test_the_present_format_has_a_fixture(start, tmp_path):

@@ -12,9 +12,11 @@ from tests.harness.clients import ROOT, binary
 pytestmark = pytest.mark.one_machine("these pages start a server of their own")
 
 README, GETTING_STARTED = ROOT / "README.md", ROOT / "docs/getting-started.md"
+RECIPES = ROOT / "docs/recipes.md"
 LEFT_OUT = {
     README: {"make install": "it compiles; `install` runs the rest of it"},
     GETTING_STARTED: {},
+    RECIPES: {},
 }
 END_OF_BLOCK = "\x1e"
 
@@ -50,6 +52,7 @@ def follow(page, user):
 
     script = f"\necho {END_OF_BLOCK}\n".join(scripts)
     script = script.replace("localhost:8888", f"localhost:{user.ports['ROUTER']}")
+    script = script.replace("localhost:8889", f"localhost:{user.ports['CONTROL']}")
     assert not re.search(r":(8888|8889|9464)\b", script), "a port that may be another server's"
     # curl succeeds whatever the status, unless it is told not to.
     printed = user.shell(f'curl() {{ command curl --fail-with-body "$@"; }}\n{script}')
@@ -66,10 +69,15 @@ def test_the_readmes_commands_get_a_function_answering(newcomer, tmp_path):
     assert f":{newcomer.ports['CONTROL']}/console/" in printed
 
 
-def test_getting_started_prints_what_it_shows(newcomer, tmp_path):
+@pytest.mark.parametrize(
+    ("page", "word"),
+    [(GETTING_STARTED, "invocationId"), (RECIPES, "/visits/")],
+    ids=["getting-started", "recipes"],
+)
+def test_a_page_prints_what_it_shows(newcomer, tmp_path, page, word):
     install(newcomer, tmp_path)
     newcomer.env["PATH"] = f"{newcomer.home}/.local/bin:{newcomer.env['PATH']}"
-    assert "invocationId" in follow(GETTING_STARTED, newcomer)
+    assert word in follow(page, newcomer)
 
 
 def test_every_relative_link_leads_to_a_file_and_a_heading():

@@ -11,6 +11,11 @@ from tests.protocol.wire import CHUNKED, chunks, request
 KEY, PASSWORD = "k" * 64, "open sesame"
 LOGIN = json.dumps({"username": "admin", "password": PASSWORD}).encode()
 LONG_AGO, FAR_AHEAD = 10**9, 10**10
+NO_TOKEN = Got(
+    401,
+    b"unauthorized: no token: send the header 'Authorization: Bearer <token>'\n",
+    {"WWW-Authenticate": "Bearer"},
+)
 MALFORMED = Got(401, b"unauthorized: malformed token\n", {"WWW-Authenticate": "Bearer"})
 OUT_OF_TIME = Got(401, b"unauthorized: token is either expired or not active yet\n")
 WRONG_LOGIN = Got(401, b"unauthorized: invalid username or password\n")
@@ -36,24 +41,24 @@ def login(body):
 CASES = [
     Case("valid", call(bearer()), Seen(headers={"Authorization": bearer()})),
     Case("other claims do not count", call(bearer(iss="other", aud="other")), Seen()),
-    Case("no token", request("GET /origin"), got=MALFORMED),
+    Case("no token", request("GET /origin"), got=NO_TOKEN),
     Case("not a token", call("Bearer nonsense"), got=MALFORMED),
-    Case("other scheme", call("Basic YTpi"), got=MALFORMED),
+    Case("other scheme", call("Basic YTpi"), got=NO_TOKEN),
     Case("expired", call(bearer(exp=LONG_AGO)), got=OUT_OF_TIME),
     Case("not active yet", call(bearer(nbf=FAR_AHEAD - 1)), got=OUT_OF_TIME),
     Case("other key", call(bearer("x" * 64)), got=Got(401)),
     Case("other algorithm", call(bearer(algorithm="HS512")), got=Got(401)),
     Case("unsigned", call(bearer(None, "none")), got=Got(401)),
-    Case("before routing", request("GET /nothing"), got=MALFORMED),
+    Case("before routing", request("GET /nothing"), got=NO_TOKEN),
     Case("then routing", call(bearer(), "GET /nothing"), got=Got(404)),
-    Case("version", request("GET /_version"), got=MALFORMED),
+    Case("version", request("GET /_version"), got=NO_TOKEN),
     Case("liveness is open", request("GET /router-healthz")),
     Case("readiness is open", request("GET /readyz")),
-    Case("below an open path", request("GET /readyz/../origin"), got=MALFORMED),
+    Case("below an open path", request("GET /readyz/../origin"), got=NO_TOKEN),
     Case(
         "before CORS",
         request("OPTIONS /origin", "Origin: https://a.test", "Access-Control-Request-Method: GET"),
-        got=MALFORMED,
+        got=NO_TOKEN,
     ),
     Case(
         "upgrade",
@@ -130,4 +135,4 @@ def test_the_login_can_be_configured(launch):
     check_token(
         site, site.server.cli("token", "create", *user, "--authuri", "/in").strip(), "us", 300
     )
-    run(site, Case("", request("POST /auth/login"), got=MALFORMED))
+    run(site, Case("", request("POST /auth/login"), got=NO_TOKEN))

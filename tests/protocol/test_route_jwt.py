@@ -23,6 +23,7 @@ def unauthorized(why):
     return Got(401, f"unauthorized: {why}\n".encode(), {"WWW-Authenticate": "Bearer"})
 
 
+NO_TOKEN = unauthorized("no token: send the header 'Authorization: Bearer <token>'")
 MALFORMED = unauthorized("malformed token")
 OUT_OF_TIME = unauthorized("token is either expired or not active yet")
 BADLY_SIGNED = unauthorized("token signature is invalid")
@@ -66,9 +67,9 @@ CASES = [
     good("HS384", "/any", bearer(algorithm="HS384")),
     good("HS512", "/any", bearer(algorithm="HS512")),
     good("for anyone", "/any", bearer(iss="them", aud="bank")),
-    bad("no token", "/any", "X-Other: 1", MALFORMED),
+    bad("no token", "/any", "X-Other: 1", NO_TOKEN),
     bad("not a token", "/any", "Authorization: Bearer a.b.c", MALFORMED),
-    bad("other scheme", "/any", basic("ada", KEY), MALFORMED),
+    bad("other scheme", "/any", basic("ada", KEY), NO_TOKEN),
     bad("expired", "/any", bearer(exp=LONG_AGO), OUT_OF_TIME),
     bad("expired at a fraction", "/any", bearer(exp=LONG_AGO + 0.5), OUT_OF_TIME),
     bad("expiry as text", "/any", bearer(exp=str(LONG_AGO)), Got(401)),
@@ -194,7 +195,7 @@ def test_the_installs_token_does_not_stand_in_for_a_missing_secret(locked):
 def test_ranges_and_rates_come_on_top_of_the_installs_token(locked):
     path = locked.guarded({"allow-source-range": "127.0.0.1", "limit-rps": "100"})
     passes(locked, request(f"GET {path}", INSTALLS))
-    stops(locked, request(f"GET {path}"), MALFORMED)
+    stops(locked, request(f"GET {path}"), NO_TOKEN)
     stops(locked, request(f"GET {path}", INSTALLS), DENIED, source="127.0.0.2")
 
 

@@ -156,6 +156,8 @@ fn revision(slots: Slots) -> Arc<Revision> {
     let (workload, deployed) = (Workload::Container(Default::default()), false);
     #[rustfmt::skip]
     let blueprint = Blueprint {
+        slots_default: false,
+        volumes: Vec::new(),
         provenance, workload, slots, resources, env, env_from, secrets, configmaps, mounts, pod,
         deployed,
     };

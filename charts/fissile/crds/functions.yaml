@@ -179,7 +179,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               functionTimeout:
-                description: Seconds for one request, without its cold start. 60 if unset.
+                description: >-
+                  Seconds for one request, without its cold start. If unset, its response must
+                  begin within 60, and may then go on while it flows.
                 nullable: true
                 type: integer
               idletimeout:
@@ -446,7 +448,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               requestsPerPod:
-                description: "poolmgr: simultaneous requests in one instance. 1 if unset."
+                description: "poolmgr: simultaneous requests in one instance. If unset, 1, or 100 for an app that serves them side by side."
                 nullable: true
                 type: integer
               resources:
@@ -555,6 +557,12 @@ spec:
                 description: >-
                   Changes when `lastGood` is put there from a backup, so that the executor takes
                   it up.
+                nullable: true
+                type: string
+              warning:
+                description: >-
+                  What an instance of the last good revision was found to do that its author
+                  should know of.
                 nullable: true
                 type: string
             type: object

@@ -32,6 +32,7 @@ spec:
             {{- range .Values.trustedKeys }}
             - {{ print "--trusted-key=" . | quote }}
             {{- end }}
+            - {{ print "--runtime-image=" (include "fissile.image" (list . "{}-env")) | quote }}
             - --executor-url=http://executor.{{ .Release.Namespace }}.svc
             - --router-url=http://router.{{ .Release.Namespace }}.svc
             - --internal-url=http://router-internal.{{ .Release.Namespace }}.svc:8889

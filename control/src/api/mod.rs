@@ -14,6 +14,7 @@ mod resources;
 mod running;
 mod sessions;
 mod storage;
+mod volumes;
 mod watch;
 
 use std::sync::Arc;
@@ -45,6 +46,8 @@ const LINES: &str = "application/x-ndjson";
 pub struct Api {
     pub store: Arc<dyn Store>,
     pub storage: Arc<Storage>,
+    /// In a cluster they are claims, which are not its to keep.
+    pub volumes: Option<fissile_volumes::Volumes>,
     pub collector: Collector,
     pub builds: Arc<dyn Builds>,
     pub trust: Trust,
@@ -77,6 +80,7 @@ fn routes() -> Routes {
     let mut routes = Routes::default();
     each_kind!(R => resources::add::<R>(&mut routes));
     archives::add(&mut routes);
+    volumes::add(&mut routes);
     builds::add(&mut routes);
     running::add(&mut routes);
     logs::add(&mut routes);

@@ -23,6 +23,7 @@ pub(super) fn refuse<S: Clone + Send + Sync + 'static>(routes: axum::Router<S>) 
 async fn check(request: Request, next: Next) -> Response {
     let (limit, advice) = match request.uri().path() {
         ARCHIVES => (MAX_SIZE, ""),
+        path if path.starts_with(fissile_model::api::VOLUMES) => (u64::MAX, ""),
         FISSIONS_ARCHIVES => (MAX_SIZE + FORM_OVERHEAD, ""),
         _ => (MAX_OBJECT_SIZE as u64, "; upload large archives to /v2/archives"),
     };

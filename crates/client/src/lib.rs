@@ -3,6 +3,7 @@
 mod archives;
 mod observing;
 mod source;
+mod volumes;
 
 use std::io;
 use std::time::Duration;

@@ -125,12 +125,15 @@ impl<A: Into<Address>> From<A> for Endpoint {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Offer {
-    /// It serves only those who show this.
+    /// It serves only those who show this, or everyone if it is empty.
     pub key: Arc<str>,
     /// It takes calls on a multiplexed link.
     pub mux: bool,
     /// It has one slot and one function, so calls may be sent ahead to wait their turn.
     pub in_turn: bool,
+    /// It holds an app that serves this many calls side by side, in place of the default of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slots: Option<u32>,
 }
 
 impl std::fmt::Debug for Offer {

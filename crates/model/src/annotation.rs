@@ -33,6 +33,10 @@ pub const ABORT: &str = "fissile/abort";
 pub const SPEC_SCOPE: &str = "fissile/spec-scope";
 /// Function: the machine's folders that it sees, as a JSON list of `HOST:PATH[:ro]`.
 pub const MOUNTS: &str = "fissile/mounts";
+/// Function: the folders that outlast its instances, as a JSON list of `NAME:PATH`.
+pub const VOLUMES: &str = "fissile/volumes";
+/// HTTPTrigger: `true` keeps the redirects and links of an app that does not know its prefix under it.
+pub const REBASE: &str = "fissile/rebase";
 /// HTTPTrigger: its functions and weights as a canary last wrote them.
 pub const CANARY_WEIGHTS: &str = "fissile/canary-weights";
 /// HTTPTrigger: its functions and weights as its spec file had them at the last apply.

@@ -11,6 +11,7 @@ use crate::validate::Problem;
 /// On a list, the resource version from which to watch.
 pub const VERSION_HEADER: &str = "x-fissile-resource-version";
 pub const ARCHIVES: &str = "/v2/archives";
+pub const VOLUMES: &str = "/v2/volumes";
 pub const GARBAGE: &str = "/v2/gc";
 pub const DEAD_LETTERS_HERE: &str = "/v2/deadletters";
 pub const TICKETS: &str = "/v2/console/tickets";

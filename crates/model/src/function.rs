@@ -34,7 +34,7 @@ pub struct FunctionSpec {
     pub resources: Resources,
     #[serde(rename = "InvokeStrategy")]
     pub invoke_strategy: InvokeStrategy,
-    /// Seconds for one request, without its cold start. 60 if unset.
+    /// Seconds for one request, without its cold start. If unset, its response must begin within 60, and may then go on while it flows.
     #[serde(skip_serializing_if = "is_unset")]
     pub function_timeout: i64,
     /// Seconds without a request before an instance stops. Here 0 is not unset.
@@ -43,7 +43,7 @@ pub struct FunctionSpec {
     /// poolmgr: the most instances. 500 if unset.
     #[serde(skip_serializing_if = "is_unset")]
     pub concurrency: i64,
-    /// poolmgr: simultaneous requests in one instance. 1 if unset.
+    /// poolmgr: simultaneous requests in one instance. If unset, 1, or 100 for an app that serves them side by side.
     #[serde(skip_serializing_if = "is_unset")]
     pub requests_per_pod: i64,
     /// poolmgr: a fresh instance for each request.
@@ -174,6 +174,9 @@ pub struct FunctionStatus {
     /// Why an instance last crashed or was retired.
     #[serde(skip_serializing_if = "is_unset")]
     pub last_fault: String,
+    /// What an instance of the last good revision was found to do that its author should know of.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub warning: String,
     #[serde(flatten)]
     pub extra: Extra,
 }

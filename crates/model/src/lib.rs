@@ -36,6 +36,7 @@ pub mod schema;
 mod shape;
 mod time_trigger;
 pub mod validate;
+mod volume;
 mod watch_trigger;
 
 pub use build::{BUILT_IN, BuildRecord, BuildStatus, BuilderShape, Recipe, needs_a_shell};
@@ -71,4 +72,5 @@ pub use retries::Retries;
 pub use revision::{Blueprint, File, Lookup, Revision, RevisionId, Slots, Workload};
 pub use shape::{PodSettings, RuntimeShape};
 pub use time_trigger::{TimeTrigger, TimeTriggerSpec, TimerRun, TimerStatus};
+pub use volume::{StoredVolume, Volume};
 pub use watch_trigger::{WatchTrigger, WatchTriggerSpec};

@@ -156,6 +156,9 @@ pub struct ServerInfo {
     pub namespace: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ingress_classes: Vec<String>,
+    /// In a cluster, the image of a built-in runtime, with `{}` for its language.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_image: Option<String>,
     /// In a cluster, what triggers may use of the install's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared: Option<crate::exposure::Shared>,

@@ -12,7 +12,7 @@ use crate::meta::is_unset;
 use crate::provenance::Provenance;
 use crate::{
     Archive, Base64, ConfigMap, Container, EnvFrom, EnvVar, Environment, ExecutorType, Function,
-    KeyRef, Mount, NameRef, ObjectName, Package, PodSpec, Resources, RuntimeShape, Secret,
+    KeyRef, Mount, NameRef, ObjectName, Package, PodSpec, Resources, RuntimeShape, Secret, Volume,
     annotation,
 };
 
@@ -37,6 +37,9 @@ pub trait Lookup {
 pub struct Blueprint {
     pub workload: Workload,
     pub slots: Slots,
+    /// Nobody has chosen `slots`, so an app that serves calls side by side may have more.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub slots_default: bool,
     #[serde(default, skip_serializing_if = "is_unset")]
     pub resources: Resources,
     #[serde(default, skip_serializing_if = "is_unset")]
@@ -49,6 +52,8 @@ pub struct Blueprint {
     pub configmaps: Vec<String>,
     #[serde(default, skip_serializing_if = "is_unset")]
     pub mounts: Vec<Mount>,
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub volumes: Vec<Volume>,
     /// The function's own pod settings, but for a container function's container.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub pod: PodSpec,
@@ -112,12 +117,16 @@ impl Blueprint {
         Self {
             workload,
             slots: function.slots(),
+            slots_default: spec.requests_per_pod == 0
+                && function.slots() == Slots::Limited(1)
+                && function.executor_type() == ExecutorType::Poolmgr,
             resources: spec.resources.clone(),
             env,
             env_from,
             secrets: spec.secrets.iter().map(|secret| secret.name.clone()).collect(),
             configmaps: spec.configmaps.iter().map(|map| map.name.clone()).collect(),
             mounts: function.mounts().unwrap_or_default(),
+            volumes: function.volumes().unwrap_or_default(),
             pod: PodSpec::default(),
             deployed: false,
             provenance: Provenance::default(),

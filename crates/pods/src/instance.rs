@@ -4,16 +4,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_link::{Endpoint, InstanceId, Offer};
+use fissile_link::{Endpoint, Failure, InstanceId, Offer};
 use fissile_model::ObjectName;
 use fissile_reconcile::Backoff;
 use fissile_store::Error;
 use tokio::sync::oneshot;
 
-use super::Cluster;
 use super::pods::{Pod, Tracked};
 use super::state::{Identity, Instance, Occupancy};
-use fissile_executor::Running;
+use super::{Cluster, manifest};
+use fissile_executor::{Launch, Running};
 
 /// A drained pod has nothing to finish, and counts against its function's limit until it is gone.
 pub(super) const LONGEST_GRACE: Duration = Duration::from_secs(5);
@@ -93,6 +93,32 @@ impl Cluster {
             }
         }
         self.discard(&pod).await;
+    }
+
+    /// Makes the claims that are missing. With the API server away, pods may have theirs already.
+    pub(super) async fn claim_volumes(&self, launch: &Launch) -> Result<(), Failure> {
+        for volume in
+            launch.revision.blueprint.volumes.iter().filter(|_| !self.store.api().is_away())
+        {
+            let claim = manifest::volumes::claim(&launch.function.namespace, volume);
+            let (api, plural) = (self.store.api(), "persistentvolumeclaims");
+            if let Err(Error::NotFound) =
+                api.get(plural, &launch.function.namespace, &volume.name).await
+                && let Err(error @ Error::Refused(_)) = api.create(plural, &claim).await
+            {
+                return Err(Failure::new(format!(
+                    "creating the claim of volume '{}' {error}",
+                    volume.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn inspect(&self, instance: &InstanceId) -> Option<String> {
+        let pod = self.state.lock().instances.get(instance)?.pod.clone();
+        let pod = self.pods.get(&pod).filter(|pod| pod.label("executorType") != "container")?;
+        self.fetcher(&pod)?.inspect(instance).await.ok()?
     }
 
     /// Lets the pod's `preStop` hook return. If its fetcher is out of reach, the grace period ends it.

@@ -147,6 +147,7 @@ impl Backend for KubeBackend {
                 let blueprint = &launch.revision.blueprint;
                 !blueprint.deployed
                     && (blueprint.resources != Default::default()
+                        || !blueprint.volumes.is_empty()
                         || blueprint.pod != Default::default())
             })
         };
@@ -220,10 +221,15 @@ impl Backend for KubeBackend {
 
     async fn start(&self, launch: Launch) -> Result<Running, Failure> {
         let deadline = Instant::now() + launch.patience;
+        self.cluster.claim_volumes(&launch).await?;
         match launch.revision.blueprint.runtime().filter(|_| !launch.revision.blueprint.deployed) {
             Some(runtime) => self.cluster.start_pooled(&launch, runtime, deadline).await,
             None => self.cluster.start_deployed(launch.into(), deadline).await,
         }
+    }
+
+    async fn inspect(&self, instance: &InstanceId) -> Option<String> {
+        self.cluster.inspect(instance).await
     }
 
     async fn stop(&self, instance: &InstanceId) {

@@ -119,7 +119,7 @@ impl State {
         objects
     }
 
-    /// A function with resources or pod settings of its own has a pool of that shape, as large as
+    /// A function with resources, volumes or pod settings of its own has a pool of that shape, as large as
     /// its environment's. Functions of one shape share it.
     fn own_pool(
         &self,

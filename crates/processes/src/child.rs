@@ -85,7 +85,6 @@ impl Process {
             let copying = tokio::spawn(async move { copier.copy(printed).await });
             let (status, asked) = life.supervise(inbox).await;
             let exceeded = cgroup.get().and_then(Cgroup::exceeded);
-            let was_killed = |status: &ExitStatus| status.signal() == Some(libc::SIGKILL);
             let excess = account.excess.get().cloned();
             let struck =
                 exceeded.is_none() && excess.is_none() && status.as_ref().map_or(true, was_killed);
@@ -135,20 +134,22 @@ pub(super) fn furnish(folder: &Path, output: &Output, launch: &Launch) -> io::Re
     fissile_fetcher::write_files(&folder.join("configs"), &launch.revision.configs)
 }
 
+/// A first process that stands before the function's tells of that one's SIGKILL as a shell would.
+fn was_killed(status: &ExitStatus) -> bool {
+    status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL)
+}
+
 fn describe(status: io::Result<ExitStatus>, exceeded: Option<u64>) -> String {
     let status = match status {
         Ok(status) => status,
         Err(error) => return format!("was lost: {error}"),
     };
-    match (status.code(), status.signal(), exceeded) {
-        // The runtime of a compiled function tells of its SIGKILL as a shell would.
-        (Some(137), _, Some(bytes)) | (_, Some(libc::SIGKILL), Some(bytes)) => {
+    match (status.code(), was_killed(&status), exceeded) {
+        (_, true, Some(bytes)) => {
             format!("was killed for exceeding its memory limit of {} MiB", bytes >> 20)
         }
+        (_, true, None) => "was killed by SIGKILL, as happens when memory runs out".into(),
         (Some(code), ..) => format!("exited with status {code}"),
-        (_, Some(libc::SIGKILL), None) => {
-            "was killed by SIGKILL, as happens when memory runs out".into()
-        }
         _ => format!("was killed by {}", status.to_string().replacen(": ", " ", 1)),
     }
 }

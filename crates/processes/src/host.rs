@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use fissile_model::Mount;
+use fissile_model::{Mount, Volume};
+use fissile_volumes::Volumes;
 use rustix::process::Pid;
 use serde_json::json;
 use socket2::Socket;
@@ -47,6 +48,7 @@ pub(super) struct Host {
     pub logs: Arc<Logs>,
     pub addresses: Addresses,
     pub sandbox: Option<Sandbox>,
+    volumes: Volumes,
     quota: Quota,
     pub enforcer: Enforcer,
     pub cgroups: Option<Cgroups>,
@@ -62,7 +64,11 @@ impl Host {
         let mut sandbox = None;
         if machine.confine {
             let hidden = [&*machine.data, &machine.build_caches];
-            let allowlist = Allowlist::new(hidden, &machine.runtimes, &machine.readable)?;
+            let allowlist = Allowlist::new(
+                hidden,
+                [&machine.runtimes, machine.volumes.root()],
+                &machine.readable,
+            )?;
             let (root, example) = (machine.scratch.join("root"), make_folder(&folder, "trial")?);
             sandbox =
                 Some(Sandbox::new(root, allowlist, example.path()).map_err(Error::Unconfinable)?);
@@ -78,6 +84,7 @@ impl Host {
             router_url: machine.router_url.clone(),
             logs: Arc::default(),
             addresses: Addresses::new(machine.scratch.join("sockets"))?,
+            volumes: machine.volumes.clone(),
             quota: machine.quota,
             cgroups: cgroups.ok(),
             folder,
@@ -85,7 +92,7 @@ impl Host {
         })
     }
 
-    fn has_namespaces(&self) -> bool {
+    pub fn has_namespaces(&self) -> bool {
         self.sandbox.as_ref().is_some_and(Sandbox::has_namespaces)
     }
 
@@ -96,6 +103,33 @@ impl Host {
             None if mount.host == mount.path && !mount.read_only => Ok(()),
             None => Err("the server runs with --no-confinement, so it can neither move a path nor guard one".into()),
         }
+    }
+
+    /// Why a function cannot have this volume, if it cannot.
+    pub fn check_volume(&self, volume: &Volume) -> Result<(), String> {
+        match self.sandbox.as_ref().filter(|sandbox| sandbox.has_namespaces()) {
+            Some(sandbox) => sandbox.check_target(&volume.mount_path()),
+            None if volume.path.is_relative() => Ok(()),
+            None => Err(format!(
+                "this server has no mount namespaces, and so cannot show a volume at {}: give a path in the package, as in {}:data",
+                volume.path.display(),
+                volume.name
+            )),
+        }
+    }
+
+    /// Makes a function's volume if it is missing.
+    pub fn open_volume(&self, launch: &Launch, volume: &Volume) -> io::Result<Mount> {
+        let host = self.volumes.open(&launch.function.sibling(&volume.name))?;
+        let path = if self.has_namespaces() { volume.mount_path() } else { host.clone() };
+        Ok(Mount { host, path, read_only: false })
+    }
+
+    /// Its mounts and its volumes.
+    pub fn mounts_of(&self, launch: &Launch) -> io::Result<Vec<Mount>> {
+        let blueprint = &launch.revision.blueprint;
+        let volumes = blueprint.volumes.iter().map(|volume| self.open_volume(launch, volume));
+        blueprint.mounts.iter().cloned().map(Ok).chain(volumes).collect()
     }
 
     /// `None` for an unconfined process, which sees everything.

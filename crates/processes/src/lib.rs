@@ -7,6 +7,7 @@ mod child;
 mod failure;
 mod host;
 mod life;
+mod loading;
 mod logs;
 mod memory;
 mod parent;
@@ -26,15 +27,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use addresses::{Lease, takes_connections};
+use addresses::takes_connections;
 use async_trait::async_trait;
 use build::Builders;
-use child::{Process, furnish};
+use child::Process;
 use failure::{failure, unstartable};
 use fissile_environments::{Installer, Language};
 use fissile_fetcher::build::{Error as BuildError, Job, Log, Output, TempFolder};
 use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
-use fissile_link::{Endpoint, Failure, InstanceId, Offer};
+use fissile_link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
@@ -42,6 +43,7 @@ use fissile_model::{
     Workload, annotation,
 };
 use host::{Host, Program};
+use loading::Serving;
 use parking_lot::Mutex;
 use pool::WarmPool;
 use processor::{Meter, ThreadMeter};
@@ -69,6 +71,8 @@ pub struct Machine {
     pub build_caches: PathBuf,
     /// What a confined instance cannot see. It holds `scratch`.
     pub data: PathBuf,
+    /// They are in `data`.
+    pub volumes: fissile_volumes::Volumes,
     /// For functions that call others.
     pub router_url: String,
     pub confine: bool,
@@ -94,6 +98,7 @@ pub struct ProcessBackend {
     runtimes: Arc<Runtimes>,
     builders: Builders,
     cache: Cache,
+    lacks_overlays: std::sync::atomic::AtomicBool,
     meter: Mutex<ThreadMeter>,
     cores: u32,
     pools: Mutex<HashMap<ObjectName, WarmPool>>,
@@ -104,8 +109,7 @@ struct Loaded {
     process: Arc<Process>,
     grace: Duration,
     meter: Meter,
-    /// The socket that a container function has made.
-    _socket: Option<Lease>,
+    serving: Serving,
     /// In a process that it shares with other functions: its code, and the way to end it alone.
     tenancy: Option<(tempfile::TempDir, oneshot::Sender<()>)>,
 }
@@ -131,6 +135,7 @@ impl ProcessBackend {
             },
             runtimes,
             cache: Cache::new(packages, storage),
+            lacks_overlays: false.into(),
             meter: Mutex::default(),
             cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
             pools: Mutex::default(),
@@ -175,46 +180,6 @@ impl ProcessBackend {
             .map(act)
     }
 
-    async fn load(
-        &self,
-        launch: &Launch,
-        process: &Process,
-        code: &Path,
-    ) -> Result<Option<Offer>, fetcher::Error> {
-        let Workload::Code { runtime, archive, entry_point, file_name } =
-            &launch.revision.blueprint.workload
-        else {
-            return Ok(None);
-        };
-        furnish(&process.folder, &process.output, launch)?;
-        // A process that functions share is not to blame for the next one's code.
-        *process.account.opened.lock() = std::time::SystemTime::now() + launch.patience;
-        let placed = self.cache.place(archive, runtime.keep_archive, code).await;
-        self.runtimes.host.enforcer.watch(&process.account);
-        placed?;
-        let (host, own) = (&self.runtimes.host, launch.revision.blueprint.resources.memory_limit());
-        // A process that functions share has its environment's limit.
-        host.limit_memory(
-            process,
-            own.filter(|_| !runtime.shared).or(runtime.resources.memory_limit()),
-        )
-        .await?;
-        let load = Load {
-            filepath: &host
-                .seen(&process.folder, code.strip_prefix(&process.folder).unwrap_or(code)),
-            function_name: if runtime.version == 1 { "" } else { entry_point },
-            function_metadata: &launch.function,
-            env_version: Load::protocol(runtime.version, runtime.shared),
-            env: &launch.revision.variables,
-            file_name,
-            key: &process.key,
-            slots: launch.revision.blueprint.slots,
-            shared: runtime.shared,
-        };
-        drop(process.probe.lock().await);
-        Ok(self.runtimes.client.specialize(&process.address, &process.key, &load).await?.offer)
-    }
-
     async fn start_runtime(
         &self,
         launch: &Launch,
@@ -224,12 +189,12 @@ impl ProcessBackend {
         let warm = is_generic.then(|| self.with_pool(launch, shape, WarmPool::take)).flatten();
         let process = match warm.flatten() {
             Some(process) => process,
-            None => self.runtimes.spawn(shape, Purpose::Load(&launch.revision)).await?,
+            None => self.runtimes.spawn(shape, Purpose::Load(launch)).await?,
         };
         match self.specialize(launch, shape, process.clone()).await {
             // It may have been dead when it was taken. So may the next in the pool.
             Err(_) if process.was_struck() => {
-                let fresh = self.runtimes.spawn(shape, Purpose::Load(&launch.revision)).await?;
+                let fresh = self.runtimes.spawn(shape, Purpose::Load(launch)).await?;
                 self.specialize(launch, shape, fresh).await
             }
             outcome => outcome,
@@ -260,7 +225,7 @@ impl ProcessBackend {
         };
         let outcome = unless_it_ends(&process, "while it loaded the function", loading).await;
         self.with_pool(launch, shape, WarmPool::top_up);
-        outcome.map(|offer| self.register(launch, process, own, offer, None))
+        outcome.map(|serving| self.register(launch, process, own, serving))
     }
 
     async fn start_container(
@@ -277,7 +242,7 @@ impl ProcessBackend {
         }
         let (revision, host) = (&launch.revision, &self.runtimes.host);
         let mounts =
-            [programs::of_container(container), revision.blueprint.mounts.clone()].concat();
+            [programs::of_container(container), host.mounts_of(launch).map_err(failure)?].concat();
         let process = host.start_server(
             launch,
             Program { command, variables: revision.variables.clone(), mounts },
@@ -301,7 +266,7 @@ impl ProcessBackend {
             }
         };
         let socket = unless_it_ends(&process, "before it listened on $PORT", listening).await?;
-        Ok(self.register(launch, Arc::new(process), None, None, socket))
+        Ok(self.register(launch, Arc::new(process), None, Serving::on_socket(socket)))
     }
 
     fn register(
@@ -309,18 +274,16 @@ impl ProcessBackend {
         launch: &Launch,
         process: Arc<Process>,
         own: Option<tempfile::TempDir>,
-        offer: Option<Offer>,
-        socket: Option<Lease>,
+        serving: Serving,
     ) -> Running {
         let suffix = own.as_ref().and_then(|own| own.path().file_name()).unwrap_or_default();
         let id: InstanceId = format!("{}{}", process.name, suffix.display()).into();
-        let address = socket.as_ref().map_or(&process.address, |own| &own.address).clone();
-        let (endpoint, pid, end) = (Endpoint { address, offer }, Some(process.pid), process.end());
+        let (endpoint, pid, end) = (serving.endpoint(&process), Some(process.pid), process.end());
         let (evict, evicted) = oneshot::channel();
         let shares = own.is_some();
         let loaded = Loaded {
             meter: Meter::new(),
-            _socket: socket,
+            serving,
             process,
             grace: launch.grace.min(LONGEST_GRACE),
             tenancy: own.map(|own| (own, evict)),
@@ -364,6 +327,11 @@ impl Checks for ProcessBackend {
             let refused =
                 |why| Invalid::field(format!("metadata.annotations.{}", annotation::MOUNTS), why);
             self.runtimes.host.check_mount(&mount).map_err(refused)?;
+        }
+        for volume in function.volumes().unwrap_or_default() {
+            let refused =
+                |why| Invalid::field(format!("metadata.annotations.{}", annotation::VOLUMES), why);
+            self.runtimes.host.check_volume(&volume).map_err(refused)?;
         }
         checks::function(function, self.runtimes.host.cgroups.is_some())
     }
@@ -417,6 +385,9 @@ impl Backend for ProcessBackend {
             let refused = |why| Failure::new(format!("cannot mount {mount}: {why}"));
             self.runtimes.host.check_mount(mount).map_err(refused)?;
         }
+        for volume in &launch.revision.blueprint.volumes {
+            self.runtimes.host.check_volume(volume).map_err(Failure::new)?;
+        }
         match &launch.revision.blueprint.workload {
             Workload::Code { runtime, .. } => self.start_runtime(&launch, runtime).await,
             Workload::Container(container) => self.start_container(&launch, container).await,
@@ -434,6 +405,11 @@ impl Backend for ProcessBackend {
         let instances =
             (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)?;
         Some(ProcessorUse { instances, server, cores: self.cores })
+    }
+
+    async fn inspect(&self, instance: &InstanceId) -> Option<String> {
+        let inspection = self.instances.lock().get(instance)?.serving.inspection.clone();
+        inspection.warning().await
     }
 
     async fn stop(&self, instance: &InstanceId) {

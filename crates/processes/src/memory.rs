@@ -105,8 +105,19 @@ impl Cgroup {
         File::options().write(true).open(self.folder.join("cgroup.procs"))
     }
 
+    /// With all that it has started, such as the runtime behind an init.
     pub fn add(&self, pid: u32) -> io::Result<()> {
-        self.set("cgroup.procs", pid.into())
+        self.set("cgroup.procs", pid.into())?;
+        let mut family: Vec<_> =
+            super::tasks::of_tree(pid, usize::MAX).into_iter().map(|(pid, _)| pid).collect();
+        family.dedup();
+        for member in family.into_iter().skip(1) {
+            match self.set("cgroup.procs", member.into()) {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 
     /// The limit, if a process was killed for exceeding it.

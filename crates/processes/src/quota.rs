@@ -33,7 +33,7 @@ pub struct Quota {
 /// One instance's use.
 pub(super) struct Account {
     pid: u32,
-    handle: OwnedFd,
+    pub handle: OwnedFd,
     folder: PathBuf,
     /// What is older in its folder was put there for it.
     pub opened: Mutex<SystemTime>,

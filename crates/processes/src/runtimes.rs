@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use fissile_environments::{Installer, Language};
+use fissile_executor::Launch;
 use fissile_fetcher::RuntimeClient;
 use fissile_link::Failure;
 use fissile_model::{Revision, RuntimeShape};
@@ -30,17 +31,19 @@ const READ_AT_START: [&str; 4] =
     ["LD_LIBRARY_PATH", "NODE_EXTRA_CA_CERTS", "PYTHONHASHSEED", "UV_THREADPOOL_SIZE"];
 
 /// What a process is started for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Purpose<'a> {
     Pool,
     /// A load waits for it, so warming up would only delay that.
-    Load(&'a Revision),
+    Load(&'a Launch),
 }
 
 /// Whether it needs what a process can be given only as it starts, and so none from a pool.
 pub(super) fn needs_its_own(revision: &Revision, shape: &RuntimeShape) -> bool {
     let differs = |name: &&str| revision.variables.get(*name) != shape.variables.get(*name);
-    !revision.blueprint.mounts.is_empty() || READ_AT_START.iter().any(differs)
+    !revision.blueprint.mounts.is_empty()
+        || !revision.blueprint.volumes.is_empty()
+        || READ_AT_START.iter().any(differs)
 }
 
 impl Runtimes {
@@ -53,12 +56,12 @@ impl Runtimes {
         let (host, stem, mut variables) = (&self.host, &shape.environment, shape.variables.clone());
         variables.extend(shape.shared.then(|| ("FISSILE_SHARED".into(), "1".into())));
         let (mut mounts, mut is_generic) = (Vec::new(), true);
-        if let Purpose::Load(revision) = purpose {
+        if let Purpose::Load(launch @ Launch { revision, .. }) = purpose {
             let own =
                 READ_AT_START.iter().filter_map(|name| revision.variables.get_key_value(*name));
             variables.extend(own.map(|(name, value)| (name.clone(), value.clone())));
             (mounts, is_generic) =
-                (revision.blueprint.mounts.clone(), !needs_its_own(revision, shape));
+                (host.mounts_of(launch).map_err(failure)?, !needs_its_own(revision, shape));
         }
         if let image = Path::new(&shape.image)
             && image.is_absolute()
@@ -74,11 +77,14 @@ impl Runtimes {
         let installed = self.installer.install(language, &|step| tracing::info!("{step}")).await;
         let installed = installed.map_err(failure)?;
         let forks = language.forks() && !shape.shared && is_generic;
-        if purpose != Purpose::Pool && !language.forks() {
+        if matches!(purpose, Purpose::Load(_)) && !language.forks() {
             variables.insert("FISSILE_AWAITED".into(), "1".into());
         }
         let program = || {
-            let mut command = Command::new(&installed.program);
+            let mut command = Command::new(
+                installed.init.as_ref().map_or(&*installed.program, |_| "/bin/sh".as_ref()),
+            );
+            command.args(installed.init.iter().flat_map(|init| [init, &installed.program]));
             command.args(&installed.arguments);
             let toolchain = match language.native() {
                 Some(_) => vec![shown(&installed.program, true)],

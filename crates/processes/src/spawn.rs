@@ -74,6 +74,11 @@ pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
         if options.keeps_orphans {
             set_child_subreaper(Some(getpid()))?;
         }
+        // The server may have been started with these ignored, as in a shell's background or under nohup.
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: it installs no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         setpgid(None, None)?;
         set_parent_process_death_signal(Some(Signal::KILL))?;
         // The server may have ended before that took effect.

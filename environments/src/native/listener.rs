@@ -55,6 +55,12 @@ impl Listener {
     pub fn stop_accepting(&self) {
         self.accepting.send_replace(false);
     }
+
+    /// Connections are refused from now on.
+    pub fn close(&self) {
+        self.stop_accepting();
+        let _ = self.socket.shutdown(std::net::Shutdown::Read);
+    }
 }
 
 impl Acceptor {

@@ -11,6 +11,7 @@ mod server;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
@@ -29,7 +30,7 @@ use serde::Deserialize;
 use server::Server;
 use subtle::ConstantTimeEq;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 const KEY_VARIABLE: &str = "FISSILE_SPECIALIZE_KEY";
 const SPECIALIZE_LIMIT: usize = 8 << 20;
@@ -77,6 +78,9 @@ struct Load {
     env: BTreeMap<String, String>,
     file_name: String,
     key: String,
+    /// With these the instance becomes a Procfile's server.
+    command: Vec<String>,
+    directory: PathBuf,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +101,9 @@ struct Runtime {
     /// Binary functions, by uid if the runtime is shared, and else under the empty one.
     programs: Mutex<HashMap<String, Arc<Program>>>,
     servers: mpsc::Sender<Server>,
+    /// What this process becomes once it has answered the load.
+    successor: Mutex<Option<std::process::Command>>,
+    has_successor: Notify,
 }
 
 /// Returns when it is told to end, or when the function's server has.
@@ -109,6 +116,8 @@ pub fn run(kind: Kind) -> io::Result<ExitCode> {
             call_key: OnceLock::new(),
             taken: Default::default(),
             programs: Mutex::default(),
+            successor: Mutex::default(),
+            has_successor: Notify::new(),
             kind,
             listener,
             servers,
@@ -118,19 +127,29 @@ pub fn run(kind: Kind) -> io::Result<ExitCode> {
             .route("/v2/specialize", post(specialize))
             .layer(DefaultBodyLimit::max(SPECIALIZE_LIMIT))
             .fallback(answer)
-            .with_state(runtime)
+            .with_state(runtime.clone())
             .into_make_service_with_connect_info::<SocketAddr>();
         tokio::spawn(reaper::reap_orphans(signal(SignalKind::child())?));
         let mut terminate = signal(SignalKind::terminate())?;
         // Only such a listener tells handlers the peer's address.
         let accepting = accepting.tap_io(|_| ());
-        let told = async move { terminate.recv().await.unwrap_or_default() };
+        let own = runtime.clone();
+        let told = async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                () = own.has_successor.notified() => {}
+            }
+        };
         let mut serving =
             tokio::spawn(axum::serve(accepting, routes).with_graceful_shutdown(told).into_future());
         tokio::select! {
             biased;
             Some(server) = started.recv() => server.supervise().await,
-            served = &mut serving => served?.map(|()| ExitCode::SUCCESS),
+            served = &mut serving => {
+                served??;
+                let successor = runtime.successor.lock().take();
+                successor.map_or(Ok(ExitCode::SUCCESS), |mut command| Err(command.exec()))
+            }
         }
     })
 }
@@ -180,10 +199,16 @@ impl Runtime {
 
     /// Returns what it offers.
     async fn load(&self, load: Load) -> Result<&'static str, String> {
-        if self.shared && !self.kind.is_shareable() {
-            return Err("A compiled function needs an instance to itself, so its environment's \
+        if self.shared && !(self.kind.is_shareable() && load.command.is_empty()) {
+            return Err("A compiled function or a server needs an instance to itself, so its environment's \
                         allowedFunctionsPerContainer cannot be infinite."
                 .into());
+        }
+        if let Some(command) = program::successor(&load) {
+            *self.successor.lock() = Some(command);
+            self.listener.close();
+            self.has_successor.notify_one();
+            return Ok("command");
         }
         let program = Program::find(self.kind, &load)?;
         if self.kind == Kind::Binary {

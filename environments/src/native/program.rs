@@ -80,6 +80,20 @@ impl Program {
     }
 }
 
+/// The command of a load that has one.
+pub(super) fn successor(load: &Load) -> Option<std::process::Command> {
+    let (program, arguments) = load.command.split_first()?;
+    let mut command = std::process::Command::new(program);
+    let given = load.env.get("PATH").map(OsString::from).or_else(|| env::var_os("PATH"));
+    let mut path = given.unwrap_or_else(|| SYSTEM_PATH.into());
+    for own in [load.directory.join("bin"), load.directory.clone()] {
+        path.extend([":".as_ref(), own.as_os_str()]);
+    }
+    command.args(arguments).current_dir(&load.directory);
+    command.env_remove(KEY_VARIABLE).env_remove(FD_VARIABLE).envs(&load.env).env("PATH", path);
+    Some(command)
+}
+
 fn unsuitable(kind: Kind, start: &[u8]) -> Option<&'static str> {
     match (kind, start) {
         _ if start.starts_with(ELF) => {

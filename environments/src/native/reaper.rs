@@ -1,4 +1,4 @@
-//! Starts programs, and collects the orphans that they leave: the runtime is process 1.
+//! Starts programs, and collects the orphans that they leave: the runtime is process 1, or a subreaper.
 
 use std::io;
 use std::process::ExitStatus;
@@ -60,7 +60,7 @@ impl Drop for Child {
 }
 
 pub(super) async fn reap_orphans(mut endings: tokio::signal::unix::Signal) {
-    while endings.recv().await.is_some() && std::process::id() == 1 {
+    while endings.recv().await.is_some() {
         let all = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = all.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
         for pid in pids.filter(|pid| !OWN.lock().contains(pid)) {

@@ -3,6 +3,7 @@
 mod loading;
 mod reconcile;
 mod reports;
+mod warnings;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use fissile_exposition::LONG;
 use fissile_fetcher::Uploads;
 use fissile_keys::signing::Trust;
 use fissile_link::{Cause, Endpoint, Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
-use fissile_model::{ObjectName, Revision, Tally, annotation};
+use fissile_model::{ObjectName, Revision, RevisionId, Tally, annotation};
 use fissile_reconcile::Change;
 use fissile_reconcile::follow;
 use fissile_reconcile::vital;
@@ -65,6 +66,7 @@ pub(crate) enum Event {
     Load(ObjectName, LoadReply),
     /// What a load has read from the store, in one of its rounds.
     Read(ObjectName, LoadReply, Vec<(Collection, Record)>, Round),
+    Inspected(warnings::Inspection),
     Look(Box<dyn FnOnce(&Driver) + Send>),
     Tallies(oneshot::Sender<Vec<Tally>>),
     ShutDown(oneshot::Sender<()>),
@@ -90,6 +92,7 @@ pub(crate) struct Driver {
     pids: HashMap<InstanceId, u32>,
     tickets: HashMap<Ticket, LoadReply>,
     last_ticket: Ticket,
+    warnings: HashMap<ObjectName, (RevisionId, String)>,
     ledger: Ledger,
     tracks: Tracks,
 }
@@ -120,6 +123,7 @@ impl Driver {
             pids: HashMap::new(),
             tickets: HashMap::new(),
             last_ticket: 0,
+            warnings: HashMap::new(),
             ledger: Ledger::default(),
             tracks: Tracks::default(),
         };
@@ -230,6 +234,7 @@ impl Driver {
             Event::Read(function, reply, records, round) => {
                 self.go_on_loading(function, reply, records, round)
             }
+            Event::Inspected(inspection) => self.inspected(inspection),
             Event::Look(look) => look(self),
             Event::Tallies(reply) => drop(reply.send(self.ledger.take(now))),
             Event::ShutDown(done) => return Some(done),
@@ -305,7 +310,7 @@ impl Driver {
                 let replies: Vec<_> =
                     tickets.iter().filter_map(|ticket| self.tickets.remove(ticket)).collect();
                 let (written, wait) = oneshot::channel();
-                self.write_status(function, vec![written]);
+                self.inspect_and_write_status(function, written);
                 tokio::spawn(async move {
                     let _ = wait.await;
                     replies.into_iter().for_each(|reply| drop(reply.send(outcome.clone())));
@@ -357,10 +362,17 @@ impl Driver {
         let began = Instant::now();
         self.pids.extend(pid.map(|pid| (id.clone(), pid)));
         let (events, function, instance) = (self.events.clone(), function.clone(), id.clone());
+        let inspecting = warnings::keep_inspecting(
+            self.backend.clone(),
+            events.clone(),
+            function.clone(),
+            id.clone(),
+        );
         tokio::spawn(async move {
             let cause = tokio::select! {
                 biased;
                 cause = &mut exit => cause,
+                never = inspecting => never,
                 () = leaving => {
                     let _ = events.send(Event::Leaving(function.clone(), instance.clone())).await;
                     exit.await

@@ -71,6 +71,7 @@ impl Driver {
             self.dependents.set(name, []);
             self.scheduler.delete(name, now);
             self.backend.forget(name);
+            self.warnings.remove(name);
             self.metrics.forget(name);
             self.tracks.forget(name);
         }
@@ -137,6 +138,7 @@ impl Driver {
             summary,
             good: self.scheduler.good(&name).cloned(),
             build: self.catalog.package(function).map(Package::build_status),
+            warning: self.warning(&name).map(String::from),
             waiters,
         };
         self.statuses.write(name, update);

@@ -279,7 +279,7 @@ impl Fleet {
             return;
         }
         let in_use = |instance: &Instance| instance.answered.is_some_and(|at| now - at < IN_USE);
-        let slots_each = self.rollout.good().map_or(1, |good| nominal_slots(good));
+        let slots_each = self.rollout.good().map_or(1, |good| self.nominal_slots(good));
         let count = self.serving().filter(|instance| in_use(instance)).count() as u32;
         let mut surplus = self.autoscaler.surplus(count, slots_each, demand, now);
         let mut serving = self.serving().count() as u32;
@@ -403,7 +403,7 @@ impl Fleet {
             Slots::Once => demand.waiting.saturating_sub(usable + starting),
             _ => {
                 let needed =
-                    self.autoscaler.slots_needed(demand, now).div_ceil(nominal_slots(good));
+                    self.autoscaler.slots_needed(demand, now).div_ceil(self.nominal_slots(good));
                 let needed = needed.min(self.processor.enough(now).unwrap_or(u32::MAX));
                 let allowance = self.autoscaler.allowance(usable, starting);
                 needed.saturating_sub(usable + starting).min(allowance)
@@ -436,12 +436,13 @@ impl Fleet {
             last_fault: self.last_fault.clone(),
         }
     }
-}
 
-/// The slots that the autoscaler counts for one instance.
-fn nominal_slots(revision: &Revision) -> u32 {
-    match revision.blueprint.slots {
-        Slots::Limited(slots) => slots,
-        Slots::Once | Slots::Unlimited => 1,
+    /// The slots that the autoscaler counts for one instance. An app says how many as it loads.
+    fn nominal_slots(&self, revision: &Revision) -> u32 {
+        let loaded = self.instances.iter().find(|instance| instance.revision == revision.id);
+        match loaded.map_or(revision.blueprint.slots, |instance| instance.slots) {
+            Slots::Limited(slots) => slots,
+            Slots::Once | Slots::Unlimited => 1,
+        }
     }
 }

@@ -65,11 +65,12 @@ impl Instance {
         slots: Slots,
         now: Instant,
     ) -> Self {
+        let offered = endpoint.offer.as_ref().and_then(|offer| offer.slots);
         Self {
             id,
             endpoint,
             revision,
-            slots,
+            slots: offered.map_or(slots, Slots::Limited),
             state: State::Serving,
             started: now,
             active: now,

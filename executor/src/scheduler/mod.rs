@@ -328,6 +328,13 @@ impl Scheduler {
         )
     }
 
+    /// Those of a function's last good revision.
+    pub fn good_instances(&self, function: &ObjectName) -> impl Iterator<Item = &Instance> {
+        let good = self.good(function).map(|revision| revision.id);
+        let all = self.fleets.get(function).into_iter().flat_map(|fleet| &fleet.instances);
+        all.filter(move |instance| Some(instance.revision) == good)
+    }
+
     pub fn instances(&self) -> impl Iterator<Item = (&ObjectName, &Instance)> {
         let fleets = self.awake.iter().filter_map(|function| self.fleets.get(function));
         fleets.flat_map(|fleet| fleet.instances.iter().map(|instance| (&fleet.name, instance)))

@@ -8,7 +8,7 @@ use fissile_link::{InstanceId, Offer};
 use reqwest::{Response, StatusCode};
 use serde::Serialize;
 
-use super::{HOLDINGS, Holdings, LOAD, Order, RELEASE, recipient, unix_time};
+use super::{HOLDINGS, Holdings, INSPECT, LOAD, Order, RELEASE, recipient, unix_time};
 use crate::root_cause;
 
 /// For the calls that do no work.
@@ -41,6 +41,11 @@ impl Client {
 
     pub async fn holdings(&self) -> Result<Holdings, CallError> {
         self.call(HOLDINGS, &(), Some(PATIENCE)).await?.json().await.map_err(unreachable)
+    }
+
+    /// A warning about the files that an instance has written.
+    pub async fn inspect(&self, instance: &InstanceId) -> Result<Option<String>, CallError> {
+        self.call(INSPECT, instance, Some(PATIENCE)).await?.json().await.map_err(unreachable)
     }
 
     /// Says that one instance gets no more requests, or that none does and the pod may stop.

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use async_trait::async_trait;
@@ -12,7 +12,10 @@ use fissile_model::sha256_hex;
 use tokio::time::Instant;
 
 use super::Order;
-use crate::{Archives, Chunks, Error, Load, RuntimeClient, cache, download, write_files};
+use crate::procfile::{self, Server, Signalled};
+use crate::{
+    Archives, Chunks, Error, Load, RuntimeClient, cache, download, link_volume, write_files,
+};
 
 /// Storage has one pod, which is away for a moment during an upgrade.
 const STORAGE_PATIENCE: Duration = Duration::from_secs(30);
@@ -26,9 +29,16 @@ pub struct Loader {
     pub client: RuntimeClient,
 }
 
+/// Where an instance's code is, and when it was put there.
+pub(super) type Placed = (PathBuf, SystemTime);
+
 impl Loader {
     /// `key` is for those who call the function.
-    pub(super) async fn load(&self, order: &Order, key: &str) -> Result<Option<Offer>, Error> {
+    pub(super) async fn load(
+        &self,
+        order: &Order,
+        key: &str,
+    ) -> Result<(Option<Offer>, Placed), Error> {
         let folder =
             if order.shared { self.folder(&order.holding.instance) } else { self.code.clone() };
         fs::create_dir_all(&folder)?;
@@ -41,12 +51,31 @@ impl Loader {
             fs::read_dir(root)?.try_for_each(|entry| open_up(&entry?.path(), 0o444))?;
         }
         open_up(if order.shared { &folder } else { &target }, 0o666)?;
+        for volume in &order.volumes {
+            let at = volume.mount_path();
+            let is_new = !at.join(&volume.path).exists();
+            link_volume(&target, volume, &at, &at)?;
+            if is_new {
+                // It fails only for what the runtime has made, which is open to it.
+                let first = volume.path.iter().next().unwrap_or_default();
+                let _ = open_up(&at.join(first), 0o666);
+            }
+        }
+        let (placed, port) = (SystemTime::now(), self.runtime.port());
+        let server = Server::find(&target, &order.entry_point, Signalled::FirstProcess)?;
+        let mut variables = order.variables.clone();
+        if server.is_some() {
+            variables.insert("PORT".into(), port.to_string());
+            variables.insert("HOST".into(), "0.0.0.0".into());
+        }
         let load = Load {
             filepath: &target,
             function_name: if order.env_version == 1 { "" } else { &order.entry_point },
             function_metadata: &order.metadata,
             env_version: Load::protocol(order.env_version, order.shared),
-            env: &order.variables,
+            env: &variables,
+            slots_default: order.slots_default,
+            server: server.as_ref(),
             file_name: &order.file_name,
             slots: order.holding.slots,
             shared: order.shared,
@@ -59,7 +88,18 @@ impl Loader {
                 "this runtime image cannot take a function's variables once it runs: {advice}"
             )));
         }
-        Ok(loaded.offer)
+        if server.is_some() {
+            procfile::listening(
+                port,
+                Duration::from_secs(fissile_model::Function::LEAST_LOAD_TIME as u64),
+            )
+            .await?;
+            if !procfile::is_on_every_address(port).await {
+                let cause = "The server listens only on loopback, where routers cannot reach it: have it listen on $HOST:$PORT.";
+                return Err(Error::Refused(cause.into()));
+            }
+        }
+        Ok((loaded.offer, (target, placed)))
     }
 
     /// Removes the code of one of a shared runtime's functions.

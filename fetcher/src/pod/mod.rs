@@ -14,7 +14,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use client::{CallError, Client};
 use fissile_keys::Key;
 use fissile_link::{InstanceId, Offer};
-use fissile_model::{Archive, File, ObjectMeta, ObjectName, RevisionId, Slots};
+use fissile_model::{Archive, File, ObjectMeta, ObjectName, RevisionId, Slots, Volume};
 pub(crate) use loader::Granted;
 pub use loader::Loader;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ pub const ORDER_VARIABLE: &str = "FISSILE_ORDER";
 const LOAD: &str = "/v1/load";
 const HOLDINGS: &str = "/v1/holdings";
 const RELEASE: &str = "/v1/release";
+const INSPECT: &str = "/v1/inspect";
 const DRAINED: &str = "/drained";
 
 /// The pod's `preStop` hook, which answers once routers have left the pod alone. It also closes
@@ -66,6 +67,11 @@ pub struct Order {
     pub needs_variables: bool,
     pub secrets: Vec<File>,
     pub configs: Vec<File>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slots_default: bool,
+    /// Those that parts of the package are kept in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Volume>,
 }
 
 /// One loaded function.

@@ -1,5 +1,6 @@
 //! The fetcher's API, and its memory of what the pod holds.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -12,10 +13,12 @@ use fissile_link::{InstanceId, Offer};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::loader::Placed;
 use super::{
-    DRAINED, HOLDINGS, Holdings, LOAD, Loader, Order, READINESS, RELEASE, recipient, unix_time,
+    DRAINED, HOLDINGS, Holdings, INSPECT, LOAD, Loader, Order, READINESS, RELEASE, recipient,
+    unix_time,
 };
-use crate::Error;
+use crate::{Error, written};
 
 /// Inline code, and the function's secrets and config maps of up to 1 MiB each.
 const ORDER_LIMIT: usize = 16 << 20;
@@ -32,6 +35,7 @@ pub struct Sidecar {
 #[derive(Default)]
 struct Progress {
     holdings: Holdings,
+    placed: HashMap<InstanceId, Placed>,
     loading: u32,
     /// The executor has said that the pod may stop.
     released: bool,
@@ -58,6 +62,7 @@ impl Sidecar {
         axum::Router::new()
             .route(LOAD, post(load))
             .route(HOLDINGS, post(holdings))
+            .route(INSPECT, post(inspect))
             .route(RELEASE, post(release))
             .route(&format!("{DRAINED}/{{signature}}"), get(drained))
             .route(READINESS, get(readiness))
@@ -94,12 +99,13 @@ impl Sidecar {
         }
         self.state.send_modify(|state| {
             state.loading -= 1;
-            if let Ok(offer) = &outcome {
+            if let Ok((offer, placed)) = &outcome {
+                state.placed.insert(order.holding.instance.clone(), placed.clone());
                 state.holdings.loaded.push(order.holding);
                 state.holdings.offer.clone_from(offer);
             }
         });
-        outcome.map_err(|error| match error {
+        outcome.map(|(offer, _)| offer).map_err(|error| match error {
             Error::Unreachable(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
             _ => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
         })
@@ -125,11 +131,26 @@ async fn holdings(
     Ok(Json(sidecar.state.borrow().holdings.clone()))
 }
 
+async fn inspect(
+    State(sidecar): State<Arc<Sidecar>>,
+    body: Bytes,
+) -> Result<Json<Option<String>>, Refusal> {
+    let instance: InstanceId = sidecar.open(INSPECT, &body)?;
+    // A pod that loads itself is not told the name of its instance.
+    let find = |state: &Progress| state.placed.get(&instance).or(state.placed.get("")).cloned();
+    let placed = find(&sidecar.state.borrow());
+    let look = move || placed.and_then(|(code, since)| written::in_package(&code, since));
+    Ok(Json(tokio::task::spawn_blocking(look).await.unwrap_or_default()))
+}
+
 async fn release(State(sidecar): State<Arc<Sidecar>>, body: Bytes) -> Result<(), Refusal> {
     let instance: Option<InstanceId> = sidecar.open(RELEASE, &body)?;
     instance.iter().for_each(|instance| sidecar.loader.unload(instance));
     sidecar.state.send_modify(|state| match instance {
-        Some(instance) => state.holdings.loaded.retain(|holding| holding.instance != instance),
+        Some(instance) => {
+            state.placed.remove(&instance);
+            state.holdings.loaded.retain(|holding| holding.instance != instance)
+        }
         None => {
             (state.holdings, state.released) =
                 (Holdings { closed: true, ..Holdings::default() }, true)

@@ -54,6 +54,8 @@ fn order() -> Order {
         file_name: String::new(),
         variables: Default::default(),
         needs_variables: false,
+        slots_default: false,
+        volumes: Vec::new(),
         secrets: vec![File { path: "default/db/password".into(), content: Base64("hush".into()) }],
         configs: Vec::new(),
     }

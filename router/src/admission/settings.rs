@@ -11,6 +11,8 @@ use crate::message::Fields;
 pub(crate) enum TimeLimits {
     /// `functionTimeout`, for the whole exchange.
     Total(Duration),
+    /// Where no limit is set: for the response's head, and then for each silence.
+    Head(Duration),
     Streaming {
         idle: Duration,
         most: Option<Duration>,
@@ -51,6 +53,7 @@ impl Settings {
                     idle: limits.idle_timeout(),
                     most: limits.max_duration(),
                 },
+                None if function.spec.function_timeout == 0 => TimeLimits::Head(function.timeout()),
                 None => TimeLimits::Total(function.timeout()),
             },
             queue_length: function.queue_length() as usize,

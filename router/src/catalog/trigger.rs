@@ -7,6 +7,7 @@ use fissile_model::ingress::Claim;
 use fissile_model::path::{PathPattern, Reach, Segment};
 use fissile_model::validate::{Invalid, Validate};
 use fissile_model::{HttpTrigger, Methods, ObjectName, annotation};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use smallvec::smallvec;
 
 use super::{Compiled, Compiler};
@@ -15,6 +16,9 @@ use crate::table::{
     Action, Backend, Destination, Filters, Invocation, Matches, PathFilter, PathMatch, Pins, Route,
     Split, Stage,
 };
+
+/// What browsers escape in a path.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%').add(b'<').add(b'>').add(b'`');
 
 impl Compiler {
     pub(super) fn trigger(&mut self, trigger: &HttpTrigger) -> Result<Compiled, Invalid> {
@@ -43,7 +47,15 @@ impl Compiler {
         };
         let methods = || spec.method_names().collect::<Vec<_>>().join(", ");
         let guard = Guard::new(&access, &metadata.namespace, false, &mut self.secrets);
+        let is_rebased = matches!(path, PathFilter::WithoutSegments(_))
+            && metadata.annotation(annotation::REBASE) == Some("true");
+        let base = spec.path().trim_end_matches('/').as_bytes();
         let filters = Filters {
+            base: if is_rebased {
+                percent_encode(base, ESCAPED).to_string().into()
+            } else {
+                Box::default()
+            },
             needs_login: guard.as_ref().is_none_or(|guard| !guard.authenticates()),
             guard,
             cors: spec

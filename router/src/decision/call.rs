@@ -51,6 +51,8 @@ pub(super) struct Terms {
     pub protocol: Protocol,
     pub hsts: Option<&'static str>,
     pub extras: Option<Box<Extras>>,
+    /// The request's, if the route rebases redirects.
+    pub host: smallvec::SmallVec<[u8; 32]>,
 }
 
 /// What few calls need for their response.
@@ -235,8 +237,15 @@ impl Call {
     /// The limit on a whole attempt, and what to say when it is reached.
     pub(crate) fn total_limit(&self) -> (Duration, Refusal) {
         match self.terms.time_limits {
-            TimeLimits::Total(limit) => (limit, Refusal::FunctionTimeout),
+            TimeLimits::Total(limit) | TimeLimits::Head(limit) => (limit, Refusal::FunctionTimeout),
             TimeLimits::Streaming { most, .. } => (most.unwrap_or(FOREVER), Refusal::StreamTooLong),
+        }
+    }
+
+    /// Its response has begun.
+    pub(crate) fn let_flow(&mut self) {
+        if let TimeLimits::Head(idle) = self.terms.time_limits {
+            self.terms.time_limits = TimeLimits::Streaming { idle, most: None };
         }
     }
 
@@ -248,7 +257,7 @@ impl Call {
     /// How long the back end may be silent.
     fn idle_limit(&self) -> Option<Duration> {
         match self.terms.time_limits {
-            TimeLimits::Total(_) => None,
+            TimeLimits::Total(_) | TimeLimits::Head(_) => None,
             TimeLimits::Streaming { idle, .. } => Some(idle),
         }
     }

@@ -72,6 +72,19 @@ impl<'a> Editor<'a> {
         Self { request, call, edits }
     }
 
+    /// What was taken off the start of the path. It follows what a trusted proxy has taken off.
+    pub fn add_prefix(&mut self, prefix: &str) {
+        const NAME: &str = "X-Forwarded-Prefix";
+        let (request, mut outer) = (self.request, &[][..]);
+        if request.peer.trusted
+            && let Some(given) = request.header(NAME)
+        {
+            self.edits.dropped |= request.headers_where(|name| name.eq_ignore_ascii_case(NAME));
+            outer = given.strip_suffix(b"/").unwrap_or(given);
+        }
+        self.edits.added.push_all(NAME, [outer, prefix.as_bytes()]);
+    }
+
     /// What Fission's functions count on. `path` is the decoded one that was matched. `client` is set
     /// if a proxy has named it, and has passed on an `X-Real-IP` that may be the client's own.
     pub fn for_function(

@@ -5,6 +5,7 @@ mod async_call;
 mod call;
 mod counting;
 mod forward;
+mod rebase;
 mod response;
 mod retry;
 mod routing;

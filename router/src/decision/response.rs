@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Call, Core};
+use super::{Call, Core, rebase};
 use crate::message::{Edits, Fields, Header, Name, Refusal, Reply, Response, list, nominated};
 
 pub(super) const HSTS: &str = "Strict-Transport-Security";
@@ -32,6 +32,10 @@ impl Call {
                 | Name::Te
                 | Name::HopByHop
                 | Name::RequestId => false,
+                _ if let Some(location) = self.rebased(name, value) => {
+                    edits.added.push(name, location);
+                    false
+                }
                 _ => self.passes(name, value, &mut present),
             };
             edits.dropped |= u128::from(!is_kept) << index;
@@ -56,6 +60,12 @@ impl Call {
         self.add_policies(present.varies_by_origin, out);
         self.add_cookies(out);
         edits
+    }
+
+    fn rebased(&self, name: &str, value: &[u8]) -> Option<Vec<u8>> {
+        let base = &self.route.filters.base;
+        (!base.is_empty() && name.eq_ignore_ascii_case("location"))
+            .then(|| rebase::location(value, &self.terms.host, base))?
     }
 
     /// Says whether the client gets this header.

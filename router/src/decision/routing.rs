@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use fissile_model::Method;
 use fissile_model::call::NAMESPACE_HEADER;
 use fissile_model::ingress::{Protocol, Redirect};
 
 use super::call::{Extras, Terms};
 use super::forward::{Editor, Target};
 use super::response::HSTS;
-use super::{Call, Clearance, Core, Decision, ForTriggers, Forward, Question};
+use super::{Call, Clearance, Core, Decision, ForTriggers, Forward, Question, rebase};
 use crate::admission::TimeLimits;
 use crate::filter::Rejection;
 use crate::message::{Body, Port, Refusal, Reply, Request, path};
@@ -159,6 +160,12 @@ impl<'a> Routing<'a> {
         let route = match found {
             Ok(route) => route,
             Err(_) if !core.is_ready() => return Err(Refusal::NotReady),
+            Err(methods)
+                if methods.is_empty()
+                    && let Some(reply) = self.lead_back() =>
+            {
+                return Ok(Decision::Reply(reply));
+            }
             // A load balancer asks by address. A name that no Ingress has is not found.
             Err(methods)
                 if methods.is_empty() && self.path == b"/" && self.is_for_unknown_host() =>
@@ -181,6 +188,17 @@ impl<'a> Routing<'a> {
             Some(Some(service)) => Ok(self.call_service(route, service, clearance)),
             Some(None) => Ok(self.call_function(route, clearance)),
         }
+    }
+
+    /// For a request without a route that a page of a rebased app has made.
+    fn lead_back(&self) -> Option<Box<Reply>> {
+        let mut scratch = path::Scratch::new();
+        let page = path::decode(rebase::referring_path(self.request)?, &mut scratch)?;
+        let query = Query { path: page, method: Method::Get, preflight: None, ..self.query() };
+        let target = rebase::stray(self.request, &self.table.find(query).ok()?.filters.base)?;
+        (self.request.peer.port != Port::Internal).then(|| {
+            Reply::new(307).header("Location", &target).header("Cache-Control", "no-store")
+        })
     }
 
     /// A public client may ask for an async call only where that is allowed.
@@ -329,6 +347,7 @@ impl<'a> Routing<'a> {
             protocol: main.protocol,
             hsts: self.hsts(),
             extras: Extras::of(request, route, &clearance.response_headers, affinity),
+            host: Default::default(),
         };
         let mut call = Call::new(core, request, route.clone(), backend, terms, self.now);
         if matches!(request.facts.body, Body::Length(length) if main.body_size.is_some_and(|most| length > most))
@@ -359,11 +378,19 @@ impl<'a> Routing<'a> {
             protocol: Protocol { tls: false, http2: settings.http2 },
             hsts: self.hsts(),
             extras: Extras::of(request, route, &clearance.response_headers, None),
+            host: if route.filters.base.is_empty() { &[] } else { request.host() }.into(),
         };
         let call = Call::new(core, request, route.clone(), backend, terms, self.now);
         let is_told = request.facts.forwarded_for != 0 && request.header("x-real-ip").is_some();
         let client = is_told.then(|| request.client(&core.config));
-        let editor = Editor::new(request, &call, self.withheld(route), &clearance.request_headers);
+        let mut editor =
+            Editor::new(request, &call, self.withheld(route), &clearance.request_headers);
+        if let (PathFilter::WithoutSegments(1..), Target::From(cut)) =
+            (&route.filters.path, &target)
+            && request.peer.port != Port::Internal
+        {
+            editor.add_prefix(&request.path[..*cut]);
+        }
         let forward =
             Forward { target, edits: editor.for_function(route, settings, self.path, client) };
         if !self.is_async(route) {

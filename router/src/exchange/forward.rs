@@ -190,7 +190,7 @@ impl<D: Downstream> Exchange<'_, D> {
         attempt: Attempt,
         mut backend: U,
     ) -> Step {
-        let (began, end) = (attempt.began, attempt.began + call.total_limit().0);
+        let began = attempt.began;
         call.began = Some(began);
         self.invite_body(body);
         let mut transfer = Transfer::begin(body, &mut backend, began);
@@ -202,7 +202,7 @@ impl<D: Downstream> Exchange<'_, D> {
                     backend.release(attempt.key(call.protocol()), self.now);
                 }
                 attempt.finish(status, self.now);
-                Step::Done(self.finish(Some(end)).await)
+                Step::Done(self.finish(Some(began + call.total_limit().0)).await)
             }
             Ending::Switched => Step::Done(
                 Box::pin(self.tunnel(backend, attempt, began + call.tunnel_limit())).await,
@@ -252,7 +252,10 @@ impl<D: Downstream> Exchange<'_, D> {
 }
 
 fn keyed<'a>(head: &Outgoing<'a>, attempt: &'a Attempt) -> Outgoing<'a> {
-    Outgoing { key: attempt.offer().map(|offer| &*offer.key), ..*head }
+    Outgoing {
+        key: attempt.offer().map(|offer| &*offer.key).filter(|key| !key.is_empty()),
+        ..*head
+    }
 }
 
 async fn within_limit<T>(

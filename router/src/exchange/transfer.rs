@@ -223,6 +223,7 @@ impl Transfer {
             }
         };
         body.let_go();
+        call.let_flow();
         *now = Instant::now();
         let is_slow = *now >= call.arrived + LONG_WAIT;
         let has_hung_up = is_slow && client.has_hung_up();

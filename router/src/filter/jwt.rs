@@ -102,6 +102,7 @@ pub(super) fn check(
             | ErrorKind::InvalidAudience
             | ErrorKind::MissingRequiredClaim(_),
         )) => "token has another issuer or audience",
-        _ => "malformed token",
+        Some(Err(_)) => "malformed token",
+        None => "no token: send the header 'Authorization: Bearer <token>'",
     }))
 }

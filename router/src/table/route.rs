@@ -75,6 +75,8 @@ pub(crate) struct Filters {
     pub guard: Option<Arc<Guard>>,
     pub cors: Cors,
     pub path: PathFilter,
+    /// The prefix under which its function's redirects and links are kept. It is empty for none.
+    pub base: Box<str>,
     /// The header for each of the path's variables.
     pub parameters: Box<[String]>,
     pub invocation: Invocation,
@@ -145,6 +147,7 @@ impl Filters {
             guard: None,
             cors: Cors::Off,
             path,
+            base: Box::default(),
             parameters: Box::default(),
             invocation: Invocation::Direct,
         }

@@ -75,8 +75,17 @@ def furnish(install):
     install.edit(f"packages/{install.package_of('broken')}", deployment=no_program)
     install.await_phase("broken", "Failed")
 
+    function(
+        "keeper",
+        "#!/bin/sh\n[ -e /data/a ] || printf kept >/data/a\ncat /data/a\n",
+        "--volume",
+        "kept:/data",
+    )
+    install.cli("fn", "test", "--name", "keeper")
+    install.update("keeper", code=install.write("main.sh", "#!/bin/sh\ncat /data/a\n"))
+
     function("later", LATER, "--async-retry-max-attempts", "1", "--async-max-age", f"{MAX_AGE}s")
-    for name in ("inline", "archived", "built", "broken", "later"):
+    for name in ("inline", "archived", "built", "broken", "keeper", "later"):
         install.route(name)
     install.cli("route", "update", "--name", "later", "--async-header")
     for name in ("old", "new"):

@@ -266,9 +266,11 @@ pub fn template(input: &[u8]) -> bool {
     {
         let variables = fissile_model::path::PathPattern::parse(template, true)
             .map_or(0, |pattern| pattern.variables.len());
+        let has_prefix =
+            head.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"X-Forwarded-Prefix: "));
         assert_eq!(
             head.iter().filter(|&&byte| byte == b'\n').count(),
-            13 + variables,
+            13 + variables + usize::from(has_prefix),
             "{}",
             head.escape_ascii()
         );

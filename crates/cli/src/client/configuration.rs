@@ -61,15 +61,20 @@ pub struct Entries {
     /// A file's content, under its name or under KEY; repeatable
     #[arg(long, value_name = "[KEY=]FILE")]
     from_file: Vec<String>,
+    /// A file of KEY=VALUE lines, such as .env; repeatable
+    #[arg(long, value_name = "FILE")]
+    from_env_file: Vec<std::path::PathBuf>,
 }
 
 impl Entries {
     fn read(&self) -> Result<Values> {
-        let mut values: Values = self
-            .from_literal
-            .iter()
-            .map(|(key, value)| (key.clone(), value.clone().into()))
-            .collect();
+        let files = self.from_env_file.iter().map(|path| super::env_file::read(path));
+        let pairs = files
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .chain(self.from_literal.clone());
+        let mut values: Values = pairs.map(|(key, value)| (key, value.into())).collect();
         for given in &self.from_file {
             let own_name =
                 Path::new(given).file_name().and_then(|name| name.to_str()).unwrap_or(given);

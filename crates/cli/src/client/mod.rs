@@ -8,6 +8,8 @@ mod cluster;
 mod code;
 mod configuration;
 mod console;
+mod deploy;
+mod env_file;
 mod environment;
 mod events;
 mod flags;
@@ -25,6 +27,7 @@ mod support;
 mod token;
 mod top;
 mod version;
+mod volume;
 mod wait;
 
 use anyhow::Result;
@@ -38,6 +41,8 @@ pub use spec::Drafting;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Build the app in a folder, serve it, and print its URL. Run again, it updates
+    Deploy(Box<deploy::Deploy>),
     /// Language runtimes
     #[command(subcommand, visible_alias = "env")]
     Environment(Box<environment::Command>),
@@ -77,6 +82,9 @@ pub enum Command {
     /// Settings for functions
     #[command(subcommand, visible_alias = "cm")]
     Configmap(configuration::Command),
+    /// Functions' folders that last, on one machine
+    #[command(subcommand)]
+    Volume(volume::Command),
     /// Show each function's rate, errors, latency, instances and backlog, live
     Top(top::Top),
     /// Open the web console, signed in
@@ -84,7 +92,7 @@ pub enum Command {
     /// Tokens for a router that wants a JWT
     #[command(subcommand)]
     Token(token::Command),
-    /// Save resources, secrets and archives to a file: a backup, or a way to another install
+    /// Save resources, secrets, archives and volumes to a file: a backup, or a way to another install
     Export(backup::Export),
     /// Create what such a file holds
     Import(backup::Import),
@@ -98,6 +106,9 @@ pub enum Command {
 }
 
 pub fn run(command: Command, global: GlobalOptions, drafting: Option<Drafting>) -> Result<()> {
+    if let (Command::Deploy(_), Some(drafting)) = (&command, &drafting) {
+        drafting.ensure_folder()?;
+    }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         // It is not opened for a command that needs no server.
         let mut opened = None;
@@ -119,6 +130,8 @@ async fn dispatch<'a>(
     session: impl Future<Output = Result<&'a Session>>,
 ) -> Result<()> {
     match command {
+        Command::Deploy(deploy) => deploy.run(session.await?).await,
+        Command::Volume(command) => command.run(session.await?).await,
         Command::Environment(command) => command.run(session.await?).await,
         Command::Package(command) => command.run(session.await?).await,
         Command::Archive(archive::Command::FromFission(handover)) => {

@@ -117,6 +117,7 @@ fn complete(
     let command = match path {
         ["serve" | "router"] => command.mut_args(with_variable),
         [kind, "create" | "run-container"] if DRAFTED.contains(kind) => with_drafting(command),
+        ["deploy"] => with_drafting(command),
         ["function", "update" | "update-container"] => {
             with_drafting(command).mut_arg("dry", |dry| dry.hide(true))
         }

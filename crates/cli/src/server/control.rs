@@ -60,6 +60,9 @@ pub struct ClusterControl {
     /// The router's internal listener
     #[arg(long, value_name = "URL", value_parser = base_url)]
     internal_url: String,
+    /// The image of a built-in runtime, with {} for its language, for the environments that `deploy` makes
+    #[arg(long, value_name = "IMAGE")]
+    runtime_image: Option<String>,
     /// Let anyone who reaches /v1/archive use it, as Fission's CLI needs if it does not sign
     #[arg(long)]
     unsigned_storage: bool,
@@ -103,6 +106,7 @@ impl ClusterControl {
             router: self.router_url,
             internal: self.internal_url,
             kubernetes: true,
+            runtime_image: self.runtime_image,
             namespace: Some(store.api().namespace().into()),
             ingress_classes: self.served.ingress_class.clone(),
             shares_routes: self.served.share_routes,

@@ -113,6 +113,7 @@ impl ControlOptions {
         let api = Api {
             store,
             storage,
+            volumes: None,
             collector,
             builds: builds.clone(),
             trust,

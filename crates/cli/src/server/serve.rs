@@ -130,7 +130,9 @@ impl Serve {
         let queue = Arc::new(queue.with_context(unusable)?);
         let storage = self.control.open_storage(&folder.path, None)?;
         let cache = folders::cache().unwrap_or_else(|_| folder.path.clone());
+        let volumes = fissile_volumes::Volumes::new(folder.path.join("volumes"));
         let machine = Machine {
+            volumes: volumes.clone(),
             scratch: folder.path.join("scratch"),
             runtimes: cache.join("runtimes"),
             build_caches: cache.join("builds"),
@@ -185,6 +187,7 @@ impl Serve {
         });
         let (api, measured) =
             self.control.start(&folder.path, store, storage, platform, &token, Default::default());
+        let api = fissile_control::api::Api { volumes: Some(volumes), ..api };
         let archives = StorageService::routes(api.clone(), &token, false);
         let others = executor.routes().merge(triggers.routes());
         listen::serve(control, archives.merge(api.into_router(others)))?;

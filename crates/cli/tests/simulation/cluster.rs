@@ -41,6 +41,8 @@ pub fn address_of(endpoint: &Endpoint) -> SocketAddr {
 
 pub fn revision(number: u64, slots: Slots) -> Arc<Revision> {
     let blueprint = Blueprint {
+        slots_default: false,
+        volumes: Vec::new(),
         provenance: Default::default(),
         workload: Workload::Container(Container::default()),
         slots,
@@ -88,7 +90,8 @@ impl Cluster {
     /// With links, every other instance has a Unix socket.
     pub fn endpoint(&self, address: SocketAddr) -> Endpoint {
         let in_turn = self.alive[&address].slots == Slots::Limited(1);
-        let offer = self.has_links.then(|| Offer { key: "".into(), mux: true, in_turn });
+        let offer =
+            self.has_links.then(|| Offer { key: "".into(), mux: true, in_turn, slots: None });
         match self.has_links && address.port() % 2 == 1 {
             true => {
                 Endpoint { address: Address::Unix(Path::new(&address.to_string()).into()), offer }

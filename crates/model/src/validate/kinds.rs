@@ -222,9 +222,13 @@ impl Findings {
     }
 
     fn function_settings(&mut self, function: &Function) {
-        use annotation::{LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH};
+        use annotation::{LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH, VOLUMES};
         let metadata = &function.metadata;
-        self.settings(metadata, &[LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH]);
+        self.settings(
+            metadata,
+            &[LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH, VOLUMES],
+        );
+        self.volumes(function);
         self.access_rules_of_function(metadata);
         if let Err(error) = function.mounts() {
             let message = format!("must be a JSON list of HOST:PATH[:ro]: {error}");
@@ -240,6 +244,32 @@ impl Findings {
         for key in members_set(&function.strategy().extra) {
             let unknown = !key.starts_with("hpa");
             self.warn_if(unknown, &format!("{STRATEGY}.{key}"), NO_EFFECT);
+        }
+    }
+
+    fn volumes(&mut self, function: &Function) {
+        let field = annotation_field(annotation::VOLUMES);
+        let volumes = match function.volumes() {
+            Ok(volumes) => volumes,
+            Err(error) => {
+                return self.error(&field, format!("must be a JSON list of NAME:PATH: {error}"));
+            }
+        };
+        let has_package = function.executor_type() != ExecutorType::Container;
+        for (index, volume) in volumes.iter().enumerate() {
+            let message = format!(
+                "'{volume}' needs an absolute path, as a container function has no package"
+            );
+            self.require(has_package || volume.path.is_absolute(), &field, &message);
+            let overlaps = |other: &&crate::Volume| {
+                other.path.starts_with(&volume.path) || volume.path.starts_with(&other.path)
+            };
+            if let Some(other) = volumes[..index].iter().find(overlaps) {
+                self.error(
+                    &field,
+                    format!("'{volume}' and '{other}' overlap: give each a path of its own"),
+                );
+            }
         }
     }
 

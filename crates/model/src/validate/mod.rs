@@ -148,11 +148,9 @@ impl Findings {
             let unknown = key.starts_with("fissile/")
                 && !known.contains(&key.as_str())
                 && key != annotation::SPEC_SCOPE;
-            self.warn_if(
-                unknown,
-                &annotation_field(key),
-                "is not a setting of this kind, or needs another",
-            );
+            if unknown {
+                self.warn_if(true, &annotation_field(key), &unknown_setting(key, known));
+            }
         }
     }
 
@@ -189,6 +187,20 @@ pub fn is_zero(value: &Value) -> bool {
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
         Value::Object(members) => members.values().all(is_zero),
+    }
+}
+
+fn unknown_setting(key: &str, known: &[&str]) -> String {
+    let nearest = known.iter().map(|known| (strsim::damerau_levenshtein(key, known), known)).min();
+    let name = key.trim_start_matches(annotation::PREFIX);
+    let rules = crate::access::RULES.into_iter().chain([("query-max", Some("query"))]);
+    match (nearest, rules.into_iter().find(|(rule, _)| *rule == name)) {
+        (_, Some((_, Some(needed)))) => format!(
+            "has no effect without '{}{needed}': add that, or remove this",
+            annotation::PREFIX
+        ),
+        (Some((..=2, meant)), _) => format!("has no effect: did you mean '{meant}'?"),
+        _ => "has no effect on this kind of object: remove it, or correct its name".into(),
     }
 }
 

@@ -17,11 +17,13 @@ impl Validate for HttpTrigger {
             annotation::APPLIED_FUNCTIONS,
             annotation::CANARY_WEIGHTS,
             annotation::KEEP_PATH,
+            annotation::REBASE,
             annotation::SHARE_WITH,
         ];
         findings.read(&self.metadata, self.read_options().1, &others);
         findings.access_rules_of_route(self);
         findings.choice(&self.metadata, annotation::KEEP_PATH, &["true", "false"]);
+        findings.choice(&self.metadata, annotation::REBASE, &["true", "false"]);
         findings.path(spec);
         if !spec.host.is_empty() {
             findings.subdomain("spec.host", &spec.host.to_ascii_lowercase());

@@ -154,7 +154,9 @@ fn container_template(
         .filter(|&seconds| seconds > 0)
         .unwrap_or(Environment::GRACE_PERIOD as u64);
     spec["terminationGracePeriodSeconds"] = (grace + WITHDRAWAL_SECONDS).into();
-    json!({ "metadata": metadata, "spec": spec })
+    let mut template = json!({ "metadata": metadata, "spec": spec });
+    super::volumes::mount(&mut template, &revision.blueprint.volumes);
+    template
 }
 
 /// What the container does not have as plain text already comes from the snapshot. Kubernetes

@@ -5,6 +5,7 @@ mod deployed;
 mod merge;
 mod runtime;
 mod security;
+pub(super) mod volumes;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -99,6 +100,8 @@ impl Settings {
             variables,
             secrets: revision.secrets.clone(),
             configs: revision.configs.clone(),
+            slots_default: blueprint.slots_default,
+            volumes: blueprint.volumes.iter().filter(|it| it.path.is_relative()).cloned().collect(),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fissile_fetcher::pod::{self as fetcher, Holding};
 use fissile_model::{
-    Blueprint, Environment, Function, ObjectName, PodSpec, Resources, RuntimeShape,
+    Blueprint, Environment, Function, ObjectName, PodSpec, Resources, RuntimeShape, Volume,
 };
 use fissile_store::kubernetes::OWNED;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use super::super::pods::Pod;
 use super::merge::{self, merge};
 use super::{
     FETCHER, GROUP, Identity, KEY_SECRET, MAIN_CONTAINER, Settings, function_labels, group_name,
-    labels, owned_by, security, startup_probe,
+    labels, owned_by, security, startup_probe, volumes,
 };
 
 const TEMPORARY: &str = "fissile-tmp";
@@ -26,12 +26,13 @@ pub(in super::super) struct PodShape<'a> {
     resources: Resources,
     /// The function's own settings, with its name taken out of them.
     own: PodSpec,
+    volumes: Vec<Volume>,
 }
 
 impl<'a> PodShape<'a> {
     pub fn of_environment(namespace: &'a str, runtime: &'a RuntimeShape) -> Self {
         let resources = merge::resources(&runtime.resources, &Resources::default());
-        Self { namespace, runtime, resources, own: PodSpec::default() }
+        Self { namespace, runtime, resources, own: PodSpec::default(), volumes: Vec::new() }
     }
 
     pub fn of_function(
@@ -44,15 +45,23 @@ impl<'a> PodShape<'a> {
             container.name.clone_from(&runtime.environment);
         }
         let resources = merge::resources(&runtime.resources, &blueprint.resources);
-        Self { namespace: &function.namespace, runtime, resources, own }
+        Self {
+            namespace: &function.namespace,
+            runtime,
+            resources,
+            own,
+            volumes: blueprint.volumes.clone(),
+        }
     }
 
     pub fn group(&self) -> ObjectName {
         let stem = format!("poolmgr-{}", self.runtime.environment);
-        ObjectName::new(
-            self.namespace,
-            &group_name(&stem, &(self.runtime, &self.resources, &self.own)),
-        )
+        let shape = (self.runtime, &self.resources, &self.own);
+        let name = match &self.volumes[..] {
+            [] => group_name(&stem, &shape),
+            volumes => group_name(&stem, &(shape, volumes)),
+        };
+        ObjectName::new(self.namespace, &name)
     }
 
     pub fn pool(&self, settings: &Settings, size: u32) -> Wanted {
@@ -119,7 +128,10 @@ impl<'a> PodShape<'a> {
         let (mut labels, mut annotations) = (pod.labels.clone(), pod.annotations.clone());
         labels.extend(self.labels());
         annotations.insert(MAIN_CONTAINER.into(), name);
-        json!({ "metadata": { "labels": labels, "annotations": annotations }, "spec": spec })
+        let mut template =
+            json!({ "metadata": { "labels": labels, "annotations": annotations }, "spec": spec });
+        volumes::mount(&mut template, &self.volumes);
+        template
     }
 
     fn labels(&self) -> BTreeMap<String, String> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Settings;
 
 /// That of the fetcher's image.
-const FETCHER_USER: u32 = 65532;
+pub(super) const FETCHER_USER: u32 = 65532;
 
 /// For a container whose image runs as another user than root.
 pub(super) fn restricted() -> Value {

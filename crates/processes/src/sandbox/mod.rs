@@ -3,6 +3,7 @@
 
 mod landlock;
 mod namespaces;
+pub(super) mod overlay;
 pub(super) mod programs;
 mod view;
 
@@ -105,19 +106,27 @@ impl Sandbox {
 
     /// Why a function cannot have this mount, if it cannot.
     pub fn check(&self, mount: &Mount) -> Result<(), String> {
-        let (host, path) = (mount.host.display(), mount.path.display());
+        let host = mount.host.display();
         let real =
             mount.host.canonicalize().map_err(|error| format!("{host} on the server: {error}"))?;
-        let is_own = FOLDERS.iter().map(|(_, at)| *at).chain(["/proc"]).any(|at| mount.path == *at);
         if self.allowlist.is_the_servers(&real) {
             Err(format!("{host} is in the server's own folders, which no function may see"))
         } else if !self.has_namespaces() && mount.host != mount.path {
             Err(format!(
                 "this server is confined by Landlock, which cannot move a path: use {host}:{host}"
             ))
-        } else if self.has_namespaces() && is_own {
+        } else {
+            self.check_target(&mount.path)
+        }
+    }
+
+    /// Why nothing can be shown at this path, if nothing can.
+    pub fn check_target(&self, target: &Path) -> Result<(), String> {
+        let path = target.display();
+        let is_own = FOLDERS.iter().map(|(_, at)| *at).chain(["/proc"]).any(|at| target == at);
+        if self.has_namespaces() && is_own {
             Err(format!("{path} is the instance's own: choose a path below it, or another"))
-        } else if !mount.path.exists() && view::is_the_systems(&mount.path) {
+        } else if !target.exists() && view::is_the_systems(target) {
             Err(format!("{path} does not exist, and cannot be made in the system's folders"))
         } else {
             Ok(())

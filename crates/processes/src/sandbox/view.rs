@@ -27,6 +27,8 @@ const FRESH: Duration = Duration::from_secs(5);
 /// What every process sees, and what none does.
 pub(crate) struct Allowlist {
     runtimes: PathBuf,
+    /// In a hidden folder. A process is shown those that its function names.
+    volumes: PathBuf,
     readable: Vec<PathBuf>,
     /// The server's own folders.
     hidden: Vec<PathBuf>,
@@ -57,7 +59,11 @@ pub(super) fn system_links() -> impl Iterator<Item = (&'static Path, PathBuf)> {
 }
 
 impl Allowlist {
-    pub fn new(hidden: [&Path; 2], runtimes: &Path, readable: &[PathBuf]) -> io::Result<Self> {
+    pub fn new(
+        hidden: [&Path; 2],
+        [runtimes, volumes]: [&Path; 2],
+        readable: &[PathBuf],
+    ) -> io::Result<Self> {
         hidden.into_iter().chain([runtimes]).try_for_each(fs::create_dir_all)?;
         let mut hidden =
             hidden.map(Path::canonicalize).into_iter().collect::<io::Result<Vec<_>>>()?;
@@ -65,6 +71,7 @@ impl Allowlist {
         hidden.dedup_by(|inner, outer| inner.starts_with(outer));
         Ok(Self {
             runtimes: runtimes.into(),
+            volumes: volumes.into(),
             readable: readable.into(),
             hidden,
             private: Mutex::default(),
@@ -95,7 +102,9 @@ impl Allowlist {
         for mount in common.map(|path| shown(path, true)).chain(more.iter().cloned()) {
             let Ok(real) = mount.host.canonicalize() else { continue };
             // The runtimes are in the data folder where there is no folder for caches.
-            if self.is_the_servers(&real) && mount.host != self.runtimes {
+            let is_volume =
+                !mount.read_only && mount.host.ancestors().nth(2) == Some(&self.volumes);
+            if self.is_the_servers(&real) && mount.host != self.runtimes && !is_volume {
                 continue;
             }
             // A program may be called by a path with links, and find its files by the real one.

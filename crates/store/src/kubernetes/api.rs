@@ -241,7 +241,9 @@ pub async fn within<T>(
 
 pub(super) fn collection(plural: &str, namespace: Option<&str>) -> Result<String, Error> {
     let group = match plural {
-        "configmaps" | "events" | "pods" | "secrets" | "services" => "api/v1",
+        "configmaps" | "events" | "persistentvolumeclaims" | "pods" | "secrets" | "services" => {
+            "api/v1"
+        }
         "deployments" => "apis/apps/v1",
         "horizontalpodautoscalers" => "apis/autoscaling/v2",
         "endpointslices" => "apis/discovery.k8s.io/v1",

@@ -1,12 +1,14 @@
-//! The file of an export: a tar of `manifest.json`, and then `archives/<SHA-256>` for each archive.
+//! The file of an export: a tar of `manifest.json`, `archives/<SHA-256>` for each archive, and
+//! `volumes/<SHA-256>`, itself a tar, for each volume.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use fissile_client::Client;
+use fissile_fetcher::digest_of_file;
 use fissile_model::{Archive, Blueprint, ObjectName, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,9 +19,10 @@ use crate::client::reconcile::StagedArchives;
 use crate::client::version::VERSION;
 
 /// Every later release reads this one.
-const FORMAT: u64 = 2;
+const FORMAT: u64 = 3;
 const MANIFEST: &str = "manifest.json";
 const ARCHIVES: &str = "archives/";
+const VOLUMES: &str = "volumes/";
 /// The manifest's SHA-256. It comes last, so it also shows that the file is whole.
 const CHECKSUM: &str = "manifest.sha256";
 const MOST_MANIFEST: u64 = 2 << 30;
@@ -33,6 +36,22 @@ struct Manifest {
     objects: Vec<Value>,
     /// From format 2 on.
     last_good: Vec<LastGood>,
+    /// From format 3 on.
+    volumes: Vec<SavedVolume>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedVolume {
+    #[serde(flatten)]
+    name: ObjectName,
+    sha256: String,
+}
+
+pub struct Contents {
+    pub objects: Vec<Object>,
+    pub last_good: Vec<LastGood>,
+    /// Each with its tar.
+    pub volumes: Vec<(ObjectName, File)>,
 }
 
 /// The revision that a function serves, or would fall back to, in place of its spec.
@@ -50,7 +69,7 @@ pub async fn write(
     path: &Path,
     objects: &[Object],
     last_good: Vec<LastGood>,
-    ids: &BTreeSet<String>,
+    (ids, volumes): (&BTreeSet<String>, &[ObjectName]),
     client: &Client,
 ) -> Result<()> {
     let unwritable = || format!("cannot write {}", path.display());
@@ -62,7 +81,7 @@ pub async fn write(
     let file = NamedTempFile::new_in(&folder).with_context(unwritable)?;
     let mut tar = tar::Builder::new(file.as_file());
     let mut add = |name: &str, size: u64, content: &mut dyn Read| {
-        let mut header = tar::Header::new_ustar();
+        let mut header = tar::Header::new_gnu();
         header.set_size(size);
         header.set_mode(0o600);
         header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
@@ -74,7 +93,17 @@ pub async fn write(
         json["kind"] = object.class.kind.name.into();
         json
     };
+    let (mut saved, mut tars) = (Vec::new(), BTreeMap::new());
+    for name in volumes {
+        let mut tar = tempfile::tempfile_in(&folder).with_context(unwritable)?;
+        client.download_volume(name, &mut tar).await?;
+        tar.rewind()?;
+        let sha256 = digest_of_file(&mut tar)?;
+        tars.insert(sha256.clone(), tar);
+        saved.push(SavedVolume { name: name.clone(), sha256 });
+    }
     let manifest = Manifest {
+        volumes: saved,
         format: FORMAT,
         version: VERSION.into(),
         objects: objects.iter().map(typed).collect(),
@@ -88,6 +117,10 @@ pub async fn write(
         let mut content = File::open(&scratch)?;
         add(&format!("{ARCHIVES}{id}"), content.metadata()?.len(), &mut content)?;
     }
+    for (sha256, mut tar) in tars {
+        tar.rewind()?;
+        add(&format!("{VOLUMES}{sha256}"), tar.metadata()?.len(), &mut tar)?;
+    }
     add(CHECKSUM, 64, &mut sha256_hex(&manifest).as_bytes())?;
     tar.into_inner().and_then(File::sync_all).with_context(unwritable)?;
     file.persist(path).with_context(unwritable)?;
@@ -96,35 +129,34 @@ pub async fn write(
 }
 
 /// The archives go to `parcels`. No name in the file is used as a path.
-pub fn read(path: &Path, parcels: &StagedArchives) -> Result<(Vec<Object>, Vec<LastGood>)> {
+pub fn read(path: &Path, parcels: &StagedArchives) -> Result<Contents> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     unpack(BufReader::new(file), parcels)
         .with_context(|| format!("cannot import {}", path.display()))
 }
 
-fn unpack(
-    mut file: impl BufRead,
-    parcels: &StagedArchives,
-) -> Result<(Vec<Object>, Vec<LastGood>)> {
+fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> {
     const DAMAGED: &str = "it is damaged, or `fissile export` did not write it";
     ensure!(!file.fill_buf()?.starts_with(&[0x1f, 0x8b]), "it is compressed: gunzip it first");
     let (mut tar, mut saved, mut checksum) = (tar::Archive::new(file), Vec::new(), String::new());
-    let mut manifest = None;
+    let (mut manifest, tars) = (None, StagedArchives::new()?);
     for entry in tar.entries().context(DAMAGED)? {
         // The cause would quote the file's bytes.
         let entry = entry.ok().context(DAMAGED)?;
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         if name == MANIFEST {
             entry.take(MOST_MANIFEST).read_to_end(&mut saved).context(DAMAGED)?;
-            let Manifest { format, version, objects, last_good } =
+            let Manifest { format, version, objects, last_good, volumes } =
                 serde_json::from_slice(&saved).context(DAMAGED)?;
             ensure!(
                 format <= FORMAT,
                 "it has the newer format {format}: import it with Fissile {version} or later"
             );
-            manifest = Some((objects, last_good)).filter(|_| format > 0);
+            manifest = Some((objects, last_good, volumes)).filter(|_| format > 0);
         } else if name == CHECKSUM {
             entry.take(64).read_to_string(&mut checksum).context(DAMAGED)?;
+        } else if name.strip_prefix(VOLUMES).is_some_and(|id| !id.is_empty()) {
+            tars.add(entry)?;
         } else if let Some(id) = name.strip_prefix(ARCHIVES).filter(|id| !id.is_empty()) {
             let found = parcels.add(entry.take(fissile_fetcher::MAX_SIZE))?;
             ensure!(
@@ -134,7 +166,7 @@ fn unpack(
             );
         }
     }
-    let (objects, last_good) = manifest.context(DAMAGED)?;
+    let (objects, last_good, volumes) = manifest.context(DAMAGED)?;
     ensure!(
         checksum == sha256_hex(&saved),
         "it is damaged or cut short: {CHECKSUM} is missing, or is not that of {MANIFEST}"
@@ -143,5 +175,15 @@ fn unpack(
         Some(class) if json["metadata"].is_object() => Ok(Object::new(class, json)),
         _ => bail!("it has an object of the unknown kind {}, or without metadata", json["kind"]),
     };
-    Ok((objects.into_iter().map(object).collect::<Result<_>>()?, last_good))
+    let volume = |SavedVolume { name, sha256 }| {
+        let tar = tars
+            .open(&sha256)
+            .with_context(|| format!("it is damaged: it lacks the content of volume {name}"))?;
+        Ok((name, tar))
+    };
+    Ok(Contents {
+        objects: objects.into_iter().map(object).collect::<Result<_>>()?,
+        volumes: volumes.into_iter().map(volume).collect::<Result<_>>()?,
+        last_good,
+    })
 }

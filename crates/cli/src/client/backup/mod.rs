@@ -1,6 +1,7 @@
-//! `fissile export` and `fissile import`: an install's resources and archives as one file.
+//! `fissile export` and `fissile import`: an install's resources, archives and volumes as one file.
 
 mod bundle;
+mod volumes;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -31,6 +32,9 @@ pub struct Export {
     /// Leave secrets out
     #[arg(long)]
     no_secrets: bool,
+    /// Leave the content of volumes out
+    #[arg(long)]
+    no_volumes: bool,
 }
 
 impl Export {
@@ -67,8 +71,15 @@ impl Export {
                 !object.class.is_configuration() || named.contains(&object.name())
             });
         }
+        let volumes = match self.no_volumes {
+            true => Vec::new(),
+            false => volumes::to_save(&session, only.as_deref(), &objects).await?,
+        };
         if let Some(namespace) = only {
-            ensure!(!objects.is_empty(), "namespace '{namespace}' has nothing to export");
+            ensure!(
+                !objects.is_empty() || !volumes.is_empty(),
+                "namespace '{namespace}' has nothing to export"
+            );
         }
         let mut ids: BTreeSet<_> =
             last_good.iter().filter_map(|it| it.revision.storage_id().map(String::from)).collect();
@@ -84,7 +95,7 @@ impl Export {
         // An earlier export may hold the only copy of what was lost.
         let path =
             if lost.is_empty() { self.output } else { self.output.with_added_extension("partial") };
-        bundle::write(&path, &objects, last_good, &ids, &session.client).await?;
+        bundle::write(&path, &objects, last_good, (&ids, &volumes), &session.client).await?;
         ensure!(
             lost.is_empty(),
             "the server has lost archives that packages name, and `fissile check` lists those. All else is in {}. Lost: {}",
@@ -92,7 +103,11 @@ impl Export {
             lost.join(", ")
         );
         let (objects, archives) = (count(objects.len(), "object"), count(ids.len(), "archive"));
-        say(format_args!("Exported {objects} and {archives} to {}", path.display()));
+        let all = match volumes.len() {
+            0 => format!("{objects} and {archives}"),
+            number => format!("{objects}, {archives} and {}", count(number, "volume")),
+        };
+        say(format_args!("Exported {all} to {}", path.display()));
         Ok(())
     }
 }
@@ -158,7 +173,8 @@ pub struct Import {
 impl Import {
     pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let (parcels, mut report) = (StagedArchives::new()?, Report::default());
-        let (mut objects, last_good) = bundle::read(&self.file, &parcels)?;
+        let bundle::Contents { mut objects, last_good, volumes } =
+            bundle::read(&self.file, &parcels)?;
         ensure!(
             global.given_namespace().is_none() || global.given_namespace() == self.into.as_deref(),
             "objects keep their namespaces; give --into, and not --namespace, to move them"
@@ -187,12 +203,15 @@ impl Import {
         report.conclude().map_err(|error| {
             anyhow!("{error}\nNothing was imported. See `fissile import --help`.")
         })?;
+        // Before the functions, whose first instances would make them empty.
+        let has_restored =
+            volumes::restore(&session, volumes, self.into.as_deref(), self.dry_run).await?;
         if self.dry_run {
             plan.describe();
             return Ok(());
         }
         plan.carry_out(&session, &parcels).await?;
-        if plan.is_empty() {
+        if plan.is_empty() && !has_restored {
             say("Everything up to date.");
         }
         let mut restored = Vec::new();

@@ -142,14 +142,7 @@ impl Inventory {
                 .filter(|_| self.is_served && verdicts.failures == before)
                 .and_then(|status| fault(object, status))
             {
-                verdicts.fail(
-                    object.tell(&fault),
-                    if object.class.is::<Package>() {
-                        "remove that cause, and run `fissile pkg rebuild`"
-                    } else {
-                        "remove that cause"
-                    },
-                );
+                verdicts.fail(object.tell(&fault), remedy(object));
             }
             sound += usize::from(verdicts.failures == before);
         }
@@ -178,6 +171,26 @@ fn fault(object: &Object, mut status: Value) -> Option<Problem> {
             format!("{}: {}", unmet.reason, unmet.message.lines().last().unwrap_or_default()),
         )
     })
+}
+
+/// For an object whose status tells of a fault.
+fn remedy(object: &Object) -> String {
+    let ObjectName { namespace, name } = object.name();
+    let which = format!("--name {name} -n {namespace}");
+    if object.class.is::<Package>() {
+        format!(
+            "read the build's log with `fissile pkg info {which}`, correct the source, and deploy it again"
+        )
+    } else if object.class.is::<fissile_model::Function>() {
+        format!(
+            "read the whole error with `fissile fn describe {which}`, correct the code or the setting that it names, and deploy again"
+        )
+    } else {
+        format!(
+            "create or correct what this names, or delete the {} if it is not needed",
+            object.class.kind.noun
+        )
+    }
 }
 
 fn findings(object: &Object, archives: Option<&HashSet<String>>) -> Vec<(Problem, String)> {

@@ -7,7 +7,8 @@ use fissile_environments::Language;
 use fissile_model::{BuilderShape, Environment};
 
 /// The files that list dependencies, and the folder in which those would be if they were given.
-pub(super) const MANIFESTS: [(&str, &str); 3] = [
+pub(super) const MANIFESTS: [(&str, &str); 4] = [
+    ("pyproject.toml", ".libraries"),
     ("requirements.txt", ".libraries"),
     ("package.json", "node_modules"),
     ("composer.json", "vendor"),
@@ -63,7 +64,9 @@ pub fn built_in(names: &[&str]) -> Option<Language> {
 pub fn needs_a_build(environment: &Environment, names: &[String]) -> bool {
     let (language, declared) = (language(environment), environment.file_extensions());
     let is_source = |name: &String| match language.filter(|language| is_of(*language, name)) {
-        Some(language) => language.is_compiled(),
+        Some(language) => {
+            language.is_compiled() || (extension(name).ends_with("ts") && !name.contains(".d."))
+        }
         None => declared.contains(&extension(name)),
     };
     BuilderShape::of(environment).is_ok()

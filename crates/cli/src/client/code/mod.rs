@@ -18,7 +18,7 @@ pub use selection::{Take, ignore_file};
 
 use super::Session;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct CodeFlags {
     /// A file, folders, globs, a zip or a URL. It is built if it must be compiled, or lists
     /// dependencies. What .fissileignore, or else .gitignore, lists is left out
@@ -72,6 +72,23 @@ pub struct Change {
 }
 
 impl CodeFlags {
+    /// What a folder holds, as source.
+    pub fn of_project(
+        folder: &Path,
+        exclude: Vec<String>,
+        buildcmd: Option<String>,
+        sign_key: Option<PathBuf>,
+    ) -> Self {
+        let content = if folder == "." { folder.into() } else { folder.join(".") };
+        Self {
+            sourcearchive: vec![content.to_string_lossy().into()],
+            exclude,
+            buildcmd,
+            sign_key,
+            ..Self::default()
+        }
+    }
+
     fn all(&self) -> impl Iterator<Item = &String> {
         self.code.iter().chain(&self.sourcearchive).chain(&self.deployarchive)
     }

@@ -144,7 +144,6 @@ impl Settings {
         self.sizes.apply(&mut spec.resources)
     }
 
-    /// Installs the runtime once the environment is known to be valid, and before it is stored.
     async fn prepare(
         &self,
         session: &Session,
@@ -152,13 +151,41 @@ impl Settings {
         environment: &mut Environment,
     ) -> Result<()> {
         self.apply(environment)?;
-        session.check(write, environment).await?;
-        if session.is_drafting() {
-            return Ok(());
-        }
-        let mut steps = Steps::default();
-        Ok(session.client.install(&environment.spec.runtime.image, |step| steps.show(step)).await?)
+        install(session, write, environment).await
     }
+}
+
+/// Installs the runtime once the environment is known to be valid, and before it is stored.
+async fn install(session: &Session, write: Write, environment: &Environment) -> Result<()> {
+    session.check(write, environment).await?;
+    if session.is_drafting() {
+        return Ok(());
+    }
+    let mut steps = Steps::default();
+    Ok(session.client.install(&environment.spec.runtime.image, |step| steps.show(step)).await?)
+}
+
+fn blank(session: &Session, name: &str) -> Environment {
+    let spec = EnvironmentSpec { version: 3, ..EnvironmentSpec::default() };
+    let mut environment = Environment::new(session.metadata(name), spec);
+    size_pool_automatically(&mut environment);
+    environment
+}
+
+/// With default settings. One that someone else makes meanwhile will do.
+pub async fn create_default(session: &Session, name: &str, image: String) -> Result<()> {
+    let mut environment = blank(session, name);
+    environment.spec.runtime.image = image;
+    let creating = async {
+        install(session, Write::Create, &environment).await?;
+        session.create(&environment).await
+    };
+    match creating.await {
+        Ok(_) => session.announce(format_args!("environment '{name}' created")),
+        Err(_) if session.exists::<Environment>(name).await? => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
 }
 
 fn size_pool_automatically(environment: &mut Environment) {
@@ -179,10 +206,7 @@ impl Command {
                             settings.image.is_some(),
                             "--image is required, such as python, nodejs or go"
                         );
-                        let spec = EnvironmentSpec { version: 3, ..EnvironmentSpec::default() };
-                        let mut blank = Environment::new(session.metadata(""), spec);
-                        size_pool_automatically(&mut blank);
-                        blank
+                        blank(session, "")
                     }
                 };
                 set(&mut environment.metadata.name, &settings.name);

@@ -61,6 +61,7 @@ pub async fn describe(session: &Session, name: &str) -> Result<()> {
         );
     }
     field("Last fault", &status.last_fault);
+    field("Warning", &status.warning);
     field("Executor", function.executor_type().as_str());
     field(
         "Scale",
@@ -82,6 +83,8 @@ pub async fn describe(session: &Session, name: &str) -> Result<()> {
             ),
         );
     }
+    let volumes = function.volumes().unwrap_or_default().into_iter().map(String::from);
+    field("Volumes", &volumes.collect::<Vec<_>>().join(","));
     field("Secrets", &names(&spec.secrets));
     field("Config maps", &names(&spec.configmaps));
     say("\nConditions:");

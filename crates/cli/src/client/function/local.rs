@@ -9,8 +9,8 @@ use fissile_model::report::LogQuery;
 use fissile_model::{Environment, ExecutorType, Function, HttpTrigger, Resource};
 use serde_json::json;
 
-use super::deploy::blank;
 use super::invoke::Call;
+use super::writing::blank;
 use crate::client::code::{Changes, CodeFlags, built_in};
 use crate::client::flags::edit_variables;
 use crate::client::{Session, manifest, package};

@@ -1,7 +1,6 @@
 //! `fissile function`.
 
 mod dead_letters;
-mod deploy;
 mod inspect;
 mod invocation;
 mod invoke;
@@ -9,10 +8,13 @@ mod loading;
 mod local;
 mod log;
 mod settings;
+mod writing;
 
 use anyhow::Result;
 use fissile_model::Function;
 pub use loading::{build_and_load, load_all};
+pub use settings::{Loading, Settings};
+pub use writing::{Source, create, update};
 
 use super::Session;
 use super::flags::{Deletion, Named, Shown};
@@ -22,15 +24,15 @@ use super::wait::Wait;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a function and load it; if it does not load, nothing is kept
-    Create(deploy::Create),
+    Create(writing::Create),
     /// Change what the flags name, and load it; if it does not load, the last good code serves on
-    Update(deploy::Update),
+    Update(writing::Update),
     /// Create a function from any HTTP server, which must listen on $PORT
     #[command(visible_alias = "runc")]
-    RunContainer(deploy::Container),
+    RunContainer(writing::Container),
     /// Change such a function
     #[command(visible_alias = "updatec")]
-    UpdateContainer(deploy::Container),
+    UpdateContainer(writing::Container),
     /// Print its code
     Get(Shown),
     /// Show its labels, annotations and conditions

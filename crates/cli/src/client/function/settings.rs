@@ -4,17 +4,21 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use fissile_model::{
-    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, Mount, NameRef, Reference, ValueFrom,
+    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, Mount, NameRef, Reference, ValueFrom, Volume,
     annotation,
 };
 
 use super::invocation::AsyncSettings;
 use crate::client::flags::{Meta, Sizes, edit_variables, set, set_variable};
+use crate::client::{Session, env_file};
 use crate::output;
 use crate::values::{Edit, edit};
 
 /// Without scale flags, a newdeploy or container function has from none to this many instances.
 const DEFAULT_MAX_SCALE: i64 = 10;
+
+#[derive(Clone)]
+struct Variables(Vec<Edit>);
 
 /// For functions of every executor type.
 #[derive(clap::Args)]
@@ -24,7 +28,7 @@ pub struct Settings {
     /// Do not wait for its build, or load it now: the first request does
     #[arg(long)]
     pub no_wait: bool,
-    /// Seconds for one request [default: 60]
+    /// Seconds for one request [default: 60 for its response to begin, and no limit while that flows]
     #[arg(long, visible_alias = "ft", value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     fntimeout: Option<u32>,
     /// Seconds without a request before an instance stops [default: 120; for a container, 60]
@@ -51,6 +55,9 @@ pub struct Settings {
     /// A variable; repeatable. K- removes one
     #[arg(short, long, value_name = "K=V", value_parser = edit)]
     env_var: Vec<Edit>,
+    /// A file of variables, such as .env; repeatable. --env-var wins over it
+    #[arg(long, value_name = "FILE", value_parser = variables)]
+    env_file: Vec<Variables>,
     /// Variables from a secret: NAME, NAME/KEY or NAME/KEY:VARIABLE; repeatable. NAME- removes those of one
     #[arg(long, value_name = "SOURCE")]
     env_from_secret: Vec<String>,
@@ -60,6 +67,9 @@ pub struct Settings {
     /// On one machine, a folder or file of the server's that it sees at PATH; repeatable. PATH- removes one
     #[arg(long, value_name = "HOST:PATH[:ro]", value_parser = mount)]
     mount: Vec<(PathBuf, Option<Mount>)>,
+    /// A folder that lasts, seen at PATH; or, for a relative PATH, one that keeps that part of the package. Repeatable. NAME- detaches one
+    #[arg(long, value_name = "NAME:PATH", value_parser = volume)]
+    volume: Vec<(String, Option<Volume>)>,
     /// Limit a response by its silences and its whole length, not by --fntimeout
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     streaming: Option<bool>,
@@ -85,14 +95,14 @@ pub struct Settings {
 pub struct Loading {
     /// What to call in the package, such as module.function
     #[arg(long, visible_alias = "entry")]
-    entrypoint: Option<String>,
+    pub entrypoint: Option<String>,
     /// For container, see run-container [default: poolmgr]
     #[arg(long, value_name = "TYPE", value_parser = ["poolmgr", "newdeploy"])]
     executortype: Option<String>,
     /// poolmgr: the most instances [default: 500]
     #[arg(long, visible_alias = "con", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
-    /// poolmgr: simultaneous requests in one instance [default: 1]
+    /// poolmgr: simultaneous requests in one instance [default: 1, or 100 for an ASGI or Node.js app or a server]
     #[arg(long, visible_alias = "rpp", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     requestsperpod: Option<u32>,
     /// poolmgr: a fresh instance for each request
@@ -124,6 +134,7 @@ impl Settings {
         self.scale(function)?;
         self.configure(function);
         self.mount(function)?;
+        self.attach_volumes(function)?;
         self.meta.apply(&mut function.metadata);
         let spec = &mut function.spec;
         set(&mut spec.invoke_strategy.execution_strategy.target_cpu_percent, &self.targetcpu);
@@ -200,11 +211,48 @@ impl Settings {
             mounts.extend(mount.clone());
         }
         mounts.sort_by(|a, b| a.path.cmp(&b.path));
-        let annotations = &mut function.metadata.annotations;
-        match mounts.is_empty() {
-            true => annotations.remove(annotation::MOUNTS),
-            false => annotations.insert(annotation::MOUNTS.into(), serde_json::to_string(&mounts)?),
-        };
+        store_list(function, annotation::MOUNTS, &mounts)
+    }
+
+    fn attach_volumes(&self, function: &mut Function) -> Result<()> {
+        if self.volume.is_empty() {
+            return Ok(());
+        }
+        let mut volumes = function.volumes().unwrap_or_default();
+        for (name, volume) in &self.volume {
+            volumes.retain(|old| {
+                volume.as_ref().map_or(old.name != *name, |new| old.path != new.path)
+            });
+            volumes.extend(volume.clone());
+        }
+        volumes.sort_by(|a, b| a.path.cmp(&b.path));
+        store_list(function, annotation::VOLUMES, &volumes)
+    }
+
+    pub fn has_env_file(&self) -> bool {
+        !self.env_file.is_empty()
+    }
+
+    /// Says what the flags do that their user may not expect.
+    pub async fn warn_of_exposure(&self, session: &Session) -> Result<()> {
+        if session.is_drafting() && self.has_env_file() {
+            output::warn(
+                "the values of --env-file are written out as they are. For secrets, use `secret create --from-env-file` and --env-from-secret",
+            );
+        }
+        for (name, _) in self.volume.iter().filter(|(_, volume)| volume.is_some()) {
+            let has_it = |other: &&Function| {
+                other.volumes().unwrap_or_default().iter().any(|it| it.name == *name)
+            };
+            let all = session.all::<Function>().await?;
+            if let Some(other) = all.iter().filter(|it| it.metadata.name != self.name).find(has_it)
+            {
+                output::warn(format_args!(
+                    "volume '{name}' is shared with function '{}'; give another name for one of its own",
+                    other.metadata.name
+                ));
+            }
+        }
         Ok(())
     }
 
@@ -223,6 +271,7 @@ impl Settings {
                     .collect();
             }
         }
+        self.env_file.iter().for_each(|file| edit_variables(&mut spec.env, &file.0));
         edit_variables(&mut spec.env, &self.env_var);
         for (secret, sources) in [(true, &self.env_from_secret), (false, &self.env_from_configmap)]
         {
@@ -256,6 +305,28 @@ impl Settings {
                 }
             }
         }
+    }
+}
+
+fn store_list(function: &mut Function, key: &str, list: &[impl serde::Serialize]) -> Result<()> {
+    let annotations = &mut function.metadata.annotations;
+    match list.is_empty() {
+        true => annotations.remove(key),
+        false => annotations.insert(key.into(), serde_json::to_string(list)?),
+    };
+    Ok(())
+}
+
+fn variables(path: &str) -> Result<Variables, String> {
+    let pairs = env_file::read(path.as_ref()).map_err(|error| format!("{error:#}"))?;
+    Ok(Variables(pairs.into_iter().map(|(name, value)| (name, Some(value))).collect()))
+}
+
+/// Its name, and the volume unless it is to be detached.
+fn volume(text: &str) -> Result<(String, Option<Volume>), String> {
+    match text.strip_suffix('-').filter(|name| !name.contains(':')) {
+        Some(name) => Ok((name.into(), None)),
+        None => text.parse().map(|volume: Volume| (volume.name.clone(), Some(volume))),
     }
 }
 

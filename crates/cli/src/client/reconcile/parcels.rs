@@ -31,6 +31,10 @@ impl StagedArchives {
         Ok(id)
     }
 
+    pub fn open(&self, id: &str) -> Option<File> {
+        is_sha256(id).then(|| File::open(self.0.path().join(id)).ok())?
+    }
+
     /// The server refuses a package whose archive it lacks, even in a dry run. A signature holds for
     /// the stand-in too, because it has the same checksum.
     pub fn stand_in(&self, kind: Kind, object: &mut Value) {

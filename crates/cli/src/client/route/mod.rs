@@ -1,15 +1,21 @@
 //! `fissile httptrigger`.
 
 mod access;
+mod cors;
 mod exposure;
+mod naming;
 
+pub use access::Access;
 use anyhow::{Result, bail, ensure};
+pub use cors::Cors;
 use fissile_client::Write;
 use fissile_model::access::RULES;
 use fissile_model::ingress::{Claim, Conflicts};
 use fissile_model::{
-    Function, FunctionReference, HttpTrigger, HttpTriggerSpec, ObjectMeta, Secret, annotation,
+    Function, FunctionReference, HttpTrigger, HttpTriggerSpec, Method, ObjectMeta, Secret,
+    annotation,
 };
+pub use naming::NewRoute;
 
 use super::Session;
 use super::flags::{Deletion, Meta, Shown, annotate, set};
@@ -21,7 +27,7 @@ use crate::output::{self, say};
 pub enum Command {
     /// Create a route
     Create {
-        /// [default: a UUID]
+        /// [default: its function's, with a number if that is taken]
         #[arg(long)]
         name: Option<String>,
         #[command(flatten)]
@@ -67,8 +73,8 @@ pub struct Matching {
     /// A path and everything below it
     #[arg(long, value_name = "PATH")]
     prefix: Option<String>,
-    /// Repeatable [default: GET]
-    #[arg(long, num_args = 1..)]
+    /// As in GET,POST, or ANY for all; repeatable [default: GET]
+    #[arg(long, num_args = 1.., value_delimiter = ',')]
     method: Vec<String>,
 }
 
@@ -97,36 +103,51 @@ pub struct Settings {
     #[command(flatten)]
     meta: Meta,
     #[command(flatten)]
-    access: access::Access,
+    access: Access,
+    #[command(flatten)]
+    cors: Cors,
     #[command(flatten)]
     exposure: exposure::Exposure,
 }
 
+pub fn rooted(path: &str) -> String {
+    if path.starts_with('/') || path.is_empty() { path.into() } else { format!("/{path}") }
+}
+
+/// Fission's objects can only list methods.
+pub fn every_method() -> Vec<String> {
+    let served = Method::NAMED.into_iter().filter(|method| *method != Method::Connect);
+    served.map(|method| method.as_str().into()).collect()
+}
+
 impl Matching {
     fn apply(&self, spec: &mut HttpTriggerSpec) {
-        let rooted = |path: &String| {
-            if path.starts_with('/') || path.is_empty() { path.clone() } else { format!("/{path}") }
-        };
         if self.url.is_some() || self.prefix.is_some() {
-            spec.relativeurl = self.url.as_ref().map(rooted).unwrap_or_default();
-            spec.prefix = self.prefix.as_ref().map(rooted).unwrap_or_default();
+            spec.relativeurl = self.url.as_deref().map(rooted).unwrap_or_default();
+            spec.prefix = self.prefix.as_deref().map(rooted).unwrap_or_default();
         }
         if !self.method.is_empty() {
-            spec.methods = self.method.iter().map(|method| method.to_ascii_uppercase()).collect();
+            let named = self.method.iter().map(|method| method.trim().to_ascii_uppercase());
+            spec.methods = named.filter(|method| !method.is_empty()).collect();
+            if spec.methods.iter().any(|method| method == "ANY") {
+                spec.methods = every_method();
+            }
             spec.method.clear();
         }
     }
 
     /// The route that `function create` makes along with a function, if the flags ask for one.
-    pub fn trigger_for(&self, session: &Session, function: &str) -> Result<Option<HttpTrigger>> {
-        let mut trigger = blank(session, None);
-        trigger.spec.functionref = reference(&[function.to_owned()], &[])?;
-        self.apply(&mut trigger.spec);
-        let wanted = self.url.is_some() || self.prefix.is_some();
-        if !wanted && !self.method.is_empty() {
-            output::warn("--method needs --url or --prefix, so no route is made");
+    pub async fn route_for(&self, session: &Session, function: &str) -> Result<Option<NewRoute>> {
+        if self.url.is_none() && self.prefix.is_none() {
+            if !self.method.is_empty() {
+                output::warn("--method needs --url or --prefix, so no route is made");
+            }
+            return Ok(None);
         }
-        Ok(wanted.then_some(trigger))
+        let mut route = NewRoute::blank(session, None, function).await?;
+        route.trigger.spec.functionref = FunctionReference::to(function);
+        self.apply(&mut route.trigger.spec);
+        Ok(Some(route))
     }
 }
 
@@ -145,22 +166,8 @@ impl Settings {
         annotate(&mut trigger.metadata, [("async-header", &allowed)]);
         self.access.apply(&mut trigger.metadata);
         self.meta.apply(&mut trigger.metadata);
+        self.cors.apply(&mut trigger.spec)?;
         self.exposure.apply(&mut trigger.spec)
-    }
-
-    /// An empty value removes a rule. A new route has none, so it is likely an unset variable.
-    fn refuse_empty_rules(&self) -> Result<()> {
-        let keys = RULES.map(|(rule, _)| format!("{}{rule}", annotation::PREFIX));
-        let annotations = keys.iter().map(|key| (key.clone(), String::new())).collect();
-        let mut guarded = ObjectMeta { annotations, ..ObjectMeta::default() };
-        self.access.apply(&mut guarded);
-        self.meta.apply(&mut guarded);
-        match RULES.iter().zip(&keys).find(|(_, key)| guarded.annotation(key).is_none()) {
-            Some(((rule, _), _)) => {
-                bail!("{rule} is empty, and would guard nothing: give it a value, or leave it out")
-            }
-            None => Ok(()),
-        }
     }
 
     async fn prepare(
@@ -183,25 +190,33 @@ impl Settings {
                 ));
             }
         }
-        for (secret, _) in trigger.options().access.secrets() {
-            if !session.exists::<Secret>(secret).await? {
-                output::warn(format_args!(
-                    "secret '{secret}' does not exist; the route lets nobody in until it does"
-                ));
-            }
-        }
-        Ok(())
+        warn_of_missing_secrets(session, trigger).await
     }
 }
 
-fn blank(session: &Session, name: Option<String>) -> HttpTrigger {
-    let metadata = session.metadata(
-        &name.filter(|name| !name.is_empty()).unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-    );
-    HttpTrigger::new(
-        metadata,
-        HttpTriggerSpec { methods: vec!["GET".into()], ..HttpTriggerSpec::default() },
-    )
+pub async fn warn_of_missing_secrets(session: &Session, trigger: &HttpTrigger) -> Result<()> {
+    for (secret, _) in trigger.options().access.secrets() {
+        if !session.exists::<Secret>(secret).await? {
+            output::warn(format_args!(
+                "secret '{secret}' does not exist; the route lets nobody in until it does"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// An empty value removes a rule. A new route has none, so it is likely an unset variable.
+pub fn refuse_empty_rules(apply_flags: impl Fn(&mut ObjectMeta)) -> Result<()> {
+    let keys = RULES.map(|(rule, _)| format!("{}{rule}", annotation::PREFIX));
+    let annotations = keys.iter().map(|key| (key.clone(), String::new())).collect();
+    let mut guarded = ObjectMeta { annotations, ..ObjectMeta::default() };
+    apply_flags(&mut guarded);
+    match RULES.iter().zip(&keys).find(|(_, key)| guarded.annotation(key).is_none()) {
+        Some(((rule, _), _)) => {
+            bail!("{rule} is empty, and would guard nothing: give it a value, or leave it out")
+        }
+        None => Ok(()),
+    }
 }
 
 fn reference(functions: &[String], weights: &[u8]) -> Result<FunctionReference> {
@@ -273,13 +288,14 @@ impl Command {
                     settings.matching.url.is_some() || settings.matching.prefix.is_some(),
                     "give --url or --prefix"
                 );
-                settings.refuse_empty_rules()?;
-                let mut trigger = blank(session, name);
-                settings.prepare(session, Write::Create, &mut trigger).await?;
-                session.announce(format_args!(
-                    "trigger '{}' created",
-                    session.create(&trigger).await?.name
-                ));
+                refuse_empty_rules(|metadata| {
+                    settings.access.apply(metadata);
+                    settings.meta.apply(metadata);
+                })?;
+                let mut route = NewRoute::blank(session, name, &settings.function[0]).await?;
+                settings.prepare(session, Write::Create, &mut route.trigger).await?;
+                session
+                    .announce(format_args!("trigger '{}' created", route.create(session).await?));
             }
             Self::Update { name, settings } => {
                 settings.prepare(session, Write::Update, &mut session.get(&name).await?).await?;

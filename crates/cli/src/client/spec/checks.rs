@@ -156,11 +156,6 @@ impl References<'_> {
             for (at, map) in spec.configmaps.iter().enumerate() {
                 self.expect::<ConfigMap>(object, &format!("spec.configmaps[{at}].name"), &map.name);
             }
-            if spec.function_timeout == 0 {
-                let problem =
-                    Problem::new("spec.functionTimeout", "is not set, and so is 60 seconds");
-                self.report.remark(object, &problem);
-            }
         }
         if let Some(name) = spec["environment"]["name"].as_str()
             && self.lacks::<Environment>(object, name)

@@ -37,6 +37,17 @@ pub struct Drafting {
     folder: SpecDir,
 }
 
+impl Drafting {
+    /// Starts the spec folder if it is needed and missing.
+    pub fn ensure_folder(&self) -> Result<()> {
+        if self.dry || self.folder.specdir.exists() {
+            Ok(())
+        } else {
+            super::init(&self.folder, None, None)
+        }
+    }
+}
+
 pub struct Drafts {
     flags: Drafting,
     folder: Folder,

@@ -96,6 +96,14 @@ impl Command {
     }
 }
 
+/// The names of the spec folders at the top of a project, which are no part of its code.
+pub fn folders_in(project: &std::path::Path) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(project).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.path().join(CONFIG_FILE).is_file())
+        .map(|entry| entry.file_name().to_string_lossy().into())
+}
+
 fn init(folder: &SpecDir, name: Option<String>, uid: Option<String>) -> Result<()> {
     let (path, here) = (&folder.specdir, std::env::current_dir()?);
     let name =

@@ -11,7 +11,7 @@ use fissile_model::{
 use super::settings::{Loading, Settings};
 use crate::client::code::CodeFlags;
 use crate::client::flags::set;
-use crate::client::route::{self, Matching};
+use crate::client::route::{self, Matching, NewRoute};
 use crate::client::{Session, package};
 use crate::output;
 
@@ -22,14 +22,14 @@ const CONTAINER_PORT: u16 = 8888;
 pub struct Source {
     /// Its environment [default: the one that the files' extension fits]
     #[arg(long, value_name = "NAME")]
-    env: Option<String>,
+    pub env: Option<String>,
     /// An existing package, in place of code; its environment is used
     #[arg(long, visible_alias = "pkg", value_name = "NAME")]
-    pkgname: Option<String>,
+    pub pkgname: Option<String>,
     #[command(flatten)]
-    code: CodeFlags,
+    pub code: CodeFlags,
     #[command(flatten)]
-    loading: Loading,
+    pub loading: Loading,
 }
 
 #[derive(clap::Args)]
@@ -77,17 +77,24 @@ pub struct Container {
     settings: Settings,
 }
 
-/// With the values that Fission's CLI writes.
+/// With the values that Fission's CLI writes, but for two limits that mean more when they are unset.
 pub(super) fn blank(session: &Session, name: &str, executor_type: ExecutorType) -> Function {
-    let mut spec = FunctionSpec { function_timeout: 60, ..FunctionSpec::default() };
+    let mut spec = FunctionSpec::default();
     spec.invoke_strategy.strategy_type = "execution".into();
     let strategy = &mut spec.invoke_strategy.execution_strategy;
     (strategy.executor_type, strategy.specialization_timeout) =
         (executor_type, Function::LEAST_LOAD_TIME);
     if executor_type != ExecutorType::Container {
-        (spec.idletimeout, spec.concurrency, spec.requests_per_pod) = (Some(120), 500, 1);
+        (spec.idletimeout, spec.concurrency) = (Some(120), 500);
     }
     Function::new(session.metadata(name), spec)
+}
+
+/// Loads a function, and passes on what it was found to do.
+async fn load(session: &Session, name: &str) -> Result<()> {
+    session.client.load(&session.name(name)).await?;
+    session.get::<Function>(name).await?.status.warning.lines().for_each(output::warn);
+    Ok(())
 }
 
 /// Stores a function, loads it and gives it its route; or leaves nothing.
@@ -95,15 +102,16 @@ async fn establish(
     session: &Session,
     function: &Function,
     settings: &Settings,
-    trigger: Option<&HttpTrigger>,
+    trigger: Option<&NewRoute>,
 ) -> Result<()> {
+    settings.warn_of_exposure(session).await?;
     let name = session.create(function).await?.object_name();
     let complete = async {
         if !settings.no_wait && !session.is_drafting() {
-            session.client.load(&name).await?;
+            load(session, &name.name).await?;
         }
         if let Some(trigger) = trigger {
-            session.create(trigger).await?;
+            trigger.create(session).await?;
         }
         Ok(())
     };
@@ -117,15 +125,16 @@ async fn establish(
 /// Waits for the build of `package`, if one is given, and then for the function to load.
 async fn roll_out(session: &Session, settings: &Settings, package: Option<&String>) -> Result<()> {
     let name = &settings.name;
-    let load = async {
+    settings.warn_of_exposure(session).await?;
+    let loading = async {
         if let Some(package) = package {
             package::await_build(session, package).await?;
         }
-        anyhow::Ok(session.client.load(&session.name(name)).await?)
+        load(session, name).await
     };
     if !settings.no_wait
         && !session.is_drafting()
-        && let Err(error) = load.await
+        && let Err(error) = loading.await
     {
         let is_the_codes =
             error.downcast_ref::<Error>().is_none_or(|api| api.has_reason("LoadFailed"));
@@ -143,128 +152,144 @@ async fn roll_out(session: &Session, settings: &Settings, package: Option<&Strin
 
 impl Create {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let Self { source, settings, matching } = self;
-        let (name, code) = (&settings.name, source.code.read().await?);
-        if source.pkgname.is_some() && !code.has_files() && code.changes_anything() {
-            output::warn("--buildcmd and --sign-key are not used with --pkgname: see `pkg update`");
-        }
-        let (package, environment) = match &source.pkgname {
-            Some(_) if code.has_files() => bail!("give either --pkgname or code, not both"),
-            Some(name) => session
-                .get(name)
-                .await
-                .map(|found: Package| (found.metadata, found.spec.environment.name))?,
-            None if code.has_files() => {
-                let environment = match &source.env {
-                    Some(given) => given.clone(),
-                    None => code.environment(session).await?,
-                };
-                let stem: String = name.chars().take(26).collect();
-                (
-                    session.metadata(&format!(
-                        "{}-{}",
-                        stem.trim_end_matches('-'),
-                        uuid::Uuid::new_v4()
-                    )),
-                    environment,
-                )
-            }
-            None => {
-                bail!("give the code with --code, --src or --deploy, or a package with --pkgname")
-            }
-        };
-        package::require_environment(session, &environment).await?;
-        let mut function = blank(session, name, ExecutorType::Poolmgr);
-        function.spec.environment = session.name(&environment).into();
-        // A name that is wrong is reported once, for the function, not again for its package.
-        function.spec.package.packageref.name = "pending".into();
-        source.loading.apply(&mut function);
-        settings.apply(&mut function)?;
-        session.check(Write::Create, &function).await?;
-        let trigger = matching.trigger_for(session, name)?;
-        if let Some(trigger) = &trigger {
-            route::check(session, Write::Create, trigger).await?;
-        }
-
-        let is_own = source.pkgname.is_none();
-        let package = match is_own {
-            true => package::create(session, &package.name, &environment, code).await?,
-            false => package,
-        };
-        package::refer(&mut function, &package);
-        let complete = async {
-            if !settings.no_wait {
-                package::await_build(session, &package.name).await?;
-            }
-            establish(session, &function, &settings, trigger.as_ref()).await
-        };
-        let outcome = complete.await;
-        match (is_own, &outcome) {
-            (true, Ok(())) => session.announce(format_args!("Package '{}' created", package.name)),
-            (true, Err(_)) => package::discard(session, &package.name).await,
-            (false, _) => {}
-        }
-        outcome?;
-        session.announce(format_args!("function '{name}' created"));
-        if let Some(HttpTrigger { spec, .. }) = trigger {
-            session.announce(format_args!(
-                "route created: {} {} -> {name}",
-                route::methods(&spec),
-                spec.path()
-            ));
-        }
-        Ok(())
+        let route = self.matching.route_for(session, &self.settings.name).await?;
+        create(session, &self.source, &self.settings, route).await
     }
+}
+
+pub async fn create(
+    session: &Session,
+    source: &Source,
+    settings: &Settings,
+    trigger: Option<NewRoute>,
+) -> Result<()> {
+    let (name, code) = (&settings.name, source.code.read().await?);
+    if source.pkgname.is_some() && !code.has_files() && code.changes_anything() {
+        output::warn("--buildcmd and --sign-key are not used with --pkgname: see `pkg update`");
+    }
+    let (package, environment) = match &source.pkgname {
+        Some(_) if code.has_files() => bail!("give either --pkgname or code, not both"),
+        Some(name) => session
+            .get(name)
+            .await
+            .map(|found: Package| (found.metadata, found.spec.environment.name))?,
+        None if code.has_files() => {
+            let environment = match &source.env {
+                Some(given) => given.clone(),
+                None => code.environment(session).await?,
+            };
+            let stem: String = name.chars().take(26).collect();
+            (
+                session.metadata(&format!(
+                    "{}-{}",
+                    stem.trim_end_matches('-'),
+                    uuid::Uuid::new_v4()
+                )),
+                environment,
+            )
+        }
+        None => {
+            bail!("give the code with --code, --src or --deploy, or a package with --pkgname")
+        }
+    };
+    package::require_environment(session, &environment).await?;
+    let mut function = blank(session, name, ExecutorType::Poolmgr);
+    function.spec.environment = session.name(&environment).into();
+    // A name that is wrong is reported once, for the function, not again for its package.
+    function.spec.package.packageref.name = "pending".into();
+    source.loading.apply(&mut function);
+    settings.apply(&mut function)?;
+    session.check(Write::Create, &function).await?;
+    if let Some(NewRoute { trigger, .. }) = &trigger {
+        route::check(session, Write::Create, trigger).await?;
+    }
+
+    let is_own = source.pkgname.is_none();
+    let package = match is_own {
+        true => package::create(session, &package.name, &environment, code).await?,
+        false => package,
+    };
+    package::refer(&mut function, &package);
+    let complete = async {
+        if !settings.no_wait {
+            package::await_build(session, &package.name).await?;
+        }
+        establish(session, &function, settings, trigger.as_ref()).await
+    };
+    let outcome = complete.await;
+    match (is_own, &outcome) {
+        (true, Ok(())) => session.announce(format_args!("Package '{}' created", package.name)),
+        (true, Err(_)) => package::discard(session, &package.name).await,
+        (false, _) => {}
+    }
+    outcome?;
+    session.announce(format_args!("function '{name}' created"));
+    if let Some(NewRoute { trigger: HttpTrigger { spec, .. }, .. }) = trigger {
+        session.announce(format_args!(
+            "route created: {} {} -> {name}",
+            route::methods(&spec),
+            spec.path()
+        ));
+    }
+    Ok(())
 }
 
 impl Update {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let Self { source, settings, force } = self;
-        let (name, code) = (&settings.name, source.code.read().await?);
-        let mut function: Function = session.get(name).await?;
-        ensure!(
-            function.executor_type() != ExecutorType::Container,
-            "'{name}' is a container function: use `fn update-container`"
-        );
-        let package_name =
-            source.pkgname.as_ref().unwrap_or(&function.spec.package.packageref.name).clone();
-        let (mut environment, mut package) = (source.env.clone(), None);
-        if source.pkgname.is_some() {
-            let found: Package = session.get(&package_name).await?;
-            (environment, package) =
-                (environment.or(Some(found.spec.environment.name)), Some(found.metadata));
-        }
-        let edit = |function: &mut Function| {
-            set(&mut function.spec.environment.name, &environment);
-            source.loading.apply(function);
-            settings.apply(function)
-        };
-        settings.warn_of_dropped(&function);
-        edit(&mut function)?;
-        session.check(Write::Update, &function).await?;
-        let mut builds = source.pkgname.is_some();
-        if code.changes_anything() || source.env.is_some() {
-            let others: Vec<_> = package::users(session, &package_name)
-                .await?
-                .into_iter()
-                .filter(|user| user != name)
-                .collect();
-            ensure!(
-                force || others.is_empty(),
-                "package '{package_name}' is also used by {}; give --force to change them all",
-                others.join(", ")
-            );
-            let updated =
-                package::update(session, &package_name, source.env.as_deref(), code).await?;
-            (package, builds) = (Some(updated.0), updated.1);
-        }
-        let edit = |function: &mut Function| {
-            package.iter().for_each(|package| package::refer(function, package));
-            edit(function)
-        };
-        session.update(name, edit).await?;
-        roll_out(session, &settings, builds.then_some(&package_name)).await
+        update(session, &self.source, &self.settings, self.force).await
     }
+}
+
+/// With `force`, it changes a package that other functions use too.
+pub async fn update(
+    session: &Session,
+    source: &Source,
+    settings: &Settings,
+    force: bool,
+) -> Result<()> {
+    let (name, code) = (&settings.name, source.code.read().await?);
+    let mut function: Function = session.get(name).await?;
+    ensure!(
+        function.executor_type() != ExecutorType::Container,
+        "'{name}' is a container function: use `fn update-container`"
+    );
+    let package_name =
+        source.pkgname.as_ref().unwrap_or(&function.spec.package.packageref.name).clone();
+    let (mut environment, mut package) = (source.env.clone(), None);
+    if source.pkgname.is_some() {
+        let found: Package = session.get(&package_name).await?;
+        (environment, package) =
+            (environment.or(Some(found.spec.environment.name)), Some(found.metadata));
+    }
+    let edit = |function: &mut Function| {
+        set(&mut function.spec.environment.name, &environment);
+        source.loading.apply(function);
+        settings.apply(function)
+    };
+    settings.warn_of_dropped(&function);
+    edit(&mut function)?;
+    session.check(Write::Update, &function).await?;
+    let mut builds = source.pkgname.is_some();
+    if code.changes_anything() || source.env.is_some() {
+        let others: Vec<_> = package::users(session, &package_name)
+            .await?
+            .into_iter()
+            .filter(|user| user != name)
+            .collect();
+        ensure!(
+            force || others.is_empty(),
+            "package '{package_name}' is also used by {}; give --force to change them all",
+            others.join(", ")
+        );
+        let updated = package::update(session, &package_name, source.env.as_deref(), code).await?;
+        (package, builds) = (Some(updated.0), updated.1);
+    }
+    let edit = |function: &mut Function| {
+        package.iter().for_each(|package| package::refer(function, package));
+        edit(function)
+    };
+    session.update(name, edit).await?;
+    roll_out(session, settings, builds.then_some(&package_name)).await
 }
 
 impl Container {
