@@ -12,6 +12,7 @@ INSTALLED_APPS = ["django.contrib.staticfiles"]
 MIDDLEWARE = ["django.middleware.common.CommonMiddleware"]
 ROOT_URLCONF = "shop.urls"
 STATIC_URL = "static/"
+MEDIA_URL = "media/"
 STATICFILES_DIRS = ["assets"]
 """
 DEFAULT = "import os\nos.environ.setdefault('DJANGO_SETTINGS_MODULE', 'shop.{}')\n"
@@ -27,7 +28,10 @@ PROJECT = {
         "from django.templatetags.static import static\n"
         "from django.urls import path\n"
         "page = lambda request: HttpResponse(f'{type(request).__name__} {static(\"a.css\")}')\n"
-        "urlpatterns = [path('page/', page), path('fail', lambda _: 1 / 0)]"
+        "urlpatterns = [path('page/', page), path('fail', lambda _: 1 / 0)]\n"
+        "from django.conf import settings, urls\n"
+        "import django.conf.urls.static\n"
+        "urlpatterns += urls.static.static(settings.MEDIA_URL, document_root='assets')"
     ),
     "assets/a.css": "a {}",
     "assets/.hidden": "secret",
@@ -55,6 +59,17 @@ def test_a_project_without_debug(setting, interface):
         assert "add 'other.example' to ALLOWED_HOSTS" in refused.text
         assert instance.request("/fail").status == 500
         assert "failed on GET /fail" in instance.log and "ZeroDivisionError" in instance.log
+
+
+def test_urls_that_were_read_at_the_start_follow_the_prefix():
+    early = PROJECT["shop/urls.py"] + "\nstatic('a.css')"
+    with Instance() as instance:
+        instance.load(
+            {**PROJECT, "shop/settings.py": SETTINGS + "DEBUG = True", "shop/urls.py": early}
+        )
+        assert instance.request("/page/", headers=PREFIX).text.endswith(" /shop/static/a.css")
+        assert instance.request("/media/a.css", headers=PREFIX).text == "a {}"
+        assert instance.request("/page/").text.endswith(" /static/a.css")
 
 
 def test_a_build_collects_the_static_files_for_a_manifest(tmp_path):

@@ -8,30 +8,39 @@ The application may be wrapped in others, so this goes into the class of Django'
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.contrib.staticfiles import finders
+from django.contrib.staticfiles.storage import staticfiles_storage
 from django.core.exceptions import DisallowedHost
+from django.core.files.storage import default_storage
 from django.core.handlers.base import BaseHandler
 from django.core.signals import got_request_exception
 from django.http import HttpResponseBadRequest
+from django.urls import get_resolver, get_script_prefix
 from django.views.static import serve
 
 from .tracebacks import log_failure
 
 
 def install() -> None:
+    # Now, so that its errors fail the load, and no request's prefix gets into its patterns.
+    if getattr(settings, "ROOT_URLCONF", None):
+        _ = get_resolver().url_patterns
     prefix = _static_prefix()
     get_response, get_response_async = BaseHandler.get_response, BaseHandler.get_response_async
 
     def respond(handler: Any, request: Any) -> Any:
+        _follow_script_prefix(get_script_prefix())
         if prefix and (response := _static_file(request, prefix)):
             return response
         return _explained(request, get_response(handler, request))
 
     async def respond_async(handler: Any, request: Any) -> Any:
+        _follow_script_prefix(get_script_prefix())
         if prefix and (response := _static_file(request, prefix)):
             if response.streaming and hasattr(response, "is_async"):
                 response.streaming_content = _asynchronous(response.streaming_content)
@@ -42,6 +51,15 @@ def install() -> None:
     # Without DEBUG, Django's default is only to mail an exception to the ADMINS.
     if not (settings.DEBUG or settings.LOGGING):
         got_request_exception.connect(_log_exception)
+
+
+@lru_cache(maxsize=1)
+def _follow_script_prefix(_prefix: str) -> None:
+    """Django puts it before a relative STATIC_URL or MEDIA_URL once, maybe before any request."""
+    for name, lazy in (("STATIC_URL", staticfiles_storage), ("MEDIA_URL", default_storage)):
+        stale, storage = vars(settings).pop(name, None), getattr(lazy._wrapped, "__dict__", {})
+        if stale and storage.get("base_url", storage.get("_base_url")) == stale:
+            storage["base_url"] = getattr(settings, name)
 
 
 def _static_prefix() -> str | None:
