@@ -27,7 +27,7 @@ def collect(place: Place, package: Path) -> None:
         paths = [place.root, *place.more, *search_path.libraries_of(str(package))]
         search_path.pass_on(paths, undo, has_own_path=False)
         result = subprocess.run(
-            [sys.executable, place.file, "collectstatic", "--noinput"],
+            [sys.executable, "-B", place.file, "collectstatic", "--noinput"],
             cwd=root,
             env={SETTINGS_VARIABLE: wsgi_settings(place) or place.entry.module, **os.environ},
             stdin=subprocess.DEVNULL,
