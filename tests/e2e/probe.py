@@ -19,6 +19,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -36,7 +37,9 @@ def process_name(pid):
     return f"{started}-{(process / 'ns/pid').stat().st_ino}-{number}"
 
 
-INSTANCE = socket.gethostname() if IN_POD else process_name("self")
+# The listed process of a Python instance is its init. A container function has none.
+LISTED = os.getppid() if "fissile_runtime" in sys.modules else "self"
+INSTANCE = socket.gethostname() if IN_POD else process_name(LISTED)
 
 calls = set()
 lock = threading.Lock()

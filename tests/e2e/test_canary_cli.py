@@ -89,6 +89,7 @@ def test_gates_are_annotations_and_an_update_changes_only_what_it_names(server, 
     assert "no --prometheus-url" in done.stdout
     before = canary.read()
     annotations = {f"fissile/{key}": value for key, value in gates.items()} | {"note": "kept"}
+    annotations["fissile/client-errors"] = "excess"
     assert before["metadata"]["annotations"] == annotations
     canary.command("update", "--increment-interval", "5m", "--min-requests", "9")
     after = canary.read()

@@ -37,9 +37,8 @@ class Runtime:
 RUNTIMES = {
     "python": Runtime("python", "python/*", "with_flask.main"),
     "wsgi": Runtime("python", "python/*", "with_flask:app"),
-    # Starlette parses forms only with python-multipart.
-    "fastapi": Runtime("fastapi", "python/*", "with_fastapi.main", "form file"),
-    "asgi": Runtime("fastapi", "python/*", "with_fastapi:app", "form file"),
+    "fastapi": Runtime("fastapi", "python/*", "with_fastapi.main"),
+    "asgi": Runtime("fastapi", "python/*", "with_fastapi:app"),
     "nodejs": Runtime("nodejs", "nodejs/*.cjs", "function", "file"),
     "express": Runtime("nodejs", "nodejs/*", "app", "file"),
     # A panic in a goroutine ends any Go program.

@@ -1,7 +1,6 @@
 """What scripts that were written for Fission's CLI count on."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -83,7 +82,7 @@ def test_a_flag_that_changes_nothing_only_warns_and_an_empty_one_is_not_given(se
     assert output.count("Warning: ") == len(idle)
     assert output.endswith(f"function '{name}' created\n")
     output = server.cli("route", "create", "--name", "", "--function", name, "--url", name)
-    assert re.fullmatch(r"trigger '[0-9a-f-]{36}' created\n", output)
+    assert output == f"trigger '{name}' created\n"
 
 
 def test_env_pods_has_its_columns_and_selects_by_executor_type(server, name):

@@ -17,7 +17,7 @@ def test_a_start_takes_another_process_if_its_own_is_killed(server, name):
     server.add_environment(name, "--poolsize", "1")
     (spare,) = server.await_pool(name, 1)
     server.deploy(name, "--no-wait", env=name)
-    os.kill(server.process_of(spare), signal.SIGSTOP)
+    os.killpg(server.process_of(spare), signal.SIGSTOP)
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(call, server, name, method="POST")
         wait_until(lambda: spare not in server.warm(name), "the start to take it")

@@ -20,6 +20,7 @@ SOURCE_FOLDER = "src"
 
 _MAIN = EntryPoint(Kind.FUNCTION, "main", "main")
 _NOT_APPLICATIONS = ("test", "doc", "example", "script", "migration", "setup.py", "conftest.py")
+_MANIFESTS = ("requirements.txt", "pyproject.toml")
 _ENDINGS = [base + suffix for base in ("", f"{os.sep}__init__") for suffix in all_suffixes()]
 
 
@@ -90,7 +91,7 @@ def _unnamed(package: str) -> Iterator[Place]:
     if main and is_function:
         yield from _readings(main)
     found = False
-    for root in _roots(package):
+    for root in sorted(_roots(package), key=lambda folder: not _is_project(folder)):
         for place in _applications(package, root):
             found = True
             yield place
@@ -151,6 +152,8 @@ def _with_application(root: str, folder: str, names: list[str]) -> list[Place]:
     elif folder != root and not _is_package(folder):
         # Run from inside such a folder, its files import each other by their bare names.
         more = tuple(dict.fromkeys((folder, *more)))
+        # Such a name then hides the folder's own, as in `app/app.py`.
+        top = folder if _module_file(folder, os.path.basename(folder)) else root
     found = []
     for file in (os.path.join(folder, name) for name in names):
         if hints.has_application(read_text(file)):
@@ -202,6 +205,10 @@ def _source_folder(root: str) -> tuple[str, ...]:
 
 def _is_package(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, "__init__.py"))
+
+
+def _is_project(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in _MANIFESTS)
 
 
 def _entries_of(folder: str) -> list[str]:
