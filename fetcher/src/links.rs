@@ -8,6 +8,8 @@ use fissile_model::Volume;
 
 use crate::{Error, cache};
 
+const CODE: [&str; 6] = ["cjs", "js", "mjs", "php", "py", "ts"];
+
 /// The volume is at `stored`, and the instance sees it at `seen`. What the package has at the path
 /// is the volume's first content. Where it has nothing, a name with an extension is taken for a file.
 pub fn link_volume(code: &Path, volume: &Volume, stored: &Path, seen: &Path) -> Result<(), Error> {
@@ -29,6 +31,15 @@ pub fn link_volume(code: &Path, volume: &Volume, stored: &Path, seen: &Path) -> 
         return Err(refusal("its path goes through a symbolic link."));
     }
     let (own, kept) = (code.join(&volume.path), stored.join(&volume.path));
+    let is_code = |entry: &walkdir::DirEntry| {
+        entry.path().extension().is_some_and(|end| CODE.iter().any(|it| end == *it))
+    };
+    if let Some(source) = walkdir::WalkDir::new(&own).into_iter().flatten().find(is_code) {
+        let source = source.path().strip_prefix(code).unwrap_or(source.path()).display();
+        return Err(refusal(&format!(
+            "later deploys would not update the code there, such as {source}. Name the file or folder that has only data."
+        )));
+    }
     let link = || {
         [&own, &kept]
             .into_iter()

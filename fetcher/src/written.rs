@@ -46,14 +46,46 @@ fn first(folder: &Path, since: SystemTime) -> Option<PathBuf> {
 const LOST: &str =
     "Each instance has its own, and it is lost when the instance stops, as at every update.";
 
-/// Of what has changed in a package since it was placed.
-pub fn in_package(code: &Path, placed: SystemTime) -> Option<String> {
-    let file = first(code, placed)?;
-    let kept = file.parent().filter(|folder| *folder != "").unwrap_or(&file);
-    let [file, kept] = [&*file, kept].map(|path| path.to_string_lossy().escape_debug().to_string());
-    Some(format!(
-        "the function writes {file} in its package. {LOST} To keep it, add --volume NAME:{kept}"
-    ))
+/// An instance's package, as it was given.
+#[derive(Clone)]
+pub struct Package {
+    /// Where its changes are.
+    pub folder: PathBuf,
+    /// What is older there came with it.
+    pub placed: SystemTime,
+    /// Where the rest is, if it is not in `folder`.
+    pub original: Option<PathBuf>,
+    /// Its paths that were made links into volumes.
+    pub linked: Vec<PathBuf>,
+}
+
+impl Package {
+    pub fn warning(&self) -> Option<String> {
+        let shown = |path: &Path| path.to_string_lossy().escape_debug().to_string();
+        if let Some(path) = self.linked.iter().find(|path| !self.folder.join(path).is_symlink()) {
+            let path = shown(path);
+            return Some(format!(
+                "the function has replaced {path}, which was a link into its volume, so that no longer gets what is written. Have it keep the file in a folder, and give that to --volume"
+            ));
+        }
+        let file = first(&self.folder, self.placed)?;
+        let kept = file.parent().filter(|folder| *folder != "" && !self.came_with_files(folder));
+        let (kept, file) = (shown(kept.unwrap_or(&file)), shown(&file));
+        Some(format!(
+            "the function writes {file} in its package. {LOST} To keep it, add --volume NAME:{kept}"
+        ))
+    }
+
+    /// A volume in the place of such a folder would keep those from being updated.
+    fn came_with_files(&self, folder: &Path) -> bool {
+        let root = self.original.as_ref().unwrap_or(&self.folder).join(folder);
+        let visible = WalkDir::new(root).into_iter().filter_entry(|it| !is_expendable(it));
+        let mut files =
+            visible.filter_map(|it| it.ok()?.metadata().ok()).filter(|facts| facts.is_file());
+        files.any(|facts| {
+            self.original.is_some() || facts.modified().is_ok_and(|at| at <= self.placed)
+        })
+    }
 }
 
 /// Of what is in a working folder that began empty.

@@ -144,10 +144,14 @@ def test_redirects_and_links_stay_under_the_prefix(server, name):
 def test_a_host_gets_the_root_and_a_later_run_keeps_the_route_and_its_guards(server, name):
     folder, host = folder_of(server, {"app.py": FLASK}), f"{name}.test"
     flags = ["--host", host, "--cors-origin", "https://a.test/", "--deny-source-range", "192.0.2.1"]
+    (folder / "private").write_text("")
+    server.cli("deploy", folder, "--name", name, "--exclude", "private")
     url = server.cli("deploy", folder, "--name", name, *flags).splitlines()[-1]
     assert url == f"http://{host}:{server.port()}/"
     before = server.read(f"triggers/http/{name}")
-    assert server.cli("deploy", folder, "--name", name).splitlines()[-1] == url
+    assert_refused(server.run("deploy", folder, "--name", name, "--deny-source-range", ""), "empty")
+    done = server.run("deploy", folder, "--name", name)
+    assert (done.stdout.splitlines()[-1], "Left out: " in done.stderr) == (url, True)
     after = server.read(f"triggers/http/{name}")
     assert (after["spec"], after["metadata"]["annotations"]) == (
         before["spec"],
@@ -166,6 +170,8 @@ def test_a_function_with_a_guarded_route_gets_no_second_route(server, name):
     server.cli("route", "create", "--function", name, *closed)
     assert server.cli("deploy", folder, "--name", name).splitlines()[-1].endswith(f"/{name}-admin/")
     assert [server.get(f"/{name}{end}/")[0] for end in ("", "-admin")] == [404, 403]
+    server.cli("route", "create", "--function", name, "--url", f"/{name}-open")
+    assert_refused(server.run("deploy", folder, "--name", name, "--limit-rps", "1"), f"{name}-2")
 
 
 @CLI

@@ -116,7 +116,13 @@ def test_so_is_a_file_that_a_call_writes_in_the_instances_folder(server, name):
 
 @ONE_MACHINE
 def test_a_folder_of_the_package_is_the_volumes_first_content_only(server, name):
-    code = "import os\nFILE = os.path.dirname(__file__) + '/notes/a'\ndef main():\n  open(FILE, 'a').write('+')\n  return open(FILE).read()"
+    code = """\
+import os
+FILE = os.path.dirname(__file__) + "/notes/a"
+def main():
+    open(FILE, "a").write("+")
+    return open(FILE).read()
+"""
     for shipped, expected in (("one", b"one+"), ("two", b"one++")):
         server.cli(
             "deploy",
@@ -127,6 +133,21 @@ def test_a_folder_of_the_package_is_the_volumes_first_content_only(server, name)
             f"{name}:notes",
         )
         assert server.get(f"/{name}")[2] == expected
+
+
+@ONE_MACHINE
+def test_a_volume_hides_no_code_and_a_link_that_is_replaced_is_warned_of(server, name):
+    assert "NAME:lib/a.db" in deploy(server, name, "lib/a.db", **{"lib/tools.py": ""})
+    assert "NAME:data\n" in deploy(server, name, "data/a.db", **{"data/.keep": ""})
+    files = {"main.py": "def main(): pass", "lib/tools.py": ""}
+    done = server.run(
+        "deploy", folder_of(server, files), "--name", f"{name}-b", "--volume", f"{name}:lib"
+    )
+    assert_refused(done, "lib/tools.py")
+    replacing = {"app.py": COUNTER + "open('new', 'w').close(); os.replace('new', 'a.json')"}
+    assert "replaced a.json" in deploy(
+        server, name, ":memory:", "--volume", f"{name}:a.json", **replacing
+    )
 
 
 @ONE_MACHINE
@@ -153,6 +174,7 @@ def test_a_backup_under_load_has_a_whole_database_and_never_replaces_one(start, 
     old, new, file = start(), start(), tmp_path / "backup.tar"
     deploy(old, "shop", "/data/shop.db", "--volume", "shop:/data")
     (old.data / "volumes/default/shop/leak").symlink_to(old.data / "token")
+    (old.data / "volumes/default/shop/torn.db").write_bytes(torn := b"SQLite format 3\0" * 99)
     before, stop = max(count(old, "shop") for _ in range(20)), threading.Event()
     writer = threading.Thread(target=lambda: [count(old, "shop") for _ in iter(stop.is_set, True)])
     with contextlib.ExitStack() as stack:
@@ -163,6 +185,7 @@ def test_a_backup_under_load_has_a_whole_database_and_never_replaces_one(start, 
     assert old.token.encode() not in file.read_bytes()
     assert "Restored volume" in new.cli("import", file, "--overwrite", "--wait")
     assert new.get("/shop/check")[2] == b"ok"
+    assert (new.data / "volumes/default/shop/torn.db").read_bytes() == torn
     assert before < (restored := count(new, "shop")) <= count(old, "shop")
     assert "stays as it is" in "".join(
         (done := new.run("import", file, "--overwrite")).stdout + done.stderr

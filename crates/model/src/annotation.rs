@@ -35,6 +35,8 @@ pub const SPEC_SCOPE: &str = "fissile/spec-scope";
 pub const MOUNTS: &str = "fissile/mounts";
 /// Function: the folders that outlast its instances, as a JSON list of `NAME:PATH`.
 pub const VOLUMES: &str = "fissile/volumes";
+/// Function: the globs that `deploy` leaves out of its folder, as a JSON list.
+pub const EXCLUDE: &str = "fissile/exclude";
 /// HTTPTrigger: `true` keeps the redirects and links of an app that does not know its prefix under it.
 pub const REBASE: &str = "fissile/rebase";
 /// HTTPTrigger: its functions and weights as a canary last wrote them.

@@ -50,7 +50,7 @@ pub struct CanaryStatus {
     /// The old function's p99, which outlasts its traffic.
     #[serde(skip_serializing_if = "is_unset")]
     pub baseline_micros: u64,
-    /// The old function's calls, and those of them with a 4xx, which outlast its traffic too.
+    /// The old function's calls in the last step, and those of them with a 4xx, which outlast its traffic too.
     #[serde(skip_serializing_if = "is_unset")]
     pub baseline_calls: u64,
     #[serde(skip_serializing_if = "is_unset")]

@@ -48,7 +48,7 @@ pub(super) struct Host {
     pub logs: Arc<Logs>,
     pub addresses: Addresses,
     pub sandbox: Option<Sandbox>,
-    volumes: Volumes,
+    pub volumes: Volumes,
     quota: Quota,
     pub enforcer: Enforcer,
     pub cgroups: Option<Cgroups>,

@@ -241,8 +241,9 @@ impl ProcessBackend {
             command.current_dir(&container.working_dir);
         }
         let (revision, host) = (&launch.revision, &self.runtimes.host);
-        let mounts =
-            [programs::of_container(container), host.mounts_of(launch).map_err(failure)?].concat();
+        let mut mounts = programs::of_container(container);
+        mounts.retain(|mount| !mount.host.starts_with(host.volumes.root()));
+        mounts.extend(host.mounts_of(launch).map_err(failure)?);
         let process = host.start_server(
             launch,
             Program { command, variables: revision.variables.clone(), mounts },

@@ -36,8 +36,7 @@ pub(super) struct Serving {
 /// What can be found out about an instance that serves.
 #[derive(Clone, Default)]
 pub(super) struct Inspection {
-    /// Its package, and when that was put there.
-    code: Option<(PathBuf, SystemTime)>,
+    code: Option<written::Package>,
     home: Option<PathBuf>,
     /// Of the server that its Procfile has started.
     port: Option<u16>,
@@ -64,10 +63,8 @@ impl Serving {
 impl Inspection {
     pub async fn warning(self) -> Option<String> {
         let Self { code, home, port } = self;
-        let look = move || {
-            code.and_then(|(code, placed)| written::in_package(&code, placed))
-                .or_else(|| written::in_home(&home?))
-        };
+        let look =
+            move || code.and_then(|code| code.warning()).or_else(|| written::in_home(&home?));
         let mut all = Vec::from_iter(tokio::task::spawn_blocking(look).await.ok().flatten());
         if let Some(port) = port
             && procfile::is_on_every_address(port).await
@@ -150,10 +147,18 @@ impl ProcessBackend {
             fetcher::link_volume(code, volume, &mount.host, &mount.path)?;
         }
         let mut serving = Serving { shared_code, ..Serving::default() };
-        serving.inspection.code = Some(match serving.shared_code {
+        let original = serving.shared_code.as_ref().map(|shared| shared.folder.clone());
+        let (folder, placed) = match original {
             Some(_) => (process.folder.join(CHANGES), SystemTime::UNIX_EPOCH),
             None => (code.into(), SystemTime::now()),
-        });
+        };
+        let linked = blueprint
+            .volumes
+            .iter()
+            .map(|it| it.path.clone())
+            .filter(|it| it.is_relative())
+            .collect();
+        serving.inspection.code = Some(written::Package { folder, placed, original, linked });
         serving.inspection.home = (!runtime.shared).then(|| process.folder.join("home"));
         // A process that functions share has its environment's limit.
         let own = blueprint.resources.memory_limit().filter(|_| !runtime.shared);

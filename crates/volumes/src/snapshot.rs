@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use tar::{Builder, Header};
 use walkdir::WalkDir;
@@ -34,16 +34,19 @@ pub(crate) fn write(folder: &Path, to: &File, scratch: &Path) -> io::Result<()> 
                 tar.append_data(&mut header, name, io::empty())
             } else if kind.is_file() && !covered.contains(path) {
                 let mut file = open_inside(&root, name)?;
-                if is_database(&file) {
+                let failure = |error| {
+                    io::Error::other(format!(
+                        "cannot copy the database {}: {error}",
+                        name.display()
+                    ))
+                };
+                if is_database(&file)
+                    && let Some(copy) = copy_database(path, scratch).map_err(failure)?
+                {
                     covered.extend(SIDE_FILES.map(|end| {
-                        PathBuf::from_iter([[path.as_os_str(), end.as_ref()].join("".as_ref())])
+                        PathBuf::from([path.as_os_str(), end.as_ref()].join("".as_ref()))
                     }));
-                    file = copy_database(path, scratch).map_err(|error| {
-                        io::Error::other(format!(
-                            "cannot copy the database {}: {error}",
-                            name.display()
-                        ))
-                    })?;
+                    file = copy;
                 }
                 // Its size may change while it is read.
                 let size = file.metadata()?.len();
@@ -74,7 +77,8 @@ fn is_database(file: &File) -> bool {
     std::os::unix::fs::FileExt::read_exact_at(file, &mut start, 0).is_ok() && start == SQLITE
 }
 
-fn copy_database(path: &Path, scratch: &Path) -> io::Result<File> {
+/// `None` if it is damaged, and so is best kept as it is.
+fn copy_database(path: &Path, scratch: &Path) -> io::Result<Option<File>> {
     let copy = tempfile::NamedTempFile::new_in(scratch)?;
     let copying = || {
         // It may have to roll back what a killed instance has left, and so must be able to write.
@@ -87,8 +91,20 @@ fn copy_database(path: &Path, scratch: &Path) -> io::Result<File> {
         // In one step, so that it is of one moment. Unlike VACUUM, it keeps row ids and the journal's mode.
         rusqlite::backup::Backup::new(&source, &mut target)?.step(-1)
     };
-    match copying().map_err(io::Error::other)? {
-        rusqlite::backup::StepResult::Done => copy.reopen(),
-        _ => Err(io::Error::other(format!("it has been locked for {} s", LOCK_PATIENCE.as_secs()))),
+    match copying() {
+        Ok(rusqlite::backup::StepResult::Done) => copy.reopen().map(Some),
+        Err(error)
+            if matches!(
+                error.sqlite_error_code(),
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+            ) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(io::Error::other(error)),
+        _ => Err(io::Error::other(format!(
+            "it has been locked for {} s; --no-volumes exports the rest",
+            LOCK_PATIENCE.as_secs()
+        ))),
     }
 }

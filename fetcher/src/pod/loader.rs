@@ -15,6 +15,7 @@ use super::Order;
 use crate::procfile::{self, Server, Signalled};
 use crate::{
     Archives, Chunks, Error, Load, RuntimeClient, cache, download, link_volume, write_files,
+    written,
 };
 
 /// Storage has one pod, which is away for a moment during an upgrade.
@@ -29,16 +30,13 @@ pub struct Loader {
     pub client: RuntimeClient,
 }
 
-/// Where an instance's code is, and when it was put there.
-pub(super) type Placed = (PathBuf, SystemTime);
-
 impl Loader {
     /// `key` is for those who call the function.
     pub(super) async fn load(
         &self,
         order: &Order,
         key: &str,
-    ) -> Result<(Option<Offer>, Placed), Error> {
+    ) -> Result<(Option<Offer>, written::Package), Error> {
         let folder =
             if order.shared { self.folder(&order.holding.instance) } else { self.code.clone() };
         fs::create_dir_all(&folder)?;
@@ -99,7 +97,8 @@ impl Loader {
                 return Err(Error::Refused(cause.into()));
             }
         }
-        Ok((loaded.offer, (target, placed)))
+        let linked = order.volumes.iter().map(|volume| volume.path.clone()).collect();
+        Ok((loaded.offer, written::Package { folder: target, placed, original: None, linked }))
     }
 
     /// Removes the code of one of a shared runtime's functions.

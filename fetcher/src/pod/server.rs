@@ -13,7 +13,6 @@ use fissile_link::{InstanceId, Offer};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::loader::Placed;
 use super::{
     DRAINED, HOLDINGS, Holdings, INSPECT, LOAD, Loader, Order, READINESS, RELEASE, recipient,
     unix_time,
@@ -35,7 +34,7 @@ pub struct Sidecar {
 #[derive(Default)]
 struct Progress {
     holdings: Holdings,
-    placed: HashMap<InstanceId, Placed>,
+    placed: HashMap<InstanceId, written::Package>,
     loading: u32,
     /// The executor has said that the pod may stop.
     released: bool,
@@ -139,7 +138,7 @@ async fn inspect(
     // A pod that loads itself is not told the name of its instance.
     let find = |state: &Progress| state.placed.get(&instance).or(state.placed.get("")).cloned();
     let placed = find(&sidecar.state.borrow());
-    let look = move || placed.and_then(|(code, since)| written::in_package(&code, since));
+    let look = move || placed?.warning();
     Ok(Json(tokio::task::spawn_blocking(look).await.unwrap_or_default()))
 }
 

@@ -52,7 +52,7 @@ pub(super) struct Terms {
     pub hsts: Option<&'static str>,
     pub extras: Option<Box<Extras>>,
     /// The request's, if the route rebases redirects.
-    pub host: smallvec::SmallVec<[u8; 32]>,
+    pub host: Option<smallvec::SmallVec<[u8; 32]>>,
 }
 
 /// What few calls need for their response.

@@ -17,6 +17,11 @@ fn is_under(path: &[u8], base: &str) -> bool {
         .is_some_and(|rest| matches!(rest, [] | [b'/' | b'?' | b'#', ..]))
 }
 
+/// Behind a proxy that has taken off a prefix of its own, the client's paths are that proxy's business.
+pub(super) fn applies(request: &Request<'_>, base: &str) -> bool {
+    !(base.is_empty() || request.peer.trusted && request.header("x-forwarded-prefix").is_some())
+}
+
 /// A `Location` with the prefix, if it leads out of that on the same host.
 pub(super) fn location(given: &[u8], host: &[u8], base: &str) -> Option<Vec<u8>> {
     let (origin, path) = given.split_at(path_start(given, host)?);
@@ -33,7 +38,7 @@ pub(super) fn referring_path<'a>(request: &Request<'a>) -> Option<&'a [u8]> {
 
 /// Where a page of the app under `base` meant a request to go.
 pub(super) fn stray(request: &Request<'_>, base: &str) -> Option<String> {
-    (!base.is_empty() && !is_under(request.path.as_bytes(), base))
+    (applies(request, base) && !is_under(request.path.as_bytes(), base))
         .then(|| [base, request.path, request.query].concat())
 }
 

@@ -63,9 +63,8 @@ impl Call {
     }
 
     fn rebased(&self, name: &str, value: &[u8]) -> Option<Vec<u8>> {
-        let base = &self.route.filters.base;
-        (!base.is_empty() && name.eq_ignore_ascii_case("location"))
-            .then(|| rebase::location(value, &self.terms.host, base))?
+        let host = self.terms.host.as_ref().filter(|_| name.eq_ignore_ascii_case("location"))?;
+        rebase::location(value, host, &self.route.filters.base)
     }
 
     /// Says whether the client gets this header.

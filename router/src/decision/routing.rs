@@ -347,7 +347,7 @@ impl<'a> Routing<'a> {
             protocol: main.protocol,
             hsts: self.hsts(),
             extras: Extras::of(request, route, &clearance.response_headers, affinity),
-            host: Default::default(),
+            host: None,
         };
         let mut call = Call::new(core, request, route.clone(), backend, terms, self.now);
         if matches!(request.facts.body, Body::Length(length) if main.body_size.is_some_and(|most| length > most))
@@ -378,7 +378,7 @@ impl<'a> Routing<'a> {
             protocol: Protocol { tls: false, http2: settings.http2 },
             hsts: self.hsts(),
             extras: Extras::of(request, route, &clearance.response_headers, None),
-            host: if route.filters.base.is_empty() { &[] } else { request.host() }.into(),
+            host: rebase::applies(request, &route.filters.base).then(|| request.host().into()),
         };
         let call = Call::new(core, request, route.clone(), backend, terms, self.now);
         let is_told = request.facts.forwarded_for != 0 && request.header("x-real-ip").is_some();

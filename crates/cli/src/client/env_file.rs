@@ -8,12 +8,13 @@ use super::manifest;
 
 /// The parser reads a value as a shell would, and so would drop the quotes of JSON, or what follows
 /// the `$` in a password. It is given these noncharacters in place of such characters.
-const STAND_INS: [(char, char); 5] = [
+const STAND_INS: [(char, char); 6] = [
     ('$', '\u{fdd0}'),
     ('"', '\u{fdd1}'),
     ('\'', '\u{fdd2}'),
     ('\\', '\u{fdd3}'),
     (' ', '\u{fdd4}'),
+    ('#', '\u{fdd5}'),
 ];
 
 pub fn read(path: &Path) -> Result<Vec<(String, String)>> {
@@ -33,10 +34,13 @@ fn hide(text: &str, which: &str) -> String {
 
 fn parse(text: &str) -> Result<Vec<(String, String)>> {
     let (text, mut prepared, mut names) = (text.replace("\r\n", "\n"), Vec::new(), Vec::new());
+    let mut open = None;
+    let has_quote =
+        |text: &str, quote: char| text.replace("\\\\", "").replace("\\\"", "").contains(quote);
     for (number, line) in (1..).zip(text.split(['\n', '\r']).map(str::trim_end)) {
-        let Some((name, value)) =
-            line.split_once('=').filter(|_| !line.trim_start().starts_with('#'))
-        else {
+        let is_entry = open.is_none() && !line.trim_start().starts_with('#');
+        open.take_if(|quote| has_quote(line, *quote));
+        let Some((name, value)) = line.split_once('=').filter(|_| is_entry) else {
             prepared.push(hide(line, "$"));
             continue;
         };
@@ -48,15 +52,12 @@ fn parse(text: &str) -> Result<Vec<(String, String)>> {
             );
         }
         names.extend(name.split_whitespace().last());
-        // The last line of a quoted text may look like an assignment.
-        let ends_a_quote =
-            ['"', '\''].into_iter().any(|it| line.ends_with(it) && line.matches(it).count() == 1);
-        prepared.push(match given.starts_with(['"', '\'']) || ends_a_quote {
-            true => hide(line, "$"),
-            false => format!(
-                "{name}={}",
-                hide(value.split(" #").next().unwrap_or(value).trim(), "$\"'\\ ")
-            ),
+        let quote = given.chars().next().filter(|first| "\"'".contains(*first));
+        open = quote.filter(|quote| !has_quote(&given[1..], *quote));
+        let plain = value.split(" #").next().unwrap_or(value).trim();
+        prepared.push(match quote {
+            Some(_) => hide(line, "$"),
+            None => format!("{name}={}", hide(plain, "$\"'\\ #")),
         });
     }
     let real =
@@ -89,6 +90,9 @@ mod tests {
             ("A=\"${FIRST_ONE}/b\"", "a/b"),
             ("A='${B}'", "${B}"),
             ("A= # unset", ""),
+            ("A=#fff", "#fff"),
+            ("A=it'", "it'"),
+            ("A='one\nk = v # c\n'", "one\nk = v # c\n"),
         ] {
             let found = parse(&format!("# it's\r\nFIRST_ONE=a\n\n{line}\nZ=z")).unwrap();
             assert_eq!(

@@ -32,6 +32,8 @@ pub(super) struct Run {
     sample: Sample,
     fresh: u64,
     of_old: Sample,
+    /// The calls with a 4xx and all calls that `of_old` had when the step began.
+    old_before: (u64, u64),
     /// When the step first had all that it needs.
     passed: Option<Instant>,
     /// When routers last told of calls of the new function that had not ended, and the earliest
@@ -66,6 +68,7 @@ impl Run {
                 sample: Sample::default(),
                 fresh: 0,
                 of_old: Sample::default(),
+                old_before: (0, 0),
                 passed: None,
                 open: Vec::new(),
                 answer: None,
@@ -149,6 +152,9 @@ impl Run {
         }
         // The trigger goes first. If the status is then lost, the weights tell what happened.
         if let Some(next) = next {
+            let (errors, calls) = self.old_client_errors();
+            (self.canary.status.baseline_client_errors, self.canary.status.baseline_calls) =
+                (errors, calls);
             self.set_weight(store, next, weight != Ok(next)).await?;
             tracing::info!(
                 "canary {} is {state} at {next}%: {reason}",
@@ -241,10 +247,12 @@ impl Run {
         measured.or(stored.map(Duration::from_micros))
     }
 
+    /// Those of this step, since traffic changes; or else those of the last step that had enough.
     fn old_client_errors(&self) -> (u64, u64) {
-        let status = &self.canary.status;
-        match self.of_old.calls >= status.baseline_calls {
-            true => (self.of_old.client_errors, self.of_old.calls),
+        let (status, (errors, calls)) = (&self.canary.status, self.old_before);
+        let own = (self.of_old.client_errors - errors, self.of_old.calls - calls);
+        match own.1 >= self.canary.gates().min_requests.min(status.baseline_calls) {
+            true => own,
             false => (status.baseline_client_errors, status.baseline_calls),
         }
     }
@@ -267,6 +275,7 @@ impl Run {
 
     fn begin_step(&mut self, generation: i64) {
         (self.generation, self.sample, self.fresh) = (Some(generation), Sample::default(), 0);
+        self.old_before = (self.of_old.client_errors, self.of_old.calls);
         (self.answer, self.asking, self.asked, self.passed) = (None, JoinSet::new(), None, None);
     }
 
@@ -325,7 +334,6 @@ impl Run {
             });
             status.baseline_micros =
                 self.baseline().map_or(0, |baseline| baseline.as_micros() as u64);
-            (status.baseline_client_errors, status.baseline_calls) = self.old_client_errors();
         }
         let (state, why) = match state {
             "succeeded" => (state, "Succeeded"),

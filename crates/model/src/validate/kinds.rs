@@ -222,11 +222,13 @@ impl Findings {
     }
 
     fn function_settings(&mut self, function: &Function) {
-        use annotation::{LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH, VOLUMES};
+        use annotation::{
+            EXCLUDE, LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH, VOLUMES,
+        };
         let metadata = &function.metadata;
         self.settings(
             metadata,
-            &[LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH, VOLUMES],
+            &[EXCLUDE, LOAD_TIMEOUT, MAX_REQUESTS, MOUNTS, PROTOCOL, QUEUE_LENGTH, VOLUMES],
         );
         self.volumes(function);
         self.access_rules_of_function(metadata);

@@ -4,7 +4,7 @@ mod project;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fissile_client::Write;
 use fissile_environments::Language;
 use fissile_fetcher::procfile;
@@ -36,7 +36,7 @@ pub struct Deploy {
     /// Its environment; a built-in one is made if it is missing [default: one of the project's language]
     #[arg(long, value_name = "NAME")]
     env: Option<String>,
-    /// Leave out the files and folders that match; without a slash, by their name. Repeatable
+    /// Leave out the files and folders that match; without a slash, by their name. Repeatable, and remembered; "" forgets them
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
     /// What builds the source, such as ./build.sh [default: the environment's]
@@ -65,6 +65,12 @@ struct Routing {
 
 impl Routing {
     fn apply(&self, trigger: &mut HttpTrigger) -> Result<()> {
+        let spec = &mut trigger.spec;
+        let gains_a_host =
+            spec.host.is_empty() && self.host.as_ref().is_some_and(|host| !host.is_empty());
+        if gains_a_host && spec.prefix.strip_prefix('/') == Some(&spec.functionref.name) {
+            spec.prefix = "/".into();
+        }
         let prefix =
             self.prefix.as_deref().map(|prefix| route::rooted(prefix.trim_end_matches('/')));
         set(
@@ -77,13 +83,11 @@ impl Routing {
     }
 
     async fn new_route(&self, session: &Session, function: &str) -> Result<NewRoute> {
-        route::refuse_empty_rules(|metadata| self.access.apply(metadata))?;
         let mut route = NewRoute::blank(session, None, function).await?;
         let HttpTrigger { metadata, spec, .. } = &mut route.trigger;
         metadata.annotations.insert(annotation::REBASE.into(), "true".into());
         (spec.functionref, spec.methods) = (FunctionReference::to(function), route::every_method());
-        let has_host = self.host.as_ref().is_some_and(|host| !host.is_empty());
-        spec.prefix = format!("/{}", if has_host { "" } else { function });
+        spec.prefix = format!("/{function}");
         self.apply(&mut route.trigger).map(|()| route)
     }
 }
@@ -94,6 +98,9 @@ impl Deploy {
         if self.settings.name.is_empty() {
             self.settings.name = project.name()?;
         }
+        route::refuse_empty_rules(|metadata| self.routing.access.apply(metadata))?;
+        self.settings.exclude = (!self.exclude.is_empty())
+            .then(|| self.exclude.into_iter().filter(|glob| !glob.is_empty()).collect());
         let (settings, name) = (&self.settings, &self.settings.name);
         let stored = match session.exists::<Function>(name).await? {
             true => Some(session.get::<Function>(name).await?),
@@ -114,13 +121,19 @@ impl Deploy {
         if project.has(".env") && !settings.has_env_file() && stored.is_none() {
             output::note("To set the variables of .env, add --env-file .env");
         }
-        self.exclude
-            .extend(super::spec::folders_in(&project.folder).map(|name| format!("{name}/*")));
-        let code =
-            CodeFlags::of_project(&project.folder, self.exclude, self.buildcmd, self.sign_key);
+        let remembered = stored.as_ref().and_then(|it| it.metadata.annotation(annotation::EXCLUDE));
+        let mut exclude = match &settings.exclude {
+            Some(given) => given.clone(),
+            None => serde_json::from_str(remembered.unwrap_or("[]")).with_context(|| {
+                format!("{} is not a JSON list: give --exclude", annotation::EXCLUDE)
+            })?,
+        };
+        exclude.extend(super::spec::folders_in(&project.folder).map(|name| format!("{name}/*")));
+        let code = CodeFlags::of_project(&project.folder, exclude, self.buildcmd, self.sign_key);
         let source = Source { env, pkgname: None, code, loading: self.loading };
 
-        let trigger = match own_route(session, name).await? {
+        let routes = routes_of(session, name).await?;
+        let trigger = match routes.first().cloned() {
             None => {
                 let route = self.routing.new_route(session, name).await?;
                 let trigger = route.trigger.clone();
@@ -135,6 +148,12 @@ impl Deploy {
             }
             Some(mut trigger) => {
                 self.routing.apply(&mut trigger)?;
+                let is_alone = routes.len() == 1 && trigger.spec.functionref.weights().len() == 1;
+                ensure!(
+                    is_alone || trigger == routes[0],
+                    "function '{name}' has several routes, or shares one ({}): change those with `fissile route update`",
+                    Vec::from_iter(routes.iter().map(|route| &*route.metadata.name)).join(", ")
+                );
                 route::check(session, Write::Update, &trigger).await?;
                 // First, so that new code never serves without a guard that comes with it.
                 session.update(&trigger.metadata.name, |stored| self.routing.apply(stored)).await?;
@@ -153,15 +172,16 @@ impl Deploy {
     }
 }
 
-/// The route that `deploy` has made for a function, or else one that it could have. With a second,
-/// the function would be open past the guards of the first.
-async fn own_route(session: &Session, function: &str) -> Result<Option<HttpTrigger>> {
+/// First the one that `deploy` has made, or else one that it could have. If it made another, the
+/// function would be open past the guards of these.
+async fn routes_of(session: &Session, function: &str) -> Result<Vec<HttpTrigger>> {
     let mut routes = session.all::<HttpTrigger>().await?;
     routes
         .retain(|route| route.spec.functionref.weights().iter().any(|(name, _)| *name == function));
-    Ok(routes.into_iter().min_by_key(|route| {
+    routes.sort_by_key(|route| {
         (route.metadata.annotation(annotation::REBASE).is_none(), route.spec.prefix.is_empty())
-    }))
+    });
+    Ok(routes)
 }
 
 /// Whether a function's environment will still do. One of the user's own always does.

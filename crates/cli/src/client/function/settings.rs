@@ -88,6 +88,9 @@ pub struct Settings {
     meta: Meta,
     #[command(flatten)]
     invocation: AsyncSettings,
+    /// What `deploy` is to remember.
+    #[arg(skip)]
+    pub exclude: Option<Vec<String>>,
 }
 
 /// For functions that a language runtime loads.
@@ -135,6 +138,9 @@ impl Settings {
         self.configure(function);
         self.mount(function)?;
         self.attach_volumes(function)?;
+        self.exclude
+            .iter()
+            .try_for_each(|globs| store_list(function, annotation::EXCLUDE, globs))?;
         self.meta.apply(&mut function.metadata);
         let spec = &mut function.spec;
         set(&mut spec.invoke_strategy.execution_strategy.target_cpu_percent, &self.targetcpu);
