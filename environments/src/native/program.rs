@@ -54,7 +54,11 @@ impl Program {
         }
         let by_shell = !start.starts_with(ELF) && !prepare_script(&file).map_err(unusable)?;
         make_executable(&file).map_err(unusable)?;
-        let folder = file.parent().map(Path::to_owned).unwrap_or_default();
+        let mut folder = file.parent().map(Path::to_owned).unwrap_or_default();
+        // The builder keeps a server's own files there.
+        if kind == Kind::Rust && folder.join("source/Cargo.toml").is_file() {
+            folder.push("source");
+        }
         let mut variables: BTreeMap<_, _> =
             load.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let path = variables.remove(&OsString::from("PATH")).or_else(|| env::var_os("PATH"));
