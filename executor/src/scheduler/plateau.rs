@@ -23,8 +23,6 @@ const COLLAPSE: f64 = 0.25;
 const DOUBT: Duration = Duration::from_secs(1);
 /// Calls at once that differ by less than this count as the same number.
 const SAME: f64 = 1.1;
-/// Calls that take at most this many times their shortest are not slowed by each other.
-const UNHINDERED: f64 = 1.25;
 
 /// What a function did in one window.
 #[derive(Clone, Copy, Debug)]
@@ -72,8 +70,6 @@ pub struct Plateau {
     before: Option<Sample>,
     hold: Option<Hold>,
     parallel: f64,
-    /// The shortest turn-around of any window.
-    shortest: Option<f64>,
 }
 
 impl Plateau {
@@ -92,15 +88,10 @@ impl Plateau {
             (Some(before), Some(growing)) if growing.parallel > SAME * before.parallel => {}
             (_, latest) => self.before = latest.filter(|latest| latest.parallel > 0.0),
         }
-        let trusted = sample.filter(|s| s.calls >= ENOUGH_CALLS).map(|s| s.turn_around);
-        self.shortest = self.shortest.into_iter().chain(trusted).reduce(f64::min);
-        let is_unhindered =
-            trusted.zip(self.shortest).is_some_and(|(now, least)| now <= UNHINDERED * least);
         let Some(hold) = &mut self.hold else { return };
         let collapsed = sample.is_none_or(|s| s.throughput() < COLLAPSE * hold.enough.throughput());
-        // Starts can hide a gain for a while. Only by the last round was `enough` measured without any,
-        // so before that the calls must also be as quick as they have ever been.
-        let gained = (hold.round == HOLDS.len() - 1 || is_unhindered)
+        // Starts can hide a gain for a while. Only by the last round was `enough` measured without any.
+        let gained = hold.round == HOLDS.len() - 1
             && sample.is_some_and(|s| {
                 s.parallel >= STEP * hold.enough.parallel && s.gains_on(hold.enough)
             });
@@ -141,30 +132,6 @@ impl Plateau {
         match self.hold {
             Some(_) => self.enough(now).unwrap_or((2.0 * self.parallel).round() as u32),
             None => u32::MAX,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hold_ends_early_only_if_the_calls_become_as_quick_as_they_were() {
-        for (settled, is_held) in [(0.011, false), (0.03, true)] {
-            let (mut plateau, mut now) = (Plateau::default(), Instant::now());
-            // Starts slow the calls down at each doubling, and the second hold is a long one.
-            let settling = std::iter::repeat_n((16.0, settled), 5);
-            for (parallel, seconds) in
-                [(4.0, 0.01), (8.0, 0.02), (16.0, 0.04)].into_iter().chain(settling)
-            {
-                now += Duration::from_millis(400);
-                plateau.observe(
-                    Window { parallel, calls: 100, turn_around: Some(seconds), saturated: true },
-                    now,
-                );
-            }
-            assert_eq!(plateau.enough(now).is_some(), is_held, "{settled}");
         }
     }
 }
