@@ -66,8 +66,8 @@ spec:
             properties:
               baselineCalls:
                 description: >-
-                  The old function's calls, and those of them with a 4xx, which outlast its
-                  traffic too.
+                  The old function's calls in the last step, and those of them with a 4xx, which
+                  outlast its traffic too.
                 nullable: true
                 type: integer
               baselineClientErrors:
