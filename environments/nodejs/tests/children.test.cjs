@@ -60,7 +60,8 @@ test("a command takes the runtime's place, its port and its SIGTERM", async (t) 
   assert.deepEqual([status, headers["x-fissile-offers"]], [200, "command"]);
   const { text } = await waitUntil(() => instance.request().catch(() => false));
   assert.equal(text, `${directory}production`);
-  assert.match(instance.log, /^SigIgn:\s+0+\n$/);
+  // The C library has two signals of its own, which posix_spawn leaves ignored.
+  assert.match(instance.log, /^SigIgn:\s+0{7}[01][08]0{7}\n$/);
   instance.process.kill("SIGTERM");
   assert.deepEqual(await once(instance.process, "exit"), [7, null]);
 

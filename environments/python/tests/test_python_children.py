@@ -35,7 +35,8 @@ LIBRARIES = {
     ".libraries/more/leaf.py": "WORD = 'green'",
     ".libraries/argparse.py": "1 / 0",
 }
-DISPOSITIONS = "grep -E '^Sig(Blk|Ign)' /proc/self/status"
+# The C library has two signals of its own, which posix_spawn leaves ignored.
+DISPOSITIONS = r"sed -nE 's/^(Sig(Blk|Ign):.0{7})[01][08]/\100/p' /proc/self/status"
 DEFAULTS = f"SigBlk:\t{0:016}\nSigIgn:\t{0:016}\n"
 
 
