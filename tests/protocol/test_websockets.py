@@ -24,6 +24,8 @@ def sockets(site):
 @pytest.mark.parametrize("tls", [False, True], ids=["ws", "wss"])
 def test_a_real_client_and_server_talk(sockets, tls):
     trust = ssl.create_default_context(cafile=sockets.certificate.chain)
+    # This client reads and writes on two threads, and hangs if a TLS 1.3 ticket comes as it writes.
+    trust.maximum_version = ssl.TLSVersion.TLSv1_2
     options = {"sock": sockets.dial("tls"), "ssl": trust} if tls else {"sock": sockets.dial()}
     url = f"{'wss' if tls else 'ws'}://{HOST}/sockets/room?a=1"
     with connect(url, subprotocols=["other", "echo"], max_size=None, **options) as client:

@@ -359,8 +359,10 @@ def test_a_command_takes_the_runtimes_place_with_nothing_of_it(start, dotnet):
     assert (answer.status, answer.headers["X-Fissile-Offers"]) == (200, "command")
     assert instance.refuses_connections()
     assert instance.process.wait(60) == 7
-    masks = [f"Sig{name}:\t{0:016}" for name in ("Blk", "Ign")]
-    assert instance.log.splitlines()[:7] == ["81é /usr", str(dotnet), "0", "1", "2", *masks]
+    *lines, blocked, ignored = instance.log.splitlines()[:7]
+    assert lines == ["81é /usr", str(dotnet), "0", "1", "2"]
+    # Signals 4 to 31. The executor resets the first three, and the next two are the C library's.
+    assert [int(mask.split()[1], 16) & 0x7FFFFFF8 for mask in (blocked, ignored)] == [0, 0]
     assert "sesame" not in instance.log
 
 

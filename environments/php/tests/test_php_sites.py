@@ -169,8 +169,10 @@ def test_a_command_takes_the_runtimes_place_with_nothing_of_it(start):
     assert (answer.status, answer.headers["X-Fissile-Offers"]) == (200, "command")
     assert php.refuses_connections()
     assert php.process.wait(PATIENCE_SECONDS) == 7
-    masks = [f"Sig{name}:\t{0:016}" for name in ("Blk", "Ign")]
-    assert php.log.splitlines()[:6] == [f"tool 81 {package}", "0", "1", "2", *masks]
+    *lines, blocked, ignored = php.log.splitlines()[:6]
+    assert lines == [f"tool 81 {package}", "0", "1", "2"]
+    # Signals 32 and 33 are the C library's, which posix_spawn leaves ignored.
+    assert [int(mask.split()[1], 16) & 0x7FFFFFFF for mask in (blocked, ignored)] == [0, 0]
     assert "sesame" not in php.log
 
 

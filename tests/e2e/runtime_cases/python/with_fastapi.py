@@ -16,6 +16,10 @@ async def main(request: Request):
     case, body = request.query_params["case"], await request.body()
     if case == "body":
         return Response(body.hex())
+    if case == "form":
+        return Response((await request.form())["word"])
+    if case == "file":
+        return Response((await request.form())["file"].filename)
     return Response(PARTS[case](request) if case in PARTS else getattr(actions, case)(body))
 
 
