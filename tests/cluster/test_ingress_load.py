@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import socket
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 from websockets.sync.client import connect
 
 from tests.cluster import backend
-from tests.cluster.edge import TRUSTING, Edge, Visitor, new_name, presented
+from tests.cluster.edge import Edge, Visitor, new_name, presented
 from tests.cluster.networking import ingress, path, rule, tls
 from tests.harness.clients import wait_until
 from tests.harness.kubernetes import is_ready
@@ -138,7 +139,11 @@ def test_route_changes_a_renewal_and_a_rollout_fail_no_request_and_cut_no_stream
 
         # Both streams are with pods of v1, which go on with them after they have been replaced.
         plain = socket.create_connection(edge.addresses["tls"].removeprefix("http://").split(":"))
-        websocket = stack.enter_context(connect(f"wss://{host}/", sock=plain, ssl=TRUSTING))
+        # This client hangs if a TLS 1.3 ticket comes on one of its threads as the other writes.
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
+        trust.maximum_version = ssl.TLSVersion.TLSv1_2
+        websocket = stack.enter_context(connect(f"wss://{host}/", sock=plain, ssl=trust))
         download = visitor(edge.routers[-1], False).begin(headers={"X-Act": "download"})
         digest = hashlib.sha256()
         kept = [
