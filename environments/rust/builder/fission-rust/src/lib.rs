@@ -81,6 +81,11 @@ async fn run(router: axum::Router) -> io::Result<()> {
     if let Some(pipe) = inherited("FISSILE_OFFER_FD")? {
         File::from(pipe).write_all(if instance.key.is_some() { b"m" } else { b"\n" })?;
     }
+    // The function's child processes have no use for these.
+    for variable in ["FISSILE_CALL_KEY", "FISSILE_OFFER_FD", "FISSILE_SOCKET_FD"] {
+        // SAFETY: the standard library locks out Rust's readers, and a removal frees nothing under C's.
+        unsafe { std::env::remove_var(variable) };
+    }
     let guard = middleware::from_fn_with_state(instance.clone(), guard);
     axum::serve(connections, instance.router.clone().layer(guard))
         .with_graceful_shutdown(async move { terminate.recv().await.unwrap_or_default() })
