@@ -145,6 +145,9 @@ canaries:
 executor:
   # One leads, and the others stand by.
   replicas: 1
+  # A builder's pod stops when it has had no build for this long, and its cache goes with it. With
+  # 0 it never stops.
+  builderIdleSeconds: 600
   # A Helm hook removes function and builder pods before an uninstall removes their NetworkPolicies.
   # If you apply the output of `helm template`, give that --no-hooks or turn this off.
   dismantleOnUninstall: true
@@ -160,6 +163,11 @@ executor:
 
 # The Deployment and the Service are named storagesvc, which is what Fission's CLI looks for.
 control:
+  # Each serves the API, and one leads. Unset, it is 2 where they can share the archives: with S3,
+  # with none, or on a ReadWriteMany volume. Otherwise it is 1, and more are refused.
+  replicas: null
+  # The name of a kubernetes.io/tls Secret. With it, the Service also has the API on port 443.
+  tlsSecret: ""
   # Where archives are kept: disk; s3://BUCKET/PREFIX, with the AWS_* variables in extraEnv; or none,
   # which limits code to 256 KiB.
   storage: disk
@@ -176,6 +184,11 @@ control:
     # Empty means the cluster's default.
     storageClass: ""
     size: 8Gi
+    # Or ReadWriteMany, which replicas need. With an existingClaim, say which that has.
+    accessMode: ReadWriteOnce
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 1Gi}
@@ -229,8 +242,11 @@ queue:
     secret: ""
     # Copies of each stream.
     replicas: 1
-  # The chart's NATS, which is one server.
+  # The chart's NATS.
   nats:
+    # 1 or 3. Each of three servers has a copy of the queue on a claim of its own, and any one may be
+    # down. The queue's content does not follow a change by itself: see docs/kubernetes.md.
+    replicas: 1
     # Empty means <image.registry>/nats.
     image: ""
     # With `always`, a write is on the disk before it is acknowledged. A duration such as 10s is
@@ -242,16 +258,26 @@ queue:
       storageClass: ""
       # At least three times maxSize. With an existingClaim, it is how much of that NATS may use.
       size: 8Gi
+    # For three servers.
+    disruptionBudget:
+      enabled: true
+      maxUnavailable: 1
     resources:
       requests: {cpu: 100m, memory: 128Mi}
       limits: {memory: 2Gi}
 
-# A pod on each node that copies functions' logs to InfluxDB, from where `fissile fn log` then reads.
+# A pod on each node that copies functions' logs to an OTLP receiver, to InfluxDB, or to both.
 # The release's namespace must allow the `privileged` Pod Security Standard, for the hostPaths.
 logger:
   enabled: false
+  otlp:
+    # The whole URL for OTLP over HTTP, such as http://loki.monitoring:3100/otlp/v1/logs.
+    url: ""
+    # A Secret in the release's namespace, whose key `headers` is like name=value,name=value.
+    headersSecret: ""
+  # With a URL here, `fissile fn log` reads from this database.
   influxdb:
-    # Required: a server with the 1.x API, such as http://influxdb.monitoring:8086.
+    # A server with the 1.x API, such as http://influxdb.monitoring:8086.
     url: ""
     database: fissile
     # A Secret in the release's namespace, with the keys username and password.
@@ -284,6 +310,9 @@ monitoring:
     labels: {}
     # Empty means that of the Prometheus.
     interval: ""
+    # Ask for native histograms, which are finer and smaller, in place of the classic buckets. It
+    # needs Prometheus 3.8, and an operator whose PodMonitor has scrapeNativeHistograms.
+    nativeHistograms: false
   # A PrometheusRule of monitoring/alerts.yaml.
   alerts:
     enabled: false

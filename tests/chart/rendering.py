@@ -14,6 +14,7 @@ NAMESPACE = "platform"
 COMPONENTS = ["router", "executor", "storagesvc", "triggers"]
 WORKLOADS = [*COMPONENTS, "queue"]
 INFLUXDB = "http://influxdb.example.test:8086"
+OTLP_LOGS = "http://loki.example.test:3100/otlp/v1/logs"
 PUBLIC_KEY = "-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n"
 
 # Every switch that is off by default.
@@ -49,7 +50,14 @@ EVERYTHING = {
     "canaries.prometheusUrl": "http://prometheus.monitoring:9090",
     "triggers.extraWatchRules": [{"apiGroups": ["apps"], "resources": ["deployments"]}],
     "triggers.kafka": {"brokers": ["one.example.test:9092", "[fd00::1]:9092"], "secret": "kafka"},
-    "logger": {"enabled": True, "influxdb": {"url": INFLUXDB, "secret": "influxdb"}},
+    "control.persistence.accessMode": "ReadWriteMany",
+    "control.tlsSecret": "api",
+    "queue.nats.replicas": 3,
+    "logger": {
+        "enabled": True,
+        "influxdb": {"url": INFLUXDB, "secret": "influxdb"},
+        "otlp": {"url": OTLP_LOGS, "headersSecret": "loki"},
+    },
     "monitoring": {part: {"enabled": True} for part in ("podMonitor", "alerts", "dashboard")},
     "fissionCli": {"unsignedStorage": True, "publicFunctionPaths": True},
 }

@@ -1,8 +1,8 @@
-"""The logger's DaemonSet, and the InfluxDB that it shares with the control service."""
+"""The logger's DaemonSet, its OTLP receiver, and the InfluxDB that the control service reads."""
 
 import pytest
 
-from tests.chart.rendering import INFLUXDB, NAMESPACE, Release, notes
+from tests.chart.rendering import INFLUXDB, NAMESPACE, OTLP_LOGS, Release, notes
 
 ENABLED = {"logger.enabled": True, "logger.influxdb.url": INFLUXDB}
 LOGIN = {"INFLUXDB_USERNAME": ("login", "username"), "INFLUXDB_PASSWORD": ("login", "password")}
@@ -21,6 +21,22 @@ def test_the_control_service_reads_where_the_logger_writes():
         assert release.flags(name, "--influxdb-url") == [INFLUXDB]
         assert release.flags(name, "--influxdb-database") == ["a"]
         assert release.secrets(name).items() >= LOGIN.items()
+
+
+def test_with_otlp_alone_nothing_knows_of_influxdb():
+    otlp = {"url": OTLP_LOGS, "headersSecret": "loki"}
+    values = {"logger": {"enabled": True, "otlp": otlp, "influxdb": {"secret": "login"}}}
+    release = Release(values)
+    assert release.flags("logger", "--otlp-logs-url") == [OTLP_LOGS]
+    assert release.secrets("logger") == {"OTEL_EXPORTER_OTLP_HEADERS": ("loki", "headers")}
+    assert "influxdb" not in (release.text + notes(values)).lower()
+
+
+def test_it_can_write_to_both():
+    values = {**ENABLED, "logger.otlp.url": OTLP_LOGS}
+    flags = [Release(values).flags("logger", f) for f in ("--otlp-logs-url", "--influxdb-url")]
+    assert flags == [[OTLP_LOGS], [INFLUXDB]]
+    assert "go to your OTLP receiver and InfluxDB." in notes(values)
 
 
 def test_it_needs_no_login_and_never_has_the_installs_token():

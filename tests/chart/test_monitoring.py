@@ -49,6 +49,12 @@ def test_the_monitor_scrapes_each_component_as_the_job_that_the_alerts_name():
         assert f'up{{job="{release.labels(name)[monitor["jobLabel"]]}"}}' in str(ALERTS)
 
 
+def test_the_monitor_asks_for_native_histograms_only_when_told_to():
+    """An older operator's CRD lacks the field, and so would refuse even a `false`."""
+    assert "scrapeNativeHistograms" not in only("podMonitor")["spec"]
+    assert only("podMonitor", nativeHistograms=True)["spec"]["scrapeNativeHistograms"] is True
+
+
 def test_the_rule_is_the_file_of_alerts_and_prometheus_takes_it(tmp_path):
     spec = only("alerts")["spec"]
     assert spec == ALERTS

@@ -105,10 +105,24 @@ def test_watched_namespaces_bound_every_right():
         ("leases", "update", "fissile-executor"),
         ("leases", "get", "fissile-triggers"),
         ("leases", "update", "fissile-triggers"),
+        ("leases", "get", "fissile-control"),
+        ("leases", "update", "fissile-control"),
+        ("configmaps", "get", "fissile-credentials"),
+        ("configmaps", "update", "fissile-credentials"),
         ("secrets", "create", None),
         ("secrets", "get", "fission-internal-auth"),
         *(("ingresses", verb, None) for verb in READ_AND_WRITE),
         *(("configmaps", verb, None) for verb in READ_AND_WRITE if verb != "get"),
+    }
+
+
+def test_the_control_service_keeps_its_lease_and_credentials_without_a_ledger_of_routes():
+    release = Release({"watchNamespaces": ["a"], "router.shareRoutes": True})
+    at_home = {right[1:] for right in rights(release, "storagesvc") if right[0] == NAMESPACE}
+    assert {right for right in at_home if right[0] != "ingresses"} == {
+        *itertools.product(["leases", "configmaps"], ["create"], [None]),
+        *itertools.product(["leases"], ["get", "update"], ["fissile-control"]),
+        *itertools.product(["configmaps"], ["get", "update"], ["fissile-credentials"]),
     }
 
 
@@ -245,6 +259,19 @@ def test_the_tls_port_is_open_from_service_to_listener_or_nowhere(values, is_ope
     ] == [is_open] * 4
 
 
+def test_the_apis_tls_port_has_the_secrets_certificate_and_lets_in_the_apis_clients():
+    assert "tls" not in Release().text
+    release = Release({"control.tlsSecret": "api", "networkPolicy.apiFrom": [{"podSelector": {}}]})
+    port = {"name": "https", "port": 443, "targetPort": 8443}
+    assert port in release.spec("Service", "storagesvc")["ports"]
+    assert callers(release, "storagesvc", 8443) == {"others"}
+    flags = [release.flags("storagesvc", f"--control-tls-{f}") for f in ("addr", "cert", "key")]
+    assert flags == [[":8443"], ["/tls/tls.crt"], ["/tls/tls.key"]]
+    mount = {"name": "tls", "mountPath": "/tls", "readOnly": True}
+    assert mount in release.container("storagesvc")["volumeMounts"]
+    assert {"name": "tls", "secret": {"secretName": "api"}} in release.pod("storagesvc")["volumes"]
+
+
 def test_only_the_routers_public_ports_are_open_to_anyone():
     release = Release(EVERYTHING)
     expected = {
@@ -252,9 +279,11 @@ def test_only_the_routers_public_ports_are_open_to_anyone():
         ("router", 8443): {"anyone"},
         ("router", 8889): {"storagesvc", "triggers"},
         ("executor", 8888): {"router", "storagesvc"},
-        ("storagesvc", 8000): {"executor", "functions"},
+        ("storagesvc", 8000): {"executor", "functions", "storagesvc"},
+        ("storagesvc", 8443): set(),
         ("triggers", 8000): {"router"},
         ("queue", 4222): {"triggers"},
+        ("queue", 6222): {"queue"},
         ("queue", 8222): set(),
         **{(name, 8080): {"others"} for name in (*COMPONENTS, "logger")},
         ("router", 8080): {"others", "router"},

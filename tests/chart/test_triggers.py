@@ -103,6 +103,46 @@ def test_nats_listens_on_both_families(tmp_path):
             server.kill()
 
 
+def test_one_server_keeps_what_kubernetes_does_not_let_an_upgrade_change():
+    release = Release()
+    spec = release.spec("StatefulSet", "queue")
+    assert (spec["replicas"], spec["serviceName"]) == (1, "queue")
+    assert "volumeClaimTemplates" not in spec
+    assert release.flags("triggers", "--queue-replicas") == ["1"]
+
+
+def test_each_of_three_servers_has_a_copy_of_the_streams_on_a_claim_of_its_own():
+    claim = {"size": "5Gi", "storageClass": "fast"}
+    release = Release({"queue.nats": {"replicas": 3, "persistence": claim}})
+    spec = release.spec("StatefulSet", "queue")
+    assert (spec["replicas"], release.flags("triggers", "--queue-replicas")) == (3, ["3"])
+    (template,) = spec["volumeClaimTemplates"]
+    assert template["spec"] == {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": "fast",
+        "resources": {"requests": {"storage": "5Gi"}},
+    }
+    volumes = [volume["name"] for volume in release.pod("queue")["volumes"]]
+    mounts = [mount["name"] for mount in release.container("queue")["volumeMounts"]]
+    assert mounts == [*volumes, template["metadata"]["name"]]
+    assert release.names("PersistentVolumeClaim") == {"fissile-archives"}
+
+
+def test_three_servers_find_each_other_before_they_are_ready_and_want_the_token(tmp_path):
+    release = Release({"queue.nats": {"replicas": 3, "syncInterval": ""}})
+    name = release.spec("StatefulSet", "queue")["serviceName"]
+    service = release.spec("Service", name)
+    assert (service["clusterIP"], service["publishNotReadyAddresses"]) == ("None", True)
+    token = initialize(release, "triggers", tmp_path / "triggers", "first").read_text()
+    file = initialize(release, "queue", tmp_path / "queue", "first")
+    assert f'authorization {{ user: route, password: "{token}" }}' in file.read_text()
+    assert re.findall(r'"nats://(.*)"', file.read_text()) == [
+        f"route:{token}@queue-{index}.{name}.{NAMESPACE}.svc:6222" for index in range(3)
+    ]
+    env = {variable["name"]: "queue-0" for variable in release.container("queue")["env"]}
+    subprocess.run([ROOT / ".tools/bin/nats-server", "-t", "--config", file], env=env, check=True)
+
+
 def test_the_users_nats_takes_the_place_of_the_charts():
     release = Release({"queue": {"name": "blue", "external": {**OWN_NATS, "replicas": 3}}})
     assert "component: queue" not in release.text
@@ -121,7 +161,7 @@ def test_a_nats_that_wants_no_credential_is_given_none():
 @pytest.mark.parametrize("queue", [{}, {"external": {"url": OWN_NATS["url"]}}])
 def test_the_default_kafka_has_its_brokers_and_its_secret(queue):
     assert "--kafka" not in Release({"queue": queue}).text
-    release = Release({**EVERYTHING, "queue": queue})
+    release = Release({"triggers.kafka": EVERYTHING["triggers.kafka"], "queue": queue})
     assert release.flags("triggers", "--kafka-brokers") == ["one.example.test:9092,[fd00::1]:9092"]
     assert mounted_at(release, "--kafka-secret-dir")["secret"] == {"secretName": "kafka"}
 

@@ -16,6 +16,8 @@ from tests.chart.rendering import (
     helm,
 )
 
+SHARED = {"accessMode": "ReadWriteMany"}
+
 
 def core(*resources):
     return {"apiGroups": [""], "resources": resources}
@@ -41,6 +43,11 @@ def test_helm_lint_has_no_warning(values):
         ({"trustedKeys": ["-----BEGIN PRIVATE KEY-----"]}, "trustedKeys"),
         ({"control.storage": "s3://"}, "storage"),
         ({"control.storage": "local"}, "storage"),
+        ({"control.replicas": 2}, "ReadWriteMany"),
+        ({"control.replicas": 2, "control.persistence": {**SHARED, "enabled": False}}, "share"),
+        ({"control.persistence.accessMode": "ReadOnlyMany"}, "accessMode"),
+        ({"control.tlsSecret": "elsewhere/name"}, "tlsSecret"),
+        ({"executor.builderIdleSeconds": "10m"}, "builderIdleSeconds"),
         ({"control.gcIntervalSeconds": -1}, "gcIntervalSeconds"),
         ({"control.builds.atOnce": 0}, "atOnce"),
         ({"control.builds.timeoutSeconds": 0}, "timeoutSeconds"),
@@ -82,12 +89,17 @@ def test_helm_lint_has_no_warning(values):
         ({"queue.external.url": "nats://user:password@nats.example.test"}, "url"),
         ({"queue.external.secret": "nats"}, "queue.external.url"),
         ({"queue.external.replicas": 3}, "queue.external.url"),
+        ({"queue.nats.replicas": 2}, "replicas"),
+        ({"queue.nats": {"replicas": 3, "persistence": {"existingClaim": "a"}}}, "existingClaim"),
+        ({"queue.nats.replicas": 3, "queue.external.url": "nats://a"}, "queue.external.replicas"),
         ({"queue.nats.syncInterval": "never"}, "syncInterval"),
         ({"router.tracing.endpoint": "collector:4318"}, "endpoint"),
         ({"router.tracing.ratio": 1.5}, "ratio"),
         ({"router.tracing.ratio": "1.5"}, "ratio"),
         ({"router.tracing.headersSecret": "otlp"}, "router.tracing.endpoint"),
-        ({"logger.enabled": True}, "logger.influxdb.url"),
+        ({"logger.enabled": True}, "logger.otlp.url or logger.influxdb.url"),
+        ({"logger.otlp.url": "loki:3100"}, "url"),
+        ({"logger": {**EVERYTHING["logger"], "otlp": {"headersSecret": "a"}}}, "logger.otlp.url"),
         ({"logger.influxdb.url": "http://user:password@influxdb.example.test"}, "url"),
         ({"logger.influxdb.database": 'a"b'}, "database"),
         ({"logger.influxdb.retention": "30m"}, "retention"),
@@ -143,7 +155,7 @@ def test_a_router_is_replaced_before_it_stops_and_is_not_killed_while_it_drains(
 
 
 def test_every_listener_is_on_both_families():
-    addresses = re.findall(r"--(?:[a-z]+-)?addr=(.*)", Release(EVERYTHING).text)
+    addresses = re.findall(r"--(?!advertise)[-a-z]*addr=(.*)", Release(EVERYTHING).text)
     assert len(addresses) > len(COMPONENTS)
     assert [address for address in addresses if not re.fullmatch(r":\d+", address)] == []
 
@@ -200,13 +212,15 @@ def test_the_routers_replicas_belong_to_the_values_or_to_the_autoscaler():
     assert (autoscaler["scaleTargetRef"]["name"], autoscaler["maxReplicas"]) == ("router", 7)
 
 
-def test_services_and_budgets_select_their_own_component():
-    release = Release({"podLabels": {"app.kubernetes.io/component": "mine", "team": "a"}})
+def test_services_budgets_and_spreading_select_their_own_component():
+    labels = {"app.kubernetes.io/component": "mine", "team": "a"}
+    release = Release({"podLabels": labels, "queue.nats.replicas": 3})
     for name in WORKLOADS:
         assert release.selected(release.spec("Service", name)["selector"]) == [name]
-    for name in ["router", "executor", "triggers"]:
         selector = release.spec("PodDisruptionBudget", name)["selector"]["matchLabels"]
         assert release.selected(selector) == [name]
+        (spread,) = release.pod(name)["topologySpreadConstraints"]
+        assert spread["labelSelector"]["matchLabels"] == selector
     assert release.selected({"team": "a"}) == [*WORKLOADS, "dismantle"]
 
 
@@ -304,3 +318,39 @@ def test_the_control_service_is_told_when_to_collect_and_how_to_bound_builds(val
     release = Release({"control": values})
     flags = ["--gc-interval", "--max-builds", "--build-timeout"]
     assert [value for flag in flags for value in release.flags("storagesvc", flag)] == expected
+
+
+@pytest.mark.parametrize(
+    ("control", "replicas", "strategy"),
+    [
+        ({}, 1, "Recreate"),
+        ({"persistence": {**SHARED, "enabled": False}}, 1, "Recreate"),
+        ({"persistence": SHARED}, 2, "RollingUpdate"),
+        ({"persistence": {**SHARED, "existingClaim": "mine"}}, 2, "RollingUpdate"),
+        ({"storage": "none"}, 2, "RollingUpdate"),
+        ({"storage": "s3://bucket", "replicas": 3}, 3, "RollingUpdate"),
+        ({"storage": "s3://bucket", "replicas": 1}, 1, "RollingUpdate"),
+        ({"storage": "s3://bucket", "replicas": 0}, 0, "RollingUpdate"),
+    ],
+)
+def test_the_control_service_has_replicas_where_they_can_share_the_archives(
+    control, replicas, strategy
+):
+    spec = Release({"control": control}).spec("Deployment", "storagesvc")
+    assert (spec["replicas"], spec["strategy"]["type"]) == (replicas, strategy)
+    assert strategy == "Recreate" or spec["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+
+
+def test_replicas_of_the_control_service_share_a_claim_and_each_has_its_pods_address():
+    release = Release({"control.persistence": SHARED})
+    claim = release.spec("PersistentVolumeClaim", "fissile-archives")
+    assert claim["accessModes"] == ["ReadWriteMany"]
+    (port,) = release.flags("storagesvc", "--addr")
+    assert release.flags("storagesvc", "--advertise-addr") == [f"$(POD_IP){port}"]
+    address = {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    assert address in release.container("storagesvc")["env"]
+
+
+@pytest.mark.parametrize(("values", "expected"), [({}, "600s"), ({"builderIdleSeconds": 0}, "0s")])
+def test_the_executor_is_told_when_to_stop_an_idle_builder(values, expected):
+    assert Release({"executor": values}).flags("executor", "--builder-idle") == [expected]

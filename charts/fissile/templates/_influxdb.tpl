@@ -1,8 +1,12 @@
 {{/* The InfluxDB that the logger writes to and the control service reads from. */}}
 
+{{/* Not empty if there is one. */}}
+{{- define "fissile.hasInflux" -}}
+{{ if and .Values.logger.enabled .Values.logger.influxdb.url }}true{{ end }}
+{{- end }}
+
 {{- define "fissile.influxArgs" -}}
-{{- $url := required "logger.enabled needs logger.influxdb.url" .Values.logger.influxdb.url -}}
-- {{ print "--influxdb-url=" $url | quote }}
+- {{ print "--influxdb-url=" .Values.logger.influxdb.url | quote }}
 - --influxdb-database={{ .Values.logger.influxdb.database }}
 {{- end }}
 

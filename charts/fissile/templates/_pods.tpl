@@ -15,6 +15,16 @@ then the component's name: router, executor, storagesvc, triggers, logger, queue
 {{ if and .Values.triggers.enabled (not .Values.queue.external.url) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if it runs several. */}}
+{{- define "fissile.hasNatsCluster" -}}
+{{ if and (include "fissile.hasNats" .) (gt (int .Values.queue.nats.replicas) 1) }}true{{ end }}
+{{- end }}
+
+{{/* The StatefulSet's Service. Only a headless one gives each server a name. */}}
+{{- define "fissile.natsService" -}}
+{{ if include "fissile.hasNatsCluster" . }}queue-peers{{ else }}queue{{ end }}
+{{- end }}
+
 {{- define "fissile.selector" -}}
 {{- $root := first . -}}
 app.kubernetes.io/name: fissile
@@ -168,7 +178,14 @@ rendering of the chart holds a credential, and none can change one.
     secretKeyRef: {name: fission-internal-auth, key: {{ last . }}}
 {{- end }}
 
-{{/* Its name in a Lease. */}}
+{{/* Takes the name of a Secret. */}}
+{{- define "fissile.otlpHeaders" -}}
+- name: OTEL_EXPORTER_OTLP_HEADERS
+  valueFrom:
+    secretKeyRef: {name: {{ quote . }}, key: headers}
+{{- end }}
+
+{{/* Its name in a Lease, or among the servers of NATS. */}}
 {{- define "fissile.podName" -}}
 - name: POD_NAME
   valueFrom:
@@ -190,7 +207,7 @@ of the install's: it lasts as long, and NATS learns nothing with which to call t
     - |
       : "${FISSILE_TOKEN:?}"
       digest=`printf 'queue:%s' "$FISSILE_TOKEN" | sha256sum`
-      printf "$1" "${digest%% *}" >"$0"
+      printf %s "$1" | sed "s/%s/${digest%% *}/g" >"$0"
     - /run/queue/{{ index . 2 }}
     - {{ last . | toYaml | indent 4 | trim }}
   env: {{- include "fissile.credential" (list "FISSILE_TOKEN" "secret") | nindent 4 }}

@@ -170,6 +170,18 @@
 {{ include "fissile.leaseRules" "fissile-triggers" }}
 {{- end }}
 
+{{/* The ConfigMap has the hashes of sessions and named tokens, for all replicas. */}}
+{{- define "fissile.rules.storagesvc-replicas" -}}
+{{ include "fissile.leaseRules" "fissile-control" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [fissile-credentials]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+{{- end }}
+
 {{- define "fissile.rules.leader" -}}
 {{ include "fissile.leaseRules" "fissile-executor" }}
 - apiGroups: [""]

@@ -1,5 +1,12 @@
 {{/* The volumes of the control service and the queue. */}}
 
+{{/* Not empty if several pods of the control service can have the archives at once. */}}
+{{- define "fissile.sharesArchives" -}}
+{{- with .Values.control -}}
+{{ if or (ne .storage "disk") (and .persistence.enabled (eq .persistence.accessMode "ReadWriteMany")) }}true{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* Takes the name of the chart's own claim, and the persistence values. */}}
 {{- define "fissile.dataVolume" -}}
 {{- $persistence := last . -}}
@@ -26,14 +33,18 @@ metadata:
   labels: {{- include "fissile.labels" (list $root (index . 1)) | nindent 4 }}
   # Resources outlive the release, and so must their code and the calls that wait for them.
   annotations: {helm.sh/resource-policy: keep}
-spec:
-  accessModes: [ReadWriteOnce]
-  {{- with $persistence.storageClass }}
-  storageClassName: {{ quote . }}
-  {{- end }}
-  resources:
-    requests: {storage: {{ quote $persistence.size }}}
+spec: {{- include "fissile.claimSpec" $persistence | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{/* Takes the persistence values. */}}
+{{- define "fissile.claimSpec" -}}
+accessModes: [{{ .accessMode | default "ReadWriteOnce" }}]
+{{- with .storageClass }}
+storageClassName: {{ quote . }}
+{{- end }}
+resources:
+  requests: {storage: {{ quote .size }}}
 {{- end }}
 
 {{/* A size such as 1.5Gi, in bytes. */}}

@@ -1,6 +1,13 @@
 {{- $control := .Values.control }}
 {{- $persistence := deepCopy $control.persistence }}
 {{- $_ := set $persistence "enabled" (and $persistence.enabled (eq $control.storage "disk")) }}
+{{- $shares := include "fissile.sharesArchives" . }}
+{{- $replicas := $control.replicas }}
+{{- if kindIs "invalid" $replicas }}
+{{- $replicas = empty $shares | ternary 1 2 }}
+{{- else if and (gt (int $replicas) 1) (not $shares) }}
+{{- fail "control.replicas above 1 must share the archives: set control.storage to s3://BUCKET/PREFIX or none, or use a volume with control.persistence.accessMode=ReadWriteMany" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,9 +15,17 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "fissile.labels" (list . "storagesvc") | nindent 4 }}
 spec:
-  # The volume has one writer, and builds one manager.
-  replicas: 1
+  replicas: {{ $replicas }}
+  {{- if $shares }}
+  # An old pod stops only when a new one has had time to enter the Service.
+  minReadySeconds: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- else }}
+  # The volume is on one node at a time.
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "fissile.selector" (list . "storagesvc") | nindent 6 }}
   template:
@@ -23,6 +38,12 @@ spec:
           args:
             - control
             - --addr=:8000
+            - --advertise-addr=$(POD_IP):8000
+            {{- if $control.tlsSecret }}
+            - --control-tls-addr=:8443
+            - --control-tls-cert=/tls/tls.crt
+            - --control-tls-key=/tls/tls.key
+            {{- end }}
             - --data-dir=/data
             - {{ print "--storage=" $control.storage | quote }}
             - --gc-interval={{ $control.gcIntervalSeconds | int }}
@@ -56,7 +77,7 @@ spec:
             {{- with .Values.canaries.prometheusUrl }}
             - {{ print "--prometheus-url=" . | quote }}
             {{- end }}
-            {{- if .Values.logger.enabled }}
+            {{- if include "fissile.hasInflux" . }}
             {{- include "fissile.influxArgs" . | nindent 12 }}
             {{- end }}
             {{- if not .Values.triggers.enabled }}
@@ -68,7 +89,11 @@ spec:
             {{- include "fissile.lastArgs" (list . $control) | nindent 12 }}
           env:
             {{- include "fissile.credential" (list "FISSILE_TOKEN" "secret") | nindent 12 }}
-            {{- if .Values.logger.enabled }}
+            {{- include "fissile.podName" . | nindent 12 }}
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- if include "fissile.hasInflux" . }}
             {{- include "fissile.influxLogin" . | nindent 12 }}
             {{- end }}
             {{- with $control.extraEnv }}
@@ -77,14 +102,23 @@ spec:
           ports:
             - {name: http, containerPort: 8000}
             - {name: metrics, containerPort: 8080}
+            {{- if $control.tlsSecret }}
+            - {name: https, containerPort: 8443}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 5
           volumeMounts:
+            {{- if $control.tlsSecret }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
             - {name: data, mountPath: /data}
       volumes:
+        {{- with $control.tlsSecret }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- include "fissile.dataVolume" (list "fissile-archives" $persistence) | nindent 8 }}
 ---
 apiVersion: v1
@@ -95,6 +129,10 @@ metadata:
   labels: {{- include "fissile.labelsWithFissions" (list . "storagesvc") | nindent 4 }}
 spec:
   selector: {{- include "fissile.selector" (list . "storagesvc") | nindent 4 }}
+  # Fission's CLI takes the last port.
   ports:
+    {{- if $control.tlsSecret }}
+    - {name: https, port: 443, targetPort: 8443}
+    {{- end }}
     - {name: http, port: 80, targetPort: 8000}
 {{- include "fissile.claim" (list . "storagesvc" "fissile-archives" $persistence) }}

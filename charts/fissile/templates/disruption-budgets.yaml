@@ -1,5 +1,12 @@
-{{- range $component := without (include "fissile.components" . | fromJsonArray) "storagesvc" }}
-{{- $budget := (get $.Values $component).disruptionBudget }}
+{{- $sections := dict "router" .Values.router "executor" .Values.executor "storagesvc" .Values.control }}
+{{- if .Values.triggers.enabled }}
+{{- $_ := set $sections "triggers" .Values.triggers }}
+{{- end }}
+{{- if include "fissile.hasNatsCluster" . }}
+{{- $_ := set $sections "queue" .Values.queue.nats }}
+{{- end }}
+{{- range $component, $section := $sections }}
+{{- $budget := $section.disruptionBudget }}
 {{- if $budget.enabled }}
 ---
 apiVersion: policy/v1

@@ -5,6 +5,7 @@
 - --router-url=http://router.{{ .Release.Namespace }}.svc
 - --fetcher-image={{ include "fissile.image" (list . "fetcher") }}
 - --image-pull-policy={{ .Values.image.pullPolicy }}
+- --builder-idle={{ .Values.executor.builderIdleSeconds | int }}s
 {{- with .Values.image.pullSecret }}
 - --image-pull-secret={{ . }}
 {{- end }}

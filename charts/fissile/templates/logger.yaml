@@ -4,6 +4,12 @@
 {{- if gt (trimSuffix "h" $retention | int) 8760 }}
 {{- fail "logger.influxdb.retention must be at most 8760h, or 0 for ever" }}
 {{- end }}
+{{- if not (or $logger.otlp.url $logger.influxdb.url) }}
+{{- fail "logger.enabled needs logger.otlp.url or logger.influxdb.url" }}
+{{- end }}
+{{- if and $logger.otlp.headersSecret (not $logger.otlp.url) }}
+{{- fail "logger.otlp.headersSecret needs logger.otlp.url" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -27,14 +33,24 @@ spec:
             - logger
             - --log-dir=/var/log/pods
             - --state-dir=/state
+            {{- with $logger.otlp.url }}
+            - {{ print "--otlp-logs-url=" . | quote }}
+            {{- end }}
+            {{- if include "fissile.hasInflux" . }}
             - --retention={{ $retention }}
             {{- include "fissile.influxArgs" . | nindent 12 }}
+            {{- end }}
             {{- include "fissile.lastArgs" (list . $logger) | nindent 12 }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- with $logger.otlp.headersSecret }}
+            {{- include "fissile.otlpHeaders" . | nindent 12 }}
+            {{- end }}
+            {{- if include "fissile.hasInflux" . }}
             {{- include "fissile.influxLogin" . | nindent 12 }}
+            {{- end }}
             {{- with $logger.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -24,6 +24,9 @@ spec:
       - key: app.kubernetes.io/component
         operator: In
         values: {{ include "fissile.components" $ }}
+  {{- if .nativeHistograms }}
+  scrapeNativeHistograms: true
+  {{- end }}
   podMetricsEndpoints:
     - port: metrics
       # The Ingresses' series have a namespace of their own, which the pod's must not replace.

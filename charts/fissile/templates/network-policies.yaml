@@ -37,6 +37,8 @@
 - ports: [{port: 8000}]
   from:
     {{- include "fissile.peer" (list . "executor") | nindent 4 }}
+    # Replicas pass some requests to their leader.
+    {{- include "fissile.peer" (list . "storagesvc") | nindent 4 }}
     # Fetchers download archives.
     - podSelector:
         matchLabels: {fissile/owned: "true"}
@@ -49,6 +51,10 @@
     {{- with .Values.networkPolicy.apiFrom }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- with and .Values.control.tlsSecret .Values.networkPolicy.apiFrom }}
+- ports: [{port: 8443}]
+  from: {{- toYaml . | nindent 4 }}
+{{- end }}
 {{- end }}
 
 {{- define "fissile.ingress.triggers" -}}
@@ -62,6 +68,10 @@
 {{- define "fissile.ingress.queue" -}}
 - ports: [{port: 4222}]
   from: {{- include "fissile.peer" (list . "triggers") | nindent 4 }}
+{{- if include "fissile.hasNatsCluster" . }}
+- ports: [{port: 6222}]
+  from: {{- include "fissile.peer" (list . "queue") | nindent 4 }}
+{{- end }}
 {{- end }}
 
 {{- if .Values.networkPolicy.enabled }}

@@ -15,6 +15,7 @@ metadata:
 {{- end }}
 {{- include "fissile.grant" (list . "executor" "leader" .Release.Namespace) }}
 {{- include "fissile.grant" (list . "storagesvc" "storagesvc-exposure" .Release.Namespace) }}
+{{- include "fissile.grant" (list . "storagesvc" "storagesvc-replicas" .Release.Namespace) }}
 {{- if not .Values.router.shareRoutes }}
 {{- include "fissile.grant" (list . "router" "router-tenure" .Release.Namespace) }}
 {{- include "fissile.grant" (list . "storagesvc" "storagesvc-tenure" .Release.Namespace) }}

@@ -107,9 +107,7 @@ spec:
             {{- include "fissile.credential" (list "JWT_SIGNING_KEY" "jwtSigningKey") | nindent 12 }}
             {{- end }}
             {{- with $router.tracing.headersSecret }}
-            - name: OTEL_EXPORTER_OTLP_HEADERS
-              valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: headers}
+            {{- include "fissile.otlpHeaders" . | nindent 12 }}
             {{- end }}
             {{- with $router.extraEnv }}
             {{- toYaml . | nindent 12 }}

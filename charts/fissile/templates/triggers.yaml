@@ -5,6 +5,9 @@
 {{- if and (not $queue.external.url) (or $queue.external.secret (gt (int $queue.external.replicas) 1)) }}
 {{- fail "queue.external.secret and .replicas need queue.external.url" }}
 {{- end }}
+{{- if and $queue.external.url (gt (int $queue.nats.replicas) 1) }}
+{{- fail "queue.nats.replicas is for the chart's NATS; with queue.external.url, set queue.external.replicas" }}
+{{- end }}
 {{- if and $triggers.kafka.secret (not $triggers.kafka.brokers) }}
 {{- fail "triggers.kafka.secret needs triggers.kafka.brokers" }}
 {{- end }}
@@ -40,7 +43,7 @@ spec:
             - --queue-secret-dir=/run/queue
             {{- end }}
             - --queue-name={{ $queue.name }}
-            - --queue-replicas={{ $queue.external.replicas | int }}
+            - --queue-replicas={{ max $queue.external.replicas $queue.nats.replicas }}
             - --queue-max-calls={{ $queue.maxCalls | int64 }}
             - --queue-max-bytes={{ include "fissile.bytes" $queue.maxSize }}
             - --async-concurrency={{ $triggers.asyncConcurrency | int }}

@@ -7,3 +7,20 @@
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{- /* Kubernetes would refuse these two as well, but only after Helm had changed the rest. */}}
+{{- if include "fissile.hasNats" . }}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace "queue" }}
+{{- if ne .spec.serviceName (include "fissile.natsService" $) }}
+{{- fail (printf "NATS cannot take its data along to queue.nats.replicas=%v. To move the queue, stop sending async calls and run: fissile export -A -o backup.tar && kubectl --namespace %s delete statefulset queue. Then upgrade again, and run: fissile import backup.tar" $.Values.queue.nats.replicas $.Release.Namespace) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if and (eq .Values.control.storage "disk") (include "fissile.sharesArchives" .) }}
+{{- with .Values.control.persistence.existingClaim | default "fissile-archives" | lookup "v1" "PersistentVolumeClaim" .Release.Namespace }}
+{{- if not (has "ReadWriteMany" .spec.accessModes) }}
+{{- fail (printf "the claim %s is not ReadWriteMany, and cannot be changed. Copy its files to a claim that is, and name that in control.persistence.existingClaim" .metadata.name) }}
+{{- end }}
+{{- end }}
+{{- end }}
