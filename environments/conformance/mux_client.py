@@ -35,7 +35,7 @@ def request(address, method, target, body=None, headers=()):
 
 def load(address, key, slots, bearer, **members):
     """Loads a function as the executor does, and returns what the runtime offers."""
-    body = json.dumps({"envVersion": 3, "key": key, "slots": slots, **members})
+    body = json.dumps({"envVersion": 3, "key": key, "slots": slots, "logMarks": True, **members})
     headers = {"Authorization": f"Bearer {bearer}", "Content-Type": "application/json"}
     status, headers, said = request(address, "POST", "/v2/specialize", body, headers)
     assert status == 200, said

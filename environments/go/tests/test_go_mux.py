@@ -5,7 +5,9 @@ import functools
 from pathlib import Path
 
 from go_function import Instance, build
-from mux_conformance import Conformance, Trailers
+from log_conformance import call_of, parse
+from mux_client import Link
+from mux_conformance import KEY, Conformance, Trailers
 
 FUNCTION = Path(__file__).parent / "functions" / "conformance" / "function.go"
 
@@ -28,3 +30,12 @@ class TestOneThread(Conformance, Trailers):
 
 class TestSeveralThreads(TestOneThread):
     threads = "4"
+
+
+def test_a_panic_is_one_record_with_the_id():
+    with Instance(binary(), FISSILE_CALL_KEY=KEY, FISSILE_LOG_MARKS="1") as instance:
+        with contextlib.closing(Link(instance.address, KEY, call_of(0, "a", "fail"))) as link:
+            assert link.answer(0).status == 500
+        (found,) = parse(instance.log.encode())
+    assert (found.id, found.level) == ("a", "error")
+    assert found.text.startswith("panic serving GET /") and "main.Handler" in found.text

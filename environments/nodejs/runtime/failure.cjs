@@ -1,13 +1,20 @@
 // Gives each error to the request whose code raised it, also one that escapes from a timer or a
-// promise that nobody awaits.
+// promise that nobody awaits, and tells the log whose code is printing.
 //
 // Following a request through callbacks and promises has a price for each of them. So an instance
-// that is busy, and has had no such error lately, does without, and goes by what else it knows.
+// that is busy, and has lately had no such error and no output from a callback, does without, and
+// goes by what else it knows.
 "use strict";
 
-const { AsyncLocalStorage, executionAsyncId, triggerAsyncId } = require("node:async_hooks");
+const {
+  AsyncLocalStorage,
+  executionAsyncId,
+  executionAsyncResource,
+  triggerAsyncId,
+} = require("node:async_hooks");
 const { setInterval, clearInterval, setTimeout } = require("node:timers");
 const { describe } = require("./error-report.cjs");
+const { ID_HEADER, logError } = require("./log-marks.cjs");
 const { sendText } = require("./refusal.cjs");
 
 /** @typedef {import("./invocation.cjs").Exchange} Exchange */
@@ -16,7 +23,11 @@ const FAILED = "Internal server error";
 /** An instance is busy while it has this many calls in a period. */
 const BUSY_CALLS = 500;
 const PERIOD_MILLISECONDS = 1000;
+/** How long requests are followed at any rate, after such an error and after such output. */
 const WARY_MILLISECONDS = 600_000;
+const PRINTING_MILLISECONDS = 60_000;
+/** What a call leaves running may go on to work for others, as a pool's connection does. */
+const LINGER_MILLISECONDS = 1000;
 /** How long the only open request has to answer, after an error that may not be its own. */
 const GRACE_MILLISECONDS = 1000;
 
@@ -29,6 +40,8 @@ let countedFrom = 0;
 let waryUntil = 0;
 /** Requests that are followed have a higher `asyncId`. */
 let followedFrom = 0;
+/** The request whose first step is on the stack. @type {Exchange | undefined} */
+let beginning;
 
 /**
  * @template T
@@ -38,7 +51,25 @@ let followedFrom = 0;
 function attend(exchange, serve) {
   exchange.asyncId = executionAsyncId();
   if (++calls === BUSY_CALLS && !pause) pauseIfBusy();
-  return pause ? serve(exchange) : storage.run(exchange, serve, exchange);
+  beginning = exchange;
+  try {
+    return pause ? serve(exchange) : storage.run(exchange, serve, exchange);
+  } finally {
+    beginning = undefined;
+  }
+}
+
+/** The request id for a line that is being printed, unless it could be another call's. */
+function printingId() {
+  if (beginning) return beginning.header(ID_HEADER);
+  const owner = storage.getStore();
+  if (!owner && !pause) return undefined;
+  const now = Date.now();
+  if (owner?.endedAt && now - owner.endedAt > LINGER_MILLISECONDS) return undefined;
+  waryUntil = Math.max(waryUntil, now + PRINTING_MILLISECONDS);
+  if (pause) resume();
+  // A socket's callbacks run in the context of the call that opened it, whoever uses it now.
+  return "readStart" in executionAsyncResource() ? undefined : owner?.header(ID_HEADER);
 }
 
 /**
@@ -97,7 +128,7 @@ function onStray(error, label, open) {
     owner.outlet.shouldKeepAlive = false;
     return fail(owner.outlet, error);
   }
-  console.error(`${label} ${describe(error)}`);
+  logError(undefined, `${label} ${describe(error)}`);
   if (open.length !== 1 || unfollowed.length !== 1) return;
   setTimeout(() => {
     if (!open[0].outlet.headersSent) fail(open[0].outlet, "It has not answered since that error.");
@@ -123,11 +154,11 @@ function catchStrays(inFlight) {
  * @param {string} [text] For the client.
  */
 function fail(response, error, text = FAILED) {
-  const { method, url, originalUrl = url } = Object(response.req);
+  const { method, url, originalUrl = url, headers } = Object(response.req);
   const path = originalUrl.split("?")[0];
-  console.error(`The function failed on ${method} ${path}\n${describe(error)}`);
+  logError(headers?.[ID_HEADER], `The function failed on ${method} ${path}\n${describe(error)}`);
   if (!response.headersSent) sendText(response, 500, text);
   else if (!response.writableEnded) response.destroy();
 }
 
-module.exports = { attend, attendBody, catchStrays, fail, forgetRequests };
+module.exports = { attend, attendBody, catchStrays, fail, forgetRequests, printingId };

@@ -15,6 +15,7 @@ const peers = new WeakMap();
 
 class HttpExchange {
   asyncId = 0;
+  endedAt = 0;
 
   /** @param {Request} request @param {Response} response */
   constructor(request, response) {

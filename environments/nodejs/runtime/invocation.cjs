@@ -25,6 +25,7 @@ const { Response } = require("./response.cjs");
  * @property {Response} response On a link, the first use builds it.
  * @property {Response} outlet Sends a whole answer: the response, or a stand-in for it.
  * @property {number} asyncId Of the context in which the call began.
+ * @property {number} endedAt By `Date.now`, or 0 while the call is open.
  * @property {(key: string) => string | undefined} header
  * @property {(limit: Loaded["limit"]) => Buffer | Promise<Buffer>} peekBody
  * @property {() => NodeObjects} forApp An app takes these in place of `request` and `response`.

@@ -2,11 +2,12 @@
 "use strict";
 
 const { describe, LoadError } = require("./error-report.cjs");
-const { attend, attendBody } = require("./failure.cjs");
+const { attend, attendBody, printingId } = require("./failure.cjs");
 const { peerOf, speakForClient } = require("./http-exchange.cjs");
 const { invoke } = require("./invocation.cjs");
 const { Key } = require("./key.cjs");
 const { load } = require("./loader.cjs");
+const { markLogs } = require("./log-marks.cjs");
 const { Refusal, sendText } = require("./refusal.cjs");
 const { bodyLimit } = require("./request-body.cjs");
 const { setRawHeaders } = require("./request.cjs");
@@ -184,6 +185,7 @@ class Runtime {
     const restoreVariables = setVariables(specialization.variables);
     try {
       if (command) return this.#yieldTo(command, specialization, response);
+      if (specialization.logMarks) markLogs(printingId);
       const loaded = await this.#load(specialization);
       if (key) this.#callKey = new Key(key);
       this.#functions.set(this.#shared ? uid : "", loaded);

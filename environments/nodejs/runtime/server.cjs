@@ -42,6 +42,8 @@ class Server {
     const inFlight = this.#inFlight;
     /** @this {Response} */
     function forget() {
+      const exchange = inFlight.get(this);
+      if (exchange) exchange.endedAt = Date.now();
       inFlight.delete(this);
     }
     const options = /** @type {http.ServerOptions} */ ({

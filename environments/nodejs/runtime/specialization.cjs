@@ -13,6 +13,7 @@ const { Refusal } = require("./refusal.cjs");
  * @property {string} key What callers must present from now on; empty if nothing.
  * @property {Record<string, string>} variables
  * @property {boolean} slotsDefault Whether the user has left the number of slots to us.
+ * @property {boolean} logMarks
  * @property {string[] | undefined} command A server to run, in place of loading anything.
  * @property {string} directory The command's.
  */
@@ -51,6 +52,7 @@ function parseSpecialization(body, version, codeFolder) {
     command,
     directory: path.resolve(codeFolder, location, member(fields, "directory", "")),
     slotsDefault: member(fields, "slotsDefault", false),
+    logMarks: member(fields, "logMarks", false),
     location: path.resolve(codeFolder, location),
     entryPoint: member(fields, "functionName", "").trim(),
     fileName: member(fields, "fileName", ""),

@@ -28,7 +28,7 @@ async function waitUntil(condition) {
 }
 
 class Instance {
-  log = "";
+  printed = "";
   folder = fs.mkdtempSync(path.join(os.tmpdir(), "fissile-nodejs-"));
 
   /** The instance lasts as long as the test `t`. */
@@ -50,13 +50,18 @@ class Instance {
     });
     listener.close();
     for (const stream of [instance.process.stdout, instance.process.stderr]) {
-      stream.on("data", (text) => (instance.log += text));
+      stream.on("data", (text) => (instance.printed += text));
     }
     t.after(() => {
       instance.process.kill("SIGKILL");
       fs.rmSync(instance.folder, { recursive: true });
     });
     return instance;
+  }
+
+  /** Without the marks that start its lines. */
+  get log() {
+    return this.printed.replace(/^\[fissile \S+ \S+\] /gm, "");
   }
 
   /** Resolves with the response as soon as its head arrives. */
@@ -90,6 +95,7 @@ class Instance {
       functionName: entry,
       FunctionMetadata: { uid },
       fileName: "hello.js",
+      logMarks: true,
       ...members,
     });
     return this.request("/v2/specialize", { body, headers });

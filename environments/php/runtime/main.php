@@ -14,5 +14,10 @@ Interpreter::loadRuntime();
 // Only a forked worker gets past `run`. The user's file is included from here, outside any
 // function, so that its top-level variables are globals.
 Worker::start(Server::fromEnvironment()->run());
-require Worker::$current->prepare();
+try {
+    require Worker::$current->prepare();
+} catch (\Throwable $uncaught) {
+    Worker::$current->uncaught();
+    throw $uncaught;
+}
 Worker::$current->serve();

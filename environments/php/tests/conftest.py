@@ -91,6 +91,11 @@ def launch_php():
     return launched
 
 
+@pytest.fixture(scope="session")
+def new_instance():
+    return PhpInstance
+
+
 @pytest.fixture
 def start():
     with contextlib.ExitStack() as stack:

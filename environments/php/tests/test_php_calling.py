@@ -123,7 +123,7 @@ def test_a_script_reads_php_input_and_its_other_streams_work(php):
     )
     body = bytes(range(256)) * 100
     assert php.request("/", "PUT", body).body == body * 2
-    assert php.log == "notedINFO: logged  \n"
+    assert php.log == "noted\nINFO: logged  \n"
 
 
 @pytest.mark.parametrize("mode", ["function", "script"])

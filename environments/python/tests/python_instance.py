@@ -4,6 +4,7 @@ import atexit
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -83,7 +84,7 @@ class Instance:
         self.folder = Path(self._temporary.name)
         with (
             socket.create_server(("127.0.0.1", 0), backlog=1024) as listener,
-            open(self.folder / "log", "wb") as log,
+            open(self.folder / "log", "ab") as log,
         ):
             self.port = listener.getsockname()[1]
             self._start(script, listener, log, {"USERFUNCVOL": str(self.folder), **variables})
@@ -115,7 +116,8 @@ class Instance:
 
     @property
     def log(self):
-        return (self.folder / "log").read_text()
+        """Without the marks that start its lines."""
+        return re.sub(r"(?m)^\[fissile \S+ \S+\] ", "", (self.folder / "log").read_text())
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE_SECONDS)
@@ -150,6 +152,7 @@ class Instance:
             "functionName": entry,
             "FunctionMetadata": {"uid": uid},
             "fileName": "hello.py",
+            "logMarks": True,
             **members,
         }
         return self.request("/v2/specialize", "POST", json.dumps(request), headers)

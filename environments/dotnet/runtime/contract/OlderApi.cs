@@ -42,11 +42,13 @@ public enum Severity { Info, Warning, Error, Critical, Verbose }
 
 public class Logger
 {
+    internal Action<Severity, string> Print { get; init; } = (_, text) => Console.WriteLine(text);
+
     public void Write(Severity severity, string format, params object[] args)
     {
         // A message without arguments may hold braces, as JSON does.
         string message = args is { Length: > 0 } ? string.Format(format, args) : format;
-        Console.WriteLine($"{severity}: {message}");
+        Print(severity, $"{severity}: {message}");
     }
 
     public void WriteVerbose(string format, params object[] args) =>

@@ -9,6 +9,8 @@ static class Arguments
 {
     private static readonly StringComparer AnyCase = StringComparer.OrdinalIgnoreCase;
     private static readonly ConsoleLogger Logger = new();
+    private static readonly Older.Logger OlderLogger =
+        new() { Print = (severity, text) => Print(LevelOf(severity), text) };
 
     /// <returns>Null if the runtime has nothing of the parameter's type.</returns>
     public static Func<Request, object>? For(ParameterInfo parameter, string folder)
@@ -38,16 +40,26 @@ static class Arguments
                 .ToDictionary(group => group.Key, group => group.ToList().AsEnumerable(), AnyCase),
             Body = request.Body(),
         };
-        return new(request.Query(), new Older.Logger(), older) { PackagePath = folder };
+        return new(request.Query(), OlderLogger, older) { PackagePath = folder };
     }
+
+    private static void Print(string level, string text) => Log.Record(Console.Out, level, text);
+
+    private static string LevelOf(Older.Severity severity) => severity switch
+    {
+        Older.Severity.Verbose => "debug",
+        Older.Severity.Info => "info",
+        Older.Severity.Warning => "warn",
+        _ => "error",
+    };
 
     private sealed class ConsoleLogger : ILogger
     {
-        public void LogDebug(string message) => Console.WriteLine($"Debug: {message}");
-        public void LogInformation(string message) => Console.WriteLine($"Info: {message}");
-        public void LogWarning(string message) => Console.WriteLine($"Warning: {message}");
-        public void LogError(string message) => Console.WriteLine($"Error: {message}");
-        public void LogCritical(string message) => Console.WriteLine($"Critical: {message}");
+        public void LogDebug(string message) => Print("debug", $"Debug: {message}");
+        public void LogInformation(string message) => Print("info", $"Info: {message}");
+        public void LogWarning(string message) => Print("warn", $"Warning: {message}");
+        public void LogError(string message) => Print("error", $"Error: {message}");
+        public void LogCritical(string message) => Print("error", $"Critical: {message}");
 
         public void LogError(string message, Exception exception) =>
             LogError($"{message}\n{exception}");

@@ -42,6 +42,7 @@ sealed class Function
     public async Task<Response> Call(Request request)
     {
         if (request.Method == "OPTIONS") return cors.Preflight(request);
+        Log.BeginCall(request);
         Response response;
         try
         {
@@ -49,9 +50,10 @@ sealed class Function
         }
         catch (Exception error)
         {
-            Console.Error.WriteLine(ErrorReport.Of(error));
+            Log.Error(ErrorReport.Of(error));
             response = Failure(error);
         }
+        request.EndedAt = Environment.TickCount64;
         return cors.Allow(request, response);
     }
 

@@ -19,7 +19,7 @@ static class Program
         // .NET would abort, and process 1 of a namespace is deaf to that signal.
         AppDomain.CurrentDomain.UnhandledException += (_, unhandled) =>
         {
-            Console.Error.WriteLine($"Unhandled {unhandled.ExceptionObject}");
+            Log.Error($"Unhandled {unhandled.ExceptionObject}");
             loop.Flush();
             Libc.Exit(1);
         };

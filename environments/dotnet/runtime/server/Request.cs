@@ -18,6 +18,9 @@ sealed class Request(string method, string target, string lines, string constant
     /// <summary>Null if the request has no body.</summary>
     public MemoryStream? Content { get; set; }
 
+    /// <summary>When its function returned, by Environment.TickCount64.</summary>
+    public long EndedAt { get; set; } = long.MaxValue;
+
     /// <summary>A header's value. Those of a repeated name are joined.</summary>
     public string? this[string name] => Find(constants, name, Find(lines, name, null));
 

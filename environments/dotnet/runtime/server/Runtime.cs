@@ -117,6 +117,7 @@ sealed class Runtime(string codeFolder, string? loadKey, bool shared)
         {
             throw new Refusal(400, "A shared runtime needs \"FunctionMetadata.uid\".");
         }
+        if (specialization.LogMarks) Log.Mark();
         Dictionary<string, string?> before = Variables.Exchange(specialization.Variables);
         try
         {
@@ -132,7 +133,7 @@ sealed class Runtime(string codeFolder, string? loadKey, bool shared)
         {
             Variables.Exchange(before);
             string report = error is LoadError ? error.Message : ErrorReport.Of(error);
-            Console.Error.WriteLine(report);
+            Log.Error(report);
             throw new Refusal(500, report);
         }
     }

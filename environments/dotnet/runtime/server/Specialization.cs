@@ -13,6 +13,7 @@ sealed record Specialization(
     string FileName,
     string Uid,
     string Key,
+    bool LogMarks,
     Dictionary<string, string?> Variables,
     Command? Command)
 {
@@ -45,6 +46,7 @@ sealed record Specialization(
             Text(fields, "fileName"),
             metadata is null ? "" : Text(metadata.Value, "uid"),
             Text(fields, "key"),
+            IsTrue(fields, "logMarks"),
             VariablesIn(fields),
             CommandIn(fields));
     }
@@ -73,6 +75,9 @@ sealed record Specialization(
         }
         return variables;
     }
+
+    private static bool IsTrue(JsonElement fields, string name) =>
+        fields.TryGetProperty(name, out JsonElement value) && value.ValueKind == JsonValueKind.True;
 
     private static string Text(JsonElement fields, string name) =>
         Member(fields, name, JsonValueKind.String)?.GetString() ?? "";

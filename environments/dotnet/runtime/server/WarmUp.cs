@@ -23,6 +23,7 @@ static class WarmUp
 
     public static async Task Run(EventLoop loop)
     {
+        Log.TakeConsole();
         string folder = Path.Join(Library.Home, "rehearsal");
         var runtime = new Runtime(folder, Key, shared: true);
         var server = new Server(runtime, loop, CancellationToken.None);

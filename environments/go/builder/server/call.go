@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"runtime/debug"
 )
 
@@ -24,8 +23,8 @@ func call(handler http.Handler, w http.ResponseWriter, r *http.Request) {
 		if cause == http.ErrAbortHandler {
 			panic(cause)
 		}
-		fmt.Fprintf(os.Stderr, "panic serving %s %s: %v\n%s",
-			r.Method, r.URL.EscapedPath(), cause, debug.Stack())
+		logError(r, fmt.Sprintf("panic serving %s %s: %v\n%s",
+			r.Method, r.URL.EscapedPath(), cause, debug.Stack()))
 		watched.fail()
 	}()
 	handler.ServeHTTP(watched, r)

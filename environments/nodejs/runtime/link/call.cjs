@@ -176,6 +176,7 @@ class Call {
 
   #onEnd() {
     this.hasEnded = true;
+    if (this.#exchange) this.#exchange.endedAt = Date.now();
     this.link.onEnd(this);
     this.#resume();
   }

@@ -72,6 +72,7 @@ for (const name of BUILT_ON_USE) {
 
 class LinkExchange {
   asyncId = 0;
+  endedAt = 0;
   #call;
   #head;
   #body;

@@ -9,7 +9,7 @@ namespace Fissile;
 use GuzzleHttp\Psr7\Response;
 use GuzzleHttp\Psr7\ServerRequest;
 use Monolog\Formatter\LineFormatter;
-use Monolog\Handler\StreamHandler;
+use Monolog\Handler\ErrorLogHandler;
 use Monolog\Logger;
 
 final class Context
@@ -70,8 +70,8 @@ final class Context
     /** Uses only what Monolog 1 to 3 have in common, since a package may bring any of them. */
     private static function logger(): Logger
     {
-        $handler = new StreamHandler(STDERR);
-        $format = "%level_name%: %message% %context% %extra%\n";
+        $handler = new ErrorLogHandler(ErrorLogHandler::SAPI);
+        $format = '%level_name%: %message% %context% %extra%';
         $handler->setFormatter(new LineFormatter($format, null, true, true));
         return new Logger('function', [$handler]);
     }

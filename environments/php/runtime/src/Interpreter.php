@@ -22,10 +22,10 @@ final class Interpreter
         'Monolog/autoload.php' => 'php-monolog',
     ];
 
-    /** PHP lets code define a function that is disabled. These are in web_functions.php. */
+    /** PHP lets code define a function that is disabled. These are in the files in lower case. */
     private const REPLACED = 'header,header_remove,headers_list,http_response_code,setcookie,'
         . 'setrawcookie,is_uploaded_file,move_uploaded_file,ob_get_level,header_register_callback,'
-        . 'filter_has_var,filter_input,filter_input_array,php_sapi_name';
+        . 'filter_has_var,filter_input,filter_input_array,php_sapi_name,error_log';
 
     private const SETTINGS = [
         'fissile.configured' => '1',

@@ -29,19 +29,29 @@ final class Native
     /** Frameworks that find `cli` in `PHP_SAPI` take a request for a console command. */
     public static function leaveCommandLine(): void
     {
-        $declaration = 'void **zend_get_constant_str(const char *, size_t);';
+        if (self::replaceConstant('PHP_SAPI', 'cgi-fcgi')) {
+            self::$sapi = 'cgi-fcgi';
+        }
+    }
+
+    /** @param string|resource $value Of the constant's type. A string must be a literal. */
+    public static function replaceConstant(string $name, mixed $value): bool
+    {
+        $declaration = 'uintptr_t *zend_get_constant_str(const char *, size_t);';
         try {
             $engine = self::library() ? \FFI::cdef($declaration) : null;
         } catch (\FFI\Exception) {
-            return;
+            return false;
         }
-        // A constant begins with the address of its text. Both texts are interned, so never freed.
-        define('FISSILE_SAPI', 'cgi-fcgi');
+        define("FISSILE_$name", $value);
         $find = fn (string $name) => $engine?->zend_get_constant_str($name, strlen($name));
-        if ($sapi = $find('PHP_SAPI')) {
-            $sapi[0] = $find('FISSILE_SAPI')[0];
-            self::$sapi = FISSILE_SAPI;
+        if (!$constant = $find($name)) {
+            return false;
         }
+        // A constant begins with the address of its value. A swap leaves each value one owner.
+        $spare = $find("FISSILE_$name");
+        [$constant[0], $spare[0]] = [$spare[0], $constant[0]];
+        return true;
     }
 
     private static function library(): ?\FFI

@@ -158,6 +158,9 @@ final class Runtime
                 $this->giveWay($specialization->command);
                 return;
             }
+            if ($specialization->logMarks) {
+                Log::mark();
+            }
             $package = Package::open($specialization->location, $specialization->fileName);
             $entryPoint = EntryPoint::find($package, $specialization->entryPoint);
         } catch (Refusal $refusal) {

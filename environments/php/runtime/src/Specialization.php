@@ -18,6 +18,7 @@ final class Specialization
         public readonly ?CallKey $key,
         public readonly int $slots,
         public readonly bool $slotsDefault,
+        public readonly bool $logMarks,
         public readonly ?Command $command,
     ) {
     }
@@ -58,6 +59,7 @@ final class Specialization
             $key === '' ? null : new CallKey($key),
             self::member($fields, 'slots', 0),
             self::member($fields, 'slotsDefault', false),
+            self::member($fields, 'logMarks', false),
             $words ? new Command($words, self::member($fields, 'directory', ''), $variables) : null,
         );
     }

@@ -113,7 +113,7 @@ final class Supervisor
         $process = $ends ? @pcntl_fork() : -1;
         if ($process < 0) {
             $error = 'Cannot start a worker: ' . (error_get_last()['message'] ?? 'no cause given');
-            Log::write($error);
+            Log::error($error);
             $this->loaded($error);
             return null;
         }

@@ -16,6 +16,8 @@ final class Worker
     private readonly Channel $channel;
     private bool $isLoading = true;
     private ?Call $call = null;
+    /** The setting, while `uncaught` has turned it off. */
+    private string|false $logErrors = false;
 
     private function __construct(private readonly Assignment $assignment)
     {
@@ -70,7 +72,7 @@ final class Worker
                 $GLOBALS['request'] = $context['request'];
                 $GLOBALS['logger'] = $context['logger'];
             }
-            InputWrapper::install(substr($call->payload, $call->count));
+            PhpWrapper::install(substr($call->payload, $call->count));
         }
         return $included;
     }
@@ -93,6 +95,16 @@ final class Worker
             if ($context !== null) {
                 $this->invoke($function, $context);
             }
+        }
+    }
+
+    /** An exception is leaving the user's file. `reportFatalError` logs it, so PHP need not. */
+    public function uncaught(): void
+    {
+        $handler = set_exception_handler(null);
+        restore_exception_handler();
+        if (Log::$isMarked && $this->call && !$handler && !ini_get('error_log')) {
+            $this->logErrors = ini_set('log_errors', '0');
         }
     }
 
@@ -136,7 +148,7 @@ final class Worker
             set_time_limit($seconds);
         }
         try {
-            $request = Request::ofCall($call, $this->channel->origin);
+            $request = Log::$request = Request::ofCall($call, $this->channel->origin);
             $context = $this->context->for($request);
             $this->call = new Call(
                 $context['response'] ?? null,
@@ -157,6 +169,9 @@ final class Worker
     private function ending(): void
     {
         ini_set('memory_limit', '-1');
+        if ($this->logErrors !== false) {
+            ini_set('log_errors', $this->logErrors);
+        }
         if ($this->reportFatalError()) {
             return;
         }
@@ -172,6 +187,7 @@ final class Worker
     {
         if ($this->reportFatalError() || (!$this->call && !$this->isLoading)) {
             Log::write($printed);
+            Log::endCall();
         } elseif ($this->isLoading) {
             $this->fail(trim("{$this->entryPoint->file} called exit while it loaded. $printed"));
         } else {
@@ -184,7 +200,7 @@ final class Worker
         }
     }
 
-    /** PHP has logged it already. */
+    /** PHP's own report of it has no request id. */
     private function reportFatalError(): bool
     {
         $error = FatalError::last();
@@ -194,6 +210,9 @@ final class Worker
         if ($this->isLoading) {
             $this->fail($error, isLogged: true);
         } elseif ($this->call) {
+            if (Log::$isMarked) {
+                Log::error($this->entryPoint->package->withUserNames($error));
+            }
             $this->answer(Answer::failure(), isLast: true);
         }
         return true;
@@ -201,13 +220,14 @@ final class Worker
 
     private function failure(\Throwable $error): Answer
     {
-        Log::write($this->entryPoint->package->withUserNames("Uncaught $error"));
+        Log::error($this->entryPoint->package->withUserNames("Uncaught $error"));
         return Answer::failure();
     }
 
     private function loaded(bool $isLast = false): void
     {
         Log::write($this->output->take());
+        Log::endCall();
         $this->isLoading = false;
         $this->send(new Frame(Frame::LOADED, flags: $isLast ? Frame::LAST : 0));
         if (!$this->channel->isOurs()) {
@@ -219,7 +239,7 @@ final class Worker
     {
         $cause = $this->entryPoint->package->withUserNames($cause);
         if (!$isLogged) {
-            Log::write($cause);
+            Log::error($cause);
         }
         $this->isLoading = false;
         $this->send(new Frame(Frame::LOAD_FAILED, 0, $cause));
@@ -229,6 +249,7 @@ final class Worker
     private function answer(Answer $answer, bool $isLast): bool
     {
         $this->call = null;
+        Log::endCall();
         if (!$this->channel->isOurs()) {
             return false;
         }

@@ -128,7 +128,7 @@ final class WorkerProcess
         $error = "The function's process " . (pcntl_wifsignaled($status)
             ? 'was killed by signal ' . pcntl_wtermsig($status) . '.'
             : 'ended unexpectedly, with status ' . pcntl_wexitstatus($status) . '.');
-        Log::write($error);
+        Log::error($error);
         if ($this->isLoading) {
             $this->failLoad($error);
             return;

@@ -8,8 +8,9 @@ import asyncio
 from collections.abc import Iterator
 from queue import Empty, SimpleQueue
 
-from . import event_loop, forks
+from . import current_call, event_loop, forks
 from .asgi import AsgiApplication, Message, request_scope
+from .log_marks import end_call
 from .tracebacks import log_failure
 from .wire import RECEIVE_BYTES, Disconnected, Wire
 from .wsgi import Environ, Refusal, StartResponse, plain_text
@@ -91,6 +92,8 @@ class Exchange:
         self._task = self._loop.create_task(self._run(scope))
 
     async def _run(self, scope: Message) -> None:
+        # Background tasks run here, after the connection's thread is done with the call.
+        current_call.begin(self._environ["fissile.header_lines"])
         try:
             await self._application(scope, self._receive, self._send)
         except BaseException as error:  # `sys.exit()` in a function fails only its request.
@@ -100,6 +103,7 @@ class Exchange:
             self._errands.put({"type": _ENDED})
             event_loop.unfinished.discard(self)
             del self._task
+            end_call()
 
     async def _receive(self) -> Message:
         while self._received is None and not self._over:

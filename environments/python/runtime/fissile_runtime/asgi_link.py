@@ -4,10 +4,11 @@ import asyncio
 from functools import partial
 from typing import Any, cast
 
-from . import event_loop
+from . import current_call, event_loop
 from .asgi import Message, add_request
 from .call import Call
 from .functions import Functions
+from .log_marks import end_call
 from .request_head import header_pairs
 from .response import as_bytes, fail
 from .tracebacks import log_failure
@@ -26,11 +27,14 @@ class Exchange:
         self._loop = loop
         event_loop.unfinished.add(self)
 
+    @current_call.runs_calls
     async def run(self, functions: Functions) -> None:
         call, refusal = self._call, None
-        method, target, lines = call.request()
+        method, target, header_lines = call.request()
+        if current_call.is_followed:
+            current_call.begin(header_lines)
         try:
-            scope, headers = call.link.scope.copy(), header_pairs(lines, len(call.head))
+            scope, headers = call.link.scope.copy(), header_pairs(header_lines, len(call.head))
             add_request(scope, method, target, headers)
             uid = dict(headers).get(b"x-fission-function-uid", b"") if functions.shared else b""
             app = cast(Any, functions.find(uid.decode("latin-1")))
@@ -39,6 +43,8 @@ class Exchange:
             refusal = error.with_traceback(None)
         except BaseException as error:  # `sys.exit()` in a function fails only its request.
             log_failure({"REQUEST_METHOD": method, "REQUEST_URI": target}, error)
+        if current_call.current.get():
+            end_call()
         if not call.has_ended:
             fail(call, refusal)
         if self._changed:

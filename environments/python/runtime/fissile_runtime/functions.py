@@ -1,10 +1,9 @@
 """The functions that are loaded: one, or in a shared runtime one for each UID."""
 
-import sys
 import weakref
 from dataclasses import dataclass
 
-from . import variables
+from . import log_marks, variables
 from .entry_point import LoadError
 from .framework import Framework, FunctionApp
 from .package import Package
@@ -43,12 +42,14 @@ class Functions:
     def install(self, request: Specialization) -> Application:
         if self.shared and not request.uid:
             raise Refusal(400, 'A shared runtime needs "FunctionMetadata.uid".')
+        if request.log_marks:
+            log_marks.install()
         before = variables.apply(request.variables)
         try:
             loaded = self._load(request)
         except LoadError as error:
             variables.restore(before)
-            sys.stderr.write(str(error).rstrip("\n") + "\n")
+            log_marks.write_error(str(error).rstrip("\n") + "\n")
             raise Refusal(500, str(error)) from None
         uid = request.uid if self.shared else ""
         replaced = self._loaded.get(uid)

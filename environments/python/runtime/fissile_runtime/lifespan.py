@@ -7,6 +7,7 @@ from typing import Any
 from . import event_loop
 from .asgi import AsgiApplication, Message
 from .entry_point import LoadError
+from .log_marks import write_error
 from .tracebacks import describe
 
 
@@ -37,7 +38,7 @@ class Lifespan:
 
     def stop(self) -> None:
         if not self._task.done() and (failure := self._announce("shutdown")):
-            sys.stderr.write(f"The application failed to shut down.\n{failure}\n")
+            write_error(f"The application failed to shut down.\n{failure}\n")
 
     def _announce(self, event: str) -> str | None:
         """Waits for the application's reply, and gives its words if it has failed."""

@@ -6,6 +6,8 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
+from . import current_call
+from .log_marks import end_call
 from .request_head import HEADER_NAME
 from .tracebacks import log_failure
 from .wire import Disconnected
@@ -108,7 +110,11 @@ def as_bytes(data: object) -> bytes:
     return bytes(data)
 
 
+@current_call.runs_calls
 def respond(application: Application, environ: Environ, writer: Writer) -> None:
+    header_lines = environ["fissile.header_lines"]
+    if current_call.is_followed:
+        current_call.begin(header_lines)
     try:
         pieces = application(environ, writer.start_response)
         try:
@@ -126,6 +132,9 @@ def respond(application: Application, environ: Environ, writer: Writer) -> None:
     except BaseException as error:  # `sys.exit()` in a function fails only its request.
         log_failure(environ, error)
         fail(writer)
+    finally:
+        if current_call.current.get():
+            end_call()
 
 
 def fail(writer: Writer, refusal: Refusal | None = None) -> None:

@@ -25,6 +25,7 @@ class Specialization:
     #: A server to run in place of the runtime, and the folder in which it runs.
     command: tuple[str, ...] = ()
     directory: str = ""
+    log_marks: bool = False
 
     @property
     def sets_path(self) -> bool:
@@ -63,6 +64,7 @@ class Specialization:
             slots_default=_member(fields, "slotsDefault", bool),
             command=command,
             directory=_member(fields, "directory", str),
+            log_marks=_member(fields, "logMarks", bool),
         )
 
 

@@ -7,6 +7,7 @@ import sys
 from traceback import StackSummary, TracebackException
 
 from . import forks
+from .log_marks import write_error
 from .sources import package_roots
 from .wsgi import Environ
 
@@ -40,7 +41,7 @@ def log_failure(environ: Environ, error: BaseException) -> None:
     request = f"{environ['REQUEST_METHOD']} {environ['REQUEST_URI'].partition('?')[0]}"
     # A function that has closed the log must not also end the thread that serves other calls.
     with contextlib.suppress(OSError, ValueError):
-        sys.stderr.write(f"The function failed on {request}\n{describe(error)}")
+        write_error(f"The function failed on {request}\n{describe(error)}")
 
 
 def _trim(report: TracebackException) -> None:

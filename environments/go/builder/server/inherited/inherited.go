@@ -22,6 +22,7 @@ var (
 	Ready      = takeDescriptor("FISSILE_READY_FD")
 	EntryPoint = take("FISSILE_ENTRY_POINT")
 	CallKey    = take("FISSILE_CALL_KEY")
+	LogMarks   = take("FISSILE_LOG_MARKS") == "1"
 )
 
 func take(variable string) string {

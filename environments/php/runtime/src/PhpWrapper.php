@@ -1,33 +1,47 @@
 <?php
 
-// Gives a script the body of its request as php://input, which is empty on the command line.
+// Gives a script the body of its request as php://input, which is empty on the command line,
+// and passes what it writes to php://stdout and php://stderr to the log.
 
 declare(strict_types=1);
 
 namespace Fissile;
 
 /** PHP can only replace the whole scheme, so its other streams are passed through. */
-final class InputWrapper
+final class PhpWrapper
 {
-    private static string $body;
+    private const LOGS = ['php://stdout' => 'STDOUT', 'php://stderr' => 'STDERR'];
+
+    private static string $body = '';
 
     /** @var ?resource Set by PHP. */
     public mixed $context;
     /** @var resource|false */
     private mixed $stream;
+    private ?string $log = null;
 
     public static function install(string $body): void
     {
-        if ($body !== '') {
+        if ($body !== '' || Log::$isMarked) {
             self::$body = $body;
             stream_wrapper_unregister('php');
             stream_wrapper_register('php', self::class);
         }
     }
 
+    /** @return resource One stream of ours, while the scheme stays PHP's. */
+    public static function open(string $path): mixed
+    {
+        self::install('');
+        $stream = fopen($path, 'w');
+        stream_wrapper_restore('php');
+        return $stream;
+    }
+
     public function stream_open(string $path, string $mode): bool
     {
         $isInput = strcasecmp($path, 'php://input') === 0;
+        $this->log = Log::$isMarked ? self::LOGS[strtolower($path)] ?? null : null;
         stream_wrapper_restore('php');
         try {
             $this->stream = $isInput ? fopen('php://memory', 'w+') : fopen($path, $mode);
@@ -48,7 +62,11 @@ final class InputWrapper
 
     public function stream_write(string $bytes): int
     {
-        return (int) fwrite($this->stream, $bytes);
+        if ($this->log === null) {
+            return (int) fwrite($this->stream, $bytes);
+        }
+        Log::append($this->log, $bytes);
+        return strlen($bytes);
     }
 
     public function stream_eof(): bool
@@ -58,7 +76,7 @@ final class InputWrapper
 
     public function stream_seek(int $offset, int $whence): bool
     {
-        return fseek($this->stream, $offset, $whence) === 0;
+        return $this->log === null && fseek($this->stream, $offset, $whence) === 0;
     }
 
     public function stream_tell(): int
