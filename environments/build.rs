@@ -8,7 +8,7 @@ fn main() -> io::Result<()> {
     for language in ["binary", "dotnet", "go", "nodejs", "php", "python", "rust"] {
         let mut entries = Vec::new();
         for part in ["builder", "runtime"] {
-            let root = folder("CARGO_MANIFEST_DIR")?.join(language).join(part);
+            let root = Path::new(language).join(part);
             if root.exists() {
                 println!("cargo::rerun-if-changed={language}/{part}");
                 list(&root, &format!("{part}/"), &mut entries)?;
@@ -34,7 +34,9 @@ fn list(folder: &Path, prefix: &str, entries: &mut Vec<String>) -> io::Result<()
         if path.is_dir() {
             list(&path, &format!("{name}/"), entries)?;
         } else {
-            entries.push(format!("({name:?}, include_bytes!({path:?})),"));
+            // Relative, because a target folder may outlast the checkout's place.
+            let file = format!("concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {path:?})");
+            entries.push(format!("({name:?}, include_bytes!({file})),"));
         }
     }
     Ok(())

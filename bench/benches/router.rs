@@ -73,6 +73,7 @@ fn admission(criterion: &mut Criterion) {
     let (target, mut broker) =
         (targets.get(&function), Broker::new("r".into(), targets.clone(), Instant::now()));
     let grants = vec![Grant {
+        adopted: false,
         instance: "i".into(),
         endpoint: SocketAddr::from((Ipv4Addr::LOCALHOST, 1)).into(),
         slots: 8,

@@ -2,8 +2,10 @@
 //! no loop, and has no part in a request to a function but for the test calls that it passes on.
 
 pub mod api;
+mod credentials;
 mod logs;
 mod platform;
 pub mod storage;
 
-pub use platform::{Builds, Platform};
+pub use credentials::Credentials;
+pub use platform::{Builds, Platform, Standing};

@@ -11,9 +11,24 @@ use fissile_model::{BuilderShape, Environment, Function, HttpTrigger, Kind, Obje
 use fissile_store::{Error, Version};
 use futures_util::stream::BoxStream;
 
+/// Where this process stands among those that serve the API.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// It runs the controllers.
+    Leader,
+    Follower,
+    /// A reload has put another in its place.
+    Replaced,
+}
+
 #[async_trait]
 pub trait Platform: Send + Sync + 'static {
     fn info(&self) -> ServerInfo;
+
+    fn standing(&self) -> Standing;
+
+    /// Where another process that leads serves the API, if one is known.
+    async fn leader(&self) -> Option<std::net::SocketAddr>;
 
     /// Refuses an environment that cannot run here, and warns of settings without effect here.
     async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid>;
@@ -58,10 +73,18 @@ pub trait Platform: Send + Sync + 'static {
     ) -> Result<Vec<LogLine>, Failure>;
 
     /// For each function of a namespace, or of all.
-    async fn figures(&self, namespace: Option<String>) -> Result<Vec<Figures>, Failure>;
+    async fn figures(
+        &self,
+        namespace: Option<String>,
+        range: Option<u32>,
+    ) -> Result<Vec<Figures>, Failure>;
 
-    /// The last minutes of a function, or of all together.
-    async fn history(&self, function: Option<ObjectName>) -> Result<Vec<Point>, Failure>;
+    /// The past of a function, or of all together. `range` is in seconds.
+    async fn history(
+        &self,
+        function: Option<ObjectName>,
+        range: Option<u32>,
+    ) -> Result<Vec<Point>, Failure>;
 
     /// What weighted routes have served since the last call, if that was within seconds.
     async fn take_tallies(&self) -> Result<Vec<Tally>, Failure>;

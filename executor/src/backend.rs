@@ -79,7 +79,10 @@ pub trait Backend: Send + Sync + 'static {
     async fn stop(&self, instance: &InstanceId);
 
     /// Up to `count` of a function's newest lines after sequence number `after`, oldest first.
-    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine>;
+    /// None where they are in a store that the control service reads by itself.
+    async fn logs(&self, _function: &ObjectName, _after: u64, _count: usize) -> Vec<LogLine> {
+        Vec::new()
+    }
 
     /// Adds a line of the platform's own to a function's log.
     fn note(&self, function: &ObjectName, text: &str);
@@ -129,4 +132,16 @@ pub struct Adopted {
     pub revision: RevisionId,
     pub slots: Slots,
     pub running: Running,
+}
+
+/// An instance that one executor leaves to the next.
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transfer {
+    pub function: ObjectName,
+    pub id: InstanceId,
+    pub revision: RevisionId,
+    pub slots: Slots,
+    /// It only finishes the requests that it has.
+    pub is_leaving: bool,
 }

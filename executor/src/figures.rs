@@ -1,19 +1,24 @@
 //! Live figures for each function, summed from the routers' counts, with a few minutes of history.
+//! They are also gathered into the periods that the [`History`](crate::History) keeps for a day.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use fissile_exposition::FINE;
 use fissile_link::{CallStats, STATS_INTERVAL};
 use fissile_model::ObjectName;
+use fissile_model::latency::Latencies;
 use fissile_model::report::{Figures, Point, Reading};
+
+use crate::history::{Period, Periods, whole};
 
 /// Rates are of this long a time, which ends one interval ago so that every router has told of it.
 const WINDOW: Duration = Duration::from_secs(5);
 pub(crate) const STEP: Duration = Duration::from_secs(2);
-const PAST_SECONDS: i64 = 300;
+pub(crate) const PAST_SECONDS: i64 = 300;
 /// The functions that have a past at one time. The others have only their present.
 const MOST_PASTS: usize = 1000;
+/// The seconds of a period, and the most busy functions that it is for. That bounds a day's rows.
+const PERIODS: [(i64, usize); 4] = [(60, 200), (300, 1000), (900, 3000), (3600, usize::MAX)];
 
 /// A function's instances and backlog.
 pub(crate) type Load = (u32, u32);
@@ -21,7 +26,13 @@ pub(crate) type Load = (u32, u32);
 struct Received {
     at: Instant,
     errors: u32,
-    latencies: Vec<(u8, u32)>,
+    latencies: Latencies,
+}
+
+pub(crate) fn reading([rate, error_rate]: [f32; 2], latencies: &Latencies, load: Load) -> Reading {
+    let [p50, p99] =
+        [50, 99].map(|percent| latencies.percentile(percent).map(|it| it.as_secs_f32()));
+    Reading { rate, error_rate, p50, p99, instances: load.0, backlog: load.1 }
 }
 
 #[derive(Default)]
@@ -30,39 +41,46 @@ struct Track {
     calls: u64,
     errors: u64,
     past: VecDeque<Point>,
+    /// What it has served since the last period ended.
+    period: Option<Box<Period>>,
 }
 
 impl Track {
-    fn add(&mut self, errors: u32, latencies: Vec<(u8, u32)>, at: Instant) {
-        self.calls += latencies.iter().map(|(_, count)| u64::from(*count)).sum::<u64>();
+    fn add(&mut self, errors: u32, latencies: Latencies, at: Instant) {
+        self.calls += latencies.count();
         self.errors += u64::from(errors);
+        let period = self.period.get_or_insert_default();
+        period.errors += u64::from(errors);
+        period.latencies.add(&latencies);
         self.recent.push_back(Received { at, errors, latencies });
     }
 
     /// Each second counts as far as it lies in the window, so a steady load reads steady.
-    fn read(&self, (instances, backlog): Load, now: Instant) -> Reading {
-        let (mut calls, mut errors, mut counts) = (0.0, 0.0, [0; 37]);
-        for heard in self.recent.iter().filter(|heard| now < heard.at + WINDOW + STATS_INTERVAL) {
+    fn read(&self, load: Load, now: Instant) -> Reading {
+        let (mut calls, mut errors) = (0.0, 0.0);
+        let recent = || self.recent.iter().filter(|heard| now < heard.at + WINDOW + STATS_INTERVAL);
+        for heard in recent() {
             let age = now.saturating_duration_since(heard.at);
             let share = age
                 .min(WINDOW + STATS_INTERVAL - age)
                 .min(STATS_INTERVAL)
                 .div_duration_f32(STATS_INTERVAL);
             errors += share * heard.errors as f32;
-            for &(bucket, count) in &heard.latencies {
-                calls += share * count as f32;
-                counts[usize::from(bucket).min(36)] += u64::from(count);
-            }
+            calls += share * heard.latencies.count() as f32;
         }
-        let [p50, p99] = [0.5, 0.99].map(|share| FINE.quantile(share, &counts).map(|it| it as f32));
-        let [rate, error_rate] = [calls, errors].map(|count: f32| count / WINDOW.as_secs_f32());
-        Reading { rate, error_rate, p50, p99, instances, backlog }
+        let rates = [calls, errors].map(|count: f32| count / WINDOW.as_secs_f32());
+        reading(rates, &Latencies::sum(recent().map(|heard| &heard.latencies)), load)
     }
 
     /// Returns whether it still holds anything that time will change.
     fn step(&mut self, load: Load, may_remember: bool, now: Instant, time: i64) -> bool {
+        self.period.iter_mut().for_each(|period| period.note(load));
         if may_remember && (!self.recent.is_empty() || load.1 > 0) {
-            self.past.push_back(Point { time, reading: self.read(load, now) });
+            self.past.push_back(Point {
+                time,
+                seconds: STEP.as_secs() as u32,
+                reading: self.read(load, now),
+            });
         }
         self.recent.retain(|heard| now < heard.at + WINDOW + STATS_INTERVAL);
         while self.past.pop_front_if(|point| point.time <= time - PAST_SECONDS).is_some() {}
@@ -81,22 +99,54 @@ pub(crate) struct Tracks {
     live: HashSet<ObjectName>,
     whole: Track,
     stepped: Option<Instant>,
+    /// When the present period began, and the functions that have served in it.
+    began: Option<i64>,
+    busy: HashSet<ObjectName>,
 }
 
 impl Tracks {
-    pub fn add(&mut self, all_stats: impl Iterator<Item = CallStats>, now: Instant) {
-        let (mut all_errors, mut all) = (0u32, [0u32; 37]);
+    pub fn add(&mut self, all_stats: Vec<CallStats>, now: Instant, time: i64) {
+        let errors = all_stats.iter().map(|it| it.errors).fold(0, u32::saturating_add);
+        self.whole.add(errors, Latencies::sum(all_stats.iter().map(|it| &it.latencies)), now);
         for CallStats { function, errors, latencies } in all_stats {
-            all_errors = all_errors.saturating_add(errors);
-            for &(bucket, count) in &latencies {
-                let sum = &mut all[usize::from(bucket).min(36)];
-                *sum = sum.saturating_add(count);
-            }
-            self.functions.entry(function.clone()).or_default().add(errors, latencies, now);
+            let track = self.functions.entry(function.clone()).or_default();
+            self.busy.extend(track.period.is_none().then(|| function.clone()));
+            track.add(errors, latencies, now);
             self.live.insert(function);
         }
-        self.whole.add(all_errors, (0..).zip(all).filter(|(_, count)| *count > 0).collect(), now);
         self.stepped.get_or_insert(now);
+        self.began.get_or_insert(time - time % PERIODS[0].0);
+    }
+
+    fn period_seconds(&self) -> i64 {
+        PERIODS.iter().find(|(_, most)| self.busy.len() <= *most).map_or(0, |(seconds, _)| *seconds)
+    }
+
+    /// Whether the present period has had its time, or no step follows that could end it.
+    pub fn is_period_over(&self, time: i64) -> bool {
+        let is_over = |began| self.stepped.is_none() || time >= began + self.period_seconds();
+        self.began.is_some_and(is_over)
+    }
+
+    /// Of one function, or of the whole.
+    pub fn open_period(&self, of: &ObjectName) -> Option<Period> {
+        let track = if *of == whole() { &self.whole } else { self.functions.get(of)? };
+        let (start, seconds) = (self.began?, self.period_seconds());
+        Some(Period { start, seconds, ..*track.period.clone()? })
+    }
+
+    pub fn open_periods(&self) -> Periods {
+        let all = self.busy.iter().cloned().chain([whole()]);
+        all.filter_map(|name| self.open_period(&name).map(|period| (name, period))).collect()
+    }
+
+    pub fn end_period(&mut self) -> Periods {
+        let ended = self.open_periods();
+        for name in std::mem::take(&mut self.busy) {
+            self.functions.entry(name).and_modify(|track| track.period = None);
+        }
+        (self.whole.period, self.began) = (None, None);
+        ended
     }
 
     pub fn forget(&mut self, function: &ObjectName) {
@@ -152,15 +202,18 @@ mod tests {
     fn a_steady_load_from_two_routers_reads_steady_and_then_fades() {
         let (mut tracks, name, start) =
             (Tracks::default(), ObjectName::new("a", "f"), Instant::now());
-        let stats = || CallStats { function: name.clone(), errors: 5, latencies: vec![(18, 50)] };
+        let latencies =
+            Latencies(vec![(fissile_model::latency::Bucket::of(Duration::from_millis(90)), 50)]);
+        let stats =
+            || CallStats { function: name.clone(), errors: 5, latencies: latencies.clone() };
         for tenth in 0..200 {
             let now = start + Duration::from_millis(100 * tenth);
             if [0, 3].contains(&(tenth % 10)) {
-                tracks.add([stats()].into_iter(), now);
+                tracks.add(vec![stats()], now, 0);
             }
             let Reading { rate, error_rate, p99, .. } = tracks.figures(&name, (1, 0), now).now;
             assert!(tenth < 70 || ((rate - 100.0).abs() < 0.1 && (error_rate - 10.0).abs() < 0.1));
-            assert!((0.07..=0.1).contains(&p99.unwrap()));
+            assert!((0.088..=0.092).contains(&p99.unwrap()));
         }
         let later = start + Duration::from_secs(30);
         tracks.step(|_| (0, 0), later, 0);

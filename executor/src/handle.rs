@@ -11,11 +11,12 @@ use fissile_link::{self as link, Failure};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point};
 use fissile_model::{ObjectName, Tally};
 use fissile_store::Store;
+use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
 
-use crate::Backend;
-use crate::driver::{Driver, Event, Events};
+use crate::driver::{Driver, Ending, Event, Events};
 use crate::scheduler::Limits;
+use crate::{Backend, History, Transfer};
 
 #[derive(Clone)]
 pub struct Executor {
@@ -31,8 +32,9 @@ impl Executor {
         backend: Arc<dyn Backend>,
         limits: Limits,
         trust: Trust,
+        history: History,
     ) -> Self {
-        let events = Driver::spawn(store, storage, backend.clone(), limits, trust).await;
+        let events = Driver::spawn(store, storage, backend.clone(), limits, trust, history).await;
         Self { events, backend }
     }
 
@@ -63,14 +65,16 @@ impl Executor {
         self.look(Driver::list).await.unwrap_or_default()
     }
 
-    /// For each function of a namespace, or of all, in no order.
-    pub async fn figures(&self, namespace: Option<String>) -> Vec<Figures> {
-        self.look(move |driver| driver.figures(namespace.as_deref())).await.unwrap_or_default()
+    /// For each function of a namespace, or of all, in no order. `range` is in seconds.
+    pub async fn figures(&self, namespace: Option<String>, range: Option<u32>) -> Vec<Figures> {
+        let reading = self.look(move |driver| driver.figures(namespace, range)).await;
+        OptionFuture::from(reading).await.unwrap_or_default()
     }
 
-    /// The last minutes of a function, or of all together.
-    pub async fn history(&self, function: Option<ObjectName>) -> Vec<Point> {
-        self.look(move |driver| driver.past(function.as_ref())).await.unwrap_or_default()
+    /// The past of a function, or of all together.
+    pub async fn history(&self, function: Option<ObjectName>, range: Option<u32>) -> Vec<Point> {
+        let reading = self.look(move |driver| driver.past(function, range)).await;
+        OptionFuture::from(reading).await.unwrap_or_default()
     }
 
     /// Its part of a scrape.
@@ -102,7 +106,17 @@ impl Executor {
 
     /// Stops the executor, and the instances that cannot outlive it.
     pub async fn shut_down(&self) {
-        self.ask(Event::ShutDown).await;
+        self.ask(|done| Event::End(Ending::ShutDown(done))).await;
+    }
+
+    /// Stops the executor, and returns the instances, which run on.
+    pub async fn hand_over(&self) -> Vec<Transfer> {
+        self.ask(|reply| Event::End(Ending::HandOver(reply))).await.unwrap_or_default()
+    }
+
+    /// Leaves the store to another executor, and goes on serving what it knows.
+    pub async fn retire(&self) {
+        let _ = self.events.send(Event::Retire).await;
     }
 
     async fn ask<T>(&self, event: impl FnOnce(oneshot::Sender<T>) -> Event) -> Option<T> {

@@ -6,6 +6,7 @@ mod catalog;
 mod driver;
 mod figures;
 mod handle;
+mod history;
 mod ledger;
 mod link;
 mod metrics;
@@ -14,6 +15,7 @@ mod remote;
 pub mod scheduler;
 mod status;
 
-pub use backend::{Adopted, Backend, Checks, Launch, Pool, Running, Standing};
+pub use backend::{Adopted, Backend, Checks, Launch, Pool, Running, Standing, Transfer};
 pub use handle::Executor;
+pub use history::History;
 pub use remote::Remote;

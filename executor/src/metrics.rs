@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fissile_exposition::{Family, Histogram, LONG, Pieces, function_labels, joined, labels};
+use fissile_exposition::{Family, Histogram, LONG, Pieces, function_labels, joined};
 use fissile_model::ObjectName;
 
 /// One function's counters.
@@ -36,7 +36,7 @@ pub(crate) struct Gauges {
     pub dropped_lines: u64,
 }
 
-type Row = (String, Counts, Gauges);
+type Row = (ObjectName, Counts, Gauges);
 
 impl Metrics {
     pub fn entry(&mut self, function: &ObjectName) -> &mut Counts {
@@ -54,16 +54,16 @@ impl Metrics {
         gauges: impl Fn(&ObjectName) -> Gauges,
         pools: impl Iterator<Item = (ObjectName, [u64; 2])>,
     ) -> Pieces {
-        let rows = self.0.iter().map(|(name, counts)| (function_labels(name), counts.clone(), gauges(name)));
+        let rows = self.0.iter().map(|(name, counts)| (name.clone(), counts.clone(), gauges(name)));
         let rows: Arc<[Row]> = rows.collect();
         let of = |name, kind, help, value: fn(&Row) -> u64| {
-            Family(name, kind, help).of(&rows, move |row, lines| lines.value(&row.0, value(row)))
+            Family(name, kind, help).of(&rows, move |row, lines| lines.value(&function_labels(&row.0), value(row)))
         };
-        let pools: Arc<[_]> = pools
-            .map(|(it, sizes)| (labels(&[("environment_name", &it.name), ("environment_namespace", &it.namespace)]), sizes))
-            .collect();
+        let pools: Arc<[_]> = pools.collect();
         let of_pools = |name, help, at: usize| {
-            Family(name, "gauge", help).of(&pools, move |(labels, sizes), lines| lines.value(labels, sizes[at]))
+            Family(name, "gauge", help).of(&pools, move |(it, sizes), lines| {
+                lines.value(&[("environment_name", &it.name), ("environment_namespace", &it.namespace)], sizes[at])
+            })
         };
         joined([
             of("fission_function_cold_starts_total", "counter", "Instances started.", |row| row.1.cold_starts),
@@ -73,8 +73,8 @@ impl Metrics {
             of("fissile_instance_crashes_total", "counter", "Instances that ended unasked.", |row| row.1.crashes),
             of("fissile_function_instances", "gauge", "Instances that serve a function.", |row| row.2.instances),
             of("fissile_function_log_dropped_lines_total", "counter", "Lines that a function's log had no room for.", |row| row.2.dropped_lines),
-            Family("fission_function_running_seconds", "histogram", "How long instances ran.").of(&rows, |(labels, counts, _), lines| {
-                counts.lives.iter().for_each(|lives| lines.histogram(labels, &LONG, lives))
+            Family("fission_function_running_seconds", "histogram", "How long instances ran.").of(&rows, |(name, counts, _), lines| {
+                counts.lives.iter().for_each(|lives| lines.histogram(&function_labels(name), &LONG, lives))
             }),
             of_pools("fissile_pool_size", "Warm instances that an environment should have.", 0),
             of_pools("fissile_pool_ready", "Those that it has.", 1),

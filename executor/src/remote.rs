@@ -40,10 +40,12 @@ pub(crate) fn routes(executor: Executor) -> axum::Router {
         async |State(executor): State<Executor>, Json(group)| Json(executor.builder(&group));
     let routes = axum::Router::new().route(LOAD, post(load)).route(INSTANCES, post(instances));
     let tallies = async |State(executor): State<Executor>| Json(executor.take_tallies().await);
-    let figures =
-        async |State(executor): State<Executor>, Json(of)| Json(executor.figures(of).await);
-    let history =
-        async |State(executor): State<Executor>, Json(of)| Json(executor.history(of).await);
+    let figures = async |State(executor): State<Executor>, Json((of, range))| {
+        Json(executor.figures(of, range).await)
+    };
+    let history = async |State(executor): State<Executor>, Json((of, range))| {
+        Json(executor.history(of, range).await)
+    };
     routes
         .route(FIGURES, post(figures))
         .route(HISTORY, post(history))
@@ -88,12 +90,20 @@ impl Remote {
         self.call(LOGS, &(function, after, count)).await
     }
 
-    pub async fn figures(&self, namespace: Option<String>) -> Result<Vec<Figures>, Failure> {
-        self.call(FIGURES, &namespace).await
+    pub async fn figures(
+        &self,
+        namespace: Option<String>,
+        range: Option<u32>,
+    ) -> Result<Vec<Figures>, Failure> {
+        self.call(FIGURES, &(namespace, range)).await
     }
 
-    pub async fn history(&self, function: Option<ObjectName>) -> Result<Vec<Point>, Failure> {
-        self.call(HISTORY, &function).await
+    pub async fn history(
+        &self,
+        function: Option<ObjectName>,
+        range: Option<u32>,
+    ) -> Result<Vec<Point>, Failure> {
+        self.call(HISTORY, &(function, range)).await
     }
 
     pub async fn take_tallies(&self) -> Result<Vec<Tally>, Failure> {

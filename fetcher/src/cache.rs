@@ -24,8 +24,9 @@ const HEAD_START: Duration = Duration::from_millis(100);
 const LIGHT: (usize, u64) = (24, 2 << 20);
 const CONTENT: &str = "content";
 
-/// An archive's digest, and whether it is kept packed.
-type Key = (String, bool);
+/// An archive's digest, its URL, and whether it is kept packed. Anyone can state a digest, so that
+/// alone must not lead to what came from elsewhere.
+type Key = (String, Option<String>, bool);
 /// Those who want the same archive at once share one download.
 type Cell = Arc<OnceCell<Entry>>;
 
@@ -48,15 +49,27 @@ pub struct Pinned {
     _cell: Cell,
 }
 
+impl Pinned {
+    /// For an instance that outlasts this process: the folder is never removed from here.
+    pub fn leave(self) {
+        std::mem::forget(self._cell);
+    }
+}
+
 impl Cache {
     /// `folder` must exist, and is the cache's alone.
     pub fn new(folder: PathBuf, storage: Arc<dyn Archives>) -> Self {
         Self { folder, storage, entries: Mutex::default() }
     }
 
+    /// Removes all that is not pinned.
+    pub fn clear(&self) {
+        self.entries.lock().clear();
+    }
+
     /// The cache's own copy of a zip's content, if it has one that is better shared than copied.
     pub fn pin_heavy(&self, archive: &Archive) -> Option<Pinned> {
-        let key = (archive.digest()?, false);
+        let key = key_of(archive, false)?;
         let mut entries = self.entries.lock();
         let (cell, used) = entries.get_mut(&key)?;
         let folder = cell.get().filter(|entry| entry.is_heavy)?.folder.path().join(CONTENT);
@@ -75,7 +88,7 @@ impl Cache {
             return Ok(fs::write(target, content)?);
         }
         // Without a checksum a URL may give something else each time.
-        let cell = archive.digest().map_or_else(Arc::default, |sum| self.cell((sum, keep_packed)));
+        let cell = key_of(archive, keep_packed).map_or_else(Arc::default, |key| self.cell(key));
         let is_first = !cell.initialized() && Arc::strong_count(&cell) <= 2;
         if is_first && !keep_packed && self.unpack_at_source(archive, target).await.is_some() {
             let (folder, storage) = (self.folder.clone(), self.storage.clone());
@@ -153,6 +166,11 @@ pub(crate) async fn place_once(
     }
     let entry = fill(scratch, storage, archive, keep_packed).await?;
     Ok(fs::rename(entry.folder.path().join(CONTENT), target)?)
+}
+
+fn key_of(archive: &Archive, keep_packed: bool) -> Option<Key> {
+    let url = archive.literal.0.is_empty().then(|| archive.url.clone());
+    Some((archive.digest()?, url, keep_packed))
 }
 
 /// Inline content that needs no unpacking.

@@ -43,6 +43,8 @@ pub struct Load<'a> {
     /// An app may ask for more.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub slots_default: bool,
+    /// Lines that the function prints are to carry their request and their level.
+    pub log_marks: bool,
     /// To be run in place of a function.
     #[serde(flatten)]
     pub server: Option<&'a Server>,

@@ -47,7 +47,7 @@ const LOST: &str =
     "Each instance has its own, and it is lost when the instance stops, as at every update.";
 
 /// An instance's package, as it was given.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Package {
     /// Where its changes are.
     pub folder: PathBuf,

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::Api;
+use super::reach::pod_settings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
@@ -40,6 +41,15 @@ pub trait Admit: Resource + ToSchema {
         None
     }
 
+    /// Its settings that reach past its namespace, each with what to call it.
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        Vec::new()
+    }
+
+    fn as_route(&self) -> Option<&HttpTrigger> {
+        None
+    }
+
     /// The stored archives that it names, each with its field.
     fn archives(&self) -> Vec<(&'static str, &str)> {
         Vec::new()
@@ -59,6 +69,12 @@ pub trait Admit: Resource + ToSchema {
 impl Admit for Environment {
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         Ok(api.platform.check_environment(self).await?)
+    }
+
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        let (runtime, builder) = (&self.spec.runtime, &self.spec.builder);
+        let pods = runtime.podspec.iter().chain(&builder.podspec);
+        Vec::from_iter(pod_settings(pods, runtime.container.iter().chain(&builder.container)))
     }
 
     fn host_access(&self) -> Option<(&'static str, Value)> {
@@ -112,6 +128,17 @@ impl Admit for Function {
         Ok(api.platform.check_function(self)?)
     }
 
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        let spec = json!(self.spec);
+        let topics =
+            ["onSuccess", "onFailure"].map(|outcome| &spec["invocation"][outcome]["topic"]);
+        let topics = topics
+            .into_iter()
+            .filter(|it| !it.is_null())
+            .map(|it| ("a topic of the install's broker", it.clone()));
+        topics.chain(pod_settings(self.spec.podspec.iter(), std::iter::empty())).collect()
+    }
+
     fn host_access(&self) -> Option<(&'static str, Value)> {
         let pod =
             self.spec.podspec.iter().filter(|_| self.executor_type() == ExecutorType::Container);
@@ -127,6 +154,19 @@ impl Admit for HttpTrigger {
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         Ok(api.platform.check_trigger(self))
     }
+
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        Vec::from_iter(self.exposure("").map(|(_, object)| {
+            (
+                "an Ingress or an HTTPRoute",
+                json!([object["spec"], object["metadata"]["annotations"]]),
+            )
+        }))
+    }
+
+    fn as_route(&self) -> Option<&HttpTrigger> {
+        Some(self)
+    }
 }
 
 impl Admit for CanaryConfig {
@@ -134,11 +174,28 @@ impl Admit for CanaryConfig {
         let problem = Problem::new("metadata.annotations.fissile/query", Self::NO_PROMETHEUS);
         Ok(Vec::from_iter((self.gates().query.is_some() && !api.has_prometheus).then_some(problem)))
     }
+
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        Vec::from_iter(
+            self.metadata
+                .annotation("fissile/query")
+                .map(|it| ("a query of Prometheus", it.into())),
+        )
+    }
 }
 
 impl Admit for TimeTrigger {}
-impl Admit for QueueTrigger {}
 impl Admit for WatchTrigger {}
+
+impl Admit for QueueTrigger {
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        let spec = &self.spec;
+        let topics =
+            || json!([spec.topic, spec.resp_topic, spec.error_topic, spec.metadata, spec.secret]);
+        let what = "a topic of the install's broker, as without bootstrapServers in the metadata,";
+        Vec::from_iter(self.may_use_the_installs_broker().then(|| (what, topics())))
+    }
+}
 
 impl Admit for Secret {
     async fn users(api: &Api, name: &ObjectName) -> Result<Vec<String>, Error> {

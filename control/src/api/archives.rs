@@ -20,6 +20,7 @@ use utoipa::IntoParams;
 use super::document::Routes;
 use super::error::{Name, Params};
 use super::resources::is_on;
+use super::rights::{Caller, Need};
 use super::{ARCHIVES, Api, ApiError, GARBAGE};
 
 #[derive(Deserialize, IntoParams)]
@@ -55,17 +56,20 @@ pub(super) fn add(routes: &mut Routes) {
             ARCHIVES,
             "Store an archive; the answer goes into a package as it is",
         )
+        .needs(Need::Handler)
         .query::<Owner>()
         .takes_bytes()
         .gives::<Archive>(201)
         .handle(upload);
     routes
         .describe(Method::GET, ARCHIVES, "The ids of all archives")
+        .needs(Need::Handler)
         .query::<Among>()
         .gives_list::<String>()
         .handle(list);
     routes
         .describe(Method::GET, &one, "Read an archive by its SHA-256")
+        .needs(Need::Handler)
         .gives_bytes()
         .handle(download);
     routes
@@ -86,6 +90,7 @@ pub(super) fn chunks(body: Body) -> Chunks {
 
 async fn upload(
     State(api): State<Api>,
+    caller: Caller,
     Params(owner): Params<Owner>,
     body: Body,
 ) -> Result<Response, ApiError> {
@@ -94,22 +99,59 @@ async fn upload(
     if namespace.is_some_and(|name| name.len() > 63 || !name.chars().all(is_plain)) {
         return Err(ApiError::bad_request("namespace is not the name of one"));
     }
-    let id = api.storage.write(chunks(body), namespace).await;
-    let id = id.map_err(|error| ApiError::archive("", error))?;
-    Ok((StatusCode::CREATED, Json(Archive::stored(&id))).into_response())
+    let of_token =
+        caller.token().iter().flat_map(|it| &it.namespaces).map(String::as_str).collect();
+    let owners: Vec<_> = namespace.map_or(of_token, |one| vec![one]);
+    let storing = async {
+        let id = api.storage.write(chunks(body), owners.first().copied()).await?;
+        for owner in owners.iter().skip(1) {
+            api.storage.give(&id, Some(owner)).await?;
+        }
+        Ok(id)
+    };
+    let id = storing.await.map_err(|error| ApiError::archive("", error))?;
+    Ok((
+        StatusCode::CREATED,
+        axum::Extension(super::access::Subject(id.clone())),
+        Json(Archive::stored(&id)),
+    )
+        .into_response())
 }
 
 async fn list(
     State(api): State<Api>,
+    caller: Caller,
     Params(among): Params<Among>,
 ) -> Result<Json<Vec<String>>, ApiError> {
     let ids = api.storage.ids(among.namespace.as_deref().filter(|name| !name.is_empty())).await;
-    ids.map(Json).map_err(|error| ApiError::archive("", error))
+    let mut ids = ids.map_err(|error| ApiError::archive("", error))?;
+    if let Some(token) = caller.token().filter(|token| !token.namespaces.is_empty()) {
+        let own = api.archives_of(token).await?;
+        ids.retain(|id| own.contains(id));
+    }
+    Ok(Json(ids))
 }
 
-pub(super) async fn download(State(api): State<Api>, Name(id): Name) -> Result<Response, ApiError> {
-    let found = tokio::try_join!(api.storage.size(&id), api.storage.read(&id));
-    let (size, chunks) = found.map_err(|error| ApiError::archive(&id, error))?;
+async fn download(
+    State(api): State<Api>,
+    caller: Caller,
+    Name(id): Name,
+) -> Result<Response, ApiError> {
+    caller.require_deploying()?;
+    if let Some(token) = caller.token()
+        && !api.archives_of(token).await?.contains(&id)
+    {
+        return Err(super::rights::forbidden(format!(
+            "the archive is not of the namespaces of token '{}'",
+            token.name
+        )));
+    }
+    read(&api, &id).await
+}
+
+pub(super) async fn read(api: &Api, id: &str) -> Result<Response, ApiError> {
+    let found = tokio::try_join!(api.storage.size(id), api.storage.read(id));
+    let (size, chunks) = found.map_err(|error| ApiError::archive(id, error))?;
     let kind = [(header::CONTENT_TYPE, "application/octet-stream")];
     Ok((kind, [(header::CONTENT_LENGTH, size)], Body::from_stream(chunks)).into_response())
 }

@@ -12,6 +12,7 @@ use utoipa::IntoParams;
 use super::document::Routes;
 use super::error::{Name, Params};
 use super::resources::{Scope, about, is_on};
+use super::rights::Need;
 use super::running::existing;
 use super::{Api, ApiError, watch};
 
@@ -25,11 +26,13 @@ pub(super) fn add(routes: &mut Routes) {
     let path = "/v2/packages/{name}/build";
     routes
         .describe(Method::GET, path, "A package's build log as it is written, and then the outcome")
+        .needs(Need::Namespace)
         .query::<Scope>()
         .gives_lines::<Progress>()
         .handle(follow);
     routes
         .describe(Method::POST, path, "Build a package again")
+        .needs(Need::Namespace)
         .query::<Scope>()
         .query::<RebuildOptions>()
         .gives::<Rebuild>(200)

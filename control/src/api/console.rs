@@ -14,9 +14,10 @@ use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::access::{self, HasToken};
+use super::access;
 use super::document::Routes;
 use super::error::json_body;
+use super::rights::Owner;
 use super::{Api, ApiError};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
@@ -36,18 +37,22 @@ pub(super) fn add(routes: &mut Routes) {
     routes
         .describe(Method::POST, TICKETS, "A ticket that signs a browser in to the console, once")
         .gives_content(200, "application/json", schema)
-        .handle(async |_: HasToken, State(api): State<Api>| {
-            Json(json!({ "ticket": api.sessions.ticket() }))
+        .handle(async |_: Owner, State(api): State<Api>| {
+            api.credentials
+                .ticket()
+                .await
+                .map(|it| Json(json!({ "ticket": it })))
+                .map_err(unrecorded)
         });
     routes
         .describe(Method::DELETE, SESSIONS, "Sign every browser out, and revoke unused tickets")
         .gives_nothing(200)
-        .handle(async |_: HasToken, State(api): State<Api>| {
-            api.sessions.revoke_all().map_err(unrecorded)
+        .handle(async |_: Owner, State(api): State<Api>| {
+            api.credentials.end_all_sessions().await.map_err(unrecorded)
         });
 }
 
-fn unrecorded(error: std::io::Error) -> ApiError {
+fn unrecorded(error: fissile_store::Error) -> ApiError {
     ApiError::internal(format!("cannot change the record of sessions: {error}"))
 }
 
@@ -75,11 +80,11 @@ async fn sign_in(
     let problem = match &*ticket {
         "" if !token.trim().is_empty() && access::is_same(&token, &api.token) => None,
         "" => Some("the token is wrong"),
-        _ if api.sessions.redeem(&ticket) => None,
+        _ if api.credentials.redeem(&ticket).await.map_err(unrecorded)? => None,
         _ => Some("this link has been used, or has expired: run `fissile console` again"),
     };
     problem.map_or(Ok(()), |problem| Err(ApiError::new(401, "Unauthorized", problem)))?;
-    let (session, expires) = api.sessions.open().map_err(unrecorded)?;
+    let (session, expires) = api.credentials.open_session().await.map_err(unrecorded)?;
     let expires = jiff::Timestamp::from_second(expires).unwrap_or_default().to_string();
     Ok(Json(json!({ "session": session, "expires": expires })))
 }
@@ -88,7 +93,7 @@ async fn sign_out(State(api): State<Api>, headers: HeaderMap) -> Result<StatusCo
     let session = access::bearer(&headers);
     let session =
         session.ok_or_else(|| ApiError::new(401, "Unauthorized", "a session is required"))?;
-    api.sessions.revoke(session).map(|()| StatusCode::NO_CONTENT).map_err(unrecorded)
+    api.credentials.end_session(session).await.map(|()| StatusCode::NO_CONTENT).map_err(unrecorded)
 }
 
 fn content(name: &str) -> Option<Cow<'static, [u8]>> {

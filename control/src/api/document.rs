@@ -3,8 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use axum::extract::{Request, State};
 use axum::handler::Handler;
 use axum::http::Method;
+use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, on};
 use fissile_model::api::ApiError;
 use serde_json::{Value, json};
@@ -12,6 +14,7 @@ use utoipa::openapi::path::ParameterIn;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Api;
+use super::rights::Need;
 
 #[derive(Default)]
 pub(super) struct Routes {
@@ -27,6 +30,7 @@ pub(super) struct Operation<'a> {
     routes: &'a mut Routes,
     method: Method,
     path: String,
+    need: Need,
     description: Value,
 }
 
@@ -38,7 +42,7 @@ impl Routes {
             named.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } })).collect();
         let failure = json!({ "description": "Why it failed.", "content": { "application/json": { "schema": self.schema::<ApiError>() } } });
         let description = json!({ "summary": summary, "parameters": parameters, "responses": { "default": failure } });
-        Operation { routes: self, method, path: path.into(), description }
+        Operation { routes: self, method, path: path.into(), need: Need::default(), description }
     }
 
     fn schema<T: ToSchema>(&mut self) -> Value {
@@ -102,6 +106,10 @@ fn allow_null(schema: &mut Value) {
 }
 
 impl Operation<'_> {
+    pub fn needs(self, need: Need) -> Self {
+        Self { need, ..self }
+    }
+
     pub fn query<P: IntoParams>(mut self) -> Self {
         if let Some(parameters) = self.description["parameters"].as_array_mut() {
             parameters.extend(
@@ -173,7 +181,13 @@ impl Operation<'_> {
     }
 
     pub fn handle<T: 'static>(self, handler: impl Handler<T, Api>) {
-        let Self { routes, method, path, description } = self;
+        let Self { routes, method, path, need, description } = self;
+        let handler = async move |State(api): State<Api>, request: Request| match need
+            .check(&api, &request)
+        {
+            Ok(()) => handler.call(request, api).await,
+            Err(refusal) => refusal.into_response(),
+        };
         let filter = MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET);
         routes.router = std::mem::take(&mut routes.router).route(&path, on(filter, handler));
         routes.paths.entry(path).or_default().insert(method.as_str().to_lowercase(), description);

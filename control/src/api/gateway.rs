@@ -1,5 +1,5 @@
 //! What is passed on to the router's internal listener, so that clients need only this service:
-//! test calls, and questions about dead letters.
+//! test calls, questions about dead letters, and the queue for a backup.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use fissile_fetcher::{plain_client, root_cause};
 use fissile_model::Function;
-use fissile_model::api::DEAD_LETTERS_HERE;
+use fissile_model::api::{DEAD_LETTERS_HERE, QUEUE, QueuePage};
 use fissile_model::call::{DEAD_LETTERS, NAMESPACE_HEADER};
 use fissile_model::report::{TestAnswer, TestCall};
 use futures_util::{StreamExt, stream};
@@ -23,6 +23,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::document::Routes;
 use super::error::{Name, Params, json_body};
 use super::resources::Scope;
+use super::rights::{Caller, Need};
 use super::running::existing;
 use super::{Api, ApiError};
 
@@ -41,6 +42,15 @@ struct Letters {
     token: Option<String>,
 }
 
+#[derive(IntoParams)]
+#[allow(dead_code, reason = "it describes a query that is passed on unread")]
+struct Pages {
+    /// All if it is not given.
+    namespace: Option<String>,
+    /// The last page's `nextToken`.
+    token: Option<String>,
+}
+
 #[derive(ToSchema)]
 #[allow(dead_code, reason = "it describes a body that is passed on unread")]
 struct ChosenLetters {
@@ -53,6 +63,7 @@ pub(super) fn add(routes: &mut Routes) {
     routes
         .describe(Method::POST, "/v2/functions/{name}/test", summary)
         .query::<Scope>()
+        .needs(Need::Namespace)
         .takes::<TestCall>()
         .gives_bytes()
         .handle(test);
@@ -63,11 +74,45 @@ pub(super) fn add(routes: &mut Routes) {
         (Method::POST, "purge", "Delete dead letters"),
     ] {
         let path = format!("{DEAD_LETTERS_HERE}/{action}");
-        let operation = routes.describe(method.clone(), &path, summary).query::<Letters>();
+        let operation = routes
+            .describe(method.clone(), &path, summary)
+            .needs(Need::NamespaceOrAll)
+            .query::<Letters>();
         if method == Method::POST { operation.takes::<ChosenLetters>() } else { operation }
             .gives_content(200, "application/json", json!({ "type": "object" }))
-            .handle(move |api, query, body| dead_letters(api, method, action, query, body));
+            .handle(
+                async move |api, caller: Caller, query, body: Result<Bytes, BytesRejection>| {
+                    if action != "list" {
+                        caller.require_deploying()?;
+                    }
+                    ask_triggers(api, method, action, query, body?).await
+                },
+            );
     }
+    routes
+        .describe(
+            Method::GET,
+            QUEUE,
+            "A page of the queued calls and then the dead letters, for a backup",
+        )
+        .needs(Need::NamespaceOrAll)
+        .query::<Pages>()
+        .gives::<QueuePage>(200)
+        .handle(async |api, caller: Caller, query| {
+            caller.require_deploying()?;
+            ask_triggers(api, Method::GET, "export", query, Bytes::new()).await
+        });
+    // A stored call has headers that only the router may set, so no named token can bring one.
+    routes
+        .describe(Method::POST, QUEUE, "Put such a page's calls and dead letters into the queue")
+        .takes::<QueuePage>()
+        .gives_content(200, "application/json", json!({ "type": "object" }))
+        .handle(async |api, query, body: Body| {
+            let body = axum::body::to_bytes(body, QueuePage::MOST_BYTES)
+                .await
+                .map_err(ApiError::bad_request)?;
+            ask_triggers(api, Method::POST, "import", query, body).await
+        });
 }
 
 fn internal_url(api: &Api, path: &str) -> Result<Url, ApiError> {
@@ -145,16 +190,16 @@ async fn test(
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }
 
-async fn dead_letters(
+async fn ask_triggers(
     State(api): State<Api>,
     method: Method,
     action: &str,
     RawQuery(query): RawQuery,
-    body: Result<Bytes, BytesRejection>,
+    body: Bytes,
 ) -> Result<Json<Value>, ApiError> {
     let mut url = internal_url(&api, &[DEAD_LETTERS, action].concat())?;
     url.set_query(query.as_deref());
-    let response = send(&api, method, url, HeaderMap::new(), body?).await?;
+    let response = send(&api, method, url, HeaderMap::new(), body).await?;
     let (status, text) = (response.status(), response.text().await.map_err(away)?);
     let answer: Value = serde_json::from_str(&text).unwrap_or_default();
     let message = answer["message"].as_str().unwrap_or(text.trim());
@@ -162,6 +207,7 @@ async fn dead_letters(
         200 => Ok(Json(answer)),
         400 | 413 => Err(ApiError::bad_request(message)),
         404 => Err(ApiError::new(404, "NotFound", message)),
+        501 => Err(ApiError::new(503, "NoTriggers", message)),
         507 => Err(ApiError::new(507, "QueueFull", message)),
         _ => Err(ApiError::unavailable(message)),
     }

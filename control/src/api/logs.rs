@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::Method;
 use axum::response::Response;
+use fissile_logs::Selection;
 use fissile_model::report::{LogLine, LogQuery};
 use fissile_model::{Environment, Function, Resource};
 use futures_util::{StreamExt, stream};
@@ -13,6 +14,7 @@ use futures_util::{StreamExt, stream};
 use super::document::Routes;
 use super::error::{Name, Params};
 use super::resources::Scope;
+use super::rights::Need;
 use super::{Api, ApiError, watch};
 use crate::logs::Reader;
 
@@ -21,7 +23,6 @@ const POLL: Duration = Duration::from_millis(100);
 const CLUSTER_POLL: Duration = Duration::from_millis(500);
 /// Of the looks that find nothing, every so many check that the function is still there.
 const PRESENCE_CHECK: u32 = 10;
-const LONGEST_FILTER: usize = 1024;
 
 pub(super) fn add(routes: &mut Routes) {
     routes
@@ -30,6 +31,7 @@ pub(super) fn add(routes: &mut Routes) {
             "/v2/functions/{name}/logs",
             "What a function's instances have printed",
         )
+        .needs(Need::Namespace)
         .query::<Scope>()
         .query::<LogQuery>()
         .gives_list::<LogLine>()
@@ -43,6 +45,7 @@ pub(super) fn add(routes: &mut Routes) {
             "/v2/functions/{name}/logs/follow",
             "The same, and then each new line",
         )
+        .needs(Need::Namespace)
         .query::<Scope>()
         .query::<LogQuery>()
         .gives_lines::<LogLine>()
@@ -53,21 +56,13 @@ async fn open(
     State(api): State<Api>,
     Name(name): Name,
     Params(scope): Params<Scope>,
-    Params(mut query): Params<LogQuery>,
+    Params(query): Params<LogQuery>,
 ) -> Result<Reader, ApiError> {
-    for text in [&mut query.since, &mut query.filter, &mut query.instance, &mut query.source] {
-        text.take_if(|text| text.is_empty());
-    }
-    let since = query.since.as_deref().map(str::parse).transpose();
-    let since =
-        since.map_err(|_| ApiError::bad_request("since must be like 2030-01-01T12:00:00Z"))?;
-    if query.filter.as_ref().is_some_and(|text| text.len() > LONGEST_FILTER) {
-        return Err(ApiError::bad_request("filter must not be longer than 1024 bytes"));
-    }
+    let selection = Selection::of(&query).map_err(ApiError::bad_request)?;
     let name = scope.of(&name);
     let function =
         Function::from_json(&api.record::<Function>(&name).await?.json).unwrap_or_default();
-    let influx = match (query.source.as_deref(), &api.influx) {
+    let influx = match (query.source.as_deref().filter(|it| !it.is_empty()), &api.influx) {
         (Some("pods"), _) | (None, None) => None,
         (None, Some(_)) if is_shared(&api, &function).await => None,
         (Some("influxdb") | None, Some(influx)) => Some(influx.clone()),
@@ -79,7 +74,7 @@ async fn open(
         (Some(_), _) => return Err(ApiError::bad_request("source must be influxdb or pods")),
     };
     let uid = function.metadata.uid;
-    Ok(Reader { api, function: name, uid, influx, query, since, follows: false, untold: 0 })
+    Ok(Reader { api, function: name, uid, influx, selection, follows: false })
 }
 
 /// A pod that holds many functions carries the label of none, so no logger follows it.
@@ -98,6 +93,9 @@ async fn follow(
 ) -> Result<Response, ApiError> {
     let pause = if api.platform.info().kubernetes { CLUSTER_POLL } else { POLL };
     let mut reader = Reader { follows: true, ..open(api, name, scope, query).await? };
+    if reader.selection.context > 0 || reader.selection.until.is_some() {
+        return Err(ApiError::bad_request("a follower takes neither context nor until"));
+    }
     let first = reader.next(true).await.map_err(ApiError::unavailable)?;
     let later = stream::unfold((reader, 0), move |(mut reader, quiet): (Reader, u32)| async move {
         tokio::time::sleep(pause).await;

@@ -7,13 +7,16 @@ mod builds;
 mod console;
 mod document;
 mod error;
+mod forward;
 mod gateway;
 mod logs;
 mod oversize;
+mod reach;
 mod resources;
+mod rights;
 mod running;
-mod sessions;
 mod storage;
+mod tokens;
 mod volumes;
 mod watch;
 
@@ -27,17 +30,18 @@ use axum::http::{Method, Uri};
 use document::Routes;
 use error::ApiError;
 use fissile_keys::signing::Trust;
-use fissile_logs::Influx;
+use fissile_logs::{Influx, LogStore};
 use fissile_model::api::{ARCHIVES, GARBAGE, MAX_OBJECT_SIZE, VERSION_HEADER};
 use fissile_model::each_kind;
 use fissile_model::report::ServerInfo;
 use fissile_store::Store;
+use rights::{Caller, Need};
 use serde_json::{Value, json};
-pub use sessions::Sessions;
-pub use storage::StorageService;
+use storage::StorageService;
+use tokio_util::sync::CancellationToken;
 
 use crate::storage::{Collector, Storage};
-use crate::{Builds, Platform};
+use crate::{Builds, Credentials, Platform};
 
 const HEALTH: &str = "/healthz";
 const LINES: &str = "application/x-ndjson";
@@ -56,19 +60,27 @@ pub struct Api {
     pub has_prometheus: bool,
     /// Where the loggers keep functions' logs.
     pub influx: Option<Influx>,
+    /// Where they are on one machine.
+    pub logs: Option<Arc<LogStore>>,
     pub token: Arc<str>,
-    pub sessions: Arc<Sessions>,
+    pub credentials: Arc<Credentials>,
+    /// Once it is cancelled, streams break off and connections close with their next answer.
+    pub stopping: CancellationToken,
 }
 
 impl Api {
-    /// The whole service, with `others` behind the same token but closed to the console.
-    pub fn into_router(self, others: axum::Router) -> axum::Router {
+    /// The whole service, with `others` behind the install's token alone. With `unsigned`, it takes
+    /// Fission's storage calls from anyone.
+    pub fn into_router(self, others: axum::Router, unsigned: bool) -> axum::Router {
         let refuse = async |method: Method| not_allowed(&method);
         let own = routes().router.with_state(self.clone());
         let own = own.fallback(no_route).method_not_allowed_fallback(refuse);
-        let own = access::guard(oversize::refuse(own), &self.token, Some(self.sessions.clone()));
+        let own = access::guard(oversize::refuse(own), &self.token, self.credentials.clone());
         let others = behind_token(others.method_not_allowed_fallback(refuse), &self.token);
-        oversize::refuse(console::open_routes(self)).merge(others).merge(own)
+        let open = oversize::refuse(console::open_routes(self.clone()));
+        let all =
+            StorageService::routes(self.clone(), unsigned).merge(open).merge(others).merge(own);
+        all.layer(axum::middleware::from_fn_with_state(self, forward::route))
     }
 }
 
@@ -86,12 +98,15 @@ fn routes() -> Routes {
     logs::add(&mut routes);
     gateway::add(&mut routes);
     console::add(&mut routes);
+    tokens::add(&mut routes);
     routes
         .describe(Method::GET, "/", "The version, and where the parts listen")
+        .needs(Need::Handler)
         .gives::<ServerInfo>(200)
-        .handle(async |State(api): State<Api>| {
+        .handle(async |State(api): State<Api>, caller: Caller| {
             let (inline_only, refused_namespaces) = (api.storage.is_absent(), api.store.refused());
-            Json(ServerInfo { inline_only, refused_namespaces, ..api.platform.info() })
+            let token = caller.token().cloned();
+            Json(ServerInfo { inline_only, refused_namespaces, token, ..api.platform.info() })
         });
     routes
         .describe(Method::GET, HEALTH, "Whether the service is up")
@@ -100,6 +115,7 @@ fn routes() -> Routes {
         .handle(async || ());
     routes
         .describe(Method::GET, "/v2/apidocs.json", "This document")
+        .needs(Need::Handler)
         .gives_content(200, "application/json", json!({ "type": "object" }))
         .handle(async || Json(openapi()));
     routes

@@ -7,6 +7,7 @@ use axum::http::header;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use fissile_fetcher::MAX_SIZE;
+use fissile_model::api::{QUEUE, QueuePage};
 use futures_util::StreamExt;
 
 use super::storage::{FISSIONS_ARCHIVES, FORM_OVERHEAD};
@@ -24,6 +25,7 @@ async fn check(request: Request, next: Next) -> Response {
     let (limit, advice) = match request.uri().path() {
         ARCHIVES => (MAX_SIZE, ""),
         path if path.starts_with(fissile_model::api::VOLUMES) => (u64::MAX, ""),
+        QUEUE => (QueuePage::MOST_BYTES as u64, ""),
         FISSIONS_ARCHIVES => (MAX_SIZE + FORM_OVERHEAD, ""),
         _ => (MAX_OBJECT_SIZE as u64, "; upload large archives to /v2/archives"),
     };

@@ -17,10 +17,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
 
-use super::access::HasToken;
+use super::access::{DryRun, Subject};
 use super::admit::{Admit, Rejection};
 use super::document::Routes;
 use super::error::{Name, Params};
+use super::rights::{Caller, Need};
 use super::{Api, ApiError, MAX_OBJECT_SIZE, VERSION_HEADER, watch};
 
 const MAX_WARNINGS: usize = 32;
@@ -83,6 +84,7 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
     routes.stores::<R>();
     routes
         .describe(Method::GET, all, &format!("List or watch {noun}s"))
+        .needs(Need::Handler)
         .query::<ListOptions>()
         .gives_list::<R>()
         .gives_lines::<fissile_model::api::WatchEvent>()
@@ -91,14 +93,16 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
         .describe(Method::POST, all, &format!("Create one {noun}"))
         .query::<Scope>()
         .query::<WriteOptions>()
+        .needs(Need::Handler)
         .takes::<R>()
         .gives::<ObjectMeta>(201)
-        .handle(async |api, token, scope, options, body| {
-            write::<R>(api, token, None, scope, options, body).await
+        .handle(async |api, caller, scope, options, body| {
+            write::<R>(api, caller, None, scope, options, body).await
         });
     let read = routes
         .describe(Method::GET, &one, &format!("Read one {noun}"))
         .query::<Scope>()
+        .needs(Need::Namespace)
         .gives::<R>(200);
     let has_literal = R::KIND == fissile_model::Package::KIND;
     if has_literal { read.query::<ReadOptions>().gives_bytes() } else { read }.handle(get::<R>);
@@ -110,16 +114,18 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
         )
         .query::<Scope>()
         .query::<WriteOptions>()
+        .needs(Need::Handler)
         .takes::<R>()
         .gives::<ObjectMeta>(200)
-        .handle(async |api, token, Name(name), scope, options, body| {
-            write::<R>(api, token, Some(name), scope, options, body).await
+        .handle(async |api, caller, Name(name), scope, options, body| {
+            write::<R>(api, caller, Some(name), scope, options, body).await
         });
     routes
         .describe(Method::DELETE, &one, &format!("Delete one {noun}"))
         .query::<Scope>()
         .query::<WriteOptions>()
         .query::<DeleteOptions>()
+        .needs(Need::Namespace)
         .gives_nothing(200)
         .handle(delete::<R>);
 }
@@ -149,15 +155,31 @@ impl Api {
     }
 }
 
+/// What a caller may see of an object. Of a Secret, a reading token gets the keys without their values.
+fn shown<R: Resource>(caller: &Caller, record: Record) -> Option<Record> {
+    let record = Some(record).filter(|record| caller.sees(&record.namespace))?;
+    if R::KIND != fissile_model::Secret::KIND || !caller.only_reads() {
+        return Some(record);
+    }
+    let mut object = record.to_value().ok()?;
+    for part in ["/data", "/stringData", "/metadata/annotations"] {
+        let values = object.pointer_mut(part).and_then(Value::as_object_mut).into_iter().flatten();
+        values.for_each(|(_, value)| *value = "".into());
+    }
+    Some(Record { json: object.to_string().into(), ..record })
+}
+
 async fn list<R: Admit>(
     State(api): State<Api>,
+    caller: Caller,
     Params(options): Params<ListOptions>,
 ) -> Result<Response, ApiError> {
     let (plural, namespace) =
         (R::KIND.plural, options.namespace.filter(|namespace| !namespace.is_empty()));
     if is_on(&options.watch) {
+        let show = move |record| shown::<R>(&caller, record);
         let response =
-            watch::respond(&*api.store, plural, namespace, options.resource_version).await;
+            watch::respond(&*api.store, plural, namespace, options.resource_version, show).await;
         return response.map_err(|error| ApiError::store(plural, error));
     }
     let listing = api
@@ -165,7 +187,8 @@ async fn list<R: Admit>(
         .list(plural, namespace.as_deref())
         .await
         .map_err(|error| ApiError::store(plural, error))?;
-    let objects: Vec<&str> = listing.records.iter().map(|record| &*record.json).collect();
+    let objects: Vec<_> =
+        listing.records.into_iter().filter_map(|it| Some(shown::<R>(&caller, it)?.json)).collect();
     Ok(([JSON], [(VERSION_HEADER, listing.version)], format!("[{}]", objects.join(",")))
         .into_response())
 }
@@ -174,9 +197,12 @@ async fn get<R: Admit>(
     State(api): State<Api>,
     Name(name): Name,
     Params(scope): Params<Scope>,
+    caller: Caller,
     Params(options): Params<ReadOptions>,
 ) -> Result<Response, ApiError> {
-    let record = api.record::<R>(&scope.of(&name)).await?;
+    let name = scope.of(&name);
+    let record = shown::<R>(&caller, api.record::<R>(&name).await?)
+        .ok_or_else(|| about::<R>(&name)(Error::NotFound))?;
     Ok(match is_on(&options.raw).then(|| R::from_json(&record.json).ok()?.raw()).flatten() {
         Some(literal) => literal.into_response(),
         None => ([JSON], record.json.to_string()).into_response(),
@@ -189,7 +215,7 @@ async fn delete<R: Admit>(
     Params(scope): Params<Scope>,
     Params(options): Params<WriteOptions>,
     Params(DeleteOptions { force }): Params<DeleteOptions>,
-) -> Result<(), ApiError> {
+) -> Result<(Option<Extension<DryRun>>, ()), ApiError> {
     let name = scope.of(&name);
     if !is_on(&force)
         && let users @ [_, ..] = &R::users(&api, &name).await.map_err(about::<R>(&name))?[..]
@@ -201,7 +227,7 @@ async fn delete<R: Admit>(
         return Err(ApiError::new(409, "InUse", message));
     }
     if is_on(&options.dry_run) {
-        return api.record::<R>(&name).await.map(drop);
+        return api.record::<R>(&name).await.map(|_| (Some(Extension(DryRun)), ()));
     }
     let record = api
         .store
@@ -209,13 +235,13 @@ async fn delete<R: Admit>(
         .await
         .map_err(about::<R>(&name))?;
     api.routed::<R>(&record).await;
-    Ok(())
+    Ok((None, ()))
 }
 
 /// Replaces the object called `existing`, or creates one.
 async fn write<R: Admit>(
     State(api): State<Api>,
-    token: Option<Extension<HasToken>>,
+    caller: Caller,
     existing: Option<String>,
     Params(scope): Params<Scope>,
     Params(options): Params<WriteOptions>,
@@ -229,6 +255,7 @@ async fn write<R: Admit>(
         return Err(invalid(Invalid::field(field.trim_start_matches('.'), "must be an object")));
     }
     let name = typed.metadata().object_name();
+    caller.require(Some(&name.namespace))?;
     if let Some(expected) = existing.as_ref().filter(|expected| **expected != name.name) {
         return Err(invalid(Invalid::field(
             "metadata.name",
@@ -245,14 +272,17 @@ async fn write<R: Admit>(
         (Err(error), _) => return Err(error),
     };
     let mut warnings = typed.validate(old.as_ref()).map_err(invalid)?;
-    if let Some((what, wanted)) = typed.host_access().filter(|_| token.is_none())
-        && old.and_then(|old| old.host_access()).is_none_or(|(_, had)| had != wanted)
+    if let Some((what, wanted)) = typed.host_access().filter(|_| !matches!(caller, Caller::Owner))
+        && old.as_ref().and_then(|old| old.host_access()).is_none_or(|(_, had)| had != wanted)
         && !api.platform.info().kubernetes
     {
         let message = format!(
-            "{what} can open the server's files to code, so only the token's holder may set that"
+            "{what} can open the server's files to code, so only the holder of the install's token may set that"
         );
         return Err(ApiError::new(403, "Forbidden", message));
+    }
+    if let Some(token) = caller.token() {
+        api.confine(token, &typed, old.as_ref()).await?;
     }
     let hold = if R::NAMES_CODE { Some(api.storage.hold().await) } else { None };
     warnings.extend(typed.admit(&api).await.map_err(|rejection| match rejection {
@@ -261,7 +291,7 @@ async fn write<R: Admit>(
     })?);
     fissile_model::store_defaults(R::KIND, &mut object);
     if !is_on(&options.dry_run) {
-        // The caller has the token, and so every namespace.
+        // The caller has every namespace, or one whose archives these are.
         for (_, id) in typed.archives() {
             api.storage
                 .give(id, Some(&name.namespace))
@@ -283,7 +313,12 @@ async fn write<R: Admit>(
         .take(MAX_WARNINGS)
         .filter_map(warning)
         .map(|value| (header::WARNING, value));
-    Ok((status, AppendHeaders(warnings), axum::Json(object["metadata"].take())).into_response())
+    let marks = (
+        Extension(Subject(name.to_string())),
+        is_on(&options.dry_run).then_some(Extension(DryRun)),
+    );
+    Ok((status, marks, AppendHeaders(warnings), axum::Json(object["metadata"].take()))
+        .into_response())
 }
 
 fn schema_of<R: Admit>() -> Arc<Value> {

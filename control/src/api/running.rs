@@ -5,17 +5,17 @@ use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
 use axum::http::Method;
 use axum::response::Response;
-use fissile_model::report::{Figures, InstanceInfo, Point, Progress};
+use fissile_model::report::{Figures, InstanceInfo, LONGEST_RANGE, Point, Progress};
 use fissile_model::validate::{Invalid, Validate};
 use fissile_model::{Blueprint, Environment, Function, FunctionStatus, ObjectName, Resource};
 use futures_util::stream;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::access::HasToken;
 use super::document::Routes;
 use super::error::{Name, Params, json_body};
 use super::resources::{Scope, about};
+use super::rights::{Caller, Need, Owner};
 use super::{Api, ApiError, watch};
 
 #[derive(Deserialize, IntoParams)]
@@ -28,6 +28,23 @@ struct Among {
 struct Subject {
     /// A function. All of the install's together if it is not given.
     name: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Range {
+    /// The seconds up to now that it is about, at most 86400.
+    range: Option<u32>,
+}
+
+impl Range {
+    fn seconds(&self) -> Result<Option<u32>, ApiError> {
+        match self.range {
+            None | Some(1..=LONGEST_RANGE) => Ok(self.range),
+            _ => Err(ApiError::bad_request(
+                "range must be from 1 to 86400 seconds: figures are kept for a day",
+            )),
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -46,6 +63,7 @@ struct Restoration {
 pub(super) fn add(routes: &mut Routes) {
     routes
         .describe(Method::GET, "/v2/functions/{name}/pods", "A function's instances")
+        .needs(Need::Namespace)
         .query::<Scope>()
         .gives_list::<InstanceInfo>()
         .handle(async |api, name, scope| {
@@ -57,6 +75,7 @@ pub(super) fn add(routes: &mut Routes) {
             "/v2/environments/{name}/pods",
             "An environment's instances, warm and loaded",
         )
+        .needs(Need::Namespace)
         .query::<Scope>()
         .gives_list::<InstanceInfo>()
         .handle(async |api, name, scope| {
@@ -64,17 +83,21 @@ pub(super) fn add(routes: &mut Routes) {
         });
     routes
         .describe(Method::GET, "/v2/figures", "How each function is doing just now")
+        .needs(Need::Handler)
         .query::<Among>()
+        .query::<Range>()
         .gives_list::<Figures>()
         .handle(figures);
     routes
         .describe(
             Method::GET,
             "/v2/figures/history",
-            "The last five minutes, where there was traffic",
+            "The last five minutes or up to a day, where there was traffic",
         )
         .query::<Scope>()
         .query::<Subject>()
+        .query::<Range>()
+        .needs(Need::Handler)
         .gives_list::<Point>()
         .handle(history);
     routes
@@ -83,6 +106,7 @@ pub(super) fn add(routes: &mut Routes) {
             "/v2/functions/{name}/load",
             "Load a function now; afterwards no new request sees older code",
         )
+        .needs(Need::Namespace)
         .query::<Scope>()
         .gives_nothing(200)
         .handle(load);
@@ -98,6 +122,7 @@ pub(super) fn add(routes: &mut Routes) {
         .handle(restore);
     routes
         .describe(Method::POST, "/v2/runtimes", "Install what an image needs, with progress")
+        .needs(Need::Handler)
         .query::<InstallOptions>()
         .gives_lines::<Progress>()
         .handle(install);
@@ -126,10 +151,16 @@ async fn instances<R: Resource>(
 
 async fn figures(
     State(api): State<Api>,
+    caller: Caller,
     Params(among): Params<Among>,
+    Params(range): Params<Range>,
 ) -> Result<Json<Vec<Figures>>, ApiError> {
-    let all = api.platform.figures(among.namespace.filter(|name| !name.is_empty())).await;
+    let all = api
+        .platform
+        .figures(among.namespace.filter(|name| !name.is_empty()), range.seconds()?)
+        .await;
     let mut all = all.map_err(ApiError::unavailable)?;
+    all.retain(|figures| caller.sees(&figures.namespace));
     all.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Ok(Json(all))
 }
@@ -138,12 +169,16 @@ async fn history(
     State(api): State<Api>,
     scope: Params<Scope>,
     Params(Subject { name }): Params<Subject>,
+    caller: Caller,
+    Params(range): Params<Range>,
 ) -> Result<Json<Vec<Point>>, ApiError> {
-    let function = match name.filter(|name| !name.is_empty()) {
+    let name = name.filter(|name| !name.is_empty());
+    caller.require(name.as_ref().map(|name| scope.0.of(name).namespace).as_deref())?;
+    let function = match name {
         Some(name) => Some(existing::<Function>(&api, Name(name), scope).await?),
         None => None,
     };
-    api.platform.history(function).await.map(Json).map_err(ApiError::unavailable)
+    api.platform.history(function, range.seconds()?).await.map(Json).map_err(ApiError::unavailable)
 }
 
 async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Result<(), ApiError> {
@@ -159,7 +194,7 @@ async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Resul
 }
 
 async fn restore(
-    _: HasToken,
+    _: Owner,
     State(api): State<Api>,
     name: Name,
     scope: Params<Scope>,

@@ -21,7 +21,8 @@ use tokio::io::AsyncSeekExt;
 use tokio::sync::Semaphore;
 
 use super::error::{Name, Params};
-use super::{Api, ApiError, archives};
+use super::{Api, ApiError, archives, forward};
+use crate::Standing;
 use crate::storage::{Location, receive};
 
 /// Fission's limit. A signature covers the body, so it is on disk before its sender is known.
@@ -32,9 +33,8 @@ const UPLOAD_FIELD: &str = "uploadfile";
 pub(super) const FORM_OVERHEAD: u64 = 1 << 20;
 pub(super) const FISSIONS_ARCHIVES: &str = "/v1/archive";
 
-pub struct StorageService {
+pub(super) struct StorageService {
     api: Api,
-    token: String,
     unsigned: bool,
     turns: Semaphore,
 }
@@ -54,16 +54,24 @@ struct Named {
 
 impl StorageService {
     /// With `unsigned`, it takes Fission's storage calls from anyone.
-    pub fn routes(api: Api, token: &str, unsigned: bool) -> axum::Router {
-        let service =
-            Self { api, token: token.into(), unsigned, turns: Semaphore::new(SIGNED_AT_ONCE) };
+    pub fn routes(api: Api, unsigned: bool) -> axum::Router {
+        let service = Self { api, unsigned, turns: Semaphore::new(SIGNED_AT_ONCE) };
         let granted = async |State(service): State<Arc<Self>>,
                              Name(id),
-                             Params(Granted { grant, namespace })| {
-            if !Grants::new(&service.token).allows(&namespace, &id, &grant) {
+                             Params(Granted { grant, namespace }),
+                             request: Request| {
+            if !Grants::new(&service.api.token).allows(&namespace, &id, &grant) {
                 return Err(unauthorized("the grant is not for this archive"));
             }
             let storage = &service.api.storage;
+            // Only the leader can make a namespace the owner of an archive.
+            if service.api.platform.standing() != Standing::Leader {
+                if storage.is_recorded(&id, &namespace).await {
+                    return archives::read(&service.api, &id).await;
+                } else if let Some(leader) = forward::find_leader(&service.api).await? {
+                    return Ok(forward::pass_on(leader, request).await);
+                }
+            }
             let claim = async {
                 storage.size(&id).await?;
                 storage.claim(&id, &namespace).await
@@ -75,10 +83,11 @@ impl StorageService {
                     "the archive belongs to another namespace",
                 ));
             }
-            archives::download(State(service.api.clone()), Name(id)).await
+            archives::read(&service.api, &id).await
         };
         let fissions = async |State(service): State<Arc<Self>>, Params(Named { id }), request| {
-            service.serve(id, request).await
+            let serve = async |request| service.serve(id, request).await.into_response();
+            super::access::audited("admin", request, serve).await
         };
         super::oversize::refuse(axum::Router::new().route(FISSIONS_ARCHIVES, any(fissions)))
             .route(&format!("{}/{{id}}", Grants::ROUTE), get(granted))
@@ -88,14 +97,14 @@ impl StorageService {
     async fn serve(&self, id: Option<String>, request: Request) -> Result<Response, ApiError> {
         let ((parts, body), api) = (request.into_parts(), State(self.api.clone()));
         let mut body = archives::chunks(body);
-        if !self.unsigned && super::access::check_bearer(&parts.headers, &self.token).is_err() {
+        if !self.unsigned && super::access::check_bearer(&parts.headers, &self.api.token).is_err() {
             body = self.check_signature(&parts, body).await?;
         }
         let id = id.map(|id| Name(id.trim_start_matches(Archive::IN_BUCKET).into()));
         match (&parts.method, id) {
             (&Method::POST, _) => self.upload(&parts, body).await,
             (&Method::GET | &Method::HEAD, Some(id)) => {
-                Ok(self.with_kind(archives::download(api, id).await?))
+                Ok(self.with_kind(archives::read(&api, &id.0).await?))
             }
             (&Method::GET, None) => {
                 let ids =
@@ -150,7 +159,7 @@ impl StorageService {
             .map_or("storagesvc".into(), |namespace| format!("storagesvc:{namespace}"));
         let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
         signature
-            .check(&Key::derive(&self.token, &purpose), parts.method.as_str(), target, &digest)
+            .check(&Key::derive(&self.api.token, &purpose), parts.method.as_str(), target, &digest)
             .map_err(unauthorized)?;
         Ok(chunks_of(file))
     }

@@ -4,7 +4,8 @@ use std::io::{self, Seek};
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use fissile_fetcher::chunks_of;
@@ -16,10 +17,10 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use utoipa::IntoParams;
 
-use super::access::HasToken;
 use super::archives::chunks;
 use super::document::Routes;
 use super::error::{Name, Params};
+use super::rights::{Caller, Need};
 use super::{Api, ApiError};
 
 #[derive(Deserialize, IntoParams)]
@@ -34,25 +35,44 @@ impl Within {
     }
 }
 
+/// As an extractor, it refuses those who may not have a volume's content.
+struct Keeper;
+
+impl FromRequestParts<Api> for Keeper {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
+        match Caller::from_request_parts(parts, api).await? {
+            named @ Caller::Named(_) => named.require_deploying(),
+            other => other.require_owner(),
+        }
+        .map(|()| Self)
+    }
+}
+
 pub(super) fn add(routes: &mut Routes) {
     let one = format!("{VOLUMES}/{{name}}");
     routes
         .describe(Method::GET, VOLUMES, "The volumes on this machine; none in a cluster")
+        .needs(Need::Handler)
         .gives_list::<StoredVolume>()
         .handle(list);
     routes
         .describe(Method::GET, &one, "A volume's content as a tar")
+        .needs(Need::Namespace)
         .query::<Within>()
         .gives_bytes()
         .handle(download);
     routes
         .describe(Method::POST, &one, "Make a volume from a tar")
+        .needs(Need::Namespace)
         .query::<Within>()
         .takes_bytes()
         .gives_nothing(201)
         .handle(upload);
     routes
         .describe(Method::DELETE, &one, "Delete a volume that no function names")
+        .needs(Need::Namespace)
         .query::<Within>()
         .gives_nothing(200)
         .handle(delete);
@@ -94,16 +114,17 @@ async fn with_volumes<T: Send + 'static>(
     outcome.map_err(ApiError::internal)?.map_err(|error| failure(name, error))
 }
 
-async fn list(State(api): State<Api>) -> Result<Json<Vec<StoredVolume>>, ApiError> {
-    match api.volumes {
-        Some(_) => with_volumes(&api, "", |volumes| volumes.list()).await.map(Json),
-        None => Ok(Json(Vec::new())),
-    }
+async fn list(State(api): State<Api>, caller: Caller) -> Result<Json<Vec<StoredVolume>>, ApiError> {
+    let all = match api.volumes {
+        Some(_) => with_volumes(&api, "", |volumes| volumes.list()).await?,
+        None => Vec::new(),
+    };
+    Ok(Json(all.into_iter().filter(|volume| caller.sees(&volume.namespace)).collect()))
 }
 
 async fn download(
     State(api): State<Api>,
-    _: HasToken,
+    _: Keeper,
     Name(name): Name,
     Params(within): Params<Within>,
 ) -> Result<Response, ApiError> {
@@ -117,7 +138,7 @@ async fn download(
 
 async fn upload(
     State(api): State<Api>,
-    _: HasToken,
+    _: Keeper,
     Name(name): Name,
     Params(within): Params<Within>,
     body: Body,
@@ -141,7 +162,7 @@ async fn upload(
 
 async fn delete(
     State(api): State<Api>,
-    _: HasToken,
+    _: Keeper,
     Name(name): Name,
     Params(within): Params<Within>,
 ) -> Result<(), ApiError> {

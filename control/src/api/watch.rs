@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use fissile_model::api::{HEARTBEAT, WatchEvent, WatchEventType};
-use fissile_store::{Error, Event, EventKind, Store, Version};
+use fissile_store::{Error, Event, EventKind, Record, Store, Version};
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -18,6 +18,7 @@ pub(super) async fn respond(
     collection: &'static str,
     namespace: Option<String>,
     since: Option<Version>,
+    show: impl Fn(Record) -> Option<Record> + Send + 'static,
 ) -> Result<Response, Error> {
     let (existing, since) = match since {
         Some(version) => (Vec::new(), version),
@@ -29,14 +30,11 @@ pub(super) async fn respond(
     let existing =
         stream::iter(existing).map(|record| Ok(Event { kind: EventKind::Added, record }));
     let events = existing.chain(store.watch(collection, since).await?).filter_map(move |event| {
-        let elsewhere = |event: &Event| {
-            namespace.as_ref().is_some_and(|wanted| *wanted != event.record.namespace)
-        };
-        std::future::ready(
-            (!event.as_ref().is_ok_and(elsewhere))
-                .then(|| encode(collection, event).ok())
-                .flatten(),
-        )
+        let is_wanted =
+            |it: &Record| namespace.as_ref().is_none_or(|wanted| *wanted == it.namespace);
+        let shown =
+            |Event { kind, record }| Some(Event { kind, record: show(record).filter(is_wanted)? });
+        std::future::ready(event.map(shown).transpose().and_then(|it| encode(collection, it).ok()))
     });
     Ok(lines(events))
 }

@@ -102,6 +102,9 @@ pub struct Storage {
     uploads: Mutex<Vec<Arc<SystemTime>>>,
     /// When an archive was last uploaded, or left behind by a package that changed.
     touched: Mutex<HashMap<String, SystemTime>>,
+    /// On one machine, which has no record of owners: the namespaces that archives were given to since
+    /// the server started.
+    given: Mutex<HashMap<String, HashSet<String>>>,
 }
 
 /// An upload that is in progress. Nothing that was fresh when it began is collected meanwhile.
@@ -119,6 +122,7 @@ struct Deletion<'a>(&'a Storage, String);
 impl Deletion<'_> {
     async fn carry_out(self) -> io::Result<()> {
         self.0.blobs()?.delete(&self.1).await?;
+        self.0.given.lock().remove(&self.1);
         OptionFuture::from(self.0.owners.as_ref().map(|it| it.forget(&self.1)))
             .await
             .unwrap_or(Ok(()))
@@ -132,17 +136,14 @@ impl Drop for Deletion<'_> {
 }
 
 impl Storage {
-    /// `folder` holds uploads in progress, and on a disk the archives. Removes the uploads that an
-    /// earlier run did not finish. With a cluster's store, archives belong to namespaces.
+    /// `folder` holds uploads in progress, and on a disk the archives. With a cluster's store,
+    /// archives belong to namespaces.
     pub fn open(
         place: Location,
         folder: PathBuf,
         cluster: Option<Arc<dyn Store>>,
     ) -> io::Result<Self> {
         let incoming = folder.join("incoming");
-        if incoming.exists() {
-            std::fs::remove_dir_all(&incoming)?;
-        }
         std::fs::create_dir_all(&incoming)?;
         let open = |part: &str| -> io::Result<Option<Box<dyn BlobStore>>> {
             Ok(match &place {
@@ -161,8 +162,18 @@ impl Storage {
             let (scratch, table) = (incoming.clone(), Default::default());
             owners = open("owners")?.map(|blobs| Owners { blobs, archives, store, scratch, table });
         }
-        let (gate, deleting, uploads, touched) = Default::default();
-        Ok(Self { place, blobs, owners, incoming, gate, deleting, uploads, touched })
+        let (gate, deleting, uploads, touched, given) = Default::default();
+        Ok(Self { place, blobs, owners, incoming, gate, deleting, uploads, touched, given })
+    }
+
+    /// Removes the uploads that an earlier run did not finish. `is_alone`: no other process has any in progress.
+    pub fn clear_incoming(&self, is_alone: bool) {
+        for entry in std::fs::read_dir(&self.incoming).into_iter().flatten().flatten() {
+            let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if is_alone || age().is_some_and(|age| age > 10 * SILENCE) {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
     }
 
     pub fn place(&self) -> &Location {
@@ -193,8 +204,33 @@ impl Storage {
 
     /// Lets a namespace use an archive or, for `None`, the next that names it.
     pub async fn give(&self, id: &str, namespace: Option<&str>) -> io::Result<()> {
-        let Some(owners) = &self.owners else { return Ok(()) };
+        let Some(owners) = &self.owners else {
+            self.given.lock().entry(id.into()).or_default().extend(namespace.map(String::from));
+            return Ok(());
+        };
         owners.give(id, namespace).await
+    }
+
+    pub(crate) async fn given_to(&self, namespace: &str) -> io::Result<Vec<String>> {
+        if let Some(owners) = &self.owners {
+            return owners.archives_of(namespace).await;
+        }
+        Ok(self
+            .given
+            .lock()
+            .iter()
+            .filter(|(_, to)| to.contains(namespace))
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+
+    /// Whether the record has it that an archive is a namespace's. Unlike the others, any replica may ask.
+    pub(crate) async fn is_recorded(&self, id: &str, namespace: &str) -> bool {
+        let owners = self
+            .owners
+            .as_ref()
+            .filter(|_| is_sha256(id) && fissile_model::validate::is_label(namespace));
+        OptionFuture::from(owners.map(|it| it.is_recorded(id, namespace))).await.unwrap_or(false)
     }
 
     /// Whether a namespace may use an archive that exists.

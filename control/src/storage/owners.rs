@@ -25,7 +25,7 @@ pub(super) struct Owners {
     pub archives: Arc<dyn BlobStore>,
     pub store: Arc<dyn Store>,
     pub scratch: PathBuf,
-    /// This process is the only writer, so the blob store is read once.
+    /// Only the leader uses it and writes, so the blob store is read once.
     pub table: OnceCell<Mutex<Table>>,
 }
 
@@ -84,6 +84,19 @@ impl Owners {
 
     pub async fn has(&self, id: &str, namespace: &str) -> io::Result<bool> {
         Ok(self.table().await?.get(id).is_some_and(|owners| owners.contains(namespace)))
+    }
+
+    pub async fn archives_of(&self, namespace: &str) -> io::Result<Vec<String>> {
+        let table = self.table().await?;
+        Ok(table
+            .iter()
+            .filter(|(_, owners)| owners.contains(namespace))
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+
+    pub async fn is_recorded(&self, id: &str, namespace: &str) -> bool {
+        self.blobs.find(&format!("{id}.{namespace}")).await.is_ok()
     }
 
     /// Whether every package and function that may name the archive can be seen.

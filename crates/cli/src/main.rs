@@ -18,7 +18,10 @@ use grammar::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let outcome = match grammar::parse(std::env::args_os().collect()) {
+    let words: Vec<_> = std::env::args_os().collect();
+    let applied =
+        grammar::settings_file(&words).map_or(Ok(()), |file| server::apply_settings(&file));
+    let outcome = applied.and_then(|()| match grammar::parse(words) {
         Ok(cli) => run(cli),
         Err(error) => match error.render().to_string().strip_prefix("error: ") {
             Some(message) => Err(anyhow!("{}", message.trim_end())),
@@ -28,9 +31,11 @@ fn main() -> ExitCode {
                 Ok(ExitCode::from(u8::from(is_lost || error.use_stderr())))
             }
         },
-    };
+    });
     outcome.unwrap_or_else(|error| {
-        output::complain(&error);
+        if !server::report_failure(&error) {
+            output::complain(&error);
+        }
         ExitCode::FAILURE
     })
 }
@@ -38,7 +43,8 @@ fn main() -> ExitCode {
 fn run(Cli { command, global, verbosity, drafting }: Cli) -> Result<ExitCode> {
     output::set_verbosity(verbosity);
     match command {
-        Command::Serve(serve) => server::run(serve.run())?,
+        Command::Serve(serve) => serve.run()?,
+        Command::Upgrade(upgrade) => upgrade.run()?,
         Command::Router(router) => server::run(router.run())?,
         Command::Executor(executor) => server::run(executor.run())?,
         Command::Control(control) => server::run(control.run())?,

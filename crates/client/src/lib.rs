@@ -2,7 +2,9 @@
 
 mod archives;
 mod observing;
+mod queue;
 mod source;
+mod tokens;
 mod volumes;
 
 use std::io;
@@ -10,6 +12,7 @@ use std::time::Duration;
 
 use fissile_fetcher::{http_client, root_cause};
 use fissile_model::report::{InstanceInfo, Progress, Rebuild, ServerInfo};
+use fissile_model::token::Token;
 use fissile_model::{Blueprint, Function, Kind, ObjectMeta, ObjectName, Package, Resource};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -23,6 +26,8 @@ use fissile_model::api::{ApiError, MAX_OBJECT_SIZE};
 
 /// For calls that do not load, install or carry an archive.
 const PATIENCE: Duration = Duration::from_secs(30);
+const RECONNECTS: u32 = 10;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(300);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,6 +39,8 @@ pub enum Error {
         "the server at {url} refused the token. Set FISSILE_TOKEN to the content of the file `token` in its data folder"
     )]
     Unauthorized { url: String },
+    #[error("the server at {url} refused the token: it has expired, or has been revoked")]
+    Revoked { url: String },
     #[error("{url} did not answer as a Fissile control service does: {cause}. Check FISSILE_URL")]
     Unexpected { url: String, cause: String },
     #[error(transparent)]
@@ -133,6 +140,9 @@ impl Client {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         match response.status() {
             status if status.is_success() => Ok(response),
+            reqwest::StatusCode::UNAUTHORIZED if self.token.starts_with(Token::PREFIX) => {
+                Err(Error::Revoked { url })
+            }
             reqwest::StatusCode::UNAUTHORIZED => Err(Error::Unauthorized { url }),
             status => Err(response
                 .json()
@@ -321,13 +331,31 @@ impl Client {
         request: RequestBuilder,
         mut progress: impl FnMut(&str),
     ) -> Result<Result<(), String>, Error> {
-        let mut steps = self.lines(request).await?;
+        // The work goes on in the server that takes this one's place, so a broken stream is asked for again.
+        let mut chances = 0;
         loop {
-            match steps.try_next().await?.ok_or_else(|| self.unexpected("the answer broke off"))? {
-                Progress::Step(step) => progress(&step),
-                Progress::Done => return Ok(Ok(())),
-                Progress::Failed(cause) => return Ok(Err(cause)),
+            let again =
+                request.try_clone().ok_or_else(|| Error::Other("the request has a body".into()))?;
+            let following = async {
+                let mut steps = self.lines(again).await?;
+                chances = RECONNECTS;
+                loop {
+                    match steps
+                        .try_next()
+                        .await?
+                        .ok_or_else(|| self.unexpected("the answer broke off"))?
+                    {
+                        Progress::Step(step) => progress(&step),
+                        Progress::Done => return Ok(Ok(())),
+                        Progress::Failed(cause) => return Ok(Err(cause)),
+                    }
+                }
+            };
+            match following.await {
+                Err(Error::Unreachable { .. }) if chances > 0 => chances -= 1,
+                outcome => return outcome,
             }
+            tokio::time::sleep(RECONNECT_PAUSE).await;
         }
     }
 }

@@ -34,9 +34,15 @@ impl Client {
         self.lines(request.query(query)).await
     }
 
-    pub async fn figures(&self, namespace: Option<&str>) -> Result<Vec<Figures>, Error> {
-        self.fetch(self.request(Method::GET, "/v2/figures", &[]).query(&[("namespace", namespace)]))
-            .await
+    /// Of the last seconds or, with a `range`, of so many.
+    pub async fn figures(
+        &self,
+        namespace: Option<&str>,
+        range: Option<u64>,
+    ) -> Result<Vec<Figures>, Error> {
+        let request =
+            self.request(Method::GET, "/v2/figures", &[]).query(&[("namespace", namespace)]);
+        self.fetch(request.query(&[("range", range)])).await
     }
 
     /// Returns the head of the function's response, and its body as it comes.

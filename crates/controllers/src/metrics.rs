@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fissile_control::api::Api;
-use fissile_exposition::{Family, LONG, Pieces, joined, labels};
+use fissile_exposition::{Family, LONG, Pieces, joined};
 use fissile_model::{CanaryConfig, Resource};
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -66,10 +66,9 @@ impl Metrics {
         let records = listing.await.into_iter().flatten().flat_map(|listing| listing.records);
         let all: Arc<[_]> =
             records.filter_map(|it| CanaryConfig::from_json(&it.json).ok()).collect();
-        let named = |canary: &CanaryConfig| {
-            let metadata = &canary.metadata;
-            labels(&[("canary_name", &metadata.name), ("canary_namespace", &metadata.namespace)])
-        };
+        fn named(CanaryConfig { metadata, .. }: &CanaryConfig) -> [(&str, &str); 2] {
+            [("canary_name", &metadata.name), ("canary_namespace", &metadata.namespace)]
+        }
         let weight = Family("fissile_canary_weight", "gauge", "The new function's percentage.");
         let state = Family("fissile_canary_state", "gauge", "1, with the state as a label.");
         joined([
@@ -80,7 +79,8 @@ impl Metrics {
                 )
             }),
             state.of(&all, move |canary, lines| {
-                lines.value(&(named(canary) + &labels(&[("state", canary.state())])), 1)
+                let [name, namespace] = named(canary);
+                lines.value(&[name, namespace, ("state", canary.state())], 1)
             }),
         ])
     }
@@ -94,10 +94,10 @@ impl Metrics {
         joined([
             ended.of(&builds, |builds, lines| {
                 for (outcome, count) in ["failed", "succeeded"].into_iter().zip(&builds.ended) {
-                    lines.value(&labels(&[("outcome", outcome)]), count.load(Relaxed));
+                    lines.value(&[("outcome", outcome)], count.load(Relaxed));
                 }
             }),
-            times.of(&builds, |builds, lines| lines.histogram("", &LONG, &builds.times)),
+            times.of(&builds, |builds, lines| lines.histogram(&[], &LONG, &builds.times)),
             active.single(self.builds.active() as u64),
         ])
     }

@@ -1,138 +1,97 @@
-//! Histograms that any thread adds to without a lock, and Prometheus's text format for them.
+//! Histograms, and a scrape in either of Prometheus's formats.
 //!
-//! With thousands of functions a scrape is over a hundred megabytes. So it is written a piece at a
-//! time, by copying labels that were spelled once, and not through a library's registry.
+//! With thousands of functions a scrape in text is over a hundred megabytes. So it is written a piece
+//! at a time, straight from the counters, and not through a library's registry.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+mod histogram;
+mod protobuf;
+mod text;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use fissile_model::ObjectName;
+pub use histogram::{Buckets, COARSE, FINE, Histogram, LONG, Scale};
+use prometheus::{Encoder, Registry, TextEncoder};
 
-/// The owners of series in one piece of a scrape.
+/// The owners of series in one piece of a scrape in text.
 const PIECE: usize = 64;
-const MILLISECOND: u64 = 1000;
-const SECOND: u64 = 1000 * MILLISECOND;
-const INFINITY: u64 = u64::MAX / 1000;
+const PROTOBUF: &str = "application/vnd.google.protobuf";
 
-/// The upper bounds of a histogram's buckets.
-pub struct Scale<const N: usize> {
-    micros: [u64; N],
-    /// For each, the end of its line's labels.
-    spelled: OnceLock<[String; N]>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Text,
+    Protobuf,
 }
 
-/// Prometheus's default buckets, extended at both ends.
-#[rustfmt::skip]
-pub static COARSE: Scale<19> = Scale::new([
-    100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
-    SECOND, 2_500_000, 5 * SECOND, 10 * SECOND, 30 * SECOND, 60 * SECOND, INFINITY,
-]);
-/// Six steps in each decade, from 100 µs to 70 s.
-pub static FINE: Scale<37> = Scale::new({
-    let (mut all, mut at) = ([INFINITY; 37], 0);
-    while at < 36 {
-        all[at] = [100, 150, 200, 300, 500, 700][at % 6] * 10u64.pow(at as u32 / 6);
-        at += 1;
-    }
-    all
-});
-/// For builds, and the lives of instances.
-#[rustfmt::skip]
-pub static LONG: Scale<10> = Scale::new([
-    SECOND, 5 * SECOND, 15 * SECOND, 60 * SECOND, 180 * SECOND, 600 * SECOND, 3600 * SECOND,
-    6 * 3600 * SECOND, 24 * 3600 * SECOND, INFINITY,
-]);
-
-impl<const N: usize> Scale<N> {
-    const fn new(micros: [u64; N]) -> Self {
-        Self { micros, spelled: OnceLock::new() }
+impl Format {
+    /// The one that an `Accept` header prefers.
+    pub fn for_accept(accept: &str) -> Self {
+        let (mut chosen, mut best) = (Self::Text, 0.0);
+        for offer in accept.split(',').map(|offer| offer.replace(' ', "")) {
+            let weight = offer.split(';').find_map(|part| part.strip_prefix("q=")?.parse().ok());
+            if let weight = weight.unwrap_or(1.0_f32)
+                && weight > best
+            {
+                let is_ours = offer.starts_with(PROTOBUF) && offer.contains("encoding=delimited");
+                (chosen, best) = (if is_ours { Self::Protobuf } else { Self::Text }, weight);
+            }
+        }
+        chosen
     }
 
-    fn spelled(&self) -> &[String; N] {
-        self.spelled.get_or_init(|| {
-            self.micros.map(|micros| match micros {
-                INFINITY => "le=\"+Inf\"} ".into(),
-                _ => format!("le=\"{}\"}} ", micros as f64 / 1e6),
-            })
+    pub fn media_type(self) -> String {
+        match self {
+            Self::Text => prometheus::TEXT_FORMAT.into(),
+            Self::Protobuf => {
+                format!("{PROTOBUF}; proto=io.prometheus.client.MetricFamily; encoding=delimited")
+            }
+        }
+    }
+}
+
+/// Names with their values.
+pub type Labels<'a> = [(&'a str, &'a str)];
+
+pub fn function_labels(function: &ObjectName) -> [(&str, &str); 2] {
+    [("function_name", &function.name), ("function_namespace", &function.namespace)]
+}
+
+/// Adds a piece, and says whether it has more.
+type Writer = Box<dyn FnMut(Format, &mut Vec<u8>) -> bool + Send>;
+
+/// Pieces of a scrape, each made when it is asked for.
+#[derive(Default)]
+pub struct Pieces(VecDeque<Writer>);
+
+impl Pieces {
+    fn new(writer: impl FnMut(Format, &mut Vec<u8>) -> bool + Send + 'static) -> Self {
+        Self([Box::new(writer) as Writer].into())
+    }
+
+    pub fn of_registry(registry: Registry) -> Self {
+        Self::new(move |format, out| {
+            let families = registry.gather();
+            match format {
+                Format::Text => drop(TextEncoder::new().encode(&families, out)),
+                Format::Protobuf => families.iter().for_each(|it| protobuf::registered(out, it)),
+            }
+            false
         })
     }
 
-    /// In seconds, estimated as `histogram_quantile` does. `None` if nothing was counted.
-    pub fn quantile(&self, share: f64, counts: &[u64; N]) -> Option<f64> {
-        let (rank, mut below) = (share * counts.iter().sum::<u64>() as f64, 0.0);
-        for (at, count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {
-            if below + *count as f64 >= rank {
-                let low = at.checked_sub(1).map_or(0, |before| self.micros[before]);
-                let width = if at + 1 == N { 0 } else { self.micros[at] - low };
-                return Some((low as f64 + width as f64 * (rank - below) / *count as f64) / 1e6);
-            }
-            below += *count as f64;
+    /// False if there was none left.
+    pub fn write_next(&mut self, format: Format, out: &mut Vec<u8>) -> bool {
+        let Some(first) = self.0.front_mut() else { return false };
+        if !first(format, out) {
+            self.0.pop_front();
         }
-        None
+        true
     }
 }
 
-/// It does not hold its scale, of which each length has only one.
-pub struct Histogram<const N: usize> {
-    nanos: AtomicU64,
-    counts: [AtomicU64; N],
-}
-
-impl<const N: usize> Default for Histogram<N> {
-    fn default() -> Self {
-        Self { nanos: 0.into(), counts: std::array::from_fn(|_| 0.into()) }
-    }
-}
-
-impl<const N: usize> Histogram<N> {
-    pub fn record(&self, scale: &Scale<N>, time: Duration) {
-        let nanos = time.as_nanos() as u64;
-        let at = scale.micros[..N - 1].partition_point(|micros| micros * 1000 < nanos);
-        self.counts[at].fetch_add(1, Relaxed);
-        self.nanos.fetch_add(nanos, Relaxed);
-    }
-
-    pub fn counts(&self) -> [u64; N] {
-        self.counts.each_ref().map(|count| count.load(Relaxed))
-    }
-
-    pub fn total(&self) -> u64 {
-        self.counts().iter().sum()
-    }
-
-    pub fn add(&self, other: &Self) {
-        for (own, count) in self.counts.iter().zip(other.counts()) {
-            own.fetch_add(count, Relaxed);
-        }
-        self.nanos.fetch_add(other.nanos.load(Relaxed), Relaxed);
-    }
-}
-
-/// Spells labels, each with a comma after it.
-pub fn labels(pairs: &[(&str, &str)]) -> String {
-    let mut text = String::with_capacity(128);
-    for (name, value) in pairs {
-        text.extend([name, "=\""]);
-        match value.contains(['\\', '"', '\n']) {
-            true => text += &value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"),
-            false => text += value,
-        }
-        text += "\",";
-    }
-    text
-}
-
-pub fn function_labels(function: &ObjectName) -> String {
-    labels(&[("function_name", &function.name), ("function_namespace", &function.namespace)])
-}
-
-/// Pieces of a scrape, each made when it is asked for.
-pub type Pieces = Box<dyn Iterator<Item = String> + Send>;
-
-pub fn joined(all: impl IntoIterator<Item = Pieces, IntoIter: Send + 'static>) -> Pieces {
-    Box::new(all.into_iter().flatten())
+pub fn joined(all: impl IntoIterator<Item = Pieces>) -> Pieces {
+    Pieces(all.into_iter().flat_map(|pieces| pieces.0).collect())
 }
 
 /// A metric's name, type and help.
@@ -144,53 +103,66 @@ impl Family {
     pub fn of<T: Send + Sync + 'static>(
         self,
         owners: &Arc<[T]>,
-        write: impl Fn(&T, &mut Lines) + Send + 'static,
+        write: impl Fn(&T, &mut Series) + Send + 'static,
     ) -> Pieces {
-        let (Self(name, kind, help), owners) = (self, owners.clone());
-        let mut heading = Some(format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
-        let mut room = 0;
-        Box::new((0..owners.len()).step_by(PIECE).filter_map(move |start| {
-            let mut lines = Lines { name, text: String::with_capacity(room) };
-            owners[start..].iter().take(PIECE).for_each(|owner| write(owner, &mut lines));
-            room = lines.text.len() + lines.text.len() / 8;
-            lines.text.insert_str(0, &heading.take_if(|_| room > 0).unwrap_or_default());
-            (room > 0).then_some(lines.text)
-        }))
+        let (owners, mut done, mut has_heading) = (owners.clone(), 0, false);
+        Pieces::new(move |format, out| {
+            let write = |owners: &[T], out: &mut Vec<u8>| {
+                let mut series = Series { family: self, format, out };
+                owners.iter().for_each(|owner| write(owner, &mut series));
+            };
+            // There a family is one message, which starts with its length.
+            if format == Format::Protobuf {
+                let mut all = Vec::with_capacity(owners.len() * 128);
+                write(&owners, &mut all);
+                protobuf::family(out, [self.0, self.1, self.2], &all);
+                return false;
+            }
+            let (start, end) = (out.len(), owners.len().min(done + PIECE));
+            write(&owners[std::mem::replace(&mut done, end)..end], out);
+            if out.len() > start && !std::mem::replace(&mut has_heading, true) {
+                out.splice(start..start, text::heading(self).into_bytes());
+            }
+            end < owners.len()
+        })
     }
 
     /// One series without labels.
     pub fn single(self, value: u64) -> Pieces {
-        self.of(&Arc::from([value]), |value, lines| lines.value("", *value))
+        self.of(&Arc::from([value]), |value, series| series.value(&[], *value))
     }
 }
 
-/// The lines of one family. Labels are as [`labels`] spells them.
-pub struct Lines {
-    name: &'static str,
-    text: String,
+/// Takes the series of one family.
+pub struct Series<'a> {
+    family: Family,
+    format: Format,
+    out: &'a mut Vec<u8>,
 }
 
-impl Lines {
-    pub fn value(&mut self, labels: &str, value: u64) {
-        self.line("", labels, itoa::Buffer::new().format(value));
-    }
-
-    fn line(&mut self, suffix: &str, labels: &str, value: &str) {
-        match labels.strip_suffix(',') {
-            Some(labels) => self.text.extend([self.name, suffix, "{", labels, "} ", value, "\n"]),
-            None => self.text.extend([self.name, suffix, " ", value, "\n"]),
+impl Series<'_> {
+    pub fn value(&mut self, labels: &Labels, value: u64) {
+        let Family(name, kind, _) = self.family;
+        match self.format {
+            Format::Text => {
+                text::line(self.out, [name, ""], labels, itoa::Buffer::new().format(value))
+            }
+            Format::Protobuf => protobuf::value(self.out, kind, labels, value as f64),
         }
     }
 
-    pub fn histogram<const N: usize>(&mut self, labels: &str, scale: &Scale<N>, of: &Histogram<N>) {
-        let (start, mut digits) = ([self.name, "_bucket{", labels].concat(), itoa::Buffer::new());
-        let mut total = 0;
-        for (bound, count) in scale.spelled().iter().zip(of.counts()) {
-            total += count;
-            self.text.extend([&start, bound, digits.format(total), "\n"]);
+    pub fn histogram<const N: usize>(
+        &mut self,
+        labels: &Labels,
+        scale: &Scale<N>,
+        of: &Histogram<N>,
+    ) {
+        match self.format {
+            Format::Text => text::histogram(self.out, self.family.0, labels, (scale, of)),
+            Format::Protobuf => {
+                protobuf::histogram(self.out, labels, of.seconds(), &of.fine.read())
+            }
         }
-        self.line("_sum", labels, &(of.nanos.load(Relaxed) as f64 / 1e9).to_string());
-        self.line("_count", labels, digits.format(total));
     }
 }
 
@@ -198,29 +170,36 @@ impl Lines {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_scrape_in_pieces_has_each_series_and_the_heading_once() {
-        let owners: Arc<[u64]> = (0..4 * PIECE as u64).collect();
-        let late = |at: &u64, lines: &mut Lines| {
-            if *at > PIECE as u64 {
-                lines.value(&labels(&[("at", &format!("\"{at}\\"))]), *at);
-            }
-        };
-        let text: String = Family("n", "gauge", "Help.").of(&owners, late).collect();
-        assert!(text.starts_with("# HELP n Help.\n# TYPE n gauge\nn{at=\"\\\"65\\\\\"} 65\n"));
-        assert_eq!(text.lines().count(), 2 + 3 * PIECE - 1);
-        assert_eq!(Family("n", "gauge", "Help.").of(&owners, |_, _| {}).count(), 0);
+    fn text_of(mut pieces: Pieces) -> String {
+        let mut out = Vec::new();
+        while pieces.write_next(Format::Text, &mut out) {}
+        String::from_utf8(out).unwrap()
     }
 
     #[test]
-    fn a_quantile_lies_in_the_bucket_of_its_rank() {
-        let histogram = Histogram::default();
-        assert_eq!(FINE.quantile(0.5, &histogram.counts()), None);
-        for millis in [1; 98].into_iter().chain([120, 500_000]) {
-            histogram.record(&FINE, Duration::from_millis(millis));
+    fn a_scrape_in_pieces_has_each_series_and_the_heading_once() {
+        let owners: Arc<[u64]> = (0..4 * PIECE as u64).collect();
+        let late = |at: &u64, series: &mut Series| {
+            if *at > PIECE as u64 {
+                series.value(&[("at", &format!("\"{at}\\"))], *at);
+            }
+        };
+        let text = text_of(Family("n", "gauge", "Help.").of(&owners, late));
+        assert!(text.starts_with("# HELP n Help.\n# TYPE n gauge\nn{at=\"\\\"65\\\\\"} 65\n"));
+        assert_eq!(text.lines().count(), 2 + 3 * PIECE - 1);
+        assert_eq!(text_of(Family("n", "gauge", "Help.").of(&owners, |_, _| {})), "");
+    }
+
+    #[test]
+    fn protobuf_is_only_for_those_who_prefer_it() {
+        let ours = format!("{PROTOBUF};proto=io.prometheus.client.MetricFamily;encoding=delimited");
+        for (accept, expected) in [
+            (format!("{ours};q=0.6,text/plain;version=0.0.4;q=0.3,*/*;q=0.2"), Format::Protobuf),
+            (format!("text/plain;q=0.5, {ours};q=0.4"), Format::Text),
+            (format!("{ours};q=0"), Format::Text),
+            (String::new(), Format::Text),
+        ] {
+            assert_eq!(Format::for_accept(&accept), expected, "{accept}");
         }
-        let at = |share| FINE.quantile(share, &histogram.counts()).unwrap();
-        assert!((0.0007..=0.001).contains(&at(0.5)) && (0.1..=0.15).contains(&at(0.99)));
-        assert_eq!(at(1.0), 70.0);
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use fissile_model::latency::Latencies;
 use fissile_model::{ObjectName, Tally};
 
 /// Version 1 states none. Version 2 has addresses that are paths, functions' versions, and failures'
@@ -105,6 +106,9 @@ pub struct Grant {
     pub slots: u32,
     /// It takes one request and no more.
     pub once: bool,
+    /// It ran before this executor did, so a request that waits for it meets no cold start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
 }
 
 /// How an instance is reached.
@@ -240,8 +244,8 @@ pub struct CallStats {
     pub function: ObjectName,
     /// The calls that ended with status 400 or more, whoever gave it.
     pub errors: u32,
-    /// Each bucket of the metrics' fine histogram that has calls, and their number.
-    pub latencies: Vec<(u8, u32)>,
+    #[serde(default, rename = "buckets")]
+    pub latencies: Latencies,
 }
 
 /// Why an instance could not be had.

@@ -1,4 +1,4 @@
-//! InfluxDB, by the API of its first version. A line is a point of the measurement `log`.
+//! InfluxDB, by the API of its first version. A record is a point of the measurement `log`.
 //!
 //! The instance is a field and not a tag, because every pod would otherwise be a series for ever.
 
@@ -6,11 +6,13 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use fissile_fetcher::root_cause;
-use fissile_model::report::{LogLine, LogQuery};
+use fissile_model::ObjectName;
+use fissile_model::report::{Level, LogLine};
 use jiff::Timestamp;
 use reqwest::{RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
 
+use crate::{Record, Selection};
 use fissile_client::http_for;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -26,8 +28,7 @@ pub struct Influx {
 /// Whose lines they are.
 #[derive(Clone)]
 pub(super) struct Author {
-    pub namespace: String,
-    pub function: String,
+    pub function: ObjectName,
     pub uid: String,
     pub instance: String,
 }
@@ -41,14 +42,20 @@ pub(super) enum WriteError {
 }
 
 impl Author {
-    /// Appends a point. The tags are label values, which need no escaping.
-    pub fn point(&self, nanos: i64, text: &str, out: &mut String) {
-        let Self { namespace, function, uid, instance } = self;
-        let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', " ");
-        let _ = writeln!(
-            out,
-            "log,function={function},namespace={namespace},uid={uid} instance=\"{instance}\",text=\"{text}\" {nanos}"
-        );
+    /// The tags are label values, which need no escaping.
+    pub fn point(&self, record: &Record) -> String {
+        let Self { function: ObjectName { namespace, name }, uid, instance } = self;
+        let mut point =
+            format!("log,function={name},namespace={namespace},uid={uid} instance=\"{instance}\"");
+        let fields = [
+            ("text", Some(&*record.text)),
+            ("request_id", record.request.as_deref()),
+            ("level", record.level.map(Level::as_str)),
+        ];
+        for (key, value) in fields.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+            let _ = write!(point, ",{key}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\""));
+        }
+        point + &format!(" {}\n", record.nanos())
     }
 }
 
@@ -101,7 +108,7 @@ impl Influx {
     pub async fn read(
         &self,
         uid: &str,
-        query: &LogQuery,
+        query: &Selection,
         (after, until): (u64, u64),
         count: usize,
         newest: bool,
@@ -109,30 +116,37 @@ impl Influx {
         let [after, until] = [after, until].map(|nanos| nanos.min(i64::MAX as u64 - 2));
         let mut conditions = format!("\"uid\" = $uid AND time > {after} AND time <= {until}");
         conditions.extend(query.instance.as_ref().map(|_| " AND \"instance\" = $instance"));
-        if let Some(text) = query.filter.as_ref().filter(|text| !text.is_empty()) {
+        conditions.extend(query.request.as_ref().map(|_| " AND \"request_id\" = $request"));
+        conditions.extend(query.level.and_then(|least| match least {
+            Level::Error => Some(" AND \"level\" = 'error'"),
+            Level::Warn => Some(" AND (\"level\" = 'error' OR \"level\" = 'warn')"),
+            Level::Info => Some(" AND \"level\" != 'debug'"),
+            Level::Debug => None,
+        }));
+        if let Some((text, _)) = &query.text {
             // An expression cannot be a parameter, so every character goes as its number.
             let literal: String =
                 text.chars().map(|it| format!("\\x{{{:x}}}", it as u32)).collect();
-            let _ = write!(conditions, " AND \"text\" =~ /{literal}/");
+            let _ = write!(conditions, " AND \"text\" =~ /(?i){literal}/");
         }
         let order = if newest { "DESC" } else { "ASC" };
         let statement = format!(
-            "SELECT \"instance\", \"text\" FROM \"log\" WHERE {conditions} ORDER BY time {order} LIMIT {count}"
+            "SELECT \"instance\", \"text\", \"request_id\", \"level\" FROM \"log\" WHERE {conditions} ORDER BY time {order} LIMIT {count}"
         );
         let is_of_a_name = |it: char| it.is_ascii_alphanumeric() || "-.".contains(it);
         let pod =
             query.instance.iter().flat_map(|it| it.chars()).take_while(|it| is_of_a_name(*it));
-        let rows = self
-            .ask(&statement, json!({ "uid": uid, "instance": pod.collect::<String>() }))
-            .await?;
+        let request = query.request.as_deref().unwrap_or_default();
+        let values = json!({ "uid": uid, "instance": pod.collect::<String>(), "request": request });
+        let rows = self.ask(&statement, values).await?;
         let line = |row: &Value| {
-            let time = Timestamp::from_nanosecond(row[0].as_i64()?.into()).ok()?;
-            Some(LogLine::new(
-                row[0].as_u64()?,
-                time,
-                row[1].as_str()?,
-                row[2].as_str().unwrap_or(""),
-            ))
+            let record = Record {
+                time: Timestamp::from_nanosecond(row[0].as_i64()?.into()).ok()?,
+                text: row[2].as_str().unwrap_or("").into(),
+                request: row[3].as_str().map(String::from),
+                level: row[4].as_str().and_then(Level::named),
+            };
+            Some(record.into_line(row[1].as_str()?))
         };
         let mut lines: Vec<_> = rows.iter().filter_map(line).collect();
         lines.sort_by_key(|line| line.sequence);

@@ -1,5 +1,5 @@
-//! Sends the logs of a node's function pods to InfluxDB. The files are its only buffer: a position
-//! moves when InfluxDB has the lines before it.
+//! Sends the logs of a node's function pods to InfluxDB, to an OTLP collector, or to both. The files
+//! are its only buffer: a position moves when each has the lines before it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -17,18 +17,21 @@ use tokio::task::block_in_place;
 
 use super::files::{Container, Positions};
 use super::influx::{Author, Influx, WriteError};
+use crate::{Assembler, Otlp};
 
 const POLL: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 const BATCH_BYTES: usize = 1 << 20;
+const POINT_OVERHEAD: usize = 160;
 /// A pod that was deleted without grace may still be printing.
 const LINGER: Duration = Duration::from_secs(60);
 /// Deleted pods whose files are held for an InfluxDB that is away.
 const MOST_GONE: usize = 1024;
 
 pub struct Shipper {
-    pub influx: Influx,
+    pub influx: Option<Influx>,
+    pub otlp: Option<Otlp>,
     /// The kubelet's.
     pub log_folder: PathBuf,
     pub positions_file: PathBuf,
@@ -50,8 +53,8 @@ type Pods = BTreeMap<String, Pod>;
 impl Shipper {
     pub fn series(&self) -> Pieces {
         let families = [
-            Family("fissile_logger_lines_total", "counter", "Lines written to InfluxDB."),
-            Family("fissile_logger_dropped_lines_total", "counter", "Lines that it refused."),
+            Family("fissile_logger_lines_total", "counter", "Records stored or sent on."),
+            Family("fissile_logger_dropped_lines_total", "counter", "Records that were refused."),
             Family("fissile_logger_lost_files_total", "counter", "Files given up unread."),
         ];
         let counts = self.counts.each_ref().map(|count| count.load(Relaxed));
@@ -132,8 +135,7 @@ impl Shipper {
         let container = named.or(object["spec"]["containers"][0]["name"].as_str())?;
         let label = |key| labels.get(key).filter(|value| !value.is_empty()).cloned();
         let author = Author {
-            namespace: namespace.clone(),
-            function: label("functionName")?,
+            function: metadata.sibling(&label("functionName")?),
             uid: label("functionUid")?,
             instance: name.clone(),
         };
@@ -154,37 +156,60 @@ impl Shipper {
     async fn ship(&self, pods: &mut Pods, saved: &Positions) -> Result<bool, String> {
         let (mut waiting, mut has_more) = (pods.values_mut().peekable(), false);
         while waiting.peek().is_some() {
-            let (mut points, mut taken) = (String::new(), Vec::new());
+            let (mut records, mut taken, mut bytes) = (Vec::new(), Vec::new(), 0);
             block_in_place(|| {
-                while points.len() < BATCH_BYTES
+                while bytes < BATCH_BYTES
                     && let Some(Pod { author, container, .. }) = waiting.next()
                 {
-                    has_more |=
-                        container.read(saved, |nanos, text| author.point(nanos, text, &mut points));
+                    let (author, mut assembler) = (&*author, Assembler::default());
+                    has_more |= container.read(saved, |nanos, text| {
+                        let time =
+                            jiff::Timestamp::from_nanosecond(nanos.into()).unwrap_or_default();
+                        records.extend(assembler.push(time, text).map(|record| (author, record)));
+                        bytes += text.len() + POINT_OVERHEAD;
+                    });
+                    records.extend(assembler.finish().map(|record| (author, record)));
                     taken.push(container);
                 }
             });
-            let points: Vec<_> = points.split_inclusive('\n').collect();
-            let outcome = if points.is_empty() { Ok(()) } else { self.store(&points).await };
+            let outcome = if records.is_empty() { Ok(()) } else { self.deliver(&records).await };
             taken.into_iter().for_each(|container| container.settle(outcome.is_ok()));
             outcome?;
         }
         Ok(has_more)
     }
 
-    /// What is too large for InfluxDB, or for a proxy before it, is sent in halves.
-    async fn store(&self, points: &[&str]) -> Result<(), String> {
-        let (mut outcome, lines) = (self.influx.write(points.concat()).await, points.len() as u64);
-        if matches!(outcome, Err(WriteError::NoDatabase)) {
-            self.influx.create_database(self.retention).await?;
-            outcome = self.influx.write(points.concat()).await;
+    /// InfluxDB goes first, because it keeps only once what it is sent again.
+    async fn deliver(&self, records: &[(&Author, crate::Record)]) -> Result<(), String> {
+        let mut refused = 0;
+        if let Some(influx) = &self.influx {
+            let points: Vec<_> =
+                records.iter().map(|(author, record)| author.point(record)).collect();
+            refused = self.store(influx, &points).await?;
         }
-        let refused = match outcome {
+        if let Some(otlp) = &self.otlp {
+            let all = records.iter().map(|(of, record)| (&of.function, &*of.instance, record));
+            refused = refused.max(otlp.send(&Vec::from_iter(all)).await? as u64);
+        }
+        self.counts[0].fetch_add(records.len() as u64 - refused, Relaxed);
+        self.counts[1].fetch_add(refused, Relaxed);
+        Ok(())
+    }
+
+    /// Returns how many were refused. What is too large for InfluxDB, or for a proxy before it, is
+    /// sent in halves.
+    async fn store(&self, influx: &Influx, points: &[String]) -> Result<u64, String> {
+        let (mut outcome, lines) = (influx.write(points.concat()).await, points.len() as u64);
+        if matches!(outcome, Err(WriteError::NoDatabase)) {
+            influx.create_database(self.retention).await?;
+            outcome = influx.write(points.concat()).await;
+        }
+        Ok(match outcome {
             Ok(()) => 0,
             Err(WriteError::TooLarge) if lines > 1 => {
                 let (first, second) = points.split_at(points.len() / 2);
-                Box::pin(self.store(first)).await?;
-                return Box::pin(self.store(second)).await;
+                Box::pin(self.store(influx, first)).await?
+                    + Box::pin(self.store(influx, second)).await?
             }
             Err(WriteError::TooLarge) => 1,
             Err(WriteError::Rejected(why)) => {
@@ -194,9 +219,6 @@ impl Shipper {
             }
             Err(WriteError::NoDatabase) => return Err("the database does not exist".into()),
             Err(WriteError::Away(why)) => return Err(why),
-        };
-        self.counts[0].fetch_add(lines - refused, Relaxed);
-        self.counts[1].fetch_add(refused, Relaxed);
-        Ok(())
+        })
     }
 }

@@ -14,6 +14,8 @@ pub const ARCHIVES: &str = "/v2/archives";
 pub const VOLUMES: &str = "/v2/volumes";
 pub const GARBAGE: &str = "/v2/gc";
 pub const DEAD_LETTERS_HERE: &str = "/v2/deadletters";
+pub const QUEUE: &str = "/v2/queue";
+pub const TOKENS: &str = "/v2/tokens";
 pub const TICKETS: &str = "/v2/console/tickets";
 pub const SESSIONS: &str = "/v2/console/sessions";
 pub const MAX_OBJECT_SIZE: usize = 2 << 20;
@@ -55,6 +57,21 @@ impl ApiError {
     pub fn new(code: u16, reason: &str, message: impl ToString) -> Self {
         Self { code, reason: reason.into(), message: message.to_string(), problems: Vec::new() }
     }
+}
+
+/// Queued calls and dead letters, for a backup. Each is as the durable queue keeps it.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueuePage {
+    pub calls: Vec<crate::Base64>,
+    /// For the next page. Empty after the last.
+    pub next_token: String,
+}
+
+impl QueuePage {
+    /// Of its JSON. It has calls until they take a sixteenth of that, so one large call always fits.
+    pub const MOST_BYTES: usize = 16 << 20;
+    pub const MOST_CALLS: usize = 1000;
 }
 
 /// What a collection of garbage takes in.

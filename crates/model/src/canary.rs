@@ -1,13 +1,13 @@
 //! CanaryConfig: moves a route's traffic from one function to another, a step at a time; and the
 //! routers' counts by which it is judged.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::Reader;
+use crate::latency::Latencies;
 use crate::meta::is_unset;
 use crate::resource::custom_resource;
 use crate::{Conditions, Extra, FunctionReference, HttpTrigger, ObjectName, annotation};
@@ -180,72 +180,19 @@ pub struct Sample {
     /// Those of them with a 4xx that does not say that the platform was full.
     #[serde(default)]
     pub client_errors: u64,
-    /// Each bucket that has calls, and their number.
-    pub latencies: Vec<(u8, u64)>,
+    /// Of the calls that a function answered.
+    #[serde(default, rename = "buckets")]
+    pub latencies: Latencies,
     /// The longest that a call which had not ended may have run.
     #[serde(default)]
     pub open_millis: u64,
 }
 
 impl Sample {
-    /// Eight for each doubling, from 16 µs to four minutes.
-    pub const BUCKETS: usize = 192;
-
-    pub fn bucket(latency: Duration) -> usize {
-        let micros = (latency.as_micros() as u64).max(16);
-        let octave = micros.ilog2();
-        ((octave as usize - 4) * 8 + (micros >> (octave - 3)) as usize % 8).min(Self::BUCKETS - 1)
-    }
-
-    fn lower_bound(bucket: usize) -> Duration {
-        Duration::from_micros((8 + bucket as u64 % 8) << (bucket / 8 + 1))
-    }
-
     pub fn add(&mut self, other: &Self) {
         (self.calls, self.failures) = (self.calls + other.calls, self.failures + other.failures);
         self.client_errors += other.client_errors;
         self.open_millis = self.open_millis.max(other.open_millis);
-        let mut sums = BTreeMap::new();
-        for (bucket, count) in self.latencies.iter().chain(&other.latencies) {
-            *sums.entry(*bucket).or_default() += count;
-        }
-        self.latencies = sums.into_iter().collect();
-    }
-
-    /// The calls that a function answered, and so have a latency.
-    pub fn timed(&self) -> u64 {
-        self.latencies.iter().map(|(_, count)| count).sum()
-    }
-
-    /// The calls that surely took longer.
-    pub fn slower_than(&self, limit: Duration) -> u64 {
-        let slow =
-            self.latencies.iter().filter(|(bucket, _)| Self::lower_bound((*bucket).into()) > limit);
-        slow.map(|(_, count)| count).sum()
-    }
-
-    /// Up to an eighth too high.
-    pub fn p99(&self) -> Option<Duration> {
-        let mut left = (self.timed() * 99).div_ceil(100);
-        let (bucket, _) = self.latencies.iter().find(|(_, count)| {
-            left = left.saturating_sub(*count);
-            left == 0
-        })?;
-        Some(Self::lower_bound(usize::from(*bucket) + 1))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_latency_lies_within_its_bucket_which_is_an_eighth_wide_at_most() {
-        for micros in (16..5000).chain([1_000_000, 59_999_999]) {
-            let latency = Duration::from_micros(micros);
-            let bucket = Sample::bucket(latency);
-            let (low, high) = (Sample::lower_bound(bucket), Sample::lower_bound(bucket + 1));
-            assert!(low <= latency && latency < high && high - low <= low / 8, "{micros}");
-        }
+        self.latencies.add(&other.latencies);
     }
 }

@@ -133,6 +133,14 @@ impl QueueTrigger {
         }
     }
 
+    /// A Kafka trigger does, unless its metadata or its secret names another.
+    pub fn may_use_the_installs_broker(&self) -> bool {
+        let names_one = |(key, value): (&String, &String)| {
+            setting_key(key) == "bootstrapservers" && !value.trim().is_empty()
+        };
+        self.broker() == Ok(Broker::Kafka) && !self.spec.metadata.iter().any(names_one)
+    }
+
     pub fn content_type(&self) -> &str {
         if self.spec.content_type.is_empty() { "application/json" } else { &self.spec.content_type }
     }

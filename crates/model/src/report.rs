@@ -32,23 +32,61 @@ pub enum InstanceState {
     Draining,
 }
 
-/// One line of a function's output.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+impl Level {
+    pub const ALL: [Self; 4] = [Self::Debug, Self::Info, Self::Warn, Self::Error];
+
+    pub fn as_str(self) -> &'static str {
+        ["debug", "info", "warn", "error"][self as usize]
+    }
+
+    /// By any of the names that logging libraries use, in any case.
+    pub fn named(word: &str) -> Option<Self> {
+        const NAMES: [&[&str]; 4] = [
+            &["debug", "trace"],
+            &["info", "information", "notice"],
+            &["warn", "warning"],
+            &["error", "fatal", "critical", "severe"],
+        ];
+        let has_it = |names: &&[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(word));
+        NAMES.iter().position(has_it).map(|at| Self::ALL[at])
+    }
+}
+
+/// One record of a function's log: a line, or several that belong together, as a traceback's do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct LogLine {
-    /// Rises with each line.
+    /// Rises with each record.
     pub sequence: u64,
     pub time: String,
     pub instance: String,
     pub text: String,
-    /// So many lines before it were dropped before this reader saw them.
+    /// Of the call that printed it, where the runtime knew that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level: Option<Level>,
+    /// So many records before it were dropped before this reader saw them.
     #[serde(default, skip_serializing_if = "is_unset")]
     pub dropped: u64,
+    /// It does not match, and stands beside one that does.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub context: bool,
 }
 
 impl LogLine {
     pub fn new(sequence: u64, time: jiff::Timestamp, instance: &str, text: &str) -> Self {
         let (instance, text) = (instance.into(), text.into());
-        Self { sequence, time: format!("{time:.3}"), instance, text, dropped: 0 }
+        Self { sequence, time: format!("{time:.3}"), instance, text, ..Self::default() }
     }
 }
 
@@ -57,20 +95,32 @@ pub const ONLY_NOTES: usize = 0;
 
 /// Which lines of a log are wanted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
 pub struct LogQuery {
     /// Only lines with a higher sequence number.
     pub after: Option<u64>,
-    /// The most lines, of the newest. All that are kept if it is not given.
+    /// The most lines, of the newest. At most 100,000.
     pub count: Option<usize>,
     /// Only lines from this time on, as in RFC 3339.
     pub since: Option<String>,
-    /// Only lines that hold this text.
+    /// Only lines up to this time.
+    pub until: Option<String>,
+    /// Only lines that hold this text, in any case.
     pub filter: Option<String>,
+    /// Only this request's.
+    pub request_id: Option<String>,
+    /// Only those of this level or a worse one: `debug`, `info`, `warn` or `error`.
+    pub level: Option<String>,
+    /// So many lines before and after each match too, up to 100. Not for a follower.
+    pub context: Option<usize>,
     /// Only this instance's.
     pub instance: Option<String>,
     /// `influxdb` or `pods`. The first if the server has one.
     pub source: Option<String>,
 }
+
+/// The seconds for which figures are kept.
+pub const LONGEST_RANGE: u32 = 24 * 3600;
 
 /// How a function, or all together, is doing. Rates are of the last seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -94,7 +144,7 @@ pub struct Figures {
     pub name: String,
     #[serde(flatten)]
     pub now: Reading,
-    /// Since the executor started.
+    /// Since the executor started, or within the range that was asked for.
     pub calls: u64,
     pub errors: u64,
 }
@@ -103,6 +153,9 @@ pub struct Figures {
 pub struct Point {
     /// Seconds since 1970.
     pub time: i64,
+    /// How long a time it stands for, up to that.
+    #[serde(default)]
+    pub seconds: u32,
     #[serde(flatten)]
     pub reading: Reading,
 }
@@ -162,6 +215,12 @@ pub struct ServerInfo {
     /// In a cluster, what triggers may use of the install's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared: Option<crate::exposure::Shared>,
+    /// Whether functions can read all that the server can.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unconfined: bool,
+    /// The named token that asks, if it is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<crate::token::Token>,
 }
 
 impl ServerInfo {

@@ -41,6 +41,7 @@ impl Cluster {
             }),
         );
         self.keeper.start().await;
+        vital::spawn("the watch for idle builders", self.clone().stop_idle_builders());
         adopted
     }
 

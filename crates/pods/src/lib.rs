@@ -4,11 +4,13 @@
 //! follows from the resources, so an executor can take over from another at any moment.
 
 mod adopt;
+mod builders;
 mod checks;
 mod deployed;
 mod dismantle;
 mod instance;
 mod keeper;
+mod last_lines;
 mod logs;
 mod manifest;
 mod pods;
@@ -55,6 +57,7 @@ struct Cluster {
     pods: Pods,
     keeper: Arc<Keeper>,
     state: Mutex<State>,
+    builders: Mutex<builders::Builders>,
     arrivals: mpsc::UnboundedSender<Adopted>,
 }
 
@@ -66,6 +69,7 @@ impl KubeBackend {
             http: fissile_fetcher::plain_client().connect_timeout(CONNECTING).build()?,
             pods: Pods::default(),
             state: Mutex::default(),
+            builders: Mutex::default(),
             store,
             settings,
             arrivals,
@@ -162,15 +166,13 @@ impl Backend for KubeBackend {
     }
 
     fn set_builder(&self, environment: &ObjectName, builder: Option<BuilderShape>) {
-        let objects =
-            |shape| manifest::builder(&self.cluster.settings, &environment.namespace, shape);
-        let objects = builder.as_ref().map(objects).unwrap_or_default();
-        self.cluster.keeper.want(("builder", environment.clone()), objects);
+        self.cluster.set_builder(environment, builder);
     }
 
     fn builder(&self, group: &ObjectName) -> Result<Option<SocketAddr>, Failure> {
         let (pods, keeper) = (self.cluster.pods.free(group), &self.cluster.keeper);
-        if pods.iter().any(|pod| pod.is_usable())
+        if self.cluster.use_builder(group)
+            && pods.iter().any(|pod| pod.is_usable())
             && let Some(ip) = keeper.cluster_ip(group)
         {
             return Ok(Some(SocketAddr::new(ip, fetcher::PORT)));
@@ -246,11 +248,11 @@ impl Backend for KubeBackend {
     }
 
     fn dropped_lines(&self, function: &ObjectName) -> u64 {
-        self.cluster.state.lock().last_words.get(function).map_or(0, |(_, dropped)| *dropped)
+        self.cluster.state.lock().last_lines.get(function).map_or(0, |kept| kept.dropped)
     }
 
     fn forget(&self, function: &ObjectName) {
         self.cluster.edit(function, |kept| *kept = FunctionState::default());
-        self.cluster.state.lock().last_words.remove(function);
+        self.cluster.state.lock().last_lines.remove(function);
     }
 }

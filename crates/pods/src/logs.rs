@@ -1,10 +1,13 @@
 //! A function's log is that of its pods. A line's sequence number is its time in nanoseconds.
 //!
-//! A pod's log goes with the pod, so its end is kept in memory before the pod is deleted.
+//! A pod's log goes with the pod, so its end is kept in memory before the pod is deleted. After a
+//! crash that is also written to a Secret, where it outlasts the executor.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fissile_link::{Failure, InstanceId};
+use fissile_logs::{Assembler, Record};
 use fissile_model::ObjectName;
 use fissile_model::report::{LogLine, ONLY_NOTES};
 use futures_util::{StreamExt, stream};
@@ -17,9 +20,8 @@ use super::state::Identity;
 const LINES_PER_POD: usize = 1000;
 const BYTES_PER_POD: usize = 1 << 20;
 const PODS_AT_ONCE: usize = 8;
-/// Of the text of one function's ended pods.
-const BYTES_KEPT: usize = 64 * 1024;
-const LINE_OVERHEAD: usize = 128;
+/// A record may have many lines, so more lines are read than records are asked for.
+const LINES_PER_RECORD: usize = 10;
 const TAIL_LINES: usize = 20;
 /// What is printed takes a moment to reach the log.
 const LOG_DELAY: Duration = Duration::from_millis(100);
@@ -32,15 +34,15 @@ impl Cluster {
         after: u64,
         count: usize,
     ) -> Vec<LogLine> {
+        let Some(identity) = self.state.lock().identity(function) else { return Vec::new() };
+        self.restore_last_lines(&identity).await;
         let kept = || {
-            let (lines, _) =
-                self.state.lock().last_words.get(function).cloned().unwrap_or_default();
-            lines.into_iter().filter(|line| line.sequence > after)
+            let lines = self.state.lock().last_lines.get(function).map(|it| it.lines.clone());
+            lines.into_iter().flatten().filter(|line| line.sequence > after)
         };
         if count == ONLY_NOTES {
             return kept().filter(|line| line.text.starts_with("[fissile] ")).collect();
         }
-        let Some(identity) = self.state.lock().identity(function) else { return Vec::new() };
         let claimed = self.state.lock().pods_of(&identity);
         let mut pods = self.pods.all();
         pods.retain(|pod| {
@@ -63,12 +65,14 @@ impl Cluster {
         let mut text = cause.to_string();
         tokio::time::sleep(LOG_DELAY).await;
         let lines = tokio::time::timeout(KEEPING, self.read_log(pod, 0, TAIL_LINES)).await;
-        let mut lines = lines.unwrap_or_default();
-        lines.retain(|line| !text.contains(line.text.trim()));
+        let records = lines.unwrap_or_default();
+        let mut lines: Vec<_> = records.iter().flat_map(|record| record.text.split('\n')).collect();
+        lines.drain(..lines.len().saturating_sub(TAIL_LINES));
+        lines.retain(|line| !text.contains(line.trim()));
         if !lines.is_empty() {
             text.push_str("\nIts log ends with:");
         }
-        text.extend(lines.iter().flat_map(|line| ["\n  ", &line.text]));
+        text.extend(lines.iter().flat_map(|line| ["\n  ", line]));
         Failure::new(text)
     }
 
@@ -82,7 +86,7 @@ impl Cluster {
     }
 
     /// Puts the cause into the function's log, unless the instance was stopped.
-    pub(super) fn note_end(&self, instance: &InstanceId, cause: &str) {
+    pub(super) fn note_end(self: &Arc<Self>, instance: &InstanceId, cause: &str) {
         let instance = self
             .state
             .lock()
@@ -95,25 +99,9 @@ impl Cluster {
         self.note(&function, &pod, &format!("[fissile] the instance {cause}"));
     }
 
-    pub(super) fn note(&self, function: &Identity, pod: &str, text: &str) {
-        let now = Timestamp::now();
-        self.keep_lines(function, vec![LogLine::new(now.as_nanosecond() as u64, now, pod, text)]);
-    }
-
-    fn keep_lines(&self, function: &Identity, lines: Vec<LogLine>) {
-        let mut state = self.state.lock();
-        if lines.is_empty() || state.identity(&function.name).as_ref() != Some(function) {
-            return;
-        }
-        let ((kept, dropped), mut size) =
-            (state.last_words.entry(function.name.clone()).or_default(), 0);
-        kept.extend(lines);
-        kept.sort_by_key(|line| line.sequence);
-        let too_old = kept.iter().rposition(|line| {
-            size += line.text.len() + LINE_OVERHEAD;
-            size > BYTES_KEPT
-        });
-        *dropped += kept.drain(..too_old.map_or(0, |index| index + 1)).count() as u64;
+    pub(super) fn note(self: &Arc<Self>, function: &Identity, pod: &str, text: &str) {
+        self.keep_lines(function, vec![Record::of_platform(text).into_line(pod)]);
+        self.save_last_lines(function);
     }
 
     async fn read_log(&self, pod: &Pod, after: u64, count: usize) -> Vec<LogLine> {
@@ -126,18 +114,16 @@ impl Cluster {
                 &self.read_tail(pod, &format!("{query}&previous=true"), count).await,
             );
         }
-        let line = |line: &str| {
+        let lines = text.lines().filter_map(|line| {
             let (time, text) = line.split_once(' ')?;
-            let time: Timestamp = time.parse().ok()?;
-            let sequence = u64::try_from(time.as_nanosecond()).ok().filter(|&at| at > after)?;
-            Some(LogLine::new(sequence, time, &pod.name, text))
-        };
-        text.lines().filter_map(line).collect()
+            Some((time.parse().ok().filter(|time| *time > since)?, text))
+        });
+        Assembler::all(lines).into_iter().map(|record| record.into_line(&pod.name)).collect()
     }
 
     /// The limit on bytes cuts off the newest lines, so at that limit fewer are asked for.
     async fn read_tail(&self, pod: &Pod, query: &str, count: usize) -> String {
-        let mut count = count.min(LINES_PER_POD);
+        let mut count = count.saturating_mul(LINES_PER_RECORD).min(LINES_PER_POD);
         loop {
             let query = format!("{query}&tailLines={count}&limitBytes={BYTES_PER_POD}");
             // A pod that has not started, or has just gone, has no log.

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use fissile_link::InstanceId;
-use fissile_model::report::LogLine;
 use fissile_model::{ObjectMeta, ObjectName};
 use tokio::sync::oneshot;
 
@@ -18,9 +17,7 @@ pub(super) struct State {
     pub pools: HashMap<ObjectName, Pool>,
     pub functions: HashMap<ObjectName, FunctionState>,
     pub instances: HashMap<InstanceId, Instance>,
-    /// The newest lines of each function's ended pods.
-    /// With the number of those that there was no room for.
-    pub last_words: HashMap<ObjectName, (Vec<LogLine>, u64)>,
+    pub last_lines: HashMap<ObjectName, super::last_lines::LastLines>,
     /// The stranded pods that a task is probing.
     pub probed: HashSet<ObjectName>,
 }

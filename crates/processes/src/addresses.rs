@@ -21,7 +21,8 @@ pub(super) struct Addresses {
 /// An address is free again when this is dropped.
 pub(super) struct Lease {
     pub address: Address,
-    of: Addresses,
+    /// `None` once another process has it.
+    of: Option<Addresses>,
 }
 
 impl Addresses {
@@ -34,7 +35,7 @@ impl Addresses {
     fn path(&self) -> Option<(SockAddr, Lease)> {
         let path = self.folder.join(&uuid::Uuid::new_v4().simple().to_string()[..12]);
         let address = SockAddr::unix(&path).ok()?;
-        Some((address, Lease { address: Address::Unix(path.into()), of: self.clone() }))
+        Some((address, Lease { address: Address::Unix(path.into()), of: Some(self.clone()) }))
     }
 
     /// A socket that is bound to a path, or else to a port.
@@ -55,10 +56,17 @@ impl Addresses {
             let address =
                 socket.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
             if self.ports.lock().insert(address.port()) {
-                return Ok((socket, Lease { address: address.into(), of: self.clone() }));
+                return Ok((socket, Lease { address: address.into(), of: Some(self.clone()) }));
             }
             refused.push(socket);
         }
+    }
+
+    /// For an address that another generation has handed over.
+    pub fn resume(&self, address: Address) -> Lease {
+        let lease = Lease { address, of: Some(self.clone()) };
+        self.ports.lock().extend(Some(lease.port()).filter(|port| *port > 0));
+        lease
     }
 
     /// Whether a process that sees its socket at `path` could bind it, and have it adopted.
@@ -78,6 +86,12 @@ impl Addresses {
 }
 
 impl Lease {
+    /// The address stays in use.
+    pub fn hand_over(mut self) -> Address {
+        self.of = None;
+        self.address.clone()
+    }
+
     pub fn port(&self) -> u16 {
         if let Address::Tcp(address) = self.address { address.port() } else { 0 }
     }
@@ -85,8 +99,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        let Some(of) = &self.of else { return };
         match &self.address {
-            Address::Tcp(address) => drop(self.of.ports.lock().remove(&address.port())),
+            Address::Tcp(address) => drop(of.ports.lock().remove(&address.port())),
             Address::Unix(path) => drop(fs::remove_file(path)),
         }
     }

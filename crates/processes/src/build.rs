@@ -127,8 +127,12 @@ impl Builders {
         drop(writer);
         let _ = rustix::process::setpriority_pgrp(Some(pid), NICENESS);
         // Dropping the sender kills it. The task keeps the folder until the command is gone.
-        let ((_alive, orders), life) = (mpsc::channel(1), Life::of_child(pid)?);
-        let mut ending = tokio::spawn(async move { (life.supervise(orders).await.0, scrap) });
+        let ((_alive, orders), mut life) = (mpsc::channel(1), Life::of_child(pid)?);
+        let mut ending = tokio::spawn(async move {
+            let (status, _) = life.supervise(orders).await;
+            drop(life);
+            (status, scrap)
+        });
         let mut lines = Lines::of(pipe::Receiver::from_owned_fd(reader.into())?);
         let mut relay = std::pin::pin!(async {
             while let Some(line) = lines.next().await {

@@ -10,15 +10,16 @@ use std::time::Duration;
 use fissile_fetcher::build::TempFolder;
 use fissile_link::Address;
 use futures_util::future::BoxFuture;
-use tempfile::TempDir;
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::addresses::Lease;
 use super::life::Life;
-use super::logs::Output;
 use super::memory::Cgroup;
+use super::output::Output;
 use super::quota::Account;
+use super::scratch::Inherited;
 use fissile_executor::Launch;
 
 /// How long the last output is waited for, should something outside the group hold the pipe.
@@ -27,13 +28,36 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 /// What a process has from before it starts until it has ended.
 pub(super) struct Allocation {
     pub name: String,
-    pub folder: TempDir,
+    pub folder: Folder,
     pub lease: Lease,
     pub key: String,
     pub output: Arc<Output>,
     pub printed: pipe::Receiver,
     pub cgroup: Arc<OnceLock<Cgroup>>,
 }
+
+/// Dropping it removes it.
+pub(super) struct Folder {
+    pub path: Option<PathBuf>,
+    /// What it is in, if that is not this generation's own.
+    pub within: Option<Arc<Inherited>>,
+}
+
+impl Folder {
+    pub fn path(&self) -> &Path {
+        self.path.as_deref().unwrap_or("".as_ref())
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // The process may have made a folder read-only.
+        self.path.iter().for_each(|path| drop(TempFolder::remove(path)));
+    }
+}
+
+/// All of a process that is no longer watched, and still runs.
+pub(super) type Parts = (Allocation, Life);
 
 #[derive(Clone)]
 struct End {
@@ -58,32 +82,49 @@ pub(super) struct Process {
     /// question for a call.
     pub probe: Arc<Mutex<()>>,
     orders: mpsc::Sender<Duration>,
+    release: mpsc::Sender<oneshot::Sender<Parts>>,
     end: watch::Receiver<Option<End>>,
 }
 
 impl Process {
-    pub fn supervise(allocation: Allocation, life: Life) -> io::Result<Self> {
-        let Allocation { name, folder, lease, key, output, printed, cgroup } = allocation;
+    pub fn supervise(allocation: Allocation, mut life: Life) -> io::Result<Self> {
+        let Allocation { name, folder, lease, key, output, mut printed, cgroup } = allocation;
+        let (release, mut releases) = mpsc::channel::<oneshot::Sender<Parts>>(1);
         let ((orders, inbox), (ended, end)) = (mpsc::channel(1), watch::channel(None));
         let pid = life.pid.as_raw_nonzero().get().unsigned_abs();
         let account = Account::new(pid, life.handle.try_clone()?, folder.path().into());
         let process = Self {
-            name,
+            name: name.clone(),
             pid,
             account: account.clone(),
             address: lease.address.clone(),
             folder: folder.path().to_owned(),
-            key,
+            key: key.clone(),
             output: output.clone(),
             cgroup: cgroup.clone(),
             probe: Arc::default(),
             orders,
+            release,
             end,
         };
         tokio::spawn(async move {
-            let copier = output.clone();
-            let copying = tokio::spawn(async move { copier.copy(printed).await });
-            let (status, asked) = life.supervise(inbox).await;
+            let stop = CancellationToken::new();
+            let (copier, stopped) = (output.clone(), stop.clone());
+            let copying = tokio::spawn(async move {
+                copier.copy(&mut printed, &stopped).await;
+                printed
+            });
+            let (status, asked) = tokio::select! {
+                biased;
+                end = life.supervise(inbox) => end,
+                Some(reply) = releases.recv() => {
+                    stop.cancel();
+                    let Ok(printed) = copying.await else { return };
+                    let allocation = Allocation { name, folder, lease, key, output, printed, cgroup };
+                    return drop(reply.send((allocation, life)));
+                }
+            };
+            drop((life, releases));
             let exceeded = cgroup.get().and_then(Cgroup::exceeded);
             let excess = account.excess.get().cloned();
             let struck =
@@ -94,11 +135,7 @@ impl Process {
                 output.note(&format!("[fissile] the instance {cause}"));
             }
             ended.send_replace(Some(End { cause, struck }));
-            tokio::task::spawn_blocking(move || {
-                // It may have made a folder read-only.
-                let _ = TempFolder::remove(&folder.keep());
-                drop((lease, cgroup));
-            });
+            tokio::task::spawn_blocking(|| drop((lease, cgroup, folder)));
         });
         Ok(process)
     }
@@ -120,6 +157,13 @@ impl Process {
         })
     }
 
+    /// Stops watching it. `None` if it has ended.
+    pub async fn release(&self) -> Option<Parts> {
+        let (reply, parts) = oneshot::channel();
+        self.release.try_send(reply).ok()?;
+        parts.await.ok()
+    }
+
     /// SIGTERM, and SIGKILL after `grace`.
     pub async fn stop(&self, grace: Duration) {
         let _ = self.orders.try_send(grace);
@@ -129,7 +173,7 @@ impl Process {
 
 /// Writes a function's secrets and config maps, and directs the output to its log.
 pub(super) fn furnish(folder: &Path, output: &Output, launch: &Launch) -> io::Result<()> {
-    output.attribute_to(launch.function.object_name());
+    output.attribute_to(&launch.function.object_name(), &launch.function.uid);
     fissile_fetcher::write_files(&folder.join("secrets"), &launch.revision.secrets)?;
     fissile_fetcher::write_files(&folder.join("configs"), &launch.revision.configs)
 }

@@ -9,24 +9,24 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use fissile_logs::LogStore;
 use fissile_model::{Mount, Volume};
 use fissile_volumes::Volumes;
 use rustix::process::Pid;
 use serde_json::json;
 use socket2::Socket;
-use tempfile::TempDir;
 use tokio::net::unix::pipe;
 
 use super::addresses::{Addresses, Lease};
-use super::child::{Allocation, Process, furnish};
+use super::child::{Allocation, Folder, Process, furnish};
 use super::life::Life;
-use super::logs::{Logs, Output};
 use super::memory::Cgroups;
-use super::parent::{Channel, Parent};
+use super::output::Output;
+use super::parent::Parent;
 use super::quota::{Enforcer, Quota};
 use super::sandbox::{self, Allowlist, FOLDERS, Plan, Role, Sandbox, View};
 use super::spawn::{self, INHERITED};
-use super::{Error, Machine};
+use super::{Channel, Error, Machine};
 use fissile_executor::Launch;
 
 const BACKLOG: i32 = 4096;
@@ -45,7 +45,8 @@ pub(super) struct Program {
 pub(super) struct Host {
     folder: PathBuf,
     router_url: String,
-    pub logs: Arc<Logs>,
+    is_successor: bool,
+    pub logs: Arc<LogStore>,
     pub addresses: Addresses,
     pub sandbox: Option<Sandbox>,
     pub volumes: Volumes,
@@ -56,8 +57,8 @@ pub(super) struct Host {
 
 impl Host {
     /// Says in the log what the system does not allow.
-    pub fn new(machine: &Machine) -> Result<Self, Error> {
-        let folder = machine.scratch.join("instances");
+    pub fn new(machine: &Machine, scratch: &Path) -> Result<Self, Error> {
+        let folder = scratch.join("instances");
         fs::create_dir_all(&folder)?;
         let cgroups = Cgroups::find()
             .inspect_err(|error| tracing::warn!("memory limits are not applied: {error}"));
@@ -69,7 +70,7 @@ impl Host {
                 [&machine.runtimes, machine.volumes.root()],
                 &machine.readable,
             )?;
-            let (root, example) = (machine.scratch.join("root"), make_folder(&folder, "trial")?);
+            let (root, example) = (scratch.join("root"), make_folder(&folder, "trial")?);
             sandbox =
                 Some(Sandbox::new(root, allowlist, example.path()).map_err(Error::Unconfinable)?);
         } else {
@@ -82,8 +83,9 @@ impl Host {
         Ok(Self {
             enforcer: Enforcer::start(machine.quota, folder.clone())?,
             router_url: machine.router_url.clone(),
-            logs: Arc::default(),
-            addresses: Addresses::new(machine.scratch.join("sockets"))?,
+            is_successor: machine.is_successor,
+            logs: machine.logs.clone(),
+            addresses: Addresses::new(scratch.join("sockets"))?,
             volumes: machine.volumes.clone(),
             quota: machine.quota,
             cgroups: cgroups.ok(),
@@ -312,7 +314,9 @@ impl Host {
         let keeps_orphans = matches!(confinement.0, Role::Instance);
         // It only holds the line until the quota's next look, which gives the reason.
         let tasks = keeps_orphans.then_some(2 * self.quota.processes as u64);
-        let options = spawn::Options { inherited, cgroup, keeps_orphans, tasks, sandbox: None };
+        let passes_up = self.is_successor;
+        let options =
+            spawn::Options { inherited, cgroup, keeps_orphans, tasks, passes_up, sandbox: None };
         let pid = self.spawn(allocation.folder.path(), command, confinement, options)?;
         Process::supervise(allocation, Life::of_child(pid)?)
     }
@@ -339,8 +343,9 @@ pub(super) fn search_path() -> OsString {
     std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
 }
 
-fn make_folder(parent: &Path, name: &str) -> io::Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in(parent)?;
+fn make_folder(parent: &Path, name: &str) -> io::Result<Folder> {
+    fs::create_dir(parent.join(name))?;
+    let folder = Folder { path: Some(parent.join(name)), within: None };
     FOLDERS.iter().try_for_each(|(part, _)| fs::create_dir(folder.path().join(part)))?;
     Ok(folder)
 }

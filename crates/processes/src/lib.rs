@@ -2,20 +2,24 @@
 
 mod addresses;
 mod build;
+mod channel;
 mod checks;
 mod child;
 mod failure;
+mod handover;
 mod host;
 mod life;
 mod loading;
-mod logs;
 mod memory;
+mod output;
 mod parent;
 mod pool;
 mod processor;
 mod quota;
+mod reaper;
 mod runtimes;
 mod sandbox;
+mod scratch;
 mod spawn;
 mod tasks;
 mod tether;
@@ -30,30 +34,35 @@ use std::{fs, io};
 use addresses::takes_connections;
 use async_trait::async_trait;
 use build::Builders;
-use child::Process;
+pub use channel::Channel;
+use child::{Folder, Process};
 use failure::{failure, unstartable};
 use fissile_environments::{Installer, Language};
-use fissile_fetcher::build::{Error as BuildError, Job, Log, Output, TempFolder};
+use fissile_fetcher::build::{Error as BuildError, Job, Log, Output};
 use fissile_fetcher::{self as fetcher, Archives, Cache, Load, RuntimeClient};
 use fissile_link::{Failure, InstanceId};
-use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
+use fissile_logs::{LogStore, Record};
+use fissile_model::report::{InstanceInfo, InstanceState};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
-    BuilderShape, Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape,
-    Workload, annotation,
+    BuilderShape, Container, Environment, ExecutorType, Function, ObjectMeta, ObjectName,
+    RuntimeShape, Workload, annotation,
 };
+pub use handover::VERSION as HANDOVER_VERSION;
 use host::{Host, Program};
 use loading::Serving;
 use parking_lot::Mutex;
 use pool::WarmPool;
 use processor::{Meter, ThreadMeter};
 pub use quota::Quota;
+pub use reaper::adopt_orphans;
 use runtimes::{Purpose, Runtimes, needs_its_own};
 use sandbox::programs;
+use scratch::Scratch;
 use tokio::sync::oneshot;
 
 use fissile_executor::scheduler::ProcessorUse;
-use fissile_executor::{Adopted, Backend, Checks, Launch, Pool, Running};
+use fissile_executor::{Adopted, Backend, Checks, Launch, Pool, Running, Standing};
 
 /// A drained instance has nothing to finish, and counts against its function's limit until it is
 /// gone. So it gets no longer than this, whatever its grace period.
@@ -63,8 +72,11 @@ const PORT_POLL: Duration = Duration::from_millis(5);
 const DEATH_NOTICE: Duration = Duration::from_millis(500);
 
 pub struct Machine {
-    /// It is emptied, and holds what instances need while they run.
+    /// It holds what instances need while they run. What no server uses any more is removed from it.
     pub scratch: PathBuf,
+    /// This process is not the server's first, and a later one may take its place.
+    pub is_successor: bool,
+    pub logs: Arc<LogStore>,
     /// Where the built-in runtimes are installed.
     pub runtimes: PathBuf,
     /// Where builds keep what speeds up the next. Instances cannot see it.
@@ -95,6 +107,10 @@ pub enum Error {
 }
 
 pub struct ProcessBackend {
+    /// `None` once it is closed.
+    scratch: Mutex<Option<Arc<Scratch>>>,
+    /// From an earlier generation, until the executor adopts them.
+    inherited: Mutex<Vec<Adopted>>,
     runtimes: Arc<Runtimes>,
     builders: Builders,
     cache: Cache,
@@ -111,21 +127,22 @@ struct Loaded {
     meter: Meter,
     serving: Serving,
     /// In a process that it shares with other functions: its code, and the way to end it alone.
-    tenancy: Option<(tempfile::TempDir, oneshot::Sender<()>)>,
+    tenancy: Option<(Folder, oneshot::Sender<()>)>,
 }
 
 impl ProcessBackend {
     pub fn new(machine: Machine, storage: Arc<dyn Archives>) -> Result<Self, Error> {
-        let scratch = &machine.scratch;
-        if scratch.exists() {
-            TempFolder::remove(scratch)?;
-        }
-        let (packages, builds) = (scratch.join("packages"), scratch.join("builds"));
+        let scratch = Scratch::make(&machine.scratch)?;
+        Scratch::sweep_later(&machine.scratch);
+        let (packages, builds) = (scratch.path.join("packages"), scratch.path.join("builds"));
         [&packages, &builds].into_iter().try_for_each(fs::create_dir_all)?;
-        let (host, installer) = (Host::new(&machine)?, Installer::new(machine.runtimes)?);
+        let (host, installer) =
+            (Host::new(&machine, &scratch.path)?, Installer::new(machine.runtimes)?);
         let client = RuntimeClient::new().map_err(io::Error::other)?;
         let runtimes = Arc::new(Runtimes { host, installer, client, parents: Mutex::default() });
         Ok(Self {
+            scratch: Some(scratch.into()).into(),
+            inherited: Mutex::default(),
             builders: Builders {
                 runtimes: runtimes.clone(),
                 storage: storage.clone(),
@@ -141,6 +158,19 @@ impl ProcessBackend {
             pools: Mutex::default(),
             instances: Arc::default(),
         })
+    }
+
+    /// Call it last. Returns what removes this generation's files, but for those of instances that it
+    /// has handed over. That may take long.
+    pub fn close(self: Arc<Self>) -> impl FnOnce() {
+        self.runtimes.keep_parents(|_| false);
+        self.instances.lock().clear();
+        move || {
+            self.cache.clear();
+            let root =
+                self.scratch.lock().take().and_then(|own| own.path.parent().map(Path::to_owned));
+            root.iter().for_each(|root| Scratch::sweep(root));
+        }
     }
 
     /// Does ahead of time whatever an image needs before its first instance can start.
@@ -210,6 +240,7 @@ impl ProcessBackend {
         let userfunc = process.folder.join("userfunc");
         let own =
             shape.shared.then(|| tempfile::tempdir_in(&userfunc)).transpose().map_err(failure)?;
+        let own = own.map(|own| Folder { path: Some(own.keep()), within: None });
         let code = own
             .as_ref()
             .map_or(&*userfunc, |own| own.path())
@@ -225,7 +256,7 @@ impl ProcessBackend {
         };
         let outcome = unless_it_ends(&process, "while it loaded the function", loading).await;
         self.with_pool(launch, shape, WarmPool::top_up);
-        outcome.map(|serving| self.register(launch, process, own, serving))
+        outcome.map(|serving| self.register(launch.grace, process, own, serving))
     }
 
     async fn start_container(
@@ -267,14 +298,14 @@ impl ProcessBackend {
             }
         };
         let socket = unless_it_ends(&process, "before it listened on $PORT", listening).await?;
-        Ok(self.register(launch, Arc::new(process), None, Serving::on_socket(socket)))
+        Ok(self.register(launch.grace, Arc::new(process), None, Serving::on_socket(socket)))
     }
 
     fn register(
         &self,
-        launch: &Launch,
+        grace: Duration,
         process: Arc<Process>,
-        own: Option<tempfile::TempDir>,
+        own: Option<Folder>,
         serving: Serving,
     ) -> Running {
         let suffix = own.as_ref().and_then(|own| own.path().file_name()).unwrap_or_default();
@@ -286,7 +317,7 @@ impl ProcessBackend {
             meter: Meter::new(),
             serving,
             process,
-            grace: launch.grace.min(LONGEST_GRACE),
+            grace: grace.min(LONGEST_GRACE),
             tenancy: own.map(|own| (own, evict)),
         };
         self.instances.lock().insert(id.clone(), loaded);
@@ -375,9 +406,12 @@ impl Backend for ProcessBackend {
             .collect()
     }
 
-    /// No process outlives the executor that started it.
+    fn keep(&self, function: &ObjectMeta, _: Option<Standing>) {
+        self.runtimes.host.logs.log(&function.object_name(), &function.uid);
+    }
+
     async fn adopt(&self) -> Vec<Adopted> {
-        Vec::new()
+        std::mem::take(&mut self.inherited.lock())
     }
 
     async fn start(&self, launch: Launch) -> Result<Running, Failure> {
@@ -420,12 +454,9 @@ impl Backend for ProcessBackend {
         }
     }
 
-    async fn logs(&self, function: &ObjectName, after: u64, count: usize) -> Vec<LogLine> {
-        self.runtimes.host.logs.read(function, after, count)
-    }
-
     fn note(&self, function: &ObjectName, text: &str) {
-        self.runtimes.host.logs.note(function, text);
+        let (logs, records) = (&self.runtimes.host.logs, [Record::of_platform(text)].into());
+        logs.find(function).inspect(|log| logs.add(log, &"".into(), records));
     }
 
     fn dropped_lines(&self, function: &ObjectName) -> u64 {

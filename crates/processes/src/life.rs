@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process_group, pidfd_open,
     pidfd_send_signal, waitid,
@@ -14,6 +14,8 @@ use rustix::process::{
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
+use super::Channel;
+use super::parent::Parent;
 use super::tether::Tether;
 
 #[allow(unsafe_code)]
@@ -22,61 +24,77 @@ pub(super) fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
+/// Who can tell how a process has ended.
+pub(super) enum Witness {
+    /// With a copy of its handle.
+    Kernel(AsyncFd<OwnedFd>),
+    /// The process that it was forked from, which it keeps alive.
+    Parent(Channel, Arc<Parent>),
+}
+
 /// The leader of a process group.
 pub(super) struct Life {
     pub pid: Pid,
     /// Unlike its number, this never comes to mean another process.
     pub handle: OwnedFd,
     /// `None` if it had ended before it could be tied.
-    tether: Option<Tether>,
-    status: BoxFuture<'static, io::Result<ExitStatus>>,
+    pub tether: Option<Tether>,
+    pub witness: Witness,
 }
 
 impl Life {
-    pub fn new(
-        pid: Pid,
-        handle: OwnedFd,
-        status: BoxFuture<'static, io::Result<ExitStatus>>,
-    ) -> Self {
-        Self { pid, handle, tether: Tether::tie(pid).ok(), status }
+    pub fn new(pid: Pid, handle: OwnedFd, witness: Witness) -> Self {
+        Self { pid, handle, tether: Tether::tie(pid).ok(), witness }
     }
 
-    /// For a child of this process that nothing else waits for.
+    /// For a child of this process or of the server's first, which nothing else waits for.
     pub fn of_child(pid: Pid) -> io::Result<Self> {
         let handle = pidfd_open(pid, PidfdFlags::empty())?;
-        let watched = watch(handle.try_clone()?)?;
-        let status = async move {
-            let _ended = watched.readable().await?;
-            let end = waitid(WaitId::PidFd(watched.as_fd()), WaitIdOptions::EXITED)?;
-            let raw = end.and_then(|end| {
-                end.terminating_signal().or(end.exit_status().map(|code| code << 8))
-            });
-            raw.map(ExitStatus::from_raw).ok_or_else(|| io::Error::other("it has no exit status"))
+        let witness = Witness::Kernel(watch(handle.try_clone()?)?);
+        Ok(Self::new(pid, handle, witness))
+    }
+
+    async fn status(&self) -> io::Result<ExitStatus> {
+        let raw = match &self.witness {
+            Witness::Parent(channel, _) => {
+                let (status, _) = channel.receive_bytes().await?;
+                let gone = |_| io::Error::other("the process that it was forked from has ended");
+                Some(String::from_utf8_lossy(&status).parse().map_err(gone)?)
+            }
+            Witness::Kernel(watched) => {
+                let _ended = watched.readable().await?;
+                match waitid(WaitId::PidFd(watched.as_fd()), WaitIdOptions::EXITED) {
+                    Ok(end) => end.and_then(|it| {
+                        it.terminating_signal().or(it.exit_status().map(|code| code << 8))
+                    }),
+                    Err(_) => super::reaper::status_of_zombie(self.pid),
+                }
+            }
         };
-        Ok(Self::new(pid, handle, Box::pin(status)))
+        raw.map(ExitStatus::from_raw).ok_or_else(|| io::Error::other("it has no exit status"))
     }
 
     /// Lasts until it ends by itself, is given a grace period, or `orders` closes, which kills it.
     /// Returns how it ended, and whether it was asked to.
     pub async fn supervise(
-        mut self,
+        &mut self,
         mut orders: mpsc::Receiver<Duration>,
     ) -> (io::Result<ExitStatus>, bool) {
         let grace = tokio::select! {
             biased;
-            status = &mut self.status => return (status, false),
+            status = self.status() => return (status, false),
             grace = orders.recv() => grace,
         };
         if let Some(grace) = grace.filter(|_| self.minds_sigterm()) {
             let _ = kill_process_group(self.pid, Signal::TERM);
-            if let Ok(status) = tokio::time::timeout(grace, &mut self.status).await {
+            if let Ok(status) = tokio::time::timeout(grace, self.status()).await {
                 return (status, true);
             }
         }
-        drop(self.tether);
+        self.tether = None;
         // The tether does not reach one that has left its group, or is the first of a namespace.
         let _ = pidfd_send_signal(&self.handle, Signal::KILL);
-        (self.status.await, true)
+        (self.status().await, true)
     }
 
     /// The first process of a namespace is spared signals that it has no handler for. It would sit

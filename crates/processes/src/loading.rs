@@ -24,17 +24,18 @@ const CHANGES: &str = "changes";
 #[derive(Default)]
 pub(super) struct Serving {
     /// Its runtime's offer, and where a server of its own listens.
-    offer: Option<Offer>,
-    address: Option<fissile_link::Address>,
+    pub offer: Option<Offer>,
+    pub address: Option<fissile_link::Address>,
     /// It keeps that address for the instance.
-    _lease: Option<Lease>,
+    pub lease: Option<Lease>,
     /// The cache's copy of its package, if it has none of its own.
-    shared_code: Option<Pinned>,
+    pub shared_code: Option<Pinned>,
     pub inspection: Inspection,
 }
 
 /// What can be found out about an instance that serves.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub(super) struct Inspection {
     code: Option<written::Package>,
     home: Option<PathBuf>,
@@ -47,7 +48,7 @@ impl Serving {
     pub fn on_socket(socket: Option<Lease>) -> Self {
         Self {
             address: socket.as_ref().map(|own| own.address.clone()),
-            _lease: socket,
+            lease: socket,
             ..Self::default()
         }
     }
@@ -189,6 +190,7 @@ impl ProcessBackend {
             key: &process.key,
             slots: blueprint.slots,
             slots_default: blueprint.slots_default,
+            log_marks: true,
             server: server.as_ref(),
             shared: runtime.shared,
         };
@@ -197,7 +199,7 @@ impl ProcessBackend {
             self.runtimes.client.specialize(&process.address, &process.key, &load).await?.offer;
         if let Some(port) = lease.as_ref().map(Lease::port) {
             serving.address = Some(procfile::listening(port, launch.patience).await?.into());
-            (serving.inspection.port, serving._lease) = (Some(port), lease);
+            (serving.inspection.port, serving.lease) = (Some(port), lease);
         }
         Ok(serving)
     }

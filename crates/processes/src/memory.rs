@@ -41,7 +41,16 @@ impl Cgroups {
                     .then(|| Path::new(MOUNTS).join(wanted).join(path))
             })
         };
-        let cgroups = match (place("memory"), place("")) {
+        // A generation that a reload has started is where the first process has moved to.
+        let has_moved = |folder: &PathBuf| {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with(PREFIX) && name.ends_with("-server")
+        };
+        let unified = place("").map(|mut folder| {
+            let _ = has_moved(&folder) && folder.pop();
+            folder
+        });
+        let cgroups = match (place("memory"), unified) {
             (Some(folder), _) => Self { folder, files: &V1 },
             (None, Some(folder)) => delegate(&folder).map(|()| Self { folder, files: &V2 })?,
             (None, None) => return Err(io::Error::other("the server is in no memory cgroup")),
@@ -62,6 +71,11 @@ impl Cgroups {
                 let _ = fs::remove_dir(entry.path());
             }
         }
+    }
+
+    /// For what [`Cgroup::describe`] has said in another generation.
+    pub fn resume(&self, (folder, bytes): (PathBuf, u64)) -> Cgroup {
+        Cgroup { folder, files: self.files, bytes }
     }
 
     pub fn make(&self, name: &str, bytes: u64) -> io::Result<Cgroup> {
@@ -93,6 +107,10 @@ fn delegate(folder: &Path) -> io::Result<()> {
 }
 
 impl Cgroup {
+    pub fn describe(&self) -> (PathBuf, u64) {
+        (self.folder.clone(), self.bytes)
+    }
+
     fn set(&self, file: &str, value: u64) -> io::Result<()> {
         io::Write::write_all(
             &mut File::options().write(true).open(self.folder.join(file))?,

@@ -3,6 +3,9 @@
 //! Only a new process can be the first of a PID namespace. So with namespaces, the process that the
 //! standard library forks clones a sibling, tells its number and ends, and the sibling runs the
 //! command. No process stands between the server and an instance.
+//!
+//! An instance must outlast a generation of the server that a reload has started. So there the clone
+//! is an ordinary child, which passes to the server's first process when the go-between ends.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -10,7 +13,9 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::mpsc;
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{
     Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions, getpid, pidfd_open,
@@ -34,30 +39,51 @@ pub(super) struct Options {
     pub keeps_orphans: bool,
     /// The most processes and threads in its user namespace, if it gets one. Root has no such limit.
     pub tasks: Option<u64>,
+    /// It is to be the child of the server's first process, which this is not.
+    pub passes_up: bool,
 }
 
-/// The caller must wait for the process, and must be a thread that lasts as long as the server:
-/// the process is killed when that thread ends.
-pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
+/// The caller must wait for the process. It is killed when the thread that started it ends, so that
+/// is one which never does.
+pub(super) fn spawn(command: Command, options: Options) -> io::Result<Pid> {
+    type Order = (Command, Options, mpsc::Sender<io::Result<Pid>>);
+    static ORDERS: Mutex<Option<mpsc::Sender<Order>>> = Mutex::new(None);
+    let (mut orders, (reply, outcome)) = (ORDERS.lock(), mpsc::channel());
+    if orders.is_none() {
+        let (sender, inbox) = mpsc::channel::<Order>();
+        let work = || {
+            inbox.into_iter().for_each(|(it, options, reply)| drop(reply.send(start(it, options))))
+        };
+        std::thread::Builder::new().name("spawner".into()).spawn(work)?;
+        *orders = Some(sender);
+    }
+    orders.as_ref().map(|orders| orders.send((command, options, reply)));
+    drop(orders);
+    outcome.recv().map_err(io::Error::other)?
+}
+
+fn start(mut command: Command, options: Options) -> io::Result<Pid> {
     let (server, (mut numbers, teller)) = (pidfd_open(getpid(), PidfdFlags::empty())?, io::pipe()?);
     let confined = matches!(options.sandbox, Some(Plan::Namespaces(_)));
+    let has_go_between = confined || options.passes_up;
     let prepare = move || {
         if let Some(members) = &options.cgroup {
             rustix::io::write(members, b"0")?;
         }
-        if confined {
+        if has_go_between {
+            let go_between = pidfd_open(getpid(), PidfdFlags::empty())?;
+            let flags = libc::SIGCHLD
+                | if confined { NAMESPACES } else { 0 }
+                | if options.passes_up { 0 } else { libc::CLONE_PARENT };
             // SAFETY: without a stack or shared memory this is a fork, by a process of one thread.
-            match unsafe {
-                libc::syscall(
-                    libc::SYS_clone,
-                    NAMESPACES | libc::CLONE_PARENT | libc::SIGCHLD,
-                    0,
-                    0,
-                    0,
-                    0,
-                )
-            } {
+            match unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) } {
                 -1 => return Err(io::Error::last_os_error()),
+                // The signal at a parent's death must not be for the go-between's.
+                0 if options.passes_up => {
+                    rustix::io::retry_on_intr(|| {
+                        poll(&mut [PollFd::new(&go_between, PollFlags::IN)], None)
+                    })?;
+                }
                 0 => {}
                 sibling => {
                     let _ = rustix::io::write(&teller, &(sibling as i32).to_ne_bytes());
@@ -108,7 +134,7 @@ pub(super) fn spawn(mut command: Command, options: Options) -> io::Result<Pid> {
     let forked = unsafe { command.pre_exec(prepare) }.spawn();
     drop(command);
     let mut number = [0; 4];
-    let sibling = confined.then(|| {
+    let sibling = has_go_between.then(|| {
         numbers
             .read_exact(&mut number)
             .ok()

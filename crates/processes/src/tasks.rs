@@ -9,12 +9,16 @@ pub(super) fn of_tree(root: u32, most: usize) -> Vec<(u32, PathBuf)> {
     let (mut due, mut tasks) = (vec![root], Vec::new());
     while let Some(pid) = due.pop().filter(|_| tasks.len() <= most) {
         for task in of_process(pid) {
-            let children = fs::read_to_string(task.join("children")).unwrap_or_default();
-            due.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
+            due.extend(children(&task));
             tasks.push((pid, task));
         }
     }
     tasks
+}
+
+pub(super) fn children(task: &std::path::Path) -> Vec<u32> {
+    let children = fs::read_to_string(task.join("children")).unwrap_or_default();
+    children.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
 pub(super) fn of_process(pid: u32) -> impl Iterator<Item = PathBuf> {

@@ -14,10 +14,8 @@ use rustix::process::Pid;
 /// Linux's `F_SETSIG`, which the `libc` crate has only for some targets.
 const F_SETSIG: libc::c_int = 10;
 
-/// Dropping it kills the group.
-pub(super) struct Tether {
-    _ends: [OwnedFd; 2],
-}
+/// Dropping it kills the group, unless another process has copies of both ends.
+pub(super) struct Tether(pub [OwnedFd; 2]);
 
 impl Tether {
     pub fn tie(group: Pid) -> io::Result<Self> {
@@ -33,6 +31,6 @@ impl Tether {
                 }
             }
         }
-        Ok(Self { _ends: ends })
+        Ok(Self(ends))
     }
 }

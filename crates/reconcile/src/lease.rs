@@ -42,6 +42,12 @@ impl Lease {
         Self::take(api, name, holder, false).await
     }
 
+    /// Who has it now, as far as it says.
+    pub async fn holder(api: &Api, name: &str) -> Option<String> {
+        let lease = within(PATIENCE, api.get(LEASES, api.namespace(), name)).await.ok()?;
+        lease["spec"]["holderIdentity"].as_str().map(String::from)
+    }
+
     /// Takes it from its holder, and returns when that has had the time to notice.
     pub async fn seize(api: Api, name: &str, holder: &str) -> Self {
         let lease = Self::take(api, name, holder, true).await;

@@ -37,6 +37,18 @@ impl Journal {
         });
     }
 
+    /// If the database is at another version than the last entry, another process has written what
+    /// is not here. Every watch then expires.
+    pub(crate) fn catch_up(&self, version: Version) {
+        self.0.send_if_modified(|window| {
+            let is_behind = window.floor + window.entries.len() as Version != version;
+            if is_behind {
+                *window = Window { floor: version, entries: VecDeque::new(), bytes: 0 };
+            }
+            is_behind
+        });
+    }
+
     pub(crate) fn watch(&self, collection: &str, since: Version) -> Result<Events, Error> {
         let window = self.0.subscribe();
         window.borrow().position(since)?;

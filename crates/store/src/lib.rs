@@ -3,6 +3,7 @@
 
 mod journal;
 pub mod kubernetes;
+mod locks;
 mod reserve;
 pub mod schema;
 mod sqlite;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
+pub use locks::Locks;
 pub use reserve::Reserve;
 use serde_json::Value;
 pub use sqlite::SqliteStore;
@@ -168,6 +170,17 @@ fn identity(object: &Value) -> Result<(String, String), Error> {
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Backend(error.into())
+    }
+}
+
+impl Error {
+    /// Whether an SQLite file is damaged, or is none.
+    pub fn is_corruption(&self) -> bool {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        let Self::Backend(cause) = self else { return false };
+        let code =
+            cause.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+        matches!(code, Some(DatabaseCorrupt | NotADatabase))
     }
 }
 

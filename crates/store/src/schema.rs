@@ -22,7 +22,7 @@ pub(crate) const MIGRATIONS: &[&str] = &["
 
 /// Applies what is missing in one transaction, so that a failure leaves the old version whole.
 pub fn migrate(db: &mut Connection, path: &Path, migrations: &[&str]) -> Result<(), Error> {
-    let transaction = db.transaction()?;
+    let transaction = db.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     let found: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let (found, supported) = (found as usize, migrations.len());
     if found > supported {

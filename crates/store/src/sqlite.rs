@@ -17,8 +17,12 @@ use crate::{
 
 /// The members of `metadata` that the store owns.
 const OWNED: [&str; 4] = ["uid", "creationTimestamp", "generation", "resourceVersion"];
+const READ: &str = "BEGIN";
+/// No other process can write between what is compared and what is swapped.
+const WRITE: &str = "BEGIN IMMEDIATE";
 
-/// Watches see only this handle's writes, so the caller makes sure that it is the only one.
+/// Several processes may have the file, as during a reload. Watches learn of another's writes at this
+/// handle's next use, and then list anew.
 #[derive(Clone)]
 pub struct SqliteStore {
     db: Arc<Mutex<Connection>>,
@@ -36,6 +40,11 @@ impl SqliteStore {
         Ok(Self { db: Arc::new(Mutex::new(db)), journal, reserve: Reserve::beside(path).into() })
     }
 
+    /// A use for no other purpose.
+    pub async fn notice_other_writers(&self) {
+        let _ = self.run("", |table| table.begin(READ)).await;
+    }
+
     async fn run<T: Send + 'static>(
         &self,
         collection: &str,
@@ -47,12 +56,11 @@ impl SqliteStore {
         let turn = tokio::spawn(async move {
             let mut db = db.lock_owned().await;
             let work = move || {
-                job(&mut Table {
-                    db: &mut db,
-                    journal: &journal,
-                    reserve: &reserve,
-                    collection: &collection,
-                })
+                let (journal, reserve, collection) = (&*journal, &*reserve, &*collection);
+                let mut table = Table { db: &mut db, journal, reserve, collection };
+                let outcome = job(&mut table);
+                table.roll_back();
+                outcome
             };
             tokio::task::spawn_blocking(work).await
         });
@@ -69,6 +77,19 @@ struct Table<'a> {
 }
 
 impl Table<'_> {
+    fn begin(&self, kind: &str) -> Result<(), Error> {
+        self.roll_back();
+        self.db.prepare_cached(kind)?.execute([])?;
+        self.journal.catch_up(clock(self.db)?);
+        Ok(())
+    }
+
+    fn roll_back(&self) {
+        if !self.db.is_autocommit() {
+            let _ = self.db.execute_batch("ROLLBACK");
+        }
+    }
+
     fn get(&self, namespace: &str, name: &str) -> Result<Option<Record>, Error> {
         let mut query = self.db.prepare_cached(
             "SELECT namespace, name, version, json FROM objects
@@ -84,20 +105,33 @@ impl Table<'_> {
         merge: fn(&Value, Value) -> Value,
     ) -> Result<Record, Error> {
         let (namespace, name) = identity(&given)?;
-        let current = self.get(&namespace, &name)?.ok_or(Error::NotFound)?;
-        let old = current.to_value()?;
-        let expected = &given["metadata"]["resourceVersion"];
-        if !expected.is_null() && expected != "" && *expected != old["metadata"]["resourceVersion"]
-        {
-            return Err(Error::Conflict);
+        loop {
+            self.begin(WRITE)?;
+            let current = self.get(&namespace, &name)?.ok_or(Error::NotFound)?;
+            let old = current.to_value()?;
+            let expected = &given["metadata"]["resourceVersion"];
+            if !expected.is_null()
+                && expected != ""
+                && *expected != old["metadata"]["resourceVersion"]
+            {
+                return Err(Error::Conflict);
+            }
+            let new = merge(&old, given.clone());
+            if new == old {
+                return Ok(current);
+            }
+            // To take something out of an object, such as a session, works on a full disk too.
+            let shrinks = || merge(&old, given.clone()).to_string().len() < current.json.len();
+            match self.commit(EventKind::Modified, new) {
+                Err(Error::Full | Error::Backend(_)) if shrinks() && self.reserve.release() => {}
+                outcome => return outcome,
+            }
         }
-        let new = merge(&old, given);
-        if new == old { Ok(current) } else { self.commit(EventKind::Modified, new) }
     }
 
     fn commit(&mut self, kind: EventKind, mut object: Value) -> Result<Record, Error> {
         let (namespace, name) = identity(&object)?;
-        let transaction = self.db.transaction()?;
+        let transaction = &*self.db;
         let version: i64 = transaction
             .prepare_cached("UPDATE clock SET version = version + 1 RETURNING version")?
             .query_row([], |row| row.get(0))?;
@@ -111,7 +145,7 @@ impl Table<'_> {
                 .prepare_cached("INSERT OR REPLACE INTO objects VALUES (?1, ?2, ?3, ?4, ?5)")?
                 .execute(params![self.collection, namespace, name, version, json])?;
         }
-        transaction.commit()?;
+        transaction.prepare_cached("COMMIT")?.execute([])?;
         if kind != EventKind::Deleted {
             self.reserve.refill();
         }
@@ -126,6 +160,7 @@ impl Source for SqliteStore {
     async fn list(&self, collection: &str, namespace: Option<&str>) -> Result<Listing, Error> {
         let namespace = namespace.map(str::to_owned);
         self.run(collection, move |table| {
+            table.begin(READ)?;
             let mut query = table.db.prepare_cached(
                 "SELECT namespace, name, version, json FROM objects
                  WHERE collection = ?1 AND (?2 IS NULL OR namespace = ?2) ORDER BY namespace, name",
@@ -156,6 +191,7 @@ impl Store for SqliteStore {
     async fn create(&self, collection: &str, mut object: Value) -> Result<Record, Error> {
         self.run(collection, move |table| {
             let (namespace, name) = identity(&object)?;
+            table.begin(WRITE)?;
             if table.get(&namespace, &name)?.is_some() {
                 return Err(Error::AlreadyExists);
             }
@@ -196,8 +232,9 @@ impl Store for SqliteStore {
     async fn delete(&self, collection: &str, namespace: &str, name: &str) -> Result<Record, Error> {
         let (namespace, name) = (namespace.to_owned(), name.to_owned());
         self.run(collection, move |table| {
-            let current = table.get(&namespace, &name)?.ok_or(Error::NotFound)?;
             loop {
+                table.begin(WRITE)?;
+                let current = table.get(&namespace, &name)?.ok_or(Error::NotFound)?;
                 match table.commit(EventKind::Deleted, current.to_value()?) {
                     Err(Error::Full | Error::Backend(_)) if table.reserve.release() => {}
                     outcome => return outcome,
@@ -218,7 +255,8 @@ fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
 }
 
 fn clock(db: &Connection) -> Result<Version, Error> {
-    Ok(db.query_row("SELECT version FROM clock", [], |row| row.get::<_, i64>(0))? as Version)
+    let mut query = db.prepare_cached("SELECT version FROM clock")?;
+    Ok(query.query_row([], |row| row.get::<_, i64>(0))? as Version)
 }
 
 fn copy_status(from: &Value, to: &mut Value) {

@@ -109,6 +109,7 @@ impl Triggers {
             store,
             queue,
         });
+        core.queue.begin_run(core.run);
         let own = core.clone();
         vital::spawn("the triggers' view of functions", async move {
             own.stop.run_until_cancelled(own.functions.follow(own.store.clone())).await

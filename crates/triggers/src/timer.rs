@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// Dead letters that are full must not stop the timer, and a tick holds no data.
 const BURIAL_PATIENCE: Duration = Duration::from_secs(5);
+const PREDECESSOR_POLL: Duration = Duration::from_millis(50);
 
 /// Past this many, missed ticks are leapt over and no longer counted.
 const MOST_COUNTED: u64 = 100_000;
@@ -70,6 +71,7 @@ impl Timer {
     async fn run(mut self) -> Option<()> {
         let (scope, mut waits) = (self.scope.clone(), Waits::default());
         let mut last = loop {
+            self.await_predecessor().await?;
             match self.resume().await {
                 Ok(last) => break last,
                 Err(error) => scope.set_ready(Err(Problem::queue(error))),
@@ -136,6 +138,16 @@ impl Timer {
         self.revision =
             self.scope.core.queue.set_mark(&self.key, value, Some(self.revision)).await?;
         Ok(())
+    }
+
+    /// A server that is being replaced finishes its tick first. `None` if the timer stops meanwhile.
+    async fn await_predecessor(&mut self) -> Option<()> {
+        while let Ok(Some(Mark { running: Some(run), .. })) = self.read().await
+            && self.scope.core.queue.is_running(run)
+        {
+            rest(&self.scope.stop, PREDECESSOR_POLL).await.then_some(())?;
+        }
+        Some(())
     }
 
     /// The time after which ticks fire. A schedule has no ticks from before it was set.

@@ -78,6 +78,7 @@ struct Load {
     env: BTreeMap<String, String>,
     file_name: String,
     key: String,
+    log_marks: bool,
     /// With these the instance becomes a Procfile's server.
     command: Vec<String>,
     directory: PathBuf,

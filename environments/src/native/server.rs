@@ -116,6 +116,7 @@ async fn spawn(
     command
         .env("FISSILE_ENTRY_POINT", load.function_name.trim())
         .env("FISSILE_CALL_KEY", &load.key)
+        .envs(load.log_marks.then_some(("FISSILE_LOG_MARKS", "1")))
         .stdin(Stdio::null())
         .stderr(Stdio::piped());
     Ok((Child::spawn(&mut command).await?, pipe::Receiver::from_owned_fd(ready.into())?, inner))

@@ -1,5 +1,6 @@
 //! The one task that owns the scheduler: it feeds it events and carries out its actions.
 
+mod ending;
 mod loading;
 mod reconcile;
 mod reports;
@@ -9,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use ending::Ending;
 use fissile_exposition::LONG;
 use fissile_fetcher::Uploads;
 use fissile_keys::signing::Trust;
@@ -18,7 +20,6 @@ use fissile_reconcile::Change;
 use fissile_reconcile::follow;
 use fissile_reconcile::vital;
 use fissile_store::{Record, Store};
-use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt};
 use loading::Round;
 use tokio::sync::{mpsc, oneshot};
@@ -30,14 +31,12 @@ use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::pool_size::PoolSize;
 use crate::scheduler::{self, Action, Instance, Limits, Scheduler, StartId, Ticket};
-use crate::{Adopted, Backend, Pool, Running, status};
+use crate::{Adopted, Backend, History, Pool, Running, status};
 use fissile_reconcile::Dependents;
 
 const EVENT_BACKLOG: usize = 1024;
 /// How often pools are resized while nothing else happens.
 const SLOW_TICK: Duration = Duration::from_secs(5);
-/// Routers have drained by then, so instances have nothing to finish.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) type Events = mpsc::Sender<Event>;
 type LoadReply = oneshot::Sender<Result<(), Failure>>;
@@ -69,7 +68,8 @@ pub(crate) enum Event {
     Inspected(warnings::Inspection),
     Look(Box<dyn FnOnce(&Driver) + Send>),
     Tallies(oneshot::Sender<Vec<Tally>>),
-    ShutDown(oneshot::Sender<()>),
+    Retire,
+    End(Ending),
 }
 
 pub(crate) struct Driver {
@@ -95,6 +95,11 @@ pub(crate) struct Driver {
     warnings: HashMap<ObjectName, (RevisionId, String)>,
     ledger: Ledger,
     tracks: Tracks,
+    history: History,
+    /// In seconds since 1970.
+    started: i64,
+    /// Another executor has the store, and this one only serves the requests that its router still has.
+    is_retired: bool,
 }
 
 impl Driver {
@@ -104,6 +109,7 @@ impl Driver {
         backend: Arc<dyn Backend>,
         limits: Limits,
         trust: Trust,
+        history: History,
     ) -> Events {
         let (events, inbox) = mpsc::channel(EVENT_BACKLOG);
         let mut driver = Self {
@@ -126,6 +132,9 @@ impl Driver {
             warnings: HashMap::new(),
             ledger: Ledger::default(),
             tracks: Tracks::default(),
+            history,
+            started: reports::time(),
+            is_retired: false,
         };
         // Functions come last, so that none is planned before what it refers to is known.
         for collection in Collection::ALL {
@@ -172,25 +181,28 @@ impl Driver {
             }
             let now = Instant::now();
             if self.tracks.due().is_some_and(|due| due <= now) {
-                let time = jiff::Timestamp::now().as_second();
+                let time = reports::time();
                 self.tracks.step(|function| self.scheduler.load_of(function), now, time);
+                if self.tracks.is_period_over(time) {
+                    drop(self.end_period());
+                }
             }
             let pause = if self.scheduler.is_busy() { scheduler::TICK } else { SLOW_TICK };
             let pause = self.tracks.due().map_or(pause, |due| pause.min(due - now));
             let _ = tokio::time::timeout(pause, inbox.recv_many(&mut batch, EVENT_BACKLOG)).await;
             for event in batch.drain(..) {
-                if let Some(done) = self.handle(event) {
-                    self.shut_down().await;
-                    return drop(done);
+                if let Some(ending) = self.handle(event) {
+                    return self.end(ending).await;
                 }
             }
         }
     }
 
-    /// Returns whom to tell, if the event is the order to shut down.
-    fn handle(&mut self, event: Event) -> Option<oneshot::Sender<()>> {
+    /// Returns how it is to end, if the event is that order.
+    fn handle(&mut self, event: Event) -> Option<Ending> {
         let now = Instant::now();
         match event {
+            Event::Stored(..) if self.is_retired => {}
             Event::Stored(collection, change) => self.stored(collection, change),
             Event::Hello { session, holdings, outbox } => {
                 // What was decided for an earlier stream must not reach this one.
@@ -237,7 +249,8 @@ impl Driver {
             Event::Inspected(inspection) => self.inspected(inspection),
             Event::Look(look) => look(self),
             Event::Tallies(reply) => drop(reply.send(self.ledger.take(now))),
-            Event::ShutDown(done) => return Some(done),
+            Event::Retire => self.retire(),
+            Event::End(ending) => return Some(ending),
         }
         None
     }
@@ -263,10 +276,9 @@ impl Driver {
                 current.for_each(|report| self.scheduler.report(router, report, now))
             }
             ToExecutor::Tallies(tallies) => self.ledger.add(tallies, now),
-            ToExecutor::CallStats(all_stats) => {
-                let known =
-                    all_stats.into_iter().filter(|it| self.planned.contains_key(&it.function));
-                self.tracks.add(known, now);
+            ToExecutor::CallStats(mut all_stats) => {
+                all_stats.retain(|it| self.planned.contains_key(&it.function));
+                self.tracks.add(all_stats, now, reports::time());
             }
             ToExecutor::Goodbye => {
                 self.sessions.remove(router);
@@ -381,16 +393,5 @@ impl Driver {
             events.send(Event::Ended(function, instance, cause, began.elapsed())).await.is_ok()
         });
         (id, endpoint)
-    }
-
-    /// Pods go on serving, and the next executor adopts them.
-    async fn shut_down(&mut self) {
-        if self.backend.has_pods() {
-            return;
-        }
-        self.starts.values().for_each(AbortHandle::abort);
-        self.pools.keys().for_each(|environment| self.backend.set_pool(environment, None));
-        let stops = self.scheduler.instances().map(|(_, instance)| self.backend.stop(&instance.id));
-        let _ = tokio::time::timeout(SHUTDOWN_PATIENCE, join_all(stops)).await;
     }
 }

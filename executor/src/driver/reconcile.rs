@@ -74,6 +74,7 @@ impl Driver {
             self.warnings.remove(name);
             self.metrics.forget(name);
             self.tracks.forget(name);
+            self.history.forget(name.clone());
         }
         let Some(function) = function else { return };
         let (uid, restored) = (function.metadata.uid.clone(), &function.status.restored);
@@ -130,7 +131,7 @@ impl Driver {
 
     pub(super) fn write_status(&self, name: ObjectName, waiters: Vec<oneshot::Sender<()>>) {
         let known = self.catalog.functions.get(&name).zip(self.scheduler.summary(&name));
-        let Some((function, summary)) = known else { return };
+        let Some((function, summary)) = known.filter(|_| !self.is_retired) else { return };
         let update = Update {
             uid: function.metadata.uid.clone(),
             generation: function.metadata.generation,

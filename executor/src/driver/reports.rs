@@ -5,11 +5,18 @@ use std::time::Instant;
 
 use fissile_exposition::Pieces;
 use fissile_model::ObjectName;
-use fissile_model::report::{Figures, InstanceInfo, InstanceState, Point};
+use fissile_model::report::{Figures, InstanceInfo, InstanceState, Point, Reading};
+use futures_util::future::BoxFuture;
 
 use super::Driver;
+use crate::figures::PAST_SECONDS;
+use crate::history::whole;
 use crate::metrics::{Counts, Gauges};
 use crate::scheduler::{Instance, State};
+
+pub(super) fn time() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
 
 impl Driver {
     pub fn list(&self) -> Vec<InstanceInfo> {
@@ -33,16 +40,49 @@ impl Driver {
         self.scheduler.instances().map(describe).chain(self.backend.warm()).collect()
     }
 
-    pub fn figures(&self, namespace: Option<&str>) -> Vec<Figures> {
+    /// Of the last seconds or, with a `range`, of so many.
+    pub fn figures(
+        &self,
+        namespace: Option<String>,
+        range: Option<u32>,
+    ) -> BoxFuture<'static, Vec<Figures>> {
         let (all, now) = (self.planned.keys(), Instant::now());
-        let wanted = all.filter(|name| namespace.is_none_or(|it| it == name.namespace));
-        wanted
-            .map(|name| self.tracks.figures(name, self.scheduler.load_of(Some(name)), now))
-            .collect()
+        let wanted = all.filter(|name| namespace.as_ref().is_none_or(|it| *it == name.namespace));
+        let read = |name| self.tracks.figures(name, self.scheduler.load_of(Some(name)), now);
+        let mut all: Vec<_> = wanted.map(read).collect();
+        let Some(range) = range.map(i64::from) else { return Box::pin(async { all }) };
+        let totals = self.history.totals(namespace, time() - range, self.tracks.open_periods());
+        Box::pin(async move {
+            let mut totals = totals.await.unwrap_or_default();
+            for Figures { namespace, name, now, calls, errors } in &mut all {
+                let total = totals.remove(&ObjectName::new(namespace, name)).unwrap_or_default();
+                (*calls, *errors) = (total.latencies.count(), total.errors);
+                *now =
+                    Reading { instances: now.instances, backlog: now.backlog, ..total.over(range) };
+            }
+            all
+        })
     }
 
-    pub fn past(&self, function: Option<&ObjectName>) -> Vec<Point> {
-        self.tracks.past(function)
+    /// A short range has fine points, as far back as this executor has run.
+    pub fn past(
+        &self,
+        function: Option<ObjectName>,
+        range: Option<u32>,
+    ) -> BoxFuture<'static, Vec<Point>> {
+        let (time, range) = (time(), range.map_or(PAST_SECONDS, i64::from));
+        let (mut fine, of) = (self.tracks.past(function.as_ref()), function.unwrap_or_else(whole));
+        let (is_short, started) = (range <= PAST_SECONDS, self.started);
+        fine.retain(|point| is_short && point.time > time - range);
+        let open = self.tracks.open_period(&of).filter(|_| !is_short);
+        let coarse =
+            self.history.points(of, (time - range, if is_short { started } else { time }), open);
+        Box::pin(async move { coarse.await.into_iter().flatten().chain(fine).collect() })
+    }
+
+    /// Resolves when the figures of the present period are written.
+    pub(super) fn end_period(&mut self) -> tokio::sync::oneshot::Receiver<()> {
+        self.history.add(self.tracks.end_period(), time())
     }
 
     pub fn series(&self) -> Pieces {

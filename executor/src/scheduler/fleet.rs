@@ -23,6 +23,8 @@ const LEAST_IDLE: Duration = Duration::from_millis(250);
 const IN_USE: Duration = Duration::from_secs(1);
 /// An instance that dies this young is replaced only after as long again, unless requests wait.
 const CRASH_LOOP: Duration = Duration::from_secs(3);
+/// Ample time for slots to pass from a router that drains to the one in its place.
+const CHANGING_HANDS: Duration = Duration::from_millis(500);
 
 /// So many of a function's instances stand for all in a measurement.
 const MEASURED: usize = 4;
@@ -50,6 +52,8 @@ pub(super) struct Fleet {
     pub last_fault: Option<String>,
     pub told: Option<Summary>,
     rest_until: Option<Instant>,
+    /// After an adoption, requests wait for slots to change hands, and more instances would not help.
+    pub holds_until: Option<Instant>,
     /// Its last step found every slot in its place.
     settled: bool,
 }
@@ -69,6 +73,7 @@ impl Fleet {
             last_fault: None,
             told: None,
             rest_until: None,
+            holds_until: None,
             settled: false,
         }
     }
@@ -233,6 +238,7 @@ impl Fleet {
                 let accounted = limited && instance.total(|share| share.held) >= instance.limit();
                 if accounted || now >= until {
                     instance.unaccounted_until = None;
+                    self.holds_until = self.holds_until.min(Some(now + CHANGING_HANDS));
                     if limited && !accounted && !instance.was_lent {
                         instance.drain(deadline);
                     }
@@ -400,6 +406,7 @@ impl Fleet {
         }
         let for_traffic = match slots {
             _ if demand.waiting == 0 => 0,
+            _ if self.holds_until > Some(now) && self.serving().next().is_some() => 0,
             Slots::Once => demand.waiting.saturating_sub(usable + starting),
             _ => {
                 let needed =

@@ -24,6 +24,7 @@ pub struct Instance {
     pub(super) answered: Option<Instant>,
     /// An adopted instance's slots may be held by routers that have not reported yet.
     pub(super) unaccounted_until: Option<Instant>,
+    pub(super) is_adopted: bool,
     /// That is only because routers have traded its slots, so those that stay unclaimed are free.
     pub(super) was_lent: bool,
     /// It is being drained to make room for another function.
@@ -76,6 +77,7 @@ impl Instance {
             active: now,
             answered: None,
             unaccounted_until: None,
+            is_adopted: false,
             was_lent: false,
             evicted: false,
             refused: false,
@@ -190,6 +192,6 @@ impl Instance {
         let slots = self.shares.get(router)?.issued;
         let (instance, endpoint, once) =
             (self.id.clone(), self.endpoint.clone(), self.slots == Slots::Once);
-        (slots > 0).then_some(Grant { instance, endpoint, slots, once })
+        (slots > 0).then_some(Grant { instance, endpoint, slots, once, adopted: self.is_adopted })
     }
 }

@@ -170,7 +170,8 @@ impl Scheduler {
     /// Takes over a running instance. Plan its function first.
     pub fn adopt(&mut self, function: &ObjectName, mut instance: Instance, now: Instant) {
         let fleet = self.fleet(function, now);
-        instance.unaccounted_until = Some(now + link::GRACE);
+        (instance.unaccounted_until, instance.is_adopted) = (Some(now + link::GRACE), true);
+        fleet.holds_until = Some(now + routers::RECONNECTING);
         fleet.rollout.loaded(instance.revision);
         fleet.instances.push(instance);
     }

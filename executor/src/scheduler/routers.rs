@@ -17,7 +17,7 @@ pub(super) enum Presence {
 }
 
 /// When one router is back, ample time for the others to be.
-const RECONNECTING: Duration = Duration::from_secs(2);
+pub(super) const RECONNECTING: Duration = Duration::from_secs(2);
 
 impl Scheduler {
     /// A router has opened a stream. Nothing of an earlier one may be passed on after this.

@@ -73,6 +73,7 @@ impl Loader {
             env_version: Load::protocol(order.env_version, order.shared),
             env: &variables,
             slots_default: order.slots_default,
+            log_marks: true,
             server: server.as_ref(),
             file_name: &order.file_name,
             slots: order.holding.slots,

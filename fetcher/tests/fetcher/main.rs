@@ -167,6 +167,7 @@ async fn each_version_has_its_path_and_a_refusal_keeps_the_runtimes_words() {
     for (env_version, path) in [(1, "/specialize"), (2, "/v2/specialize"), (3, "/v2/specialize")] {
         let load = Load {
             slots_default: false,
+            log_marks: false,
             server: None,
             filepath: Path::new("/f"),
             function_name: "",

@@ -72,6 +72,7 @@ pub(super) struct Instance {
     /// A request ended that is not among the calls.
     touched: AtomicBool,
     once: bool,
+    pub is_adopted: bool,
     /// Tells its pooled connections from those of an earlier instance at the same address.
     key: u64,
     endpoint: Endpoint,
@@ -92,6 +93,7 @@ impl Instance {
             errors: 0.into(),
             touched: false.into(),
             once: grant.once,
+            is_adopted: grant.adopted,
             key: next_key(),
             endpoint: grant.endpoint.clone(),
             allowance: Allowance::default(),
@@ -122,7 +124,13 @@ impl Instance {
     }
 
     pub fn grant(&self, slots: u32) -> Grant {
-        Grant { instance: self.id.clone(), endpoint: self.endpoint.clone(), slots, once: self.once }
+        Grant {
+            instance: self.id.clone(),
+            endpoint: self.endpoint.clone(),
+            slots,
+            once: self.once,
+            adopted: self.is_adopted,
+        }
     }
 
     /// Whether it takes requests, now or when one ends.

@@ -48,15 +48,20 @@ impl Link {
         let (mut socket, mut complained) = (None, false);
         let keep_up = async {
             loop {
-                let mut heard = Instant::now();
+                let (began, mut heard) = (Instant::now(), Instant::now());
                 let Err(error) = self.converse(&mut socket, &mut heard).await;
-                if socket.take().is_some() || !std::mem::replace(&mut complained, true) {
+                self.broker.disconnected(heard);
+                // After a reload, the next executor is at the same address already.
+                if socket.take().is_some() && began.elapsed() >= RECONNECT_PAUSE {
+                    complained = false;
+                    continue;
+                }
+                if !std::mem::replace(&mut complained, true) {
                     tracing::warn!(
                         "no link to the executor at {}: {error}; retrying",
                         self.executor
                     );
                 }
-                self.broker.disconnected(heard);
                 self.meanwhile(sleep(RECONNECT_PAUSE)).await;
             }
         };

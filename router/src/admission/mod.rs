@@ -63,12 +63,12 @@ impl Targets {
     }
 
     pub(crate) fn exists(&self, function: &ObjectName) -> bool {
-        self.all.get(function).is_some_and(|target| target.settings.load().is_some())
+        self.all.get(function).is_some_and(|target| target.exists())
     }
 
     /// The functions that exist and have had a request.
     pub(crate) fn called(&self) -> Vec<Arc<Target>> {
-        let is_called = |it: &Target| it.timings.get().is_some() && it.settings.load().is_some();
+        let is_called = |it: &Target| it.timings.get().is_some() && it.exists();
         self.all.iter().filter(|target| is_called(target)).map(|target| target.clone()).collect()
     }
 

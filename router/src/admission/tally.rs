@@ -15,7 +15,7 @@ pub(crate) struct Counter {
     function: String,
     /// Those that ended well, those that the client is blamed for, and the others.
     calls: [AtomicU32; 3],
-    latencies: [AtomicU32; Sample::BUCKETS],
+    latencies: fissile_exposition::Buckets,
     /// The calls that have not ended, in two batches. New ones join the `current` one, and the two
     /// change places when the other is empty. That bounds the age of the oldest without a list.
     open: [AtomicU32; 2],
@@ -53,7 +53,7 @@ impl Counter {
     /// `latency` is unknown if the function gave no answer.
     pub fn record(&self, status: u16, latency: Option<Duration>) {
         if let Some(latency) = latency {
-            self.latencies[Sample::bucket(latency)].fetch_add(1, Relaxed);
+            self.latencies.record(latency);
         }
         let class = match status {
             ..400 => 0,
@@ -70,8 +70,7 @@ impl Counter {
         let failures = client_errors + faults;
         let open_millis = self.longest_open(Instant::now()).as_millis() as u64;
         (good + failures + open_millis > 0).then(|| {
-            let buckets = (0..=u8::MAX).zip(self.latencies.iter().map(take));
-            let latencies = buckets.filter(|(_, count)| *count > 0).collect();
+            let latencies = self.latencies.take();
             Tally {
                 trigger: self.trigger.clone(),
                 generation: self.generation,
@@ -98,7 +97,7 @@ impl Tallies {
             generation: trigger.metadata.generation,
             function: function.into(),
             calls: Default::default(),
-            latencies: std::array::from_fn(|_| 0.into()),
+            latencies: Default::default(),
             open: Default::default(),
             current: 0.into(),
             opened: [Instant::now(); 2].into(),

@@ -209,6 +209,14 @@ impl Target {
         self.instances.load().iter().map(|instance| instance.in_flight() as usize).sum()
     }
 
+    pub(crate) fn exists(&self) -> bool {
+        self.settings.load().is_some()
+    }
+
+    pub(crate) fn has_adopted_instance(&self) -> bool {
+        self.instances.load().iter().any(|instance| instance.is_adopted)
+    }
+
     pub(crate) fn has_open_instance(&self) -> bool {
         self.instances.load().iter().any(|instance| instance.is_open())
     }

@@ -69,8 +69,13 @@ impl ForTriggers {
         })
     }
 
-    pub(crate) fn body_limit(limits: &Limits) -> u64 {
-        limits.body_size.map_or(call::BODY_LIMIT, |most| most.min(call::BODY_LIMIT))
+    pub(crate) fn body_limit(&self, limits: &Limits) -> u64 {
+        match self {
+            Self::Store(..) => {
+                limits.body_size.map_or(call::BODY_LIMIT, |most| most.min(call::BODY_LIMIT))
+            }
+            Self::Relay { .. } => fissile_model::api::QueuePage::MOST_BYTES as u64,
+        }
     }
 
     /// The answer, from what came of asking the triggers at `began`.

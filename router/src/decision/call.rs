@@ -30,6 +30,7 @@ pub struct Call {
     /// When its last attempt began.
     pub(crate) began: Option<Instant>,
     pub(super) is_upgrade: bool,
+    pub(crate) is_websocket: bool,
     pub(super) is_grpc: bool,
     pub(super) observation: Option<Box<Observation>>,
     /// Its batch in its canary's counter, until it is counted.
@@ -130,6 +131,10 @@ impl Call {
             is_delayed: false,
             fits_link: false,
             origin: route.filters.cors.origin(request),
+            is_websocket: request
+                .facts
+                .upgrade
+                .is_some_and(|to| to.eq_ignore_ascii_case(b"websocket")),
             is_upgrade: request.facts.upgrade.is_some() && !terms.protocol.http2,
             is_grpc: matches!(subtype, Some([] | [b'+' | b';', ..])),
             route,

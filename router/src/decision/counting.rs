@@ -122,6 +122,9 @@ pub(crate) struct Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         let now = Instant::now();
+        if self.target.has_adopted_instance() {
+            self.wait = Wait::Queue;
+        }
         self.target.timings().waited(self.wait, now - self.since);
         self.call.observation.iter().for_each(|it| it.waited(self.wait, self.since, now));
     }

@@ -40,6 +40,9 @@ pub enum Error {
     Telemetry(#[from] telemetry::Error),
 }
 
+/// For so long after its start, a router that is not ready has requests wait for their routes.
+const STARTING: std::time::Duration = std::time::Duration::from_secs(35);
+
 /// What all of a router's threads share.
 pub struct Core {
     pub(crate) config: Config,
@@ -49,6 +52,11 @@ pub struct Core {
     pub(crate) ready: AtomicBool,
     /// The router is stopping: it is not ready, and keeps no connection alive.
     pub(crate) draining: AtomicBool,
+    /// It has drained for so long that a connection between two requests is closed.
+    pub(crate) closes_idle: AtomicBool,
+    /// Nothing takes its place, so WebSockets are told that it goes away.
+    pub(crate) closes_websockets: AtomicBool,
+    started: Instant,
     login: Option<Login>,
     verifier: Verifier,
     /// For the requests that are on their way to the triggers.
@@ -68,6 +76,8 @@ pub enum Decision {
     NeedsCheck(Box<Check>),
     /// A guard has changed since the request passed it. Ask again.
     Outdated,
+    /// The router has only just started, and may have a route in a moment. Ask again then.
+    NeedsRoutes,
     /// The triggers have the reply.
     ForTriggers(Box<ForTriggers>),
 }
@@ -100,6 +110,9 @@ impl Core {
             telemetry: Telemetry::start(&config, registry)?,
             ready: false.into(),
             draining: false.into(),
+            closes_idle: false.into(),
+            closes_websockets: false.into(),
+            started: Instant::now(),
             login: config.auth.clone().map(Login::new).transpose()?,
             verifier: Verifier::new(&config.token),
             trigger_calls: Semaphore::new(ForTriggers::MOST),
@@ -191,7 +204,7 @@ impl Core {
         explain: bool,
     ) -> Box<Reply> {
         let row = refusal.row();
-        self.metrics.failures.with_label_values(&[row.component, row.reason]).inc();
+        self.metrics.failures.record(row.component, row.reason);
         refusal.reply(id, trace, explain, self.config.structured_errors)
     }
 }

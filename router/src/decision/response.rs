@@ -113,7 +113,14 @@ impl Call {
 
     pub(super) fn refuse(&self, core: &Core, refusal: &Refusal) -> Box<Reply> {
         let trace = self.trace().map(|trace| trace.id());
-        core.refuse(refusal, &self.id, trace.as_deref(), self.explain)
+        let (row, trace) = (refusal.row(), trace.as_deref());
+        match &self.backend().to {
+            crate::table::Destination::Function(target) if target.exists() => {
+                target.timings().failures.record(row.component, row.reason);
+                refusal.reply(&self.id, trace, self.explain, core.config.structured_errors)
+            }
+            _ => core.refuse(refusal, &self.id, trace, self.explain),
+        }
     }
 
     /// CORS and HSTS.

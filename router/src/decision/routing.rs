@@ -159,6 +159,9 @@ impl<'a> Routing<'a> {
         let (core, request) = (self.core, self.request);
         let route = match found {
             Ok(route) => route,
+            Err(_) if !core.is_ready() && core.started.elapsed() < super::STARTING => {
+                return Ok(Decision::NeedsRoutes);
+            }
             Err(_) if !core.is_ready() => return Err(Refusal::NotReady),
             Err(methods)
                 if methods.is_empty()

@@ -205,7 +205,13 @@ impl<D: Downstream> Exchange<'_, D> {
                 Step::Done(self.finish(Some(began + call.total_limit().0)).await)
             }
             Ending::Switched => Step::Done(
-                Box::pin(self.tunnel(backend, attempt, began + call.tunnel_limit())).await,
+                Box::pin(self.tunnel(
+                    backend,
+                    attempt,
+                    call.is_websocket,
+                    began + call.tunnel_limit(),
+                ))
+                .await,
             ),
             Ending::Cut(limit) => {
                 let trailers = limit.and_then(|limit| call.grpc_status(&limit));

@@ -8,18 +8,21 @@ mod request_body;
 mod transfer;
 mod triggers;
 mod tunnel;
+mod websocket;
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fissile_model::Method;
 use request_body::RequestBody;
 
 use crate::body::{Data, Downstream, Sink};
-use crate::decision::{Clearance, Core, Decision, ForTriggers, Question, REPLAY_LIMIT};
+use crate::decision::{Clearance, Core, Decision, Question, REPLAY_LIMIT};
 use crate::message::{Edits, Fields, Refusal, Reply, Request, Response};
 use crate::net::Timer;
+
+const ROUTES_POLL: Duration = Duration::from_millis(10);
 
 /// Whether the client has been sent a whole response.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,16 +56,18 @@ impl<'a, D: Downstream> Exchange<'a, D> {
                 }
             }
             Decision::ForTriggers(asked) => {
+                let most = asked.body_limit(&core.config.limits);
                 let whole = async {
-                    self.hold(&mut body, ForTriggers::body_limit(&core.config.limits)).await?;
+                    self.hold(&mut body, most).await?;
                     Ok(body.share())
                 };
                 Box::pin(triggers::ask(core, *asked, whole)).await
             }
             Decision::Reply(reply) => reply,
-            Decision::NeedsBody(_) | Decision::NeedsCheck(_) | Decision::Outdated => {
-                core.refuse_request(&Refusal::Broken, request)
-            }
+            Decision::NeedsBody(_)
+            | Decision::NeedsCheck(_)
+            | Decision::Outdated
+            | Decision::NeedsRoutes => core.refuse_request(&Refusal::Broken, request),
         };
         // A small body that has come already need not cost the connection.
         if !reply.close {
@@ -84,6 +89,11 @@ impl<'a, D: Downstream> Exchange<'a, D> {
             );
             let wait = match decision {
                 Decision::Outdated => continue,
+                Decision::NeedsRoutes => {
+                    Box::pin(tokio::time::sleep(ROUTES_POLL)).await;
+                    self.now = Instant::now();
+                    continue;
+                }
                 Decision::NeedsCheck(check) => Ok(check),
                 Decision::NeedsBody(most) => Err(most),
                 decision => return decision,

@@ -1,10 +1,12 @@
 //! What follows an upgrade: two bodies that are not HTTP, each of which ends when its sender closes.
 
 use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::relay::Relay;
+use super::websocket::{Closing, Frames};
 use super::{Exchange, Outcome};
 use crate::admission::Attempt;
 use crate::body::{Downstream, Fault, Sink, Upstream};
@@ -18,15 +20,23 @@ impl<D: Downstream> Exchange<'_, D> {
         &mut self,
         mut backend: impl Upstream,
         _attempt: Attempt,
+        is_websocket: bool,
         end: Instant,
     ) -> Outcome {
         let (mut up, mut down, mut still) = (Relay::default(), Relay::default(), None);
-        let mut sent = Poll::Pending;
+        let (mut sent, mut frames) = (Poll::Pending, is_websocket.then(Frames::default));
         poll_fn(|cx| {
             if sent.is_pending() {
                 sent = up.poll_all(cx, &mut self.client, backend.sink());
             }
-            let received = down.poll_all(cx, &mut backend, self.client.sink());
+            let received = match &mut frames {
+                Some(frames) => {
+                    let is_leaving = self.core.closes_websockets.load(Relaxed);
+                    let mut from = Closing { frames, from: &mut backend, is_leaving };
+                    down.poll_all(cx, &mut from, self.client.sink())
+                }
+                None => down.poll_all(cx, &mut backend, self.client.sink()),
+            };
             let patience = match (sent, received) {
                 (Poll::Ready(Ok(())), Poll::Ready(Ok(()))) => {
                     return Poll::Ready(Outcome::Complete);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined, labels};
+use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined};
 use fissile_model::{Method, ObjectName};
 
 use super::{Traffic, WeakMap, traffic};
@@ -51,16 +51,19 @@ impl Series {
 
 #[derive(Clone, Default)]
 pub(crate) struct Calls {
-    series: WeakMap<(ObjectName, String), Series>,
+    series: WeakMap<Key, Series>,
     paths: WeakMap<String, Traffic>,
 }
 
-/// A series, with the labels that stand before and after its method.
-type Labelled = ([String; 2], Arc<Series>);
+/// A function with a path, or an Ingress with a Service.
+type Key = Arc<(ObjectName, String)>;
+/// The labels of one, with its status and its method.
+type Labeller<const N: usize> =
+    for<'a> fn(&'a Key, &'a str, &'a str) -> [(&'static str, &'a str); N];
 
 impl Calls {
     pub fn series(&self, function: &ObjectName, path: &str) -> Arc<Series> {
-        self.series.get((function.clone(), path.into()), Arc::default)
+        self.series.get(Arc::new((function.clone(), path.into())), Arc::default)
     }
 
     pub fn traffic(&self, pattern: &str) -> Arc<Traffic> {
@@ -73,56 +76,62 @@ impl Calls {
     }
 
     pub fn of_paths(&self) -> Pieces {
-        traffic::text(&self.paths)
+        traffic::pieces(&self.paths)
     }
 
     /// A route outlasts its function, but the function's series do not.
     pub fn of_functions(&self, exists: impl Fn(&ObjectName) -> bool) -> Pieces {
-        let used = self.series.gather(|(function, path), series| {
-            (series.0.get().is_some() && exists(function)).then(|| {
-                let (name, namespace) = (&*function.name, &*function.namespace);
-                let own = [
-                    ("function_name", name),
-                    ("function_namespace", namespace),
-                    ("function_version", ""),
-                ];
-                ([labels(&own), labels(&[("path", path)])], series)
-            })
-        });
-        text(OF_FUNCTIONS, &used)
+        self.pieces(OF_FUNCTIONS, exists, |key, code, method| {
+            [
+                ("code", code),
+                ("function_name", &key.0.name),
+                ("function_namespace", &key.0.namespace),
+                ("function_version", ""),
+                ("method", method),
+                ("path", &key.1),
+            ]
+        })
     }
 
     pub fn of_ingresses(&self) -> Pieces {
-        let used = self.series.gather(|(ingress, service), series| {
-            let own = [("ingress", &*ingress.name), ("namespace", &ingress.namespace)];
-            series
-                .0
-                .get()
-                .is_some()
-                .then(|| ([labels(&own), labels(&[("service", service)])], series))
-        });
-        text(OF_INGRESSES, &used)
+        self.pieces(
+            OF_INGRESSES,
+            |_| true,
+            |key, code, method| {
+                [
+                    ("code", code),
+                    ("ingress", &key.0.name),
+                    ("namespace", &key.0.namespace),
+                    ("method", method),
+                    ("service", &key.1),
+                ]
+            },
+        )
     }
-}
 
-fn text([calls, errors, times]: [Family; 3], all: &Arc<[Labelled]>) -> Pieces {
-    fn cells(
-        ([before, after], series): &Labelled,
-        least: u16,
-    ) -> impl Iterator<Item = (String, &Cell)> {
-        series.cells().filter(move |cell| cell.status >= least).map(move |cell| {
-            let (mut digits, method) = (itoa::Buffer::new(), cell.method.as_str());
-            let code = digits.format(cell.status);
-            (["code=\"", code, "\",", before, "method=\"", method, "\",", after].concat(), cell)
-        })
+    fn pieces<const N: usize>(
+        &self,
+        [calls, errors, times]: [Family; 3],
+        exists: impl Fn(&ObjectName) -> bool,
+        labels: Labeller<N>,
+    ) -> Pieces {
+        let used = self.series.gather(|key, series| {
+            (series.0.get().is_some() && exists(&key.0)).then(|| (key.clone(), series))
+        });
+        let of = |family: Family, least: u16, is_count: bool| {
+            family.of(&used, move |(key, series), out| {
+                for Cell { method, status, times, .. } in
+                    series.cells().filter(|it| it.status >= least)
+                {
+                    let mut digits = itoa::Buffer::new();
+                    let labels = labels(key, digits.format(*status), method.as_str());
+                    match is_count {
+                        true => out.value(&labels, times.total()),
+                        false => out.histogram(&labels, &COARSE, times),
+                    }
+                }
+            })
+        };
+        joined([of(calls, 0, true), of(errors, 400, true), of(times, 0, false)])
     }
-    let counts = |family: Family, least| {
-        family.of(all, move |one, lines| {
-            cells(one, least).for_each(|(labels, cell)| lines.value(&labels, cell.times.total()))
-        })
-    };
-    let times = times.of(all, |one, lines| {
-        cells(one, 0).for_each(|(labels, cell)| lines.histogram(&labels, &COARSE, &cell.times))
-    });
-    joined([counts(calls, 0), counts(errors, 400), times])
 }

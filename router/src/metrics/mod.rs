@@ -2,6 +2,7 @@
 //! counters are worked out from the histograms when Prometheus asks.
 
 mod calls;
+mod failures;
 mod timings;
 mod traffic;
 
@@ -10,8 +11,9 @@ use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 pub(crate) use calls::{Calls, Series};
+pub(crate) use failures::Failures;
 use parking_lot::Mutex;
-use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+use prometheus::{IntCounter, IntGauge, Registry};
 pub(crate) use timings::{Timings, Wait};
 pub(crate) use traffic::Traffic;
 
@@ -56,7 +58,8 @@ pub(crate) struct Metrics {
     pub ingress_calls: Calls,
     /// The router's own paths, and the requests that no route took.
     own_paths: Vec<Arc<Traffic>>,
-    pub failures: IntCounterVec,
+    /// Those that are no function's.
+    pub failures: Arc<Failures>,
     pub resends: IntCounter,
     pub sent_ahead: IntCounter,
     pub returned: IntCounter,
@@ -68,8 +71,6 @@ impl Metrics {
     pub const NOT_ALLOWED: &str = "<method not allowed>";
 
     pub fn register(registry: &Registry, login_path: Option<&str>) -> prometheus::Result<Self> {
-        let failures =
-            Opts::new("fission_invocation_failures_total", "Requests that the platform failed.");
         let calls = Calls::default();
         let own =
             [Self::NOT_FOUND, Self::NOT_ALLOWED, "/", "/readyz", "/router-healthz", "/_version"];
@@ -77,7 +78,7 @@ impl Metrics {
             own_paths: own.into_iter().chain(login_path).map(|path| calls.traffic(path)).collect(),
             calls,
             ingress_calls: Calls::default(),
-            failures: IntCounterVec::new(failures, &["component", "reason"])?,
+            failures: Arc::default(),
             resends: IntCounter::new(
                 "fissile_router_resends_total",
                 "Idempotent requests sent a second time.",
@@ -95,7 +96,6 @@ impl Metrics {
                 "HTTP triggers and Ingress paths in the route table.",
             )?,
         };
-        registry.register(Box::new(metrics.failures.clone()))?;
         for counter in [&metrics.resends, &metrics.sent_ahead, &metrics.returned] {
             registry.register(Box::new(counter.clone()))?;
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fissile_exposition::{COARSE, FINE, Histogram};
 use fissile_link::CallStats;
 use fissile_model::ObjectName;
+use fissile_model::latency::Latencies;
 use parking_lot::Mutex;
 
 /// What a request that found no slot waits for.
@@ -17,6 +18,7 @@ pub(crate) enum Wait {
     ColdStart,
 }
 
+#[derive(Default)]
 pub(crate) struct Timings {
     /// It has calls that the executor has not been told of.
     has_news: AtomicBool,
@@ -24,15 +26,9 @@ pub(crate) struct Timings {
     pub total: Histogram<37>,
     pub function: Histogram<19>,
     pub waits: [OnceLock<Box<Histogram<19>>>; 2],
-    /// The low bits of `total` when they were last taken.
-    told: Mutex<[u32; 37]>,
-}
-
-impl Default for Timings {
-    fn default() -> Self {
-        let (has_news, errors, total, function, waits) = Default::default();
-        Self { has_news, errors, total, function, waits, told: Mutex::new([0; 37]) }
-    }
+    pub failures: super::Failures,
+    /// The fine buckets of `total` when they were last taken.
+    told: Mutex<Latencies>,
 }
 
 impl Timings {
@@ -53,11 +49,11 @@ impl Timings {
     /// The calls since the last one.
     pub fn stats(&self, function: &ObjectName) -> CallStats {
         self.has_news.store(false, SeqCst);
-        let (errors, counts) =
-            (self.errors.swap(0, Relaxed), self.total.counts().map(|n| n as u32));
-        let before = std::mem::replace(&mut *self.told.lock(), counts);
-        let added = counts.into_iter().zip(before).map(|(now, then)| now.wrapping_sub(then));
-        let latencies = (0..).zip(added).filter(|(_, count)| *count > 0).collect();
+        let (errors, now) = (self.errors.swap(0, Relaxed), self.total.fine.read());
+        let mut told = self.told.lock();
+        let latencies = now.since(&told);
+        *told = now;
+        told.0.shrink_to_fit();
         CallStats { function: function.clone(), errors, latencies }
     }
 }

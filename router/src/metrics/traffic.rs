@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined, labels};
+use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined};
 use fissile_model::Method;
 
 use super::{Series, WeakMap};
@@ -28,6 +28,10 @@ impl Traffic {
         self.in_flight[method as usize].fetch_sub(1, Relaxed);
     }
 
+    fn labels(&self, method: Method) -> [(&str, &str); 2] {
+        [("method", method.as_str()), ("path", &self.pattern)]
+    }
+
     /// Those that it has seen, each with its requests in flight.
     fn methods(&self) -> impl Iterator<Item = (Method, u32)> {
         let all = Method::NAMED.into_iter().chain([Method::Other]);
@@ -37,34 +41,39 @@ impl Traffic {
     }
 }
 
-pub(super) fn text(paths: &WeakMap<String, Traffic>) -> Pieces {
-    let used: Arc<[_]> = paths.gather(|path, traffic| {
-        let is_used = traffic.methods().next().is_some();
-        is_used.then(|| (labels(&[("path", path)]), traffic))
-    });
-    let with = |method: Method, path: &str| ["method=\"", method.as_str(), "\",", path].concat();
+pub(super) fn pieces(paths: &WeakMap<String, Traffic>) -> Pieces {
+    let used: Arc<[_]> = paths.gather(|_, it| Some(it).filter(|it| it.methods().next().is_some()));
     let total = Family("http_requests_total", "counter", "Requests, by the pattern of their path.");
     let times =
         Family("http_requests_duration_seconds", "histogram", "Time to their response's head.");
     let in_flight = Family("http_requests_in_flight", "gauge", "Those that have not ended.");
     joined([
-        total.of(&used, move |(path, traffic), lines| {
+        total.of(&used, |traffic, out| {
             for cell in traffic.answers.cells() {
-                let labels = format!("code=\"{}\",{}", cell.status, with(cell.method, path));
-                lines.value(&labels, cell.times.total());
+                let ([method, path], mut digits) =
+                    (traffic.labels(cell.method), itoa::Buffer::new());
+                out.value(
+                    &[("code", digits.format(cell.status)), method, path],
+                    cell.times.total(),
+                );
             }
         }),
-        times.of(&used, move |(path, traffic), lines| {
+        times.of(&used, |traffic, out| {
             for (method, _) in traffic.methods() {
-                let (sum, cells) = (Histogram::default(), traffic.answers.cells());
-                cells.filter(|cell| cell.method == method).for_each(|cell| sum.add(&cell.times));
-                lines.histogram(&with(method, path), &COARSE, &sum);
+                let cells = || traffic.answers.cells().filter(|cell| cell.method == method);
+                if let (Some(only), None) = (cells().next(), cells().nth(1)) {
+                    out.histogram(&traffic.labels(method), &COARSE, &only.times);
+                    continue;
+                }
+                let sum = Histogram::default();
+                cells().for_each(|cell| sum.add(&cell.times));
+                out.histogram(&traffic.labels(method), &COARSE, &sum);
             }
         }),
-        in_flight.of(&used, move |(path, traffic), lines| {
+        in_flight.of(&used, |traffic, out| {
             traffic
                 .methods()
-                .for_each(|(method, count)| lines.value(&with(method, path), count.into()))
+                .for_each(|(method, count)| out.value(&traffic.labels(method), count.into()))
         }),
     ])
 }

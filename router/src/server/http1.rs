@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::accept::Client;
 use super::http2;
+use super::sleepers::Sleeper;
 use crate::exchange::{Exchange, Outcome};
 use crate::http1::head::{self, Head, HeaderSpace};
 use crate::http1::{Connection, ToClient};
@@ -24,11 +26,12 @@ pub(super) async fn serve(stream: Stream, client: &Client) {
     let (core, opened) = (&*client.worker.core, client.opened);
     let mut exchange = Exchange::new(core, ToClient::new(Connection::new(stream)), opened);
     let (mut deadline, mut first) = (opened + core.config.limits.head_timeout, Some(opened));
+    let _sleeper = Sleeper::enter().await;
     loop {
         if !exchange.client.connection.input.is_empty() {
             // Pipelined requests may need no read, and so never yield the thread.
             tokio::task::coop::consume_budget().await;
-        } else if !matches!(exchange.read(deadline).await, Some(Ok(()))) {
+        } else if !matches!(exchange.read(deadline, true).await, Some(Ok(()))) {
             return exchange.client.connection.stream.close();
         }
         let busy = client.worker.load.requests.enter();
@@ -118,7 +121,8 @@ impl Exchange<'_, ToClient> {
         let limits = self.core.config.limits_at(peer.port);
         loop {
             let seen = self.client.connection.input.len();
-            let read = self.read(began + limits.head_timeout).await.ok_or(Refusal::HeadTimeout)?;
+            let read =
+                self.read(began + limits.head_timeout, false).await.ok_or(Refusal::HeadTimeout)?;
             read.map_err(|_| Refusal::ClientLeft)?;
             let input = &self.client.connection.input;
             if input.len() >= limits.head_size || head::may_be_complete(input, seen) {
@@ -127,10 +131,15 @@ impl Exchange<'_, ToClient> {
         }
     }
 
-    /// `None` if the deadline passed first.
-    fn read(&mut self, deadline: Instant) -> impl Future<Output = Option<io::Result<()>>> {
+    /// `None` if the deadline passed first, or if it is idle and the router keeps none such.
+    fn read(
+        &mut self,
+        deadline: Instant,
+        is_idle: bool,
+    ) -> impl Future<Output = Option<io::Result<()>>> {
         poll_fn(move |cx| match self.client.connection.poll_fill(cx, ToClient::HEAD_READ) {
             Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
+            Poll::Pending if is_idle && self.core.closes_idle.load(Relaxed) => Poll::Ready(None),
             Poll::Pending => self.timer.poll(cx, deadline).map(|()| None),
         })
     }

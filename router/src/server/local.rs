@@ -33,7 +33,7 @@ impl LocalClient {
     ) -> io::Result<http::Response<Bytes>> {
         let worker = self.0.iter().min_by_key(|worker| worker.load.requests.get() / BATCH);
         let stopping = || io::Error::new(ErrorKind::NotConnected, "it is stopping");
-        let worker = worker.filter(|it| !*it.draining.borrow()).ok_or_else(stopping)?;
+        let worker = worker.filter(|it| it.is_running()).ok_or_else(stopping)?;
         let ((answer, answered), own) = (oneshot::channel(), worker.clone());
         let (head, body) = request.into_parts();
         let fields = fields_of(&head, body.len());

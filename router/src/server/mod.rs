@@ -6,6 +6,7 @@ mod http2;
 mod local;
 mod proxy_protocol;
 mod scrape;
+mod sleepers;
 mod tables;
 mod tls;
 mod worker;
@@ -13,6 +14,7 @@ mod worker;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -40,6 +42,8 @@ use crate::message::Port;
 const EXECUTOR_PATIENCE: Duration = Duration::from_secs(30);
 /// A drain ends once no request has been in flight for this long.
 const QUIET: Duration = Duration::from_millis(100);
+/// A client that is at work has sent its next request by then, and the answer has closed its connection.
+const IDLE_GRACE: Duration = Duration::from_secs(2);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +63,8 @@ pub struct Router {
     targets: Arc<Targets>,
     workers: Arc<[Arc<Worker>]>,
     threads: Vec<worker::Thread>,
+    /// Until it is set, nothing is accepted and the executor is not called.
+    opened: watch::Sender<bool>,
     /// Once it is set, nothing more is accepted.
     draining: watch::Sender<bool>,
     ready: watch::Receiver<bool>,
@@ -71,7 +77,8 @@ pub struct Router {
 
 impl Router {
     /// Watches, the executor link and reloads run on the caller's runtime; requests, on threads
-    /// of their own. `executor` is a base URL.
+    /// of their own. `executor` is a base URL. It does all that can fail, and serves nothing
+    /// before [`Self::open`].
     pub fn start(
         config: Config,
         listeners: Vec<Listener>,
@@ -83,6 +90,11 @@ impl Router {
         let core = Arc::new(Core::new(Config { has_tls, ..config }, registry)?);
         crate::http_client::trust(&core.config.auth_authorities);
         let (draining, mut chores) = (watch::Sender::new(false), JoinSet::new());
+        let opened = watch::Sender::new(false);
+        let opening = || {
+            let mut opened = opened.subscribe();
+            async move { opened.wait_for(|is_open| *is_open).await.is_ok() }
+        };
         let spawned = (0..core.config.threads.max(1))
             .map(|index| Worker::spawn(index, &core, draining.subscribe()));
         let (workers, threads): (Vec<_>, Vec<_>) = spawned.collect::<io::Result<_>>()?;
@@ -101,9 +113,13 @@ impl Router {
             if let Some(tls) = tls {
                 chores.spawn(vital::watched("the reloading of certificates", tls.reload_forever()));
             }
-            let mut draining = draining.subscribe();
+            let (mut draining, opening) = (draining.subscribe(), opening());
             workers[0].run(move || {
-                let task = tokio::task::spawn_local(vital::watched("a listener", acceptor.run()));
+                let task = tokio::task::spawn_local(vital::watched("a listener", async {
+                    if opening.await {
+                        acceptor.run().await
+                    }
+                }));
                 tokio::task::spawn_local(async move {
                     let _ = draining.wait_for(|is_draining| *is_draining).await;
                     task.abort();
@@ -123,13 +139,12 @@ impl Router {
         broker.has_peers = core.config.peers.is_some();
         let link = Link { broker, peers, executor, token: core.config.token.clone(), synced };
         let (drained, was_clean) = oneshot::channel();
-        let link = (
-            vital::spawn(
-                "the link to the executor",
-                link.run(async { was_clean.await.unwrap_or(false) }),
-            ),
-            drained,
-        );
+        let opening = opening();
+        let link = vital::spawn("the link to the executor", async {
+            if opening.await {
+                link.run(async { was_clean.await.unwrap_or(false) }).await
+            }
+        });
 
         let ((turn_ready, ready), loading, shared) =
             (watch::channel(false), progress.clone().loaded(), core.clone());
@@ -146,19 +161,29 @@ impl Router {
             targets,
             workers,
             threads,
+            opened,
             draining,
             ready,
             progress,
-            link,
+            link: (link, drained),
             lender,
             _chores: chores,
         })
     }
 
+    /// Resolves when it has read its routes.
+    pub async fn loaded(&self) {
+        self.progress.clone().loaded().await;
+    }
+
+    pub fn open(&self) {
+        self.opened.send_replace(true);
+    }
+
     /// Gives the routes' own series, which are not in the registry, as pieces of a scrape.
     pub fn series(&self) -> impl Fn() -> fissile_exposition::Pieces + Clone + use<> {
         let (core, targets) = (self.core.clone(), self.targets.clone());
-        move || scrape::text(&core.metrics, &targets)
+        move || scrape::pieces(&core.metrics, &targets)
     }
 
     /// What answers other routers' calls for slots.
@@ -185,24 +210,59 @@ impl Router {
         let _ = self.ready.clone().wait_for(|ready| *ready).await;
     }
 
-    /// Fails readiness, goes on accepting briefly, and returns as soon as no request is in flight.
-    ///
-    /// Idle connections stay open to the last moment. Closing one would race with its next
-    /// request; this way that request is served, and its answer closes the connection.
-    pub async fn drain(self) {
-        let config = &self.core.config;
+    /// Fails readiness, and goes on accepting for the drain's delay.
+    pub async fn wind_down(&self) {
+        if !self.core.draining.swap(true, Relaxed) {
+            sleep(self.core.config.drain_delay).await;
+        }
+        self.close();
+    }
+
+    /// Accepts nothing more. Each connection closes with its next answer.
+    pub fn close(&self) {
         self.core.draining.store(true, Relaxed);
-        sleep(config.drain_delay).await;
         self.draining.send_replace(true);
-        let clean =
-            timeout(config.drain_timeout, quiet(&self.workers, |load| load.requests.get(), QUIET))
-                .await
-                .is_ok();
+    }
+
+    /// For a router that is closed because another has its sockets. Resolves when its last
+    /// connection has ended, however long that takes.
+    pub async fn emptied(&self) {
+        let open = |load: &Load| {
+            load.connections.get() + load.internal_connections.get() + load.requests.get()
+        };
+        self.closing_idle(quiet(&self.workers, open, QUIET)).await;
+    }
+
+    /// Idle connections stay open for a while. Closing one would race with its next request; this
+    /// way that request is served, and its answer closes the connection.
+    async fn closing_idle<T>(&self, wait: impl Future<Output = T>) -> T {
+        let closing = async {
+            sleep(IDLE_GRACE).await;
+            self.tell_connections(&self.core.closes_idle);
+            std::future::pending().await
+        };
+        tokio::select! {
+            done = wait => done,
+            never = closing => never,
+        }
+    }
+
+    fn tell_connections(&self, flag: &AtomicBool) {
+        flag.store(true, Relaxed);
+        self.workers.iter().for_each(|worker| worker.run(sleepers::wake_all));
+    }
+
+    /// Winds down, closes WebSockets, and returns as soon as no request is in flight and `callers` in
+    /// this process have ended.
+    pub async fn drain(self, callers: impl Future) {
+        self.wind_down().await;
+        self.tell_connections(&self.core.closes_websockets);
+        let limit = self.core.config.drain_timeout;
+        let done =
+            async { tokio::join!(callers, quiet(&self.workers, |it| it.requests.get(), QUIET)) };
+        let clean = self.closing_idle(timeout(limit, done)).await.is_ok();
         if !clean {
-            tracing::warn!(
-                "requests were still in flight after {:?}, and are cut off",
-                config.drain_timeout
-            );
+            tracing::warn!("requests were still in flight after {limit:?}, and are cut off");
         }
         let _ = timeout(
             http2::FAREWELL,

@@ -42,16 +42,29 @@ impl Tls {
     }
 
     pub(super) fn acceptor(self: &Arc<Self>, core: Arc<Core>) -> Result<TlsAcceptor, Error> {
+        self.accepting(Some(core), &[b"h2", b"http/1.1", b"http/1.0"])
+    }
+
+    /// For a service other than the router, which speaks HTTP/1.1.
+    pub fn plain_acceptor(self: &Arc<Self>) -> Result<TlsAcceptor, Error> {
+        self.accepting(None, &[b"http/1.1"])
+    }
+
+    fn accepting(
+        self: &Arc<Self>,
+        core: Option<Arc<Core>>,
+        protocols: &[&[u8]],
+    ) -> Result<TlsAcceptor, Error> {
         let builder = ServerConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?;
         let resolver = Resolver { files: self.clone(), core, last_resort: OnceLock::new() };
         let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(resolver));
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
         Ok(Arc::new(config).into())
     }
 
     /// Files that do not make a pair, as in the middle of a renewal, leave the old one in use.
-    pub(super) async fn reload_forever(self: Arc<Self>) {
+    pub async fn reload_forever(self: Arc<Self>) {
         let mut seen = vec![None; self.pairs.len()];
         loop {
             for (pair, seen) in self.pairs.iter().zip(&mut seen) {
@@ -80,7 +93,7 @@ fn read(chain: &Path, key: &Path) -> Result<CertifiedKey, Error> {
 /// An Ingress's secret goes before the files, and the default secret before the first file.
 struct Resolver {
     files: Arc<Tls>,
-    core: Arc<Core>,
+    core: Option<Arc<Core>>,
     last_resort: OnceLock<Option<Arc<CertifiedKey>>>,
 }
 
@@ -92,8 +105,10 @@ impl std::fmt::Debug for Resolver {
 
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (table, mut files) =
-            (self.core.table.load(), self.files.pairs.iter().map(|pair| pair.current.load_full()));
+        let mut files = self.files.pairs.iter().map(|pair| pair.current.load_full());
+        let Some(table) = self.core.as_ref().map(|core| core.table.load()) else {
+            return files.next();
+        };
         let of_name = hello.server_name().and_then(|host| {
             let is_valid = |certified: &Arc<CertifiedKey>| is_valid_for(certified, host.as_bytes());
             table.certificates.find(host).or_else(|| files.clone().find(is_valid))

@@ -104,6 +104,10 @@ impl Worker {
         ))
     }
 
+    pub fn is_running(&self) -> bool {
+        !self.jobs.is_closed()
+    }
+
     /// Calls `job` on this thread, where it can start tasks that stay there.
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
         let _ = self.jobs.send(Box::new(job));

@@ -7,7 +7,13 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 pub fn assignment(function: &ObjectName, endpoint: Endpoint, slots: u32) -> ToRouter {
-    let grants = (slots > 0).then(|| Grant { instance: "i".into(), endpoint, slots, once: false });
+    let grants = (slots > 0).then(|| Grant {
+        instance: "i".into(),
+        endpoint,
+        slots,
+        once: false,
+        adopted: false,
+    });
     ToRouter::Assign(Assignment {
         function: function.clone(),
         version: None,

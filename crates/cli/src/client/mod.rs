@@ -32,6 +32,7 @@ mod wait;
 
 use anyhow::Result;
 pub use cluster::token_in;
+pub use env_file::read as read_variables;
 use fissile_model::{ConfigMap, Secret};
 #[cfg(test)]
 pub use manifest::CLASSES;
@@ -89,10 +90,10 @@ pub enum Command {
     Top(top::Top),
     /// Open the web console, signed in
     Console(console::Console),
-    /// Tokens for a router that wants a JWT
+    /// Named tokens for the API, and tokens for a router that wants a JWT
     #[command(subcommand)]
     Token(token::Command),
-    /// Save resources, secrets, archives and volumes to a file: a backup, or a way to another install
+    /// Save resources, secrets, archives, volumes and queued calls to a file: a backup, or a way to another install
     Export(backup::Export),
     /// Create what such a file holds
     Import(backup::Import),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use fissile_client::{Client, Write};
 use fissile_model::ingress::Page;
 use fissile_model::report::ServerInfo;
+use fissile_model::token::Token;
 use fissile_model::{ObjectMeta, ObjectName, Resource, Secret};
 use reqwest::Url;
 
@@ -136,7 +137,14 @@ impl Session {
             client = connect()?;
         }
         output::detail(format_args!("Using the server at {}", client.url()));
-        Ok(Self { namespace: global.namespace_or("default"), ..Self::of(client) })
+        // A token for one namespace can mean no other.
+        let is_named = global.namespace().is_none() && client.token().starts_with(Token::PREFIX);
+        let token = if is_named { client.info().await?.token } else { None };
+        let only = token.as_ref().map(|it| &it.namespaces[..]).filter(|all| all.len() == 1);
+        Ok(Self {
+            namespace: global.namespace_or(only.map_or("default", |it| &it[0])),
+            ..Self::of(client)
+        })
     }
 
     /// For a command that is about a cluster, whether or not this machine has a server too.

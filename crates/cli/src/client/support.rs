@@ -121,7 +121,7 @@ impl Dump<'_> {
             self.save(&format!("resources/{}.yaml", class.kind.plural), &Vec::from_iter(own))?;
         }
         let running = async {
-            self.save("figures.yaml", &client.figures(None).await?)?;
+            self.save("figures.yaml", &client.figures(None, None).await?)?;
             let mut instances = Vec::new();
             for (class, name, stored) in live.all() {
                 if class.is::<Environment>() {

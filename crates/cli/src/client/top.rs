@@ -27,6 +27,9 @@ pub struct Top {
     all_namespaces: bool,
     #[arg(long, value_name = "COLUMN", default_value = "rate")]
     sort: Order,
+    /// Over this time, up to 24h, in place of the last 5 seconds
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    since: Option<Duration>,
     /// Between two tables
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
     interval: Duration,
@@ -57,7 +60,7 @@ impl Top {
                 tokio::time::sleep(self.interval.max(LEAST_INTERVAL)).await;
             }
             match self.figures(session).await {
-                Ok(all) if is_live => draw(&all),
+                Ok(all) if is_live => draw(&all, self.since.map_or(5, |it| it.as_secs())),
                 // The server may be restarting.
                 Err(error) if is_live && round > 0 => {
                     output::write(CLEAR);
@@ -74,8 +77,13 @@ impl Top {
     }
 
     async fn figures(&self, session: &Session) -> Result<Vec<Figures>> {
-        let mut all =
-            session.client.figures((!self.all_namespaces).then_some(&session.namespace)).await?;
+        let mut all = session
+            .client
+            .figures(
+                (!self.all_namespaces).then_some(&session.namespace),
+                self.since.map(|it| it.as_secs()),
+            )
+            .await?;
         all.retain(|figures| self.name.as_ref().is_none_or(|name| *name == figures.name));
         let key = |Figures { now, .. }: &Figures| match self.sort {
             Order::Rate => now.rate,
@@ -89,13 +97,13 @@ impl Top {
 }
 
 /// Shows what fits the terminal.
-fn draw(all: &[Figures]) {
+fn draw(all: &[Figures], seconds: u64) {
     let height = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_row);
     let room = usize::from(if height == 0 { 24 } else { height }).saturating_sub(5).max(1);
     let sum = |part: fn(&Reading) -> f32| all.iter().fold(0.0, |sum, it| sum + part(&it.now));
     output::write(CLEAR);
     output::say(format_args!(
-        "functions: {}   calls: {}   errors: {}   (the last 5 seconds; Ctrl-C ends)\n",
+        "functions: {}   calls: {}   errors: {}   (the last {seconds} seconds; Ctrl-C ends)\n",
         all.len(),
         rate(sum(|now| now.rate)),
         rate(sum(|now| now.error_rate)),
@@ -122,6 +130,9 @@ fn row(Figures { name, namespace, now, .. }: &Figures) -> Vec<String> {
 }
 
 fn rate(per_second: f32) -> String {
+    if per_second > 0.0 && per_second < 0.05 {
+        return format!("{:.1}/h", per_second * 3600.0);
+    }
     format!("{per_second:.*}/s", usize::from(per_second < 100.0))
 }
 

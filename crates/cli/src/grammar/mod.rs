@@ -52,6 +52,9 @@ pub struct Cli {
 pub enum Command {
     /// Run the whole platform on this machine
     Serve(Box<server::Serve>),
+    /// Have this machine's server load its binary and its settings again, without missing a request
+    #[command(visible_alias = "reload")]
+    Upgrade(server::Upgrade),
     #[command(flatten)]
     Client(client::Command),
     /// Print a script with which a shell completes commands and flags
@@ -64,7 +67,7 @@ pub enum Command {
     Control(server::ClusterControl),
     /// Run a cluster's timers, queue triggers, watches and async calls
     Triggers(server::ClusterTriggers),
-    /// Send the logs of a node's function pods to InfluxDB
+    /// Send the logs of a node's function pods to InfluxDB, or on by OTLP
     Logger(server::Logger),
     /// Be the runtime of an instance whose function is a program: go, rust or binary
     #[command(hide = true)]
@@ -83,6 +86,14 @@ pub fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
     let is_on = |flag| matches!(leaf.try_get_one(flag), Ok(Some(true)));
     let drafting = (is_on("spec") || is_on("dry")).then(|| Drafting::from_arg_matches(leaf));
     Ok(Cli { drafting: drafting.transpose()?, ..Cli::from_arg_matches(&matches)? })
+}
+
+/// That of `serve --settings`. Its variables may be what makes the rest of the words right.
+pub fn settings_file(words: &[OsString]) -> Option<std::path::PathBuf> {
+    let lenient =
+        words.iter().any(|word| word == "serve").then(|| grammar().ignore_errors(true))?;
+    let matches = lenient.try_get_matches_from(words).ok()?;
+    matches.subcommand_matches("serve")?.get_one("settings").cloned()
 }
 
 /// For the name that the program was called by.

@@ -1,14 +1,16 @@
-//! `fissile control`: the control service of a cluster, which also keeps the archives.
+//! `fissile control`: the control service of a cluster, which also keeps the archives. Of several
+//! replicas, one leads by a Lease and runs the controllers.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use async_trait::async_trait;
-use fissile_control::Platform;
-use fissile_control::api::{Api, StorageService};
+use fissile_control::api::Api;
+use fissile_control::{Credentials, Platform, Standing};
 use fissile_controllers::{exposure, routes, validity};
 use fissile_executor::{Checks, Remote};
 use fissile_fetcher::build::{self, Job, Log, Output};
@@ -23,19 +25,24 @@ use fissile_model::{
     Secret, Tally, TimeTrigger, WatchTrigger,
 };
 use fissile_pods::{PodChecks, builder_group, builder_key};
-use fissile_reconcile::vital;
-use fissile_store::Version;
+use fissile_reconcile::{Lease, vital};
+use fissile_store::{Version, kubernetes};
+use futures_util::future::{OptionFuture, join_all};
 
 use super::cluster::{self, Served, Watched, base_url};
-use super::control_options::ControlOptions;
+use super::control_options::{ControlOptions, Parts};
 use super::logger::InfluxOptions;
 use super::metrics::{Requests, routes_with};
 use super::{Signals, listen};
 
 /// Routers follow the API server by themselves, and this is ample time for its events to reach them.
 const ROUTING_LAG: Duration = Duration::from_millis(50);
-/// For calls in flight after SIGTERM. A watch never ends by itself.
-const FAREWELL: Duration = Duration::from_secs(2);
+const LEASE: &str = "fissile-control";
+/// After SIGTERM: until the Service sends a replica nothing more, and then for its calls in flight.
+const WITHDRAWAL: Duration = Duration::from_secs(3);
+const FAREWELL: Duration = Duration::from_secs(10);
+/// How often the executor is told that a builder is still in use.
+const BUILDER_HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct ClusterControl {
@@ -45,6 +52,9 @@ pub struct ClusterControl {
     /// Where /metrics and /healthz are served
     #[arg(long, value_name = "ADDR", value_parser = listen::address, default_value = ":8080")]
     metrics_addr: SocketAddr,
+    /// Where other replicas reach this one's --addr. Without it, it must be the only one
+    #[arg(long, value_name = "IP:PORT", env = "FISSILE_ADVERTISE_ADDR", value_parser = pod_address)]
+    advertise_addr: Option<SocketAddr>,
     /// Where uploads in progress are kept, and archives on a disk
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
@@ -91,15 +101,26 @@ pub struct ClusterControl {
     without_triggers: bool,
 }
 
+/// A pod's variable gives an IPv6 address without brackets.
+fn pod_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let parse = |(ip, port): (&str, &str)| {
+        Some(SocketAddr::new(ip.trim_matches(['[', ']']).parse().ok()?, port.parse().ok()?))
+    };
+    text.rsplit_once(':')
+        .and_then(parse)
+        .ok_or("it must be an IP address and a port, such as 10.0.0.5:8000")
+}
+
 impl ClusterControl {
     pub async fn run(self) -> Result<()> {
         let (mut signals, token) = (Signals::watch()?, cluster::token()?);
-        let (listener, metrics) = (
-            listen::bind(self.addr, "--addr")?,
+        let (listeners, metrics) = (
+            self.control.bind(&mut Default::default(), self.addr, "--addr")?,
             listen::bind(self.metrics_addr, "--metrics-addr")?,
         );
         let store = self.watched.store().await?;
         let storage = self.control.open_storage(&self.data_dir, Some(Arc::new(store.clone())))?;
+        storage.clear_incoming(self.advertise_addr.is_none());
         let shared = Shared { secrets: self.shared_secret, annotations: self.shared_annotation };
         let info = ServerInfo {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -121,6 +142,9 @@ impl ClusterControl {
             own_url: self.own_url,
             served: self.served.clone(),
             without_triggers: self.without_triggers,
+            api: store.api().clone(),
+            own_address: self.advertise_addr,
+            leads: false.into(),
         });
         let routes = routes::Settings {
             cluster: Some(store.clone()),
@@ -129,33 +153,57 @@ impl ClusterControl {
             allows_external_names: self.served.allow_external_name,
             addresses: self.ingress_address,
         };
-        let (api, measured) = self.control.start(
-            &self.data_dir,
-            Arc::new(store.clone()),
+        let credentials = Credentials::in_cluster(&store, &token);
+        let parts = Parts {
+            store: Arc::new(store.clone()),
             storage,
-            platform,
-            &token,
-            routes,
-        );
-        let api = Api { influx: self.influx.open()?, ..api };
-        vital::spawn(
-            "the controller of triggers' Ingresses",
-            exposure::run(store, self.gateway_routes, shared),
-        );
-        vital::spawn("the controller of validity", validity::run(api.clone()));
-        let archives = StorageService::routes(api.clone(), &token, self.unsigned_storage);
-        let registry = prometheus::Registry::new();
-        let routes = archives.merge(api.into_router(axum::Router::new()));
-        let serving = listen::serve(listener, Requests::register(&registry)?.count(routes))?;
+            platform: platform.clone(),
+            credentials,
+        };
+        let (control, registry) =
+            (self.control.assemble(parts, &token), prometheus::Registry::new());
+        let api = Api { influx: self.influx.open()?, ..control.api.clone() };
+        let service = api.clone().into_router(axum::Router::new(), self.unsigned_storage);
+        let services = listeners.serve(Requests::register(&registry)?.count(service))?;
+        let measured = (control.metrics.clone(), platform.clone());
+        // These are of the whole install, so only the leader has them.
         let series = move || {
-            let measured = measured.clone();
-            async move { measured.series().await }
+            let metrics = Some(measured.0.clone()).filter(|_| measured.1.leads.load(SeqCst));
+            async move {
+                OptionFuture::from(metrics.as_ref().map(|it| it.series())).await.unwrap_or_default()
+            }
         };
         listen::serve(metrics, routes_with(registry, series))?;
         tracing::info!("ready: API at {}", self.addr);
-        signals.next().await;
-        let _ = tokio::time::timeout(FAREWELL, serving.finish()).await;
-        Ok(())
+
+        let (identity, mut lease) =
+            (self.advertise_addr.map_or("single".into(), |it| it.to_string()), None);
+        let leading = async {
+            let lease = lease.insert(Lease::acquire(store.api().clone(), LEASE, &identity).await);
+            let mut controllers = control.start(routes);
+            let exposing = exposure::run(store.clone(), self.gateway_routes, shared);
+            controllers.spawn(vital::watched("the controller of triggers' Ingresses", exposing));
+            controllers
+                .spawn(vital::watched("the controller of validity", validity::run(api.clone())));
+            platform.leads.store(true, SeqCst);
+            tracing::info!("this replica leads");
+            lease.hold().await;
+        };
+        // What it knows of archives' owners is good for one term only, so it ends with that.
+        let outcome = tokio::select! {
+            () = leading => Err(anyhow!("lost lease {LEASE}, so another replica may lead")),
+            () = signals.next() => Ok(()),
+        };
+        platform.leads.store(false, SeqCst);
+        api.stopping.cancel();
+        OptionFuture::from(lease.filter(|_| outcome.is_ok()).map(Lease::release)).await;
+        OptionFuture::from(self.advertise_addr.map(|_| tokio::time::sleep(WITHDRAWAL))).await;
+        let _ = tokio::time::timeout(
+            FAREWELL,
+            join_all(services.iter().map(|it| it.finish(ROUTING_LAG))),
+        )
+        .await;
+        outcome
     }
 }
 
@@ -167,12 +215,27 @@ struct Cluster {
     own_url: String,
     served: Served,
     without_triggers: bool,
+    api: kubernetes::Api,
+    own_address: Option<SocketAddr>,
+    leads: AtomicBool,
 }
 
 #[async_trait]
 impl Platform for Cluster {
     fn info(&self) -> ServerInfo {
         self.info.clone()
+    }
+
+    fn standing(&self) -> Standing {
+        if self.leads.load(SeqCst) { Standing::Leader } else { Standing::Follower }
+    }
+
+    async fn leader(&self) -> Option<SocketAddr> {
+        Lease::holder(&self.api, LEASE)
+            .await?
+            .parse()
+            .ok()
+            .filter(|it| Some(*it) != self.own_address)
     }
 
     async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid> {
@@ -229,9 +292,22 @@ impl Platform for Cluster {
             .source
             .storage_id()
             .map(|id| Grants::new(&self.token).url(&self.own_url, namespace, id));
-        let client =
-            build::Client { address, group: group.name, key: builder_key(&self.token, namespace) };
-        client.build(&Job { stored_at, ..job.clone() }, log).await
+        let client = build::Client {
+            address,
+            group: group.name.clone(),
+            key: builder_key(&self.token, namespace),
+        };
+        let keeping = async {
+            loop {
+                tokio::time::sleep(BUILDER_HEARTBEAT).await;
+                let _ = self.executor.builder(&group, || ()).await;
+            }
+        };
+        let job = Job { stored_at, ..job.clone() };
+        tokio::select! {
+            outcome = client.build(&job, log) => outcome,
+            never = keeping => never,
+        }
     }
 
     async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure> {
@@ -251,12 +327,20 @@ impl Platform for Cluster {
         self.executor.logs(function, after, count).await
     }
 
-    async fn figures(&self, namespace: Option<String>) -> Result<Vec<Figures>, Failure> {
-        self.executor.figures(namespace).await
+    async fn figures(
+        &self,
+        namespace: Option<String>,
+        range: Option<u32>,
+    ) -> Result<Vec<Figures>, Failure> {
+        self.executor.figures(namespace, range).await
     }
 
-    async fn history(&self, function: Option<ObjectName>) -> Result<Vec<Point>, Failure> {
-        self.executor.history(function).await
+    async fn history(
+        &self,
+        function: Option<ObjectName>,
+        range: Option<u32>,
+    ) -> Result<Vec<Point>, Failure> {
+        self.executor.history(function, range).await
     }
 
     async fn take_tallies(&self) -> Result<Vec<Tally>, Failure> {

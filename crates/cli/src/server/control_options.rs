@@ -1,20 +1,26 @@
 //! The flags for archives, builds, signatures and canaries, and the control service that they set up.
 
+use std::net::{SocketAddr, TcpListener};
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fissile_control::Platform;
-use fissile_control::api::{Api, Sessions};
+use fissile_control::api::Api;
 use fissile_control::storage::{Collector, Location, Storage};
+use fissile_control::{Credentials, Platform};
 use fissile_controllers::builds::{BuildLimits, Builds};
 use fissile_controllers::canary::{self, Prometheus};
 use fissile_controllers::{Metrics, garbage, routes};
 use fissile_keys::signing::{PublicKeys, Trust};
 use fissile_reconcile::vital;
+use fissile_router::Tls;
 use fissile_store::Store;
+use tokio::task::JoinSet;
+
+use super::listen::{self, Serving};
+use super::sockets::Sockets;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Archives and builds")]
@@ -39,6 +45,70 @@ pub struct ControlOptions {
     /// The Prometheus that answers canaries' queries
     #[arg(long, value_name = "URL", value_parser = Prometheus::new, help_heading = "Canaries")]
     prometheus_url: Option<Prometheus>,
+    /// Where the API and the console are served over TLS, besides their plain address
+    #[arg(long, value_name = "ADDR", value_parser = listen::address, requires_all = ["control_tls_cert", "control_tls_key"], help_heading = API_TLS)]
+    control_tls_addr: Option<SocketAddr>,
+    /// Its PEM certificate chain, which is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "control_tls_addr", help_heading = API_TLS)]
+    control_tls_cert: Option<PathBuf>,
+    /// The PEM key for that
+    #[arg(long, value_name = "FILE", requires = "control_tls_addr", help_heading = API_TLS)]
+    control_tls_key: Option<PathBuf>,
+}
+
+const API_TLS: &str = "The API over TLS";
+
+pub struct ApiListeners {
+    pub plain: TcpListener,
+    secure: Option<(TcpListener, Arc<Tls>)>,
+}
+
+impl ApiListeners {
+    pub fn serve(self, api: axum::Router) -> Result<Vec<Serving>> {
+        let mut all = vec![listen::serve(self.plain, api.clone())?];
+        if let Some((socket, tls)) = self.secure {
+            all.push(listen::serve_with(socket, Some(tls.plain_acceptor()?), api)?);
+            vital::spawn("the reloading of the API's certificate", tls.reload_forever());
+        }
+        Ok(all)
+    }
+}
+
+/// What differs between one machine and a cluster.
+pub struct Parts {
+    pub store: Arc<dyn Store>,
+    pub storage: Arc<Storage>,
+    pub platform: Arc<dyn Platform>,
+    pub credentials: Credentials,
+}
+
+pub struct Control {
+    pub api: Api,
+    pub metrics: Metrics,
+    builds: Arc<Builds>,
+    gc_interval: Duration,
+    prometheus: Option<Prometheus>,
+}
+
+impl Control {
+    /// Starts the controllers, which one process at a time may run. Dropping the set stops them.
+    pub fn start(&self, routes: routes::Settings) -> JoinSet<()> {
+        let (mut all, api) = (JoinSet::new(), &self.api);
+        all.spawn(vital::watched("the manager of builds", self.builds.clone().run()));
+        all.spawn(vital::watched(
+            "the collector of archives",
+            garbage::run(api.collector.clone(), self.gc_interval),
+        ));
+        all.spawn(vital::watched(
+            "the controller of routes",
+            routes::run(api.store.clone(), routes),
+        ));
+        all.spawn(vital::watched(
+            "the controller of canaries",
+            canary::run(api.clone(), self.prometheus.clone()),
+        ));
+        all
+    }
 }
 
 #[derive(clap::Args)]
@@ -85,16 +155,27 @@ impl ControlOptions {
         Ok(storage)
     }
 
-    /// Starts all that works in the background.
-    pub fn start(
+    pub fn bind(
         &self,
-        data: &Path,
-        store: Arc<dyn Store>,
-        storage: Arc<Storage>,
-        platform: Arc<dyn Platform>,
+        sockets: &mut Sockets,
+        plain: SocketAddr,
+        flag: &str,
+    ) -> Result<ApiListeners> {
+        let (plain, files) = (
+            sockets.bind(plain, flag)?,
+            self.control_tls_cert.clone().zip(self.control_tls_key.clone()),
+        );
+        let secure = |address| {
+            anyhow::Ok((sockets.bind(address, "--control-tls-addr")?, Tls::load(files)?.into()))
+        };
+        Ok(ApiListeners { plain, secure: self.control_tls_addr.map(secure).transpose()? })
+    }
+
+    pub fn assemble(
+        &self,
+        Parts { store, storage, platform, credentials }: Parts,
         token: &str,
-        routes: routes::Settings,
-    ) -> (Api, Metrics) {
+    ) -> Control {
         let seconds = |count: u32| Duration::from_secs(count.into());
         let limits =
             BuildLimits { at_once: self.max_builds.get(), time: seconds(self.build_timeout.get()) };
@@ -103,12 +184,6 @@ impl ControlOptions {
             Builds::new(store.clone(), storage.clone(), platform.clone(), trust.clone(), limits);
         let grace = seconds(self.archive_grace);
         let collector = Collector { store: store.clone(), storage: storage.clone(), grace };
-        vital::spawn("the manager of builds", builds.clone().run());
-        vital::spawn(
-            "the collector of archives",
-            garbage::run(collector.clone(), seconds(self.gc_interval)),
-        );
-        vital::spawn("the controller of routes", routes::run(store.clone(), routes));
         let prometheus = self.prometheus_url.clone();
         let api = Api {
             store,
@@ -120,10 +195,13 @@ impl ControlOptions {
             platform,
             has_prometheus: prometheus.is_some(),
             influx: None,
+            logs: None,
             token: token.into(),
-            sessions: Sessions::new(data.join("sessions"), token).into(),
+            credentials: credentials.into(),
+            stopping: Default::default(),
         };
-        vital::spawn("the controller of canaries", canary::run(api.clone(), prometheus));
-        (api.clone(), Metrics::new(api, builds))
+        let (metrics, gc_interval) =
+            (Metrics::new(api.clone(), builds.clone()), seconds(self.gc_interval));
+        Control { api, metrics, builds, gc_interval, prometheus }
     }
 }

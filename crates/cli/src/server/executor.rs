@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fissile_client::Client;
-use fissile_executor::Executor;
 use fissile_executor::scheduler::Limits;
+use fissile_executor::{Executor, History};
 use fissile_exposition::joined;
 use fissile_model::{Resource, Secret};
 use fissile_pods::{KubeBackend, Settings};
@@ -57,6 +57,9 @@ pub struct ClusterExecutor {
     /// Instances that start at the same time
     #[arg(long, value_name = "N", default_value = "64")]
     max_starts: NonZeroU32,
+    /// A builder that has had no build for this long stops until the next; 0 is never
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = crate::values::duration)]
+    builder_idle: Duration,
     /// Its name in the lease, which no other executor may have
     #[arg(long, value_name = "NAME", env = "POD_NAME")]
     identity: String,
@@ -137,6 +140,7 @@ impl ClusterExecutor {
             pull_secrets: self.image_pull_secret.clone(),
             control_url: self.control_url.clone(),
             router_url: self.router_url.clone(),
+            builder_idle: self.builder_idle,
         };
         Ok(KubeBackend::new(store, settings)?)
     }
@@ -147,7 +151,9 @@ impl ClusterExecutor {
         let limits =
             Limits { instances: self.max_instances.into(), starts: self.max_starts.into() };
         let trust = self.keys.trust(&token);
-        let executor = Executor::start(Arc::new(store), storage, backend, limits, trust).await;
+        let executor =
+            Executor::start(Arc::new(store), storage, backend, limits, trust, History::open(None)?)
+                .await;
         let routes = fissile_control::api::behind_token(executor.routes(), &token);
         listen::serve(listen::bind(self.addr, "--addr")?, requests.count(routes))?;
         tracing::info!("ready: this executor leads");
@@ -177,7 +183,7 @@ async fn token(api: &Api) -> Result<String> {
 }
 
 fn new_credentials(namespace: &str) -> serde_json::Value {
-    let random = super::data_folder::random_token;
+    let random = super::serve::random_token;
     json!({
         "apiVersion": "v1",
         "kind": "Secret",

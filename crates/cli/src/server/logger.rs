@@ -1,4 +1,4 @@
-//! `fissile logger`: sends the logs of one node's function pods to InfluxDB.
+//! `fissile logger`: sends the logs of one node's function pods to InfluxDB, or on by OTLP.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -33,7 +33,6 @@ impl InfluxOptions {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("influxdb_url", |it| it.required(true)))]
 pub struct Logger {
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
     node_name: String,
@@ -52,12 +51,16 @@ pub struct Logger {
     #[command(flatten)]
     influx: InfluxOptions,
     #[command(flatten)]
+    otlp: super::telemetry_options::OtlpLogOptions,
+    #[command(flatten)]
     watched: Watched,
 }
 
 impl Logger {
     pub async fn run(self) -> Result<()> {
         let mut signals = Signals::watch()?;
+        let (influx, otlp) = (self.influx.open()?, self.otlp.open()?);
+        ensure!(influx.is_some() || otlp.is_some(), "give --influxdb-url, --otlp-logs-url or both");
         let is_name = |it: char| it.is_ascii_alphanumeric() || "-.".contains(it);
         ensure!(self.node_name.chars().all(is_name), "--node-name must be the name of a node");
         let is_allowed = self.retention.is_zero() || self.retention.as_secs() >= 3600;
@@ -66,7 +69,8 @@ impl Logger {
         std::fs::read_dir(&self.log_dir).with_context(|| unusable(&self.log_dir))?;
         std::fs::create_dir_all(&self.state_dir).with_context(|| unusable(&self.state_dir))?;
         let shipper = Arc::new(Shipper {
-            influx: self.influx.open()?.context("--influxdb-url is required")?,
+            influx,
+            otlp,
             log_folder: self.log_dir,
             positions_file: self.state_dir.join("positions.json"),
             retention: self.retention,

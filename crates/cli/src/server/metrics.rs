@@ -5,14 +5,14 @@ use std::io;
 
 use axum::body::Body;
 use axum::extract::{MatchedPath, Request};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::routing::get;
-use fissile_exposition::{Pieces, joined};
+use fissile_exposition::{Format, Pieces, joined};
 use fissile_model::Method;
 use futures_util::{Stream, stream};
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
 };
 use tokio::sync::mpsc;
 
@@ -29,11 +29,11 @@ pub fn routes_with<F: Future<Output = Pieces> + Send>(
     registry: Registry,
     more: impl Fn() -> F + Clone + Send + Sync + 'static,
 ) -> axum::Router {
-    let scrape = move || async move {
-        let encode = move || TextEncoder::new().encode_to_string(&registry.gather());
-        let (text, more) = tokio::join!(tokio::task::spawn_blocking(encode), more());
-        ahead(Box::new(text.into_iter().flatten().chain(more)))
-            .map(|it| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], Body::from_stream(it)))
+    let scrape = move |headers: HeaderMap| async move {
+        let accept = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+        let format = Format::for_accept(accept.unwrap_or_default());
+        ahead(joined([Pieces::of_registry(registry), more().await]), format)
+            .map(|it| ([(header::CONTENT_TYPE, format.media_type())], Body::from_stream(it)))
             .map_err(|error| {
                 (StatusCode::SERVICE_UNAVAILABLE, format!("no thread for the scrape: {error}\n"))
             })
@@ -53,16 +53,16 @@ pub async fn gathered(series: impl FnOnce() -> Pieces + Send + 'static) -> Piece
 
 /// Writes a scrape on a thread of its own, a bounded way ahead of the client. The runtime's threads
 /// also carry the executor's link, which a long scrape must not hold up.
-fn ahead(mut pieces: Pieces) -> io::Result<impl Stream<Item = Result<String, Infallible>>> {
+fn ahead(
+    mut pieces: Pieces,
+    format: Format,
+) -> io::Result<impl Stream<Item = Result<Vec<u8>, Infallible>>> {
     let (written, mut ready) = mpsc::channel(CHUNKS_AHEAD);
     std::thread::Builder::new().name("scrape".into()).spawn(move || {
-        while let Some(mut chunk) = pieces.next() {
-            while chunk.len() < LEAST_CHUNK
-                && let Some(piece) = pieces.next()
-            {
-                chunk += &piece;
-            }
-            if written.blocking_send(Ok(chunk)).is_err() {
+        loop {
+            let mut chunk = Vec::with_capacity(LEAST_CHUNK * 8);
+            while chunk.len() < LEAST_CHUNK && pieces.write_next(format, &mut chunk) {}
+            if chunk.is_empty() || written.blocking_send(Ok(chunk)).is_err() {
                 break;
             }
         }

@@ -3,17 +3,15 @@
 mod cluster;
 mod control;
 mod control_options;
-mod data_folder;
 mod executor;
 mod listen;
-mod local;
 mod logger;
 mod metrics;
 mod router_options;
 mod serve;
+mod sockets;
 mod standalone;
 mod telemetry_options;
-mod throwaway;
 mod trigger_options;
 mod triggers;
 
@@ -26,9 +24,8 @@ pub use executor::ClusterExecutor;
 use fissile_reconcile::vital;
 pub use logger::Logger;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use serve::Serve;
+pub use serve::{Serve, Throwaway, Upgrade, apply_settings, report_failure};
 pub use standalone::Standalone;
-pub use throwaway::Throwaway;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 pub use triggers::ClusterTriggers;
@@ -99,14 +96,9 @@ impl Signals {
         }
     }
 
-    /// Announces readiness, waits for a signal, and drains the router and `others`. A second signal
-    /// ends the drain.
-    async fn serve_until_told(
-        &mut self,
-        router: fissile_router::Router,
-        ready: String,
-        others: impl Future,
-    ) {
+    /// Announces readiness, waits for a signal, and drains the router. A second signal ends the drain.
+    async fn serve_until_told(&mut self, router: fissile_router::Router, ready: String) {
+        router.open();
         let announce = async {
             router.ready().await;
             tracing::info!("{ready}");
@@ -117,7 +109,7 @@ impl Signals {
             () = self.next() => tracing::info!("draining"),
         }
         tokio::select! {
-            _ = async { tokio::join!(router.drain(), others) } => {}
+            () = router.drain(async {}) => {}
             () = self.next() => tracing::warn!("stopping without waiting for requests"),
         }
     }

@@ -12,7 +12,8 @@ use fissile_router::{Auth, Config, Limits, Listener, Tls};
 use ipnet::IpNet;
 use rustix::process::{Resource, getrlimit};
 
-use super::listen::{self, address, bind};
+use super::listen::{self, address};
+use super::sockets::Sockets;
 use crate::folders::variable;
 use crate::values::duration;
 
@@ -126,7 +127,8 @@ pub struct Bound {
 
 impl RouterOptions {
     /// With Ingresses, certificates can come from their secrets.
-    pub fn bind(&self, has_ingresses: bool) -> Result<Bound> {
+    pub fn bind(&self, sockets: &mut Sockets, has_ingresses: bool) -> Result<Bound> {
+        let mut bind = |address, flag| sockets.bind(address, flag);
         let has_certificates = has_ingresses || !self.tls_cert.is_empty();
         ensure!(self.tls_addr.is_none() || has_certificates, "--tls-addr needs --tls-cert");
         ensure!(

@@ -129,7 +129,8 @@ impl Standalone {
         config: Config,
     ) -> Result<()> {
         let registry = prometheus::Registry::new();
-        let Bound { listeners, metrics, info } = self.router.bind(config.ingress.is_some())?;
+        let Bound { listeners, metrics, info } =
+            self.router.bind(&mut Default::default(), config.ingress.is_some())?;
         let token = config.token.clone();
         let router = Router::start(config, listeners, source, executor, &registry)?;
         let (series, lender) = (router.series(), router.lender());
@@ -140,9 +141,7 @@ impl Standalone {
             routes_with(registry, move || gathered(series.clone())).merge(slots),
         )?;
         output::say(serde_json::to_string(&info)?);
-        signals
-            .serve_until_told(router, format!("ready: functions at {}", info.router), async {})
-            .await;
+        signals.serve_until_told(router, format!("ready: functions at {}", info.router)).await;
         Ok(())
     }
 }

@@ -1,8 +1,9 @@
-//! The router's flags for access logs and traces.
+//! The flags for access logs and traces, and for sending functions' logs on.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use fissile_logs::Otlp;
 use fissile_router::Tracing;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName};
@@ -35,15 +36,46 @@ impl TelemetryOptions {
         let is_http =
             endpoint.parse().is_ok_and(|url: Url| ["http", "https"].contains(&url.scheme()));
         anyhow::ensure!(is_http, "--otlp-endpoint must be a URL such as http://collector:4318");
-        let given = variable("OTEL_EXPORTER_OTLP_HEADERS").unwrap_or_default();
         let base = endpoint.trim_end_matches('/').trim_end_matches("/v1/traces");
         Ok(Some(Tracing {
             url: format!("{base}/v1/traces"),
-            headers: headers(&given).context("OTEL_EXPORTER_OTLP_HEADERS must be like a=1,b=2")?,
+            headers: otlp_headers()?,
             service: variable("OTEL_SERVICE_NAME").unwrap_or_else(|| "fissile-router".into()),
             ratio: self.trace_ratio,
         }))
     }
+}
+
+#[derive(clap::Args)]
+pub struct OtlpLogOptions {
+    /// Send functions' logs on by OTLP over HTTP, as to http://loki:3100/otlp/v1/logs, with OTEL_EXPORTER_OTLP_HEADERS
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT",
+        hide_env_values = true
+    )]
+    otlp_logs_url: Option<String>,
+}
+
+impl OtlpLogOptions {
+    pub fn open(&self) -> Result<Option<Otlp>> {
+        let Some(given) = self.otlp_logs_url.as_ref().filter(|url| !url.is_empty()) else {
+            return Ok(None);
+        };
+        let url = given.parse().ok().filter(|url: &Url| ["http", "https"].contains(&url.scheme()));
+        let mut url =
+            url.context("--otlp-logs-url must be a URL such as http://collector:4318/v1/logs")?;
+        if url.path() == "/" {
+            url.set_path("/v1/logs");
+        }
+        Ok(Some(Otlp::new(url, otlp_headers()?)?))
+    }
+}
+
+fn otlp_headers() -> Result<HeaderMap> {
+    let given = variable("OTEL_EXPORTER_OTLP_HEADERS").unwrap_or_default();
+    headers(&given).context("OTEL_EXPORTER_OTLP_HEADERS must be like a=1,b=2")
 }
 
 /// The values are percent-encoded.

@@ -95,7 +95,7 @@ impl ClusterTriggers {
             let releasing = futures_util::future::OptionFuture::from(lease.map(Lease::release));
             let closing = async {
                 tokio::time::sleep(LINGER).await;
-                serving.finish().await;
+                serving.finish(Duration::ZERO).await;
             };
             tokio::join!(triggers.drain(), releasing, closing);
         };

@@ -76,13 +76,15 @@ pub(super) fn judge(canary: &CanaryConfig, evidence: &Evidence<'_>) -> Verdict {
     }
     let mut reason = format!("{} of {} calls failed", failures(&gates, evidence), sample.calls);
     if let Some(limit) = latency_limit(&gates, evidence) {
-        if sample.slower_than(limit) * 100 > sample.timed() {
+        if sample.latencies.slower_than(limit) * 100 > sample.latencies.count() {
             return Verdict::Hold(
                 "waiting for more calls: a few were slow, too few to judge by".into(),
             );
         }
-        reason +=
-            &format!("; p99 {:.1?}, with a limit of {limit:.1?}", sample.p99().unwrap_or_default());
+        reason += &format!(
+            "; p99 {:.1?}, with a limit of {limit:.1?}",
+            sample.latencies.percentile(99).unwrap_or_default()
+        );
     }
     match (&gates.query, evidence.answer) {
         (None, _) => {}
@@ -132,11 +134,12 @@ fn fault(
         ));
     }
     if let Some((limit, baseline)) = latency_limit(gates, evidence).zip(evidence.baseline) {
-        let (slow, timed) = (evidence.sample.slower_than(limit), evidence.sample.timed());
+        let (slow, timed) =
+            (evidence.sample.latencies.slower_than(limit), evidence.sample.latencies.count());
         if is_enough && slow >= LEAST_SLOW && least_share(slow, timed) > 0.01 {
             return Some(format!(
                 "p99 {:.1?} is over the limit of {limit:.1?}: {slow} of {timed} calls took longer, and the p99 of {} is {baseline:.1?}",
-                evidence.sample.p99().unwrap_or_default(),
+                evidence.sample.latencies.percentile(99).unwrap_or_default(),
                 canary.spec.oldfunction
             ));
         }
@@ -173,12 +176,15 @@ mod tests {
 
     /// Of the calls, `slow` took 100 ms and the others 1 ms.
     fn sample(calls: u64, failures: u64, slow: u64) -> Sample {
-        let bucket = |millis| Sample::bucket(Duration::from_millis(millis)) as u8;
+        let bucket = |millis| fissile_model::latency::Bucket::of(Duration::from_millis(millis));
         Sample {
             calls,
             failures,
             client_errors: 0,
-            latencies: vec![(bucket(1), calls - slow), (bucket(100), slow)],
+            latencies: fissile_model::latency::Latencies(vec![
+                (bucket(1), calls - slow),
+                (bucket(100), slow),
+            ]),
             open_millis: 0,
         }
     }

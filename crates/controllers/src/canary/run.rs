@@ -242,8 +242,11 @@ impl Run {
 
     fn baseline(&self) -> Option<Duration> {
         let stored = Some(self.canary.status.baseline_micros).filter(|micros| *micros > 0);
-        let measured =
-            self.of_old.p99().filter(|_| self.of_old.timed() >= self.canary.gates().min_requests);
+        let measured = self
+            .of_old
+            .latencies
+            .percentile(99)
+            .filter(|_| self.of_old.latencies.count() >= self.canary.gates().min_requests);
         measured.or(stored.map(Duration::from_micros))
     }
 

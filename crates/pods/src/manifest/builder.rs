@@ -38,6 +38,7 @@ pub(in super::super) fn builder(
     settings: &Settings,
     namespace: &str,
     builder: &BuilderShape,
+    replicas: std::ops::RangeInclusive<u32>,
 ) -> Vec<Wanted> {
     let group = builder_group(namespace, builder);
     let selector = labels([(GROUP, &group.name)]);
@@ -57,7 +58,7 @@ pub(in super::super) fn builder(
     let key = Base64(builder_key(&settings.token, namespace).to_hex().into());
     vec![
         Identity::unowned(namespace, KEY_SECRET).secret([("key".into(), key)]),
-        identity.clone().deployment(selector.clone(), template, 1..=1),
+        identity.clone().deployment(selector.clone(), template, replicas),
         identity.service(selector, "fetcher-port", fetcher::PORT, fetcher::PORT),
     ]
 }

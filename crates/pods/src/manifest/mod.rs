@@ -52,6 +52,8 @@ pub struct Settings {
     pub pull_secrets: Vec<String>,
     pub control_url: String,
     pub router_url: String,
+    /// A builder that has had no build for this long is stopped. Zero is never.
+    pub builder_idle: std::time::Duration,
 }
 
 impl Settings {

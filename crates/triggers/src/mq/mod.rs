@@ -47,7 +47,7 @@ impl Trigger for QueueTrigger {
 }
 
 async fn session(handler: &Arc<Handler>, broker: Broker) -> Result<(), Problem> {
-    let settings = read_settings(handler, broker).await.map_err(|error| {
+    let settings = read_settings(handler).await.map_err(|error| {
         Problem::settings(format!("secret '{}': {error}", handler.trigger.spec.secret))
     })?;
     let stop = handler.scope.stop.child_token();
@@ -59,20 +59,15 @@ async fn session(handler: &Arc<Handler>, broker: Broker) -> Result<(), Problem> 
             Broker::Azure => azure::consume(handler, &settings, &stop).await,
         }
     };
-    let watching = stop.run_until_cancelled(stop_on_change(handler, broker, &settings, &stop));
+    let watching = stop.run_until_cancelled(stop_on_change(handler, &settings, &stop));
     tokio::join!(consuming, watching).0
 }
 
-async fn stop_on_change(
-    handler: &Handler,
-    broker: Broker,
-    old: &Settings,
-    stop: &CancellationToken,
-) {
+async fn stop_on_change(handler: &Handler, old: &Settings, stop: &CancellationToken) {
     while !handler.trigger.spec.secret.is_empty() {
         let is_ready = handler.scope.is_ready();
         tokio::time::sleep(if is_ready { SECRET_CHECK } else { EAGER_SECRET_CHECK }).await;
-        match read_settings(handler, broker).await {
+        match read_settings(handler).await {
             Ok(new) if new != *old => stop.cancel(),
             Err(Error::NotFound) => stop.cancel(),
             // An API server that is away must not stop the messages.
@@ -81,7 +76,7 @@ async fn stop_on_change(
     }
 }
 
-async fn read_settings(handler: &Handler, broker: Broker) -> Result<Settings, Error> {
+async fn read_settings(handler: &Handler) -> Result<Settings, Error> {
     let (QueueTrigger { metadata, spec, .. }, core) = (&handler.trigger, &handler.scope.core);
     let mut settings =
         spec.metadata.iter().fold(Settings::default(), |all, (name, value)| all.with(name, value));
@@ -94,7 +89,8 @@ async fn read_settings(handler: &Handler, broker: Broker) -> Result<Settings, Er
         }
     }
     // The install's credentials go only to the install's brokers, and on its terms.
-    if broker != Broker::Kafka || settings.get("bootstrapServers").is_some() {
+    if !handler.trigger.may_use_the_installs_broker() || settings.get("bootstrapServers").is_some()
+    {
         return Ok(settings);
     }
     let own = ["consumerGroup", "offsetResetPolicy"].into_iter();

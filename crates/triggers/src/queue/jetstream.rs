@@ -179,6 +179,14 @@ impl JetStream {
     }
 }
 
+async fn next(stream: &Stream, subject: String, after: u64) -> Result<Option<(u64, Call)>, Error> {
+    match stream.get_first_raw_message_by_subject(subject, after.saturating_add(1)).await {
+        Ok(found) => Ok(Some((found.sequence, Call::decode(&found.payload).map_err(unavailable)?))),
+        Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+        Err(error) => Err(unavailable(error)),
+    }
+}
+
 /// Makes a stream, or gives it the bounds that are asked for now.
 async fn provide(context: &Context, wanted: stream::Config) -> Result<Stream, Error> {
     let failed = |error: &dyn std::fmt::Display| unavailable(format!("{}: {error}", wanted.name));
@@ -266,14 +274,16 @@ impl Queue for JetStream {
     }
 
     async fn next_dead(&self, filter: &Filter, after: u64) -> Result<Option<(u64, Call)>, Error> {
-        let (link, subject) = (self.link().await?, self.matching(filter));
-        match link.dead.get_first_raw_message_by_subject(subject, after.saturating_add(1)).await {
-            Ok(found) => {
-                Ok(Some((found.sequence, Call::decode(&found.payload).map_err(unavailable)?)))
-            }
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(unavailable(error)),
-        }
+        next(&self.link().await?.dead, self.matching(filter), after).await
+    }
+
+    async fn next_call(
+        &self,
+        namespace: Option<&str>,
+        after: u64,
+    ) -> Result<Option<(u64, Call)>, Error> {
+        let subject = format!("{}.calls.*.{}.*", self.settings.name, namespace.unwrap_or("*"));
+        next(&self.link().await?.calls, subject, after).await
     }
 
     async fn remove_dead(&self, number: u64) -> Result<bool, Error> {

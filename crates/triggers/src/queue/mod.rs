@@ -109,6 +109,13 @@ pub trait Queue: Send + Sync + 'static {
 
     async fn depth(&self) -> Result<Depth, Error>;
 
+    /// The first call of a namespace, or of any, with a number above `after`, and that number.
+    async fn next_call(
+        &self,
+        namespace: Option<&str>,
+        after: u64,
+    ) -> Result<Option<(u64, Call)>, Error>;
+
     async fn bury(&self, letter: &Call) -> Result<(), Error>;
 
     /// The first dead letter with a number above `after`, and that number.
@@ -130,6 +137,14 @@ pub trait Queue: Send + Sync + 'static {
 
     /// Removes a lane's calls, and then its mark.
     async fn forget(&self, key: &Key) -> Result<(), Error>;
+
+    /// Has other processes find that this one runs, for as long as it does.
+    fn begin_run(&self, _run: u64) {}
+
+    /// Whether another process surely still runs. That can be known on one machine only.
+    fn is_running(&self, _run: u64) -> bool {
+        false
+    }
 
     /// Sends the settlements that are still on their way.
     async fn flush(&self) {}

@@ -1,16 +1,18 @@
 //! The queue on one machine: one SQLite file, and one thread that commits together all the jobs
-//! that came while it synced the last ones. Leases are in memory, so a restart ends them all.
+//! that came while it synced the last ones. Leases are locks in the kernel, so they end with their
+//! process, and two servers can share the queue while one of them drains.
 
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use fissile_model::call::{Call, Time};
-use fissile_store::Reserve;
+use fissile_store::{Locks, Reserve};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
 use super::{
@@ -77,6 +79,10 @@ const LANES: &str = "
         SELECT (SELECT min(lane) FROM calls WHERE lane > found.lane) FROM found WHERE lane NOT NULL
     ) SELECT lane FROM found WHERE lane NOT NULL";
 const LARGEST_COMMIT: usize = 512;
+/// Locks below it are calls' leases, and those from it on stand for runs.
+const FIRST_RUN: i64 = 1 << 62;
+/// The shares are counted anew when another process has written, and has then been still for so long.
+const STILL: Duration = Duration::from_secs(1);
 
 type Sql<T> = rusqlite::Result<T>;
 /// Is told whether the transaction was committed.
@@ -88,12 +94,13 @@ type Job = Box<dyn FnOnce(&Connection) -> (Answer, Result<(), Error>) + Send>;
 pub struct Sqlite {
     jobs: mpsc::Sender<Job>,
     bounds: Bounds,
+    /// A lock keeps out only other processes.
     leased: Arc<Mutex<HashSet<i64>>>,
+    locks: Arc<Locks>,
     reserve: Arc<Reserve>,
 }
 
 impl Sqlite {
-    /// The caller makes sure that no other process has the file.
     pub fn open(path: &Path, bounds: Bounds) -> Result<Self, fissile_store::Error> {
         let mut db = Connection::open(path)?;
         // The file shrinks again after a backlog.
@@ -104,12 +111,16 @@ impl Sqlite {
         // The log would otherwise keep the size of the largest commit.
         db.pragma_update(None, "journal_size_limit", 16 << 20)?;
         db.set_prepared_statement_cache_capacity(32);
+        db.set_transaction_behavior(TransactionBehavior::Immediate);
+        keep_shares(&db)?;
         count_shares(&db)?;
+        let failed = |error: std::io::Error| fissile_store::Error::Backend(error.into());
+        let locks = Locks::open(&path.with_extension("locks")).map_err(failed)?.into();
         let (jobs, inbox) = mpsc::channel();
         let thread = std::thread::Builder::new().name("queue".into());
-        let started = thread.spawn(move || work(&db, &inbox));
-        started.map_err(|error| fissile_store::Error::Backend(error.into()))?;
-        Ok(Self { jobs, bounds, leased: Arc::default(), reserve: Reserve::beside(path).into() })
+        thread.spawn(move || work(&db, &inbox)).map_err(failed)?;
+        let reserve = Reserve::beside(path).into();
+        Ok(Self { jobs, bounds, leased: Arc::default(), locks, reserve })
     }
 
     /// For a job that makes room, and so must work on a full disk too.
@@ -141,8 +152,14 @@ impl Sqlite {
 }
 
 fn work(db: &Connection, inbox: &mpsc::Receiver<Job>) {
+    let others = || first(db, "PRAGMA data_version", [], |row| row.get::<_, i64>(0)).ok();
+    let (mut seen, mut changed) = (others(), None);
     while let Ok(first) = inbox.recv() {
         let Ok(transaction) = db.unchecked_transaction() else { continue };
+        if std::mem::replace(&mut seen, others()) != seen {
+            changed = Some(Instant::now());
+        }
+        changed.take_if(|at| at.elapsed() >= STILL && count_shares(db).is_ok());
         let (mut answers, mut state) = (Vec::new(), Ok(()));
         for job in [first].into_iter().chain(inbox.try_iter()).take(LARGEST_COMMIT) {
             let answer;
@@ -181,12 +198,21 @@ fn totals(db: &Connection, table: &str) -> Sql<(i64, i64)> {
 }
 
 fn count_shares(db: &Connection) -> Sql<()> {
+    db.execute_batch("DELETE FROM shares")?;
+    OWNERS.into_iter().try_for_each(|(table, owner)| {
+        let each = owner.replace('@', table);
+        db.execute_batch(&format!(
+            "INSERT INTO shares SELECT {each}, count(*), sum(length(call)) FROM {table} GROUP BY 1"
+        ))
+    })
+}
+
+fn keep_shares(db: &Connection) -> Sql<()> {
     db.execute_batch(SHARES)?;
     for (table, owner) in OWNERS {
-        let [each, new, old] = [table, "new", "old"].map(|row| owner.replace('@', row));
+        let [new, old] = ["new", "old"].map(|row| owner.replace('@', row));
         db.execute_batch(&format!(
-            "INSERT INTO shares SELECT {each}, count(*), sum(length(call)) FROM {table} GROUP BY 1;
-            CREATE TEMP TRIGGER {table}_share_grown AFTER INSERT ON main.{table} BEGIN
+            "CREATE TEMP TRIGGER {table}_share_grown AFTER INSERT ON main.{table} BEGIN
                 INSERT INTO shares VALUES ({new}, 1, length(new.call))
                 ON CONFLICT DO UPDATE SET count = count + 1, bytes = bytes + excluded.bytes;
             END;
@@ -215,6 +241,10 @@ fn call_in(row: &Row<'_>, column: usize) -> Sql<Call> {
     Call::decode(&row.get::<_, Vec<u8>>(column)?.into()).map_err(|error| {
         rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Blob, error.into())
     })
+}
+
+fn lock_of(run: u64) -> i64 {
+    FIRST_RUN + (run % (1 << 61)) as i64
 }
 
 fn now() -> i64 {
@@ -267,8 +297,7 @@ impl Queue for Sqlite {
                 if taken.len() == most {
                     break;
                 }
-                if queue.leased.lock().insert(number) {
-                    let lease = Box::new(RowLease { queue: queue.clone(), number });
+                if let Some(lease) = RowLease::take(&queue, number) {
                     let sql = "SELECT call, attempts FROM calls WHERE number = ?1";
                     let read = |row: &Row<'_>| Ok((call_in(row, 0)?, row.get(1)?));
                     if let Some((mut call, attempts)) = first(db, sql, [number], read)? {
@@ -294,6 +323,23 @@ impl Queue for Sqlite {
             })
         })
         .await
+    }
+
+    async fn next_call(
+        &self,
+        namespace: Option<&str>,
+        after: u64,
+    ) -> Result<Option<(u64, Call)>, Error> {
+        let sql = "SELECT number, call, attempts FROM calls NOT INDEXED
+                   WHERE number > ?1 AND lane GLOB ?2 ORDER BY number LIMIT 1";
+        let (after, lanes) =
+            (i64::try_from(after).unwrap_or(i64::MAX), format!("*.{}.*", namespace.unwrap_or("*")));
+        let read = |row: &Row<'_>| {
+            let mut call = call_in(row, 1)?;
+            call.delivery.attempts = row.get(2)?;
+            Ok((row.get::<_, i64>(0)? as u64, call))
+        };
+        self.run(move |db| first(db, sql, params![after, lanes], read)).await
     }
 
     async fn bury(&self, letter: &Call) -> Result<(), Error> {
@@ -357,6 +403,14 @@ impl Queue for Sqlite {
         self.run(|db| keys(db, "SELECT key FROM marks")).await
     }
 
+    fn begin_run(&self, run: u64) {
+        self.locks.take(lock_of(run));
+    }
+
+    fn is_running(&self, run: u64) -> bool {
+        self.locks.is_held(lock_of(run)..=lock_of(run))
+    }
+
     async fn forget(&self, key: &Key) -> Result<(), Error> {
         let key = key.0.clone();
         self.run(move |db| {
@@ -370,6 +424,14 @@ impl Queue for Sqlite {
 struct RowLease {
     queue: Sqlite,
     number: i64,
+}
+
+impl RowLease {
+    fn take(queue: &Sqlite, number: i64) -> Option<Box<Self>> {
+        let mut leased = queue.leased.lock();
+        let is_free = !leased.contains(&number) && queue.locks.take(number);
+        (is_free && leased.insert(number)).then(|| Box::new(Self { queue: queue.clone(), number }))
+    }
 }
 
 #[async_trait]
@@ -387,13 +449,15 @@ impl Lease for RowLease {
         // To let go of it on a full disk would call the function again and again.
         while let Err(error) = self.queue.run(job).await {
             tracing::warn!("cannot note the outcome of a call: {error}; retrying");
-            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+            tokio::time::sleep(Duration::from_secs(5)).await;
         }
     }
 }
 
 impl Drop for RowLease {
     fn drop(&mut self) {
-        self.queue.leased.lock().remove(&self.number);
+        let mut leased = self.queue.leased.lock();
+        self.queue.locks.release(self.number);
+        leased.remove(&self.number);
     }
 }

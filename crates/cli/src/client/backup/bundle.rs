@@ -1,5 +1,5 @@
-//! The file of an export: a tar of `manifest.json`, `archives/<SHA-256>` for each archive, and
-//! `volumes/<SHA-256>`, itself a tar, for each volume.
+//! The file of an export: a tar of `manifest.json`, `archives/<SHA-256>` for each archive,
+//! `volumes/<SHA-256>`, itself a tar, for each volume, and `queue/<SHA-256>`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -19,10 +19,11 @@ use crate::client::reconcile::StagedArchives;
 use crate::client::version::VERSION;
 
 /// Every later release reads this one.
-const FORMAT: u64 = 3;
+const FORMAT: u64 = 4;
 const MANIFEST: &str = "manifest.json";
 const ARCHIVES: &str = "archives/";
 const VOLUMES: &str = "volumes/";
+const QUEUE: &str = "queue/";
 /// The manifest's SHA-256. It comes last, so it also shows that the file is whole.
 const CHECKSUM: &str = "manifest.sha256";
 const MOST_MANIFEST: u64 = 2 << 30;
@@ -38,6 +39,21 @@ struct Manifest {
     last_good: Vec<LastGood>,
     /// From format 3 on.
     volumes: Vec<SavedVolume>,
+    /// From format 4 on.
+    queue: Option<SavedQueue>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedQueue {
+    sha256: String,
+    functions: Vec<String>,
+}
+
+/// Queued calls and dead letters.
+pub struct Queue {
+    pub file: File,
+    /// The uids of the exported functions, by which an import knows the install that they came from.
+    pub functions: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +68,7 @@ pub struct Contents {
     pub last_good: Vec<LastGood>,
     /// Each with its tar.
     pub volumes: Vec<(ObjectName, File)>,
+    pub queue: Option<Queue>,
 }
 
 /// The revision that a function serves, or would fall back to, in place of its spec.
@@ -70,6 +87,7 @@ pub async fn write(
     objects: &[Object],
     last_good: Vec<LastGood>,
     (ids, volumes): (&BTreeSet<String>, &[ObjectName]),
+    queue: Option<Queue>,
     client: &Client,
 ) -> Result<()> {
     let unwritable = || format!("cannot write {}", path.display());
@@ -99,10 +117,17 @@ pub async fn write(
         client.download_volume(name, &mut tar).await?;
         tar.rewind()?;
         let sha256 = digest_of_file(&mut tar)?;
-        tars.insert(sha256.clone(), tar);
+        tars.insert(format!("{VOLUMES}{sha256}"), tar);
         saved.push(SavedVolume { name: name.clone(), sha256 });
     }
+    let mut save = |Queue { mut file, functions }| {
+        file.rewind()?;
+        let sha256 = digest_of_file(&mut file)?;
+        tars.insert(format!("{QUEUE}{sha256}"), file);
+        anyhow::Ok(SavedQueue { sha256, functions })
+    };
     let manifest = Manifest {
+        queue: queue.map(&mut save).transpose()?,
         volumes: saved,
         format: FORMAT,
         version: VERSION.into(),
@@ -117,9 +142,9 @@ pub async fn write(
         let mut content = File::open(&scratch)?;
         add(&format!("{ARCHIVES}{id}"), content.metadata()?.len(), &mut content)?;
     }
-    for (sha256, mut tar) in tars {
+    for (name, mut tar) in tars {
         tar.rewind()?;
-        add(&format!("{VOLUMES}{sha256}"), tar.metadata()?.len(), &mut tar)?;
+        add(&name, tar.metadata()?.len(), &mut tar)?;
     }
     add(CHECKSUM, 64, &mut sha256_hex(&manifest).as_bytes())?;
     tar.into_inner().and_then(File::sync_all).with_context(unwritable)?;
@@ -146,16 +171,20 @@ fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> 
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         if name == MANIFEST {
             entry.take(MOST_MANIFEST).read_to_end(&mut saved).context(DAMAGED)?;
-            let Manifest { format, version, objects, last_good, volumes } =
+            let Manifest { format, version, objects, last_good, volumes, queue } =
                 serde_json::from_slice(&saved).context(DAMAGED)?;
             ensure!(
                 format <= FORMAT,
                 "it has the newer format {format}: import it with Fissile {version} or later"
             );
-            manifest = Some((objects, last_good, volumes)).filter(|_| format > 0);
+            manifest = Some((objects, last_good, volumes, queue)).filter(|_| format > 0);
         } else if name == CHECKSUM {
             entry.take(64).read_to_string(&mut checksum).context(DAMAGED)?;
-        } else if name.strip_prefix(VOLUMES).is_some_and(|id| !id.is_empty()) {
+        } else if name
+            .strip_prefix(VOLUMES)
+            .or(name.strip_prefix(QUEUE))
+            .is_some_and(|id| !id.is_empty())
+        {
             tars.add(entry)?;
         } else if let Some(id) = name.strip_prefix(ARCHIVES).filter(|id| !id.is_empty()) {
             let found = parcels.add(entry.take(fissile_fetcher::MAX_SIZE))?;
@@ -166,7 +195,7 @@ fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> 
             );
         }
     }
-    let (objects, last_good, volumes) = manifest.context(DAMAGED)?;
+    let (objects, last_good, volumes, queue) = manifest.context(DAMAGED)?;
     ensure!(
         checksum == sha256_hex(&saved),
         "it is damaged or cut short: {CHECKSUM} is missing, or is not that of {MANIFEST}"
@@ -181,7 +210,13 @@ fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> 
             .with_context(|| format!("it is damaged: it lacks the content of volume {name}"))?;
         Ok((name, tar))
     };
+    let opened = |SavedQueue { sha256, functions }| {
+        tars.open(&sha256)
+            .map(|file| Queue { file, functions })
+            .context("it is damaged: it lacks its queue")
+    };
     Ok(Contents {
+        queue: queue.map(opened).transpose()?,
         objects: objects.into_iter().map(object).collect::<Result<_>>()?,
         volumes: volumes.into_iter().map(volume).collect::<Result<_>>()?,
         last_good,

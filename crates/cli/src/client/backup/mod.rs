@@ -1,6 +1,7 @@
-//! `fissile export` and `fissile import`: an install's resources, archives and volumes as one file.
+//! `fissile export` and `fissile import`: an install's resources, archives, volumes and queue as one file.
 
 mod bundle;
+mod queue;
 mod volumes;
 
 use std::collections::{BTreeSet, HashSet};
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use bundle::LastGood;
+use fissile_model::token::Role;
 use fissile_model::{
     BuildStatus, CanaryConfig, Environment, Function, ObjectName, Package, Resource, Secret,
     annotation,
@@ -35,6 +37,9 @@ pub struct Export {
     /// Leave the content of volumes out
     #[arg(long)]
     no_volumes: bool,
+    /// Leave queued calls and dead letters out
+    #[arg(long)]
+    no_queue: bool,
 }
 
 impl Export {
@@ -42,6 +47,18 @@ impl Export {
         let only = global.given_namespace().filter(|_| !self.all_namespaces).map(String::from);
         let session = Session::open(global).await?;
         let (info, live) = (session.client.info().await?, Live::fetch(&session.client).await?);
+        if let Some(token) = &info.token {
+            ensure!(
+                token.role == Role::Deploy,
+                "token '{}' may not read secrets and code, and so cannot export",
+                token.name
+            );
+            ensure!(
+                only.as_ref().is_none_or(|it| token.covers(it)),
+                "token '{}' is not for that namespace",
+                token.name
+            );
+        }
         let wanted = live.all().filter(|(class, name, _)| {
             only.as_ref().is_none_or(|only| name.namespace == *only)
                 && !(self.no_secrets && class.is::<Secret>())
@@ -75,9 +92,18 @@ impl Export {
             true => Vec::new(),
             false => volumes::to_save(&session, only.as_deref(), &objects).await?,
         };
+        let namespaces = match (&only, &info.token) {
+            _ if self.no_queue => Vec::new(),
+            (None, Some(token)) => token.namespaces.iter().map(|it| Some(&**it)).collect(),
+            _ => vec![only.as_deref()],
+        };
+        let file = tempfile::tempfile()?;
+        let queued = queue::save(&session.client, &namespaces, &file).await?;
+        let queue = (queued > 0)
+            .then(|| bundle::Queue { file, functions: uids_of_functions(&live).collect() });
         if let Some(namespace) = only {
             ensure!(
-                !objects.is_empty() || !volumes.is_empty(),
+                !objects.is_empty() || !volumes.is_empty() || queued > 0,
                 "namespace '{namespace}' has nothing to export"
             );
         }
@@ -95,7 +121,7 @@ impl Export {
         // An earlier export may hold the only copy of what was lost.
         let path =
             if lost.is_empty() { self.output } else { self.output.with_added_extension("partial") };
-        bundle::write(&path, &objects, last_good, (&ids, &volumes), &session.client).await?;
+        bundle::write(&path, &objects, last_good, (&ids, &volumes), queue, &session.client).await?;
         ensure!(
             lost.is_empty(),
             "the server has lost archives that packages name, and `fissile check` lists those. All else is in {}. Lost: {}",
@@ -108,8 +134,19 @@ impl Export {
             number => format!("{objects}, {archives} and {}", count(number, "volume")),
         };
         say(format_args!("Exported {all} to {}", path.display()));
+        if queued > 0 {
+            say(format_args!(
+                "It has {} too, with those that are dead letters",
+                count(queued, "queued call")
+            ));
+        }
         Ok(())
     }
+}
+
+fn uids_of_functions(live: &Live) -> impl Iterator<Item = String> {
+    let functions = live.all().filter(|(class, ..)| class.is::<Function>());
+    functions.filter_map(|(.., stored)| stored["metadata"]["uid"].as_str().map(String::from))
 }
 
 /// Of a function whose spec is not known to load.
@@ -162,6 +199,12 @@ pub struct Import {
     /// Import the rest if the server refuses some objects
     #[arg(long)]
     skip_refused: bool,
+    /// Leave queued calls and dead letters out
+    #[arg(long)]
+    no_queue: bool,
+    /// Queue the file's calls even in the install that they came from, which may have made them since
+    #[arg(long, conflicts_with = "no_queue")]
+    requeue: bool,
     /// Only say what would change
     #[arg(long)]
     dry_run: bool,
@@ -173,7 +216,7 @@ pub struct Import {
 impl Import {
     pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let (parcels, mut report) = (StagedArchives::new()?, Report::default());
-        let bundle::Contents { mut objects, last_good, volumes } =
+        let bundle::Contents { mut objects, last_good, volumes, queue } =
             bundle::read(&self.file, &parcels)?;
         ensure!(
             global.given_namespace().is_none() || global.given_namespace() == self.into.as_deref(),
@@ -204,19 +247,31 @@ impl Import {
             anyhow!("{error}\nNothing was imported. See `fissile import --help`.")
         })?;
         // Before the functions, whose first instances would make them empty.
-        let has_restored =
+        let mut has_restored =
             volumes::restore(&session, volumes, self.into.as_deref(), self.dry_run).await?;
+        let mut restored = Vec::new();
         if self.dry_run {
             plan.describe();
+        } else {
+            plan.carry_out(&session, &parcels).await?;
+            for last_good in last_good {
+                restored.extend(self.restore(&session, last_good).await?);
+            }
+        }
+        // After the functions, since a call of one that is missing becomes a dead letter.
+        if let Some(bundle::Queue { file, functions }) = queue.filter(|_| !self.no_queue) {
+            let functions = HashSet::<String>::from_iter(functions);
+            let may_repeat =
+                !self.requeue && uids_of_functions(&live).any(|uid| functions.contains(&uid));
+            let restore =
+                queue::Restore { into: self.into.as_deref(), may_repeat, dry_run: self.dry_run };
+            has_restored |= restore.run(&session.client, file).await?;
+        }
+        if self.dry_run {
             return Ok(());
         }
-        plan.carry_out(&session, &parcels).await?;
         if plan.is_empty() && !has_restored {
             say("Everything up to date.");
-        }
-        let mut restored = Vec::new();
-        for last_good in last_good {
-            restored.extend(self.restore(&session, last_good).await?);
         }
         if self.wait { plan.await_outcome(&session, &objects, &restored).await } else { Ok(()) }
     }

@@ -104,7 +104,11 @@ pub async fn of_server(session: &Session, verdicts: &mut Verdicts) -> Option<Ins
             "take it off watchNamespaces, or make it again and run `helm upgrade` for its Roles",
         );
     }
-    verdicts.judge("the executor answers", client.figures(Some(&session.namespace)).await, log);
+    verdicts.judge(
+        "the executor answers",
+        client.figures(Some(&session.namespace), None).await,
+        log,
+    );
     // The router of a server on another machine may not be meant to be reached from here.
     if let Ok(mut url) = session.router_url().await {
         url.set_path("/readyz");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fissile_client::Error;
-use fissile_model::report::{LogLine, LogQuery};
+use fissile_model::report::{Level, LogLine, LogQuery};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
@@ -14,8 +14,8 @@ use crate::values::duration;
 
 const USUAL_COUNT: usize = 20;
 /// A follower waits so many times for a server that restarts.
-const RECONNECTS: u32 = 30;
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const RECONNECTS: u32 = 150;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Log {
@@ -27,16 +27,28 @@ pub struct Log {
     /// Newest first
     #[arg(short, long, conflicts_with = "follow")]
     reverse: bool,
-    /// With each line's time and instance
+    /// With each line's time, instance, level and request id
     #[arg(short, long)]
     detail: bool,
-    /// How many of the newest lines [default: 20, or all with --since]
+    /// How many of the newest lines [default: 20, or all with --since or --request-id]
     #[arg(long, value_name = "N", visible_alias = "count")]
     recordcount: Option<usize>,
     /// Only lines from the last 10m, say, or from a time such as 2030-01-01T12:00:00Z
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Timestamp>,
-    /// Only lines that hold this text
+    /// Only lines up to such a time
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "follow")]
+    until: Option<Timestamp>,
+    /// Only what this request has printed; its answer has the id in X-Fission-Request-Id
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    request_id: Option<String>,
+    /// Only lines of this level or a worse one: debug, info, warn or error
+    #[arg(long, value_name = "LEVEL", value_parser = level)]
+    level: Option<Level>,
+    /// So many lines before and after each match too
+    #[arg(short = 'C', long, value_name = "N", conflicts_with = "follow")]
+    context: Option<usize>,
+    /// Only lines that hold this text, in any case
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     filter: Option<String>,
     /// Only this instance's
@@ -53,6 +65,10 @@ pub struct Log {
     dbtype: Option<String>,
 }
 
+fn level(name: &str) -> Result<Level, &'static str> {
+    Level::named(name).ok_or("it must be debug, info, warn or error")
+}
+
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || duration(text).map(|length| Timestamp::now() - length);
     text.parse().or_else(|_| ago()).map_err(|_| "it must be like 10m, or 2030-01-01T12:00:00Z")
@@ -62,7 +78,13 @@ impl Log {
     pub async fn run(self, session: &Session) -> Result<()> {
         let mut query = LogQuery {
             after: None,
-            count: self.recordcount.or(self.since.is_none().then_some(USUAL_COUNT)),
+            count: self
+                .recordcount
+                .or((self.since.is_none() && self.request_id.is_none()).then_some(USUAL_COUNT)),
+            until: self.until.map(|until| until.to_string()),
+            request_id: self.request_id.clone(),
+            level: self.level.map(|level| level.as_str().into()),
+            context: self.context,
             since: self.since.map(|since| since.to_string()),
             filter: self.filter.clone(),
             instance: self.pod.clone(),
@@ -99,11 +121,13 @@ impl Log {
         Ok(())
     }
 
-    fn print(&self, LogLine { time, instance, text, dropped, .. }: LogLine) {
+    fn print(&self, LogLine { time, instance, text, request_id, level, dropped, .. }: LogLine) {
         if dropped > 0 {
             output::note(format_args!("[fissile] {dropped} lines were dropped"));
         }
         let instance = if instance.is_empty() { "-" } else { &instance };
-        say(if self.detail { format!("{time} {instance} {text}") } else { text });
+        let (level, request) =
+            (level.map_or("-", Level::as_str), request_id.as_deref().unwrap_or("-"));
+        say(if self.detail { format!("{time} {instance} {level} {request} {text}") } else { text });
     }
 }

@@ -1,7 +1,9 @@
 //! The triggers' HTTP service: it stores the routers' async calls, and manages the dead letters.
 //! Errors are plain text.
 
-use axum::extract::{Query, State};
+mod backup;
+
+use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -9,6 +11,7 @@ use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use fissile_model::api::QueuePage;
 use fissile_model::call::{self, Call, DeliveryState, Source, Time};
 use fissile_model::validate::is_label;
 use futures_util::future::join_all;
@@ -32,6 +35,11 @@ pub(crate) fn routes(triggers: Triggers) -> Router {
         .route(&at("show"), get(show))
         .route(&at("redrive"), post(redrive))
         .route(&at("purge"), post(purge))
+        .route(&at("export"), get(backup::export))
+        .route(
+            &at("import"),
+            post(backup::import).layer(DefaultBodyLimit::max(QueuePage::MOST_BYTES)),
+        )
         .with_state(triggers)
 }
 
@@ -56,13 +64,17 @@ impl IntoResponse for Refusal {
     }
 }
 
-async fn store(State(triggers): State<Triggers>, body: Bytes) -> Result<StatusCode, Refusal> {
-    let call = Call::decode(&body).map_err(bad)?;
+fn decode(encoded: &Bytes) -> Result<Call, Refusal> {
+    let call = Call::decode(encoded).map_err(bad)?;
     let is_named = is_label(&call.namespace) && is_label(&call.function) && call::is_id(&call.id);
     if !is_named || !call.target.starts_with('/') {
         return Err(bad("a call needs an id, a namespace, a function and a path"));
     }
-    triggers.calls.store(&call).await?;
+    Ok(call)
+}
+
+async fn store(State(triggers): State<Triggers>, body: Bytes) -> Result<StatusCode, Refusal> {
+    triggers.calls.store(&decode(&body)?).await?;
     Ok(StatusCode::ACCEPTED)
 }
 

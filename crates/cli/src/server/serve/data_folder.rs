@@ -4,16 +4,27 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use fissile_model::report::ServerInfo;
+use fissile_store::Locks;
 
 use crate::folders::{self, ADDRESSES_FILE, TOKEN_FILE};
 
-/// Held for as long as the server runs. The kernel lets go of it however the server ends.
+/// A server that has just been told to stop, or has been killed, leaves the folder within this.
+const LEAVING: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(5);
+/// The most processes that have the folder open at once.
+const PLACES: i64 = 1 << 16;
+
+/// One server at a time has the folder's lock. Others may still be finishing their requests. The kernel
+/// lets go of all that is held here however a process ends.
 pub struct DataFolder {
     pub path: PathBuf,
-    _lock: File,
+    lock: File,
+    /// With the one that shows this process to be there.
+    places: (Locks, i64),
 }
 
 impl DataFolder {
@@ -21,8 +32,13 @@ impl DataFolder {
         let unusable = || format!("cannot use {} as the data folder", path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
         let lock = File::open(path).with_context(unusable)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.canonicalize().with_context(unusable)?, _lock: lock }),
+        let (began, mut outcome) = (Instant::now(), lock.try_lock());
+        while matches!(outcome, Err(TryLockError::WouldBlock)) && began.elapsed() < LEAVING {
+            std::thread::sleep(POLL);
+            outcome = lock.try_lock();
+        }
+        match outcome {
+            Ok(()) => Self::with_lock(path.canonicalize().with_context(unusable)?, lock),
             Err(TryLockError::WouldBlock) => {
                 bail!(
                     "another `fissile serve` is already using the data folder {}; stop it, or give another --data-dir",
@@ -31,6 +47,54 @@ impl DataFolder {
             }
             Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
         }
+    }
+
+    pub fn with_lock(path: PathBuf, lock: File) -> Result<Self> {
+        let unusable = || format!("cannot lock a file in the data folder {}", path.display());
+        let places = Locks::open(&path.join("serve.locks")).with_context(unusable)?;
+        let own = (0..PLACES).find(|place| places.take(*place)).with_context(unusable)?;
+        Ok(Self { path, lock, places: (places, own) })
+    }
+
+    pub fn lock(&self) -> &File {
+        &self.lock
+    }
+
+    /// Lets another server start. Earlier generations' copies of the lock go too.
+    pub fn unlock(&self) {
+        let _ = self.lock.unlock();
+    }
+
+    /// Whether another process may write to the store, or still has its ports.
+    pub fn has_others(&self) -> bool {
+        self.places.0.is_held(0..=PLACES)
+    }
+
+    /// This process no longer counts as such.
+    pub fn leave(&self) {
+        self.places.0.release(self.places.1);
+    }
+
+    /// For a database that the server can do without. A damaged one is set aside.
+    pub fn open_expendable<T>(
+        &self,
+        name: &str,
+        open: impl Fn(&Path) -> Result<T, fissile_store::Error>,
+    ) -> Result<T> {
+        let path = self.database(name)?;
+        let outcome = match open(&path) {
+            Err(error) if error.is_corruption() => {
+                let aside = path.with_added_extension("damaged");
+                tracing::warn!(
+                    "{error}; {name} starts anew, and the old file is {}",
+                    aside.display()
+                );
+                fs::rename(&path, aside)?;
+                open(&self.database(name)?)
+            }
+            outcome => outcome,
+        };
+        outcome.with_context(|| format!("cannot open {}", path.display()))
     }
 
     /// `FISSILE_TOKEN`, or else the folder's own, which is made on first use.

@@ -1,10 +1,11 @@
 //! The control service's view of an executor and a router in the same process.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use fissile_control::Platform;
-use fissile_executor::{Checks, Executor};
+use fissile_control::{Platform, Standing};
+use fissile_executor::{Checks, Executor, Remote};
 use fissile_fetcher::build::{self, Job, Log, Output};
 use fissile_link::Failure;
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point, ServerInfo};
@@ -18,15 +19,46 @@ use fissile_store::Version;
 
 pub struct Local {
     pub info: ServerInfo,
-    pub executor: Executor,
-    pub backend: Arc<ProcessBackend>,
-    pub router: fissile_router::Progress,
+    executor: Executor,
+    backend: Arc<ProcessBackend>,
+    router: fissile_router::Progress,
+    /// The generation that has taken this one's place, and its executor.
+    successor: OnceLock<(SocketAddr, Option<Remote>)>,
+}
+
+impl Local {
+    pub fn new(
+        info: ServerInfo,
+        executor: Executor,
+        backend: Arc<ProcessBackend>,
+        router: fissile_router::Progress,
+    ) -> Self {
+        Self { info, executor, backend, router, successor: OnceLock::new() }
+    }
+
+    pub fn give_way_to(&self, control: SocketAddr, token: &str) {
+        self.successor
+            .get_or_init(|| (control, Remote::new(format!("http://{control}"), token.into()).ok()));
+    }
+
+    /// A request that was under way during a reload has its answer from the new executor.
+    fn next_executor(&self) -> Option<&Remote> {
+        self.successor.get()?.1.as_ref()
+    }
 }
 
 #[async_trait]
 impl Platform for Local {
     fn info(&self) -> ServerInfo {
         self.info.clone()
+    }
+
+    fn standing(&self) -> Standing {
+        self.successor.get().map_or(Standing::Leader, |_| Standing::Replaced)
+    }
+
+    async fn leader(&self) -> Option<SocketAddr> {
+        self.successor.get().map(|(control, _)| *control)
     }
 
     async fn check_environment(&self, environment: &Environment) -> Result<Vec<Problem>, Invalid> {
@@ -67,11 +99,15 @@ impl Platform for Local {
     }
 
     async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure> {
-        Ok(self.executor.load(function).await)
+        let own = self.executor.load(function.clone()).await;
+        let Some(next) = self.next_executor() else { return Ok(own) };
+        next.load(&function).await
     }
 
     async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure> {
-        Ok(self.executor.instances().await)
+        let own = self.executor.instances().await;
+        let Some(next) = self.next_executor() else { return Ok(own) };
+        next.instances().await
     }
 
     async fn logs(
@@ -83,12 +119,24 @@ impl Platform for Local {
         Ok(self.executor.logs(function, after, count).await)
     }
 
-    async fn figures(&self, namespace: Option<String>) -> Result<Vec<Figures>, Failure> {
-        Ok(self.executor.figures(namespace).await)
+    async fn figures(
+        &self,
+        namespace: Option<String>,
+        range: Option<u32>,
+    ) -> Result<Vec<Figures>, Failure> {
+        let own = self.executor.figures(namespace.clone(), range).await;
+        let Some(next) = self.next_executor() else { return Ok(own) };
+        next.figures(namespace, range).await
     }
 
-    async fn history(&self, function: Option<ObjectName>) -> Result<Vec<Point>, Failure> {
-        Ok(self.executor.history(function).await)
+    async fn history(
+        &self,
+        function: Option<ObjectName>,
+        range: Option<u32>,
+    ) -> Result<Vec<Point>, Failure> {
+        let own = self.executor.history(function.clone(), range).await;
+        let Some(next) = self.next_executor() else { return Ok(own) };
+        next.history(function, range).await
     }
 
     async fn take_tallies(&self) -> Result<Vec<Tally>, Failure> {

@@ -5,11 +5,12 @@ use clap::{Args, Command, FromArgMatches};
 use fissile_client::Client;
 use tempfile::TempDir;
 
-use super::Signals;
-use super::serve::{Serve, Started};
+use super::Serve;
+use super::platform::Platform;
+use crate::server::{Signals, listen};
 
 pub struct Throwaway {
-    started: Started,
+    started: Platform,
     signals: Signals,
     _folder: TempDir,
 }
@@ -20,7 +21,7 @@ impl Throwaway {
         let (signals, folder) =
             (Signals::watch()?, tempfile::Builder::new().prefix("fissile-").tempdir()?);
         if port != 0 {
-            super::listen::bind(([127, 0, 0, 1], port).into(), "--port")?;
+            listen::bind(([127, 0, 0, 1], port).into(), "--port")?;
         }
         let flags = format!(
             "serve --router-addr 127.0.0.1:{port} --control-addr 127.0.0.1:0 --metrics-addr 127.0.0.1:0 --router-threads 1 --data-dir"
@@ -30,13 +31,15 @@ impl Throwaway {
         let serve = Serve::from_arg_matches(
             &Serve::augment_args(Command::new("serve")).try_get_matches_from(words)?,
         )?;
-        let started = serve.start().await?;
+        let started = serve.prepare(Default::default(), None).await?.activate().await?;
+        started.lead();
         started.router.ready().await;
         Ok(Self { started, signals, _folder: folder })
     }
 
     pub fn client(&self) -> Result<Client> {
-        Ok(Client::new(&self.started.control_url, &self.started.token)?)
+        let url = self.started.local.info.control.as_deref().unwrap_or_default();
+        Ok(Client::new(url, &self.started.token)?)
     }
 
     /// Lasts until the work is done or a signal comes, and leaves nothing.
