@@ -98,6 +98,15 @@ def own_cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def title(pid: int) -> str:
+    """Its command line, as `ps` shows it. That of a zombie, or of one that is gone, is empty."""
+    try:
+        words = (PROC / str(pid) / "cmdline").read_text(errors="replace")
+    except OSError:
+        return ""
+    return words.replace("\0", " ").strip()
+
+
 def thread_name(thread: int) -> str:
     try:
         return (PROC / str(thread) / "comm").read_text().strip()

@@ -1,0 +1,1 @@
+"""Reloads under every kind of traffic: what the workload `reload` and its test share."""
