@@ -1,5 +1,6 @@
 """A real Prometheus on a free loopback port, its `promtool`, and what they read."""
 
+import contextlib
 import json
 import re
 import signal
@@ -10,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 from tests.harness.brokers.broker import program
 from tests.harness.clients import fetch, wait_until
 
+FORMATS = ("classic", "native")
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
 
@@ -52,11 +54,13 @@ class Scrape:
 
 
 class Prometheus:
-    def __init__(self, folder):
+    def __init__(self, folder, native=False):
+        """With `native` it asks for protobuf, and so gets native histograms."""
         self.config, self.log = folder / "prometheus.yml", folder / "log"
         self.config.write_text("{}")
         flags = [f"--config.file={self.config}", f"--storage.tsdb.path={folder / 'data'}"]
         flags.append("--web.listen-address=127.0.0.1:0")
+        flags += ["--enable-feature=native-histograms"] if native else []
         with self.log.open("w") as log:
             self.process = subprocess.Popen([program("prometheus"), *flags], stdout=log, stderr=log)
         try:
@@ -93,3 +97,21 @@ class Prometheus:
     def close(self):
         self.process.kill()
         self.process.wait()
+
+
+@contextlib.contextmanager
+def scraping_both_ways(folder, *urls, interval):
+    """A Prometheus for each of `FORMATS`, by its name."""
+    with contextlib.ExitStack() as stack:
+        scrapers = {}
+        for form in FORMATS:
+            (folder / form).mkdir()
+            scrapers[form] = Prometheus(folder / form, native=form == "native")
+            stack.callback(scrapers[form].close)
+            scrapers[form].scrape(*urls, interval=interval)
+        yield scrapers
+
+
+def catch_up(scrapers):
+    for prometheus in scrapers.values():
+        prometheus.catch_up()

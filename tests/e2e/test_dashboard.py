@@ -1,4 +1,4 @@
-"""The dashboard and the alerts, against a real Prometheus that scrapes a loaded install."""
+"""The dashboard and the alerts, in a real Prometheus with classic histograms, and with native."""
 
 import contextlib
 import re
@@ -21,7 +21,7 @@ from tests.e2e.dashboard import (
     undocumented,
 )
 from tests.e2e.deliveries import await_metric
-from tests.e2e.prometheus import Prometheus, Scrape, promtool
+from tests.e2e.prometheus import FORMATS, Scrape, catch_up, promtool, scraping_both_ways
 from tests.e2e.traffic import burst, call, send
 from tests.harness.brokers.jetstream import JetStream
 from tests.harness.clients import wait_until
@@ -43,13 +43,13 @@ def strain(server):
 
 
 @pytest.fixture(scope="module")
-def prometheus(server, tmp_path_factory):
-    """It has seen a bit of everything. A rate needs a series to grow after its first sample."""
+def scrapers(server, tmp_path_factory):
+    """They have seen a bit of everything. A rate needs a series to grow after its first sample."""
+    folder = tmp_path_factory.mktemp("prometheus")
     with (
-        contextlib.closing(Prometheus(tmp_path_factory.mktemp("prometheus"))) as prometheus,
+        scraping_both_ways(folder, server.addresses["metrics"], interval="500ms") as scrapers,
         contextlib.closing(JetStream(tmp_path_factory.mktemp("nats"))) as broker,
     ):
-        prometheus.scrape(server.addresses["metrics"], interval="500ms")
         broker.start()
         broker.create("orders")
         add_functions(server)
@@ -69,10 +69,15 @@ def prometheus(server, tmp_path_factory):
         strain(server)
         await_metric(server, 1, "fission_mqt_status")
         wait_until(lambda: "fission_mqt_message_lag" in server.scrape(), "the broker's lag")
-        prometheus.catch_up()
+        catch_up(scrapers)
         strain(server)
-        prometheus.catch_up()
-        yield prometheus
+        catch_up(scrapers)
+        yield scrapers
+
+
+@pytest.fixture(params=FORMATS)
+def prometheus(request, scrapers):
+    return scrapers[request.param]
 
 
 @pytest.mark.parametrize("title", [title for title in PANELS if title not in INGRESS_PANELS])
@@ -87,6 +92,8 @@ def test_the_panels_show_what_happened(prometheus):
     assert lines(prometheus, "Instances")["default/delayed"] == 1
     assert lines(prometheus, "Warm pools")["default/python wanted"] == 2
     assert lines(prometheus, "Errors by function").keys() == {"default/single"}
+    assert len(lines(prometheus, "Failures by cause", function="single")) == 1
+    assert lines(prometheus, "Requests that waited for a start")["default/single"] > 0
     starts = lines(prometheus, "Starts and crashes", function="single")
     assert {legend for legend, rate in starts.items() if rate} == {"started", "crashed"}
 
@@ -117,7 +124,7 @@ def test_the_variables_offer_the_namespaces_and_their_functions(prometheus):
     assert offered("function", namespace="elsewhere") == set()
 
 
-def test_the_scrape_is_valid_documented_and_has_what_the_alerts_read(server, prometheus):
+def test_the_scrape_is_valid_documented_and_has_what_the_alerts_read(server, scrapers):
     scrape = Scrape(server.scrape())
     scrape.assert_valid()
     assert undocumented(scrape) == set()

@@ -20,11 +20,12 @@ pytestmark = pytest.mark.one_machine("tests/cluster/test_monitoring.py scrapes t
 FUNCTION = {"function_name", "function_namespace"}
 CALL = {*FUNCTION, "function_version", "path", "method", "code"}
 TRIGGER = {"trigger_name", "trigger_namespace"}
+FAILURES = "fission_invocation_failures_total"
 FISSIONS = {
     "fission_function_calls_total": ("counter", CALL),
     "fission_function_errors_total": ("counter", CALL),
     "fission_function_overhead_seconds": ("histogram", CALL),
-    "fission_invocation_failures_total": ("counter", {"component", "reason"}),
+    FAILURES: ("counter", {*FUNCTION, "component", "reason"}),
     "http_requests_total": ("counter", {"path", "method", "code"}),
     "http_requests_duration_seconds": ("histogram", {"path", "method"}),
     "http_requests_in_flight": ("gauge", {"path", "method"}),
@@ -149,6 +150,9 @@ def test_a_function_that_does_not_load_has_start_errors_and_no_function_time(ser
     assert send(server, name).refusal == (503, "specialization_failed")
     counts, _ = times(server, name)
     assert (counts["request"], counts["function"]) == (1, 0)
+    ((labels, count),) = scrape(server).series(FAILURES, function_name=name)
+    found = (labels["function_namespace"], labels["reason"], count)
+    assert found == (server.namespace, "specialization_failed", 1)
     await_metric(server, 1, "fission_function_cold_start_errors_total", function_name=name)
     await_value(server, 0, "fissile_function_instances", function_name=name)
 

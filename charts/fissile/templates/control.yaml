@@ -89,7 +89,6 @@ spec:
             {{- include "fissile.lastArgs" (list . $control) | nindent 12 }}
           env:
             {{- include "fissile.credential" (list "FISSILE_TOKEN" "secret") | nindent 12 }}
-            {{- include "fissile.podName" . | nindent 12 }}
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
