@@ -8,6 +8,7 @@ from tests.e2e.browsing import *  # noqa: F403
 from tests.e2e.browsing import MARKUP, ONE_MACHINE
 from tests.e2e.building import COMMAND, PRELUDE, download, files_of, publish, text_of
 from tests.e2e.traffic import Load
+from tests.harness.clients import fetch
 
 pytestmark = ONE_MACHINE
 
@@ -17,6 +18,14 @@ from flask import request
 def main():
     print(request.get_data(as_text=True), flush=True)
     return "said"
+"""
+WORKER = """\
+from flask import current_app, request
+
+def main():
+    print("Working on", request.args["job"])
+    current_app.logger.warning("slow")
+    return str(1 / int(request.args["job"]))
 """
 
 
@@ -165,6 +174,28 @@ def test_logs_come_live_and_markup_in_them_stays_text(console, server, name):
     assert log.locator(".text").count() == 1000
 
 
+def test_records_are_whole_and_are_found_by_text_level_and_request(console, server, name):
+    server.deploy(name, code=server.write("worker.py", WORKER))
+    for job in range(2):
+        headers = {"X-Fission-Request-Id": f"job-{job}"}
+        fetch(server.url, f"/{name}?job={job}", headers=headers)
+    console.go_to_function(name, "logs")
+    page = console.page
+    texts = page.get_by_role("log").locator(".text")
+    traceback = re.compile(r"Traceback.*\n[^$]*\nZeroDivisionError")
+
+    page.get_by_role("searchbox", name="Filter").fill("WORKING")
+    expect(texts).to_have_text(["Working on 0", "Working on 1"])
+    page.get_by_role("button", name="job-0").click()
+    expect(page.get_by_role("searchbox", name="Request id")).to_have_value("job-0")
+    expect(texts).to_have_text(["Working on 0", re.compile("slow"), traceback])
+    expect(page.locator(".level")).to_have_text(["warn", "error"])
+
+    page.get_by_role("searchbox", name="Request id").fill("")
+    page.get_by_role("combobox", name="Level").select_option("Errors")
+    expect(texts).to_have_text([traceback])
+
+
 def test_traffic_shows_in_the_overview_the_charts_and_the_instances(console, server, name):
     above_zero = re.compile(r"^[\d.]*[1-9]")
     server.deploy(name)
@@ -175,6 +206,12 @@ def test_traffic_shows_in_the_overview_the_charts_and_the_instances(console, ser
         console.expect_page(name)
         for title in ("Requests a second", "Latency", "Capacity"):
             chart = console.page.get_by_role("figure", name=title)
+            expect(chart.get_by_role("definition").first).to_have_text(above_zero)
+        for label, seconds in [("1 hour", 3600), ("1 day", 86400)]:
+            with console.page.expect_response(re.compile(rf"history\?.*range={seconds}")):
+                console.page.get_by_role("combobox", name="Time range").select_option(label)
+            chart = console.page.get_by_role("figure", name="Latency")
+            expect(chart).to_contain_text(f"{label} ago")
             expect(chart.get_by_role("definition").first).to_have_text(above_zero)
     instance = server.read(f"functions/{name}/pods")[0]
     expect(console.card("Instances")).to_contain_text(instance["name"])

@@ -63,11 +63,14 @@
  *   backlog: number
  * }} Readings
  * @typedef {Name & Readings & { calls: number, errors: number }} Figures
- * @typedef {Readings & { time: number }} Point
+ * @typedef {Readings & { time: number, seconds?: number }} Point
  * @typedef {{
  *   name: string, state: string, address: string, pid?: number, revision: string
  * }} Instance
- * @typedef {{ time: string, instance: string, text: string, dropped?: number }} LogLine
+ * @typedef {{
+ *   time: string, instance: string, text: string, requestId?: string, level?: string,
+ *   dropped?: number
+ * }} LogRecord
  *
  * @typedef {{
  *   id: string, queue: string, namespace: string, function: string, reason: string,

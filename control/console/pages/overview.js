@@ -96,6 +96,6 @@ export function overviewPage({ namespace, signal }) {
 
   const target = { class: "button primary", href: addressOf(["functions", "new"]) };
   const actions = h("a", target, icon("add"), "New function");
-  const about = "The charts show the whole install, over the last five minutes.";
+  const about = "The charts show the whole install.";
   return [heading("Functions", { about, actions }), historyCharts(undefined, signal), list.element];
 }

@@ -1,11 +1,12 @@
-// A line chart of the last five minutes. The pointer and the arrow keys read earlier values.
+// A line chart of a time up to now. The pointer and the arrow keys read earlier values.
 
 import { h, svg, sync } from "./dom.js";
 import { clock } from "./format.js";
 
 /**
  * @typedef {{ label: string, tone: string, values: (number | null)[] }} Line
- * @typedef {{ times: number[], lines: Line[] }} Plot Its times are evenly spaced, in seconds.
+ * @typedef {{ times: number[], lines: Line[], since: string }} Plot
+ *   Its times are evenly spaced, in seconds, and `since` names the first.
  */
 
 const HEIGHT = 100;
@@ -44,11 +45,12 @@ function draw({ tone, values }, top) {
  */
 export function chart(title, format, leastTop) {
   /** @type {Plot} */
-  let plot = { times: [], lines: [] };
+  let plot = { times: [], lines: [], since: "" };
   /** @type {number | undefined} */
   let chosen;
   const [moment, legend] = [h("span", { class: "moment" }), h("dl", { class: "legend" })];
   const scale = h("div", { class: "scale", "aria-hidden": "true" });
+  const span = h("div", { class: "span" });
   const picture = svg("svg", { preserveAspectRatio: "none", "aria-hidden": "true" });
 
   function redraw() {
@@ -61,6 +63,7 @@ export function chart(title, format, leastTop) {
       h("div", { class: tone }, h("dt", {}, label), h("dd", {}, format(values[at])));
     sync(legend, plot.lines.map(reading));
     sync(moment, chosen !== undefined && clock(plot.times[at] * 1000));
+    sync(span, [plot.since, "now"].map((text) => h("span", {}, text)));
     sync(scale, [top, top / 2, 0].map((value) => h("span", {}, format(value))));
     picture.setAttribute("viewBox", `0 0 ${last} ${HEIGHT}`);
     const rules = [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${last}`).join("");
@@ -90,13 +93,12 @@ export function chart(title, format, leastTop) {
   const release = () => choose();
 
   const handlers = { onpointermove, onkeydown, onpointerleave: release, onblur: release };
-  const span = ["5 min ago", "now"].map((text) => h("span", {}, text));
   const element = h(
     "figure",
     { class: "card chart", tabindex: 0, "aria-label": title, ...handlers },
     h("figcaption", {}, h("h2", {}, title), moment),
     legend,
-    h("div", { class: "plot" }, scale, picture, h("div", { class: "span" }, span)),
+    h("div", { class: "plot" }, scale, picture, span),
   );
   /** @param {Plot} latest */
   function show(latest) {

@@ -9,21 +9,38 @@ import { VERBATIM } from "../../ui/forms.js";
 import { badge, button, card, notice } from "../../ui/parts.js";
 import { MOST_LINES, scroller, withoutColours } from "../../ui/scroller.js";
 
-/** @import { LogLine, Name } from "../../api/types.js" */
+/** @import { LogRecord, Name } from "../../api/types.js" */
 
 const RETRY_MS = 2000;
 const TYPING_MS = 250;
+const LEVELS = [
+  ["", "All levels"],
+  ["info", "Info and worse"],
+  ["warn", "Warnings and errors"],
+  ["error", "Errors"],
+];
 
-/** @param {string} json */
-function logLine(json) {
-  /** @type {LogLine} */
-  const { time, instance, text, dropped } = JSON.parse(json);
+/**
+ * @param {string} json
+ * @param {(requestId: string) => void} choose
+ */
+function logLine(json, choose) {
+  /** @type {LogRecord} */
+  const { time, instance, text, requestId, level, dropped } = JSON.parse(json);
+  // Out of the tab order, which would otherwise have a stop for each line.
+  const marks = { type: "button", class: "request", tabindex: -1 };
+  const title = `Show only request ${requestId}`;
+  const id =
+    requestId &&
+    h("button", { ...marks, title, onclick: () => choose(requestId) }, requestId.slice(0, 8));
   return h(
     "div",
-    { class: "log-line" },
-    dropped ? h("em", {}, `${plural(dropped, "line")} dropped`) : null,
+    { class: "log-line", "data-level": level },
+    dropped ? h("em", {}, `${plural(dropped, "record")} dropped`) : null,
     h("time", { datetime: time, title: time }, clock(time)),
     h("span", { class: "instance", title: instance }, instance.slice(-8)),
+    id,
+    level && h("span", { class: "level" }, level),
     h("span", { class: "text" }, withoutColours(text)),
   );
 }
@@ -41,18 +58,19 @@ function sequenceOf(json) {
  * @param {AbortSignal} signal
  */
 export function logsCard({ namespace, name }, signal) {
-  const output = scroller("Log lines", logLine);
+  const output = scroller("Log lines", (/** @type {string} */ json) => logLine(json, showRequest));
   const [state, problem] = [h("span", { role: "status" }), h("div", { class: "stack" })];
-  let [filter, after, isPaused, typing] = ["", 0n, false, 0];
+  let [after, isPaused, typing] = [0n, false, 0];
+  let wanted = { filter: "", requestId: "", level: "" };
 
   /** @param {AbortSignal} signal */
   async function follow(signal) {
-    const query = { namespace, filter, count: MOST_LINES, after: after ? String(after) : "" };
+    const query = { namespace, ...wanted, count: MOST_LINES, after: after ? String(after) : "" };
     const response = await request("GET", `/v2/functions/${name}/logs/follow`, { query, signal });
     sync(state, badge("good", "Live"));
     sync(problem);
     const silent = "Nothing printed yet. What the function writes appears here at once.";
-    output.explain(filter ? "No line has that text." : silent);
+    output.explain(Object.values(wanted).some(Boolean) ? "No record matches." : silent);
     for await (const batch of lines(response)) {
       if (signal.aborted || !batch.length) continue;
       after = sequenceOf(batch[batch.length - 1]);
@@ -72,14 +90,16 @@ export function logsCard({ namespace, name }, signal) {
     }
   });
 
-  /** @param {boolean} wanted */
-  function setPaused(wanted) {
-    isPaused = wanted;
+  /** @param {boolean} pauses */
+  function setPaused(pauses) {
+    isPaused = pauses;
     sync(pauser, isPaused ? "Resume" : "Pause");
     restart();
   }
   function refilter() {
-    [filter, after] = [search.value, 0n];
+    clearTimeout(typing);
+    wanted = { filter: search.value, requestId: idSearch.value.trim(), level: level.value };
+    after = 0n;
     output.clear();
     setPaused(false);
   }
@@ -87,9 +107,18 @@ export function logsCard({ namespace, name }, signal) {
     clearTimeout(typing);
     typing = setTimeout(refilter, TYPING_MS);
   }
-  const words = { "aria-label": "Filter", placeholder: "Filter by exact text" };
-  const search = h("input", { ...VERBATIM, ...words, type: "search", oninput });
+  /** @param {string} requestId All of its records are shown. */
+  function showRequest(requestId) {
+    [search.value, idSearch.value, level.value] = ["", requestId, ""];
+    refilter();
+  }
+  /** @type {(label: string, placeholder: string) => HTMLInputElement} */
+  const box = (label, placeholder) =>
+    h("input", { ...VERBATIM, "aria-label": label, placeholder, type: "search", oninput });
+  const [search, idSearch] = [box("Filter", "Filter by text"), box("Request id", "Request id")];
+  const options = LEVELS.map(([value, label]) => h("option", { value }, label));
+  const level = h("select", { "aria-label": "Level", onchange: refilter }, options);
   const pauser = button("Pause", () => setPaused(!isPaused));
   output.element.classList.add("tall");
-  return card("Logs", [state, search, pauser], problem, output.element);
+  return card("Logs", [state, search, idSearch, level, pauser], problem, output.element);
 }
