@@ -1,13 +1,11 @@
 """Prometheus scrapes each component: the metrics and panels that only a cluster has."""
 
-import contextlib
-
 import pytest
 
 from tests.cluster.edge import Edge, ingress_of
 from tests.cluster.networking import path
 from tests.e2e.dashboard import INGRESS_PANELS, lines, undocumented
-from tests.e2e.prometheus import Prometheus, Scrape
+from tests.e2e.prometheus import Scrape, catch_up, scraping_both_ways
 from tests.e2e.traffic import call
 from tests.harness.clients import fetch, wait_until
 from tests.harness.release import METRICS_PORT
@@ -29,9 +27,22 @@ def scrapes(release):
         yield component, Scrape(fetch(url, "/metrics")[2].decode())
 
 
+def assert_shown(prometheus, edge, name, host):
+    def shown(title):
+        return lines(prometheus, title, namespace=edge.namespace)
+
+    requests, p99, endpoints = map(shown, INGRESS_PANELS)
+    here = f"{edge.namespace}/"
+    assert requests[f"{here}{ingress_of(host)}: 200"] > 0
+    assert p99[here + ingress_of(host)] > 0
+    assert (endpoints[f"{here}a:80"], endpoints[f"{here}absent:80"]) == (1, 0)
+    assert shown("Requests by function").keys() == shown("p99 by function").keys() == {here + name}
+    assert shown("Instances") == {here + name: 1}
+    assert shown("Warm pools")[f"{here}python wanted"] == 1
+
+
 def test_the_dashboard_joins_what_the_components_report(release, edge, name, tmp_path):
-    with contextlib.closing(Prometheus(tmp_path)) as prometheus:
-        prometheus.scrape(*targets(release), interval="1s")
+    with scraping_both_ways(tmp_path, *targets(release), interval="1s") as scrapers:
         edge.add_environment("python", "--poolsize", "1")
         edge.deploy(name, "--concurrency", "1")
         host = edge.expose({}, path("/", "a"), path("/none", "absent"))
@@ -39,21 +50,9 @@ def test_the_dashboard_joins_what_the_components_report(release, edge, name, tmp
             for router in edge.routers:
                 call(router, name)
                 assert edge.reached(host, router=router) == "a"
-            prometheus.catch_up()
-
-        def shown(title):
-            return lines(prometheus, title, namespace=edge.namespace)
-
-        requests, p99, endpoints = map(shown, INGRESS_PANELS)
-        here = f"{edge.namespace}/"
-        assert requests[f"{here}{ingress_of(host)}: 200"] > 0
-        assert p99[here + ingress_of(host)] > 0
-        assert (endpoints[f"{here}a:80"], endpoints[f"{here}absent:80"]) == (1, 0)
-        assert (
-            shown("Requests by function").keys() == shown("p99 by function").keys() == {here + name}
-        )
-        assert shown("Instances") == {here + name: 1}
-        assert shown("Warm pools")[f"{here}python wanted"] == 1
+            catch_up(scrapers)
+        for prometheus in scrapers.values():
+            assert_shown(prometheus, edge, name, host)
 
     for component, scrape in scrapes(release):
         scrape.assert_valid()

@@ -12,7 +12,7 @@
 {{- if include "fissile.hasNats" . }}
 {{- with lookup "apps/v1" "StatefulSet" .Release.Namespace "queue" }}
 {{- if ne .spec.serviceName (include "fissile.natsService" $) }}
-{{- fail (printf "NATS cannot take its data along to queue.nats.replicas=%v. To move the queue, stop sending async calls and run: fissile export -A -o backup.tar && kubectl --namespace %s delete statefulset queue. Then upgrade again, and run: fissile import backup.tar" $.Values.queue.nats.replicas $.Release.Namespace) }}
+{{- fail (printf "NATS cannot take its data along to queue.nats.replicas=%v. To move the queue, stop sending async calls and run: fissile export -A -o backup.tar && kubectl --namespace %s delete statefulset queue. Then upgrade again, and run: fissile import --requeue backup.tar" $.Values.queue.nats.replicas $.Release.Namespace) }}
 {{- end }}
 {{- end }}
 {{- end }}
