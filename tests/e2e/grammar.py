@@ -93,6 +93,7 @@ TAKEN = [
     (f"{FN} pods/pod/po", NAME, ""),
     (f"{FN} log/logs", NAME, "--follow/-f --reverse/-r --detail/-d --recordcount=5 --pod=p"),
     (f"{FN} log", NAME, "--pod-namespace=shop --all-pods --dbtype=kubernetes"),
+    (f"{FN} log", NAME, "--request-id=1 --level=error"),
     (f"{FN} test", NAME, f"{CALL} --query/-q=a=1 --timeout/-t=5s --dbtype=kubernetes --async"),
     # The files are missing, so that no platform is started.
     (f"{FN} run-local/runl", "--code=absent", f"{NAME} --env=e --image=python --env-version=1"),
@@ -160,7 +161,7 @@ LACKING_FLAGS = [
     (f"{FN} get", NAME, "--version=x-v1"),
     (f"{FN} describe", NAME, "--version=x-v1"),
     (f"{FN} pods", NAME, REVISION),
-    (f"{FN} log", NAME, f"{REVISION} --dbtype=loki --request-id=1 --trace-id=1 --level=error"),
+    (f"{FN} log", NAME, f"{REVISION} --dbtype=loki --trace-id=1"),
     (f"{FN} test", NAME, REVISION),
     (f"{FN} run-local", "--code=absent", LOCAL_LACKS),
     (f"{HT} create", "--function=f --url=/a", "--function-alias=live --function-version=x-v1"),

@@ -1,76 +1,19 @@
 """Functions' logs, through `fn log` and through the API."""
 
-import contextlib
-import http.client
-import json
-import re
+import itertools
 import subprocess
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import pytest
 
 from tests.e2e.install import BROKEN, assert_refused
+from tests.e2e.logs import await_line, deploy_printer, entries, following, log, say
 from tests.e2e.traffic import call, send
 from tests.harness.clients import binary, fetch, wait_until
 
-DROPPED = "fissile_function_log_dropped_lines_total"
-KEPT_BYTES = 512 * 1024
 LONGEST_LINE = 8 * 1024
-in_memory = pytest.mark.one_machine("a cluster keeps its logs in the pods' files")
-
-# Prints the lines that a request asks for, or else its body.
-PRINTER = """\
-import itertools, sys, threading
-from flask import request
-
-def count(numbers):
-    for number in numbers:
-        sys.stdout.write(f"{number:099}\\n")
-    sys.stdout.flush()
-
-def main():
-    if "flood" in request.args:
-        threading.Thread(target=count, args=[itertools.count()], daemon=True).start()
-    count(range(int(request.args.get("lines", 0))))
-    sys.stdout.buffer.write(request.get_data())
-    sys.stdout.flush()
-    return "printed"
-"""
-
-
-def log(server, name, *flags):
-    return server.cli("fn", "log", "--name", name, *flags).splitlines()
-
-
-def entries(server, name, **query):
-    return server.read(f"functions/{name}/logs?{urlencode(query)}")
-
-
-def await_line(server, name, text):
-    found = wait_until(lambda: entries(server, name, filter=text), f"'{text}' in the log")
-    return found[-1]
-
-
-def say(server, name, *lines):
-    """Gives the last as the log has it."""
-    call(server, name, say="\n".join(lines))
-    return await_line(server, name, lines[-1])
-
-
-def deploy_printer(server, name):
-    server.deploy(name, "--concurrency", "1", code=server.write("printer.py", PRINTER))
-
-
-@contextlib.contextmanager
-def following(server, name, **query):
-    """The lines of the API's stream, as they come."""
-    control = http.client.HTTPConnection(urlsplit(server.addresses["control"]).netloc, timeout=60)
-    with contextlib.closing(control):
-        path = server.scoped(f"/v2/functions/{name}/logs/follow?{urlencode(query)}")
-        control.request("GET", path, headers={"Authorization": f"Bearer {server.token}"})
-        response = control.getresponse()
-        assert response.status == 200
-        yield (json.loads(line) for line in response if line.strip())
+BAD_NUMBERS = ("count=many", "count=-1", "context=-1")
+on_disk = pytest.mark.one_machine("a cluster keeps its logs in the pods' files")
 
 
 @pytest.mark.parametrize("kind", ["poolmgr", "newdeploy", "container"])
@@ -114,9 +57,61 @@ def test_count_since_and_filter_select_lines(server, name):
     assert log(server, name, "--since", since, "--recordcount", "1") == late[-1:]
     assert log(server, name, "--since", "10m")[:30] == early
     assert log(server, name, "--since", "2999-01-01T00:00:00Z") == []
-    assert log(server, name, "--filter", "a.c") == ["a.c [x]"]
+    assert log(server, name, "--filter", "a.c") == ["a.c [x]", "A.C"]
     assert log(server, name, "--filter", "early", "--recordcount", "2") == early[-2:]
     assert log(server, name, "--filter", "early", "--since", since) == []
+
+
+def test_request_level_time_and_context_select_records(server, name):
+    def texts(**query):
+        return [entry["text"] for entry in entries(server, name, **query)]
+
+    server.deploy(name, "--concurrency", "1")
+    calls = {
+        "first": ["DEBUG one", "two, of no level", "WARN three Ærø"],
+        "second": ['{"level":"error","msg":"four"}', "level=info five"],
+        "second-too": ["six", "seven", "ERROR eight"],
+    }
+    for id, lines in calls.items():
+        path = f"/{name}?{urlencode({'say': chr(10).join(lines)})}"
+        assert server.get(path, headers={"X-Fission-Request-Id": id})[0] == 200
+        await_line(server, name, lines[-1])
+    one, two, three, four, five, six, seven, eight = every = [*itertools.chain(*calls.values())]
+
+    for id, lines in calls.items():
+        assert log(server, name, "--request-id", id) == lines
+    assert log(server, name, "--request-id", "sec") == []
+    assert log(server, name, "--level", "debug") == every
+    assert log(server, name, "--level", "info") == every[1:]
+    assert log(server, name, "--level", "warn") == [three, four, eight]
+    assert log(server, name, "--level", "error", "--recordcount", "1") == [eight]
+    assert log(server, name, "--level", "warn", "--request-id", "second") == [four]
+    assert log(server, name, "--filter", "THREE æRØ") == [three]
+    assert texts(filter="%") == texts(filter="_") == []
+
+    middle = await_line(server, name, five)["time"]
+    assert log(server, name, "--until", middle) == [one, two, three, four, five]
+    assert texts(until="2020-01-01T00:00:00Z") == []
+    assert log(server, name, "--until", "1h") == []
+    assert texts(since=middle, until=middle)[-1:] == [five]
+
+    assert log(server, name, "--filter", "five", "-C", "1") == [four, five, six]
+    found = entries(server, name, level="warn", context=1)
+    assert [entry["text"] for entry in found] == [two, three, four, five, seven, eight]
+    assert [entry["text"] for entry in found if entry.get("context")] == [two, five, seven]
+    assert texts(requestId="first", context=100) == every
+
+    details = [line.split(maxsplit=4)[2:] for line in log(server, name, "-d")]
+    assert details[:2] == [["debug", "first", one], ["-", "first", two]]
+
+
+def test_a_follower_gets_only_the_request_and_the_level_that_it_asks_for(server, name):
+    server.deploy(name, "--concurrency", "1")
+    with following(server, name, requestId="mine", level="warn") as lines:
+        for id, text in [("other", "ERROR+a"), ("mine", "INFO+b"), ("mine", "ERROR+c")]:
+            server.get(f"/{name}?say={text}", headers={"X-Fission-Request-Id": id})
+        wanted = {"text": "ERROR c", "level": "error", "requestId": "mine"}
+        assert next(lines).items() >= wanted.items()
 
 
 def test_a_follower_gets_the_end_of_the_log_and_then_each_new_line_once(server, name):
@@ -164,7 +159,7 @@ def test_a_function_has_nothing_of_another_that_had_its_name(server, name, gate)
     assert log(server, name) == ["of the second", "again"]
 
 
-@in_memory
+@on_disk
 def test_odd_bytes_and_long_lines_are_kept_as_text(server, name):
     deploy_printer(server, name)
     long = "x" + "é" * LONGEST_LINE
@@ -175,50 +170,6 @@ def test_odd_bytes_and_long_lines_are_kept_as_text(server, name):
     assert max(len(piece.encode()) for piece in pieces) <= LONGEST_LINE
 
 
-@in_memory
-def test_past_its_bound_the_log_drops_the_oldest_lines_and_counts_them(server, name):
-    deploy_printer(server, name)
-    count = 2 * KEPT_BYTES // 100
-    assert send(server, name, lines=count).status == 200
-    await_line(server, name, f"{count - 1:099}")
-    kept = entries(server, name, count=count)
-    dropped = count - len(kept)
-    assert KEPT_BYTES / 3 < 100 * len(kept) <= KEPT_BYTES
-    assert [int(entry["text"]) for entry in kept] == list(range(dropped, count))
-    assert [entry["dropped"] for entry in kept if "dropped" in entry] == [dropped]
-    assert server.metric(DROPPED, function_name=name) == dropped
-
-    done = server.run("fn", "log", "--name", name, "--since", "1h")
-    assert len(done.stdout.splitlines()) == len(kept)
-    assert re.search(rf"\b{dropped}\b.* dropped", done.stderr)
-    assert server.run("fn", "log", "--name", name).stderr == ""
-
-
-@in_memory
-def test_a_flood_and_a_follower_that_does_not_read_stall_nothing(server, name):
-    quiet = f"{name}-quiet"
-    server.deploy(quiet)
-    say(server, quiet, "before")
-    deploy_printer(server, name)
-    send(server, name, lines=1)
-    await_line(server, name, "0")
-    with following(server, name) as lines:
-        assert int(next(lines)["text"]) == 0
-        assert send(server, name, flood=1).status == 200
-        # More than the sockets between it and the follower hold.
-        wait_until(lambda: server.metric(DROPPED, function_name=name) > 200_000, "the flood")
-        assert send(server, name).body == b"printed"
-        say(server, quiet, "during")
-        assert log(server, quiet) == ["before", "during"]
-
-        last, missed = -1, 0
-        while not missed:
-            entry = next(lines)
-            missed = entry.get("dropped", 0)
-            assert int(entry["text"]) == last + missed + 1
-            last += 1
-
-
 def test_a_request_for_a_log_that_is_not_understood_says_why(server, name):
     assert_refused(server.run("fn", "log", "--name", name), name)
     assert_refused(server.run("fn", "log", "--name", name, "--follow"), name)
@@ -226,10 +177,13 @@ def test_a_request_for_a_log_that_is_not_understood_says_why(server, name):
     assert log(server, name) == []
     done = server.run("fn", "log", "--name", name, "--since", "yesterday")
     assert done.returncode != 0 and "--since" in done.stderr
+    for flags in (["--level", "loud"], ["--until", "soon"], ["--follow", "-C", "1"]):
+        done = server.run("fn", "log", "--name", name, *flags)
+        assert done.returncode != 0 and flags[0] in done.stderr
     assert_refused(server.run("fn", "log", "--name", name, "--dbtype", "influxdb"), "InfluxDB")
     for route in ("logs", "logs/follow"):
         path = f"/v2/functions/{name}/{route}"
         assert fetch(server.addresses["control"], path)[0] == 401
-        for query in ("count=many", "count=-1", "since=yesterday"):
+        for query in (*BAD_NUMBERS, "since=yesterday", "until=soon", "level=loud"):
             assert server.api("GET", f"{path}?{query}")[0] == 400, query
         assert server.api("GET", f"/v2/functions/{name}-not/{route}")[0] == 404

@@ -20,6 +20,7 @@ OTHER_NAMES = {
     "auth": "AUTHENTICATION_ENABLED",
     "structured-errors": "ROUTER_STRUCTURED_ERRORS",
     "otlp-endpoint": "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "otlp-logs-url": "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT",
 }
 NOT_SETTINGS = {"help", "namespace", "kube-context", "verbosity"}
 LISTENERS = ["router", "control", "metrics", "internal"]
