@@ -35,7 +35,7 @@ def contents(fixture):
 def opened(fixture, tmp_path_factory):
     folder = tmp_path_factory.mktemp("opened")
     shutil.copytree(fixture / "data", folder / "data")
-    with closing(MachineInstall(folder, "--drain-delay", "0s")) as install:
+    with closing(MachineInstall(folder, "--drain-delay", "0s", "--log-retention", "0s")) as install:
         yield install
 
 
@@ -72,6 +72,14 @@ def test_a_volume_has_its_content(opened, fixture):
     assert int(fixture.name) < 3 or answer(opened, "keeper") == "kept"
 
 
+def test_the_log_and_the_named_token_are_there(opened, fixture, contents):
+    # The first three formats have neither.
+    assert ("reader" in opened.cli("token", "list")) == (int(fixture.name) >= 4)
+    if int(fixture.name) >= 4:
+        assert opened.read("functions/keeper/logs")[: len(contents["log"])] == contents["log"]
+        assert opened.run("fn", "list", FISSILE_TOKEN=contents["reader"]).returncode == 0
+
+
 def test_the_last_good_revision_serves_for_code_that_does_not_load(opened):
     assert answer(opened, "broken") == "last good"
     opened.await_phase("broken", "Failed")
@@ -84,11 +92,15 @@ def test_the_canary_is_at_its_step(opened):
         wait_until(lambda name=name: answer(opened, "running") == name, f"an answer of {name}")
 
 
-def test_the_queued_call_and_the_dead_letter_are_whole_and_can_be_delivered(opened, contents):
-    wait_until(lambda: len(dead_letters(opened, queue="async")["messages"]) == 2, "both calls")
+def assert_has_both_calls(install, contents):
+    wait_until(lambda: len(dead_letters(install, queue="async")["messages"]) == 2, "both calls")
     for body, reason in (("dead", "RetriesExhausted"), ("queued", "EventAgeExceeded")):
-        _, letter = dlq(opened, "GET", "show", id=contents["calls"][body])
+        _, letter = dlq(install, "GET", "show", id=contents["calls"][body])
         assert (base64.b64decode(letter["body"]).decode(), letter["reason"]) == (body, reason)
+
+
+def test_the_queued_call_and_the_dead_letter_are_whole_and_can_be_delivered(opened, contents):
+    assert_has_both_calls(opened, contents)
     notes = opened.write("notes", "")
     flags = ["--env-var", f"NOTES={notes}", "--mount", f"{notes.parent}:{notes.parent}"]
     opened.update("later", *flags, "--async-max-age", "1h")
@@ -110,6 +122,8 @@ def test_the_export_is_imported_and_serves(start, fixture, contents):
         assert answer(install, "broken") == "last good"
     if int(fixture.name) >= 3:
         assert answer(install, "keeper") == "kept"
+    if int(fixture.name) >= 4:
+        assert_has_both_calls(install, contents)
 
 
 def test_the_present_format_has_a_fixture(start, tmp_path):

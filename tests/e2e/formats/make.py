@@ -24,7 +24,7 @@ from tests.e2e.on_machine import MachineInstall
 from tests.harness.clients import ROOT, wait_until
 
 FORMATS = Path(__file__).parent
-DATABASES = ("store.db", "queue.db")
+DATABASES = ("store.db", "queue.db", "logs.db", "figures.db")
 TOKEN = "the-token-of-a-fixture-which-is-no-secret"
 # No age limit is over a week. So that the queued call's fate does not depend on the date, it is
 # too old from the start.
@@ -77,7 +77,7 @@ def furnish(install):
 
     function(
         "keeper",
-        "#!/bin/sh\n[ -e /data/a ] || printf kept >/data/a\ncat /data/a\n",
+        "#!/bin/sh\n[ -e /data/a ] || printf kept >/data/a\ncat /data/a\necho WARN kept >&2\n",
         "--volume",
         "kept:/data",
     )
@@ -108,14 +108,16 @@ def make(target, work):
         furnish(install)
         calls = {"dead": call_later(install, "dead")}
         wait_until(lambda: dead_letters(install)["messages"], "the dead letter")
-        install.cli("export", "-o", work / "export.tar")
         contents = {"objects": list(stored_objects(install).values()), "calls": calls}
+        contents["log"] = wait_until(lambda: install.read("functions/keeper/logs"), "the log")
+        contents["reader"] = install.cli("token", "create", "--name=reader", "--role=read").strip()
         calls["queued"] = call_later(install, "queued")
+        install.cli("export", "-o", work / "export.tar")
     for name in DATABASES:
         # This folds the write-ahead log, which is many times the size, into the file.
         with closing(sqlite3.connect(install.data / name)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    passing = shutil.ignore_patterns("scratch", "incoming", "addresses.json", "lock", "reserve")
+    passing = shutil.ignore_patterns("scratch", "incoming", "addresses.json", "*lock", "*.locks", "reserve")
     shutil.copytree(install.data, target / "data", ignore=passing)
     shutil.copy(work / "export.tar", target)
     (target / "contents.json").write_text(json.dumps(contents, indent=1) + "\n")
