@@ -15,6 +15,7 @@ from loadtest import procfs
 from loadtest.reloading.builds import Program, another_build
 from loadtest.reloading.run import changing_builds, reload_under_load
 from loadtest.reloading.site import Site
+from loadtest.reloading.streams import EventStream
 from tests.e2e.archiving import BUILD, COPY, answer, saying
 from tests.e2e.fixtures import running
 from tests.e2e.install import assert_refused
@@ -255,6 +256,17 @@ def test_a_further_router_serves_through_a_reload(start):
     facts = [sent.answer.facts for sent in load.sent]
     assert {fact["calls"] for fact in facts} == {1}
     assert len({fact["instance"] for fact in facts}) == 1
+
+
+@pytest.mark.slow
+def test_a_generation_ends_though_an_earlier_one_still_has_a_stream(start, tmp_path):
+    server = start()
+    Site(server, tmp_path, "events")
+    with contextlib.closing(EventStream(server.url)) as stream:
+        for _ in range(3):
+            server.reload()
+        await_generations(server, 1)
+        stream.check()
 
 
 @pytest.mark.slow

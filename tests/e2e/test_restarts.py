@@ -11,6 +11,8 @@ pytestmark = pytest.mark.alone
 
 GIVEN_TO_INSTANCES = {"PATH", "LANG", "HOME", "TMPDIR", "PORT", "USERFUNCVOL"}
 GIVEN_TO_INSTANCES |= {"FISSILE_SECRETS_DIR", "FISSILE_CONFIGS_DIR", "FISSILE_ROUTER_URL"}
+# Only if the data folder has a short path.
+GIVEN_TO_INSTANCES |= {"FISSILE_SOCKET"}
 # Python's runtime sets these for a function's child processes.
 GIVEN_TO_INSTANCES |= {"PYTHONPATH", "FUNCTION_PYTHONPATH"}
 

@@ -20,6 +20,8 @@ from tests.protocol.wire import (
 
 # Far longer than any test waits, so that an exit shows that the router did not sit it out.
 LONG = ("--drain-timeout", "10m")
+# A close frame with the code 1001.
+GOING_AWAY = b"\x88\x02\x03\xe9"
 
 
 def stop_accepting(site):
@@ -76,7 +78,7 @@ def test_requests_in_flight_finish_and_idle_connections_do_not_delay_the_exit(la
     assert idle.read_to_close() == b""
 
 
-def test_an_open_websocket_is_waited_for(launch):
+def test_a_websocket_is_told_to_go_and_its_answer_is_waited_for(launch):
     site, upgrade = launch(*LONG), ("Connection: Upgrade", "Upgrade: websocket")
     client = site.connect()
     client.send(request("GET /origin", *upgrade))
@@ -84,7 +86,7 @@ def test_an_open_websocket_is_waited_for(launch):
     origin.send(response("101 Switching Protocols", *upgrade))
     assert client.response().status == 101
     stop_accepting(site)
-    assert not client.is_readable(within=0.5)
+    assert client.read(len(GOING_AWAY)) == GOING_AWAY
     client.send(b"still here")
     assert origin.read(10) == b"still here"
     client.close()
