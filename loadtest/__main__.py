@@ -113,7 +113,12 @@ def _arguments() -> argparse.Namespace:
         metavar="A,B",
         help=f"of the `call-` workloads, or `all` (default: {PLAIN})",
     )
-    add("--before", type=_program, metavar="FILE", help="another fissile, to run beside the first")
+    add(
+        "--before",
+        type=_program,
+        metavar="FILE",
+        help="another fissile, to run beside the first, or in `reload` to change to",
+    )
     add("--rounds", type=_positive, metavar="N", help="of a comparison (default: 15; quick: 5)")
     add("--seconds", type=_positive, default=1, metavar="N", help="a proxy a round (default: 1)")
     add(
@@ -139,6 +144,14 @@ def _arguments() -> argparse.Namespace:
         help="scraped, applied, or at the larger scale (default: 10000)",
     )
     add("--kills", type=_positive, default=200, metavar="N", help="in `crashes` (default: 200)")
+    add("--reloads", type=_positive, default=20, metavar="N", help="in `reload` (default: 20)")
+    add(
+        "--log-size",
+        type=_positive,
+        default=1024,
+        metavar="MIB",
+        help="of the text that `log-search` searches (default: 1024)",
+    )
     add("--seed", type=int, default=1, metavar="N", help="of all random choices (default: 1)")
     add("--json", type=Path, metavar="FILE", help="also write the reports and every sample here")
     arguments = parser.parse_args()
@@ -175,8 +188,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
     reports: dict[str, Report | None] = {}
     with new_scope() as scope:
-        passed_on = ("ingresses", "messages", "functions", "kills", "quick", "cases", "before")
-        options = {name: getattr(arguments, name) for name in passed_on}
+        sizes = ("ingresses", "messages", "functions", "kills", "reloads", "log_size")
+        options = {name: getattr(arguments, name) for name in (*sizes, "quick", "cases", "before")}
         plan = Plan(**settings, **options, chosen_peers=arguments.peers, scope=scope)
         for name in dict.fromkeys(arguments.workloads):
             reports[name] = _attempt(name, plan)

@@ -17,6 +17,9 @@ class Plan:
     messages: int
     functions: int
     kills: int
+    reloads: int
+    log_size: int
+    """In MiB."""
     quick: bool
     cases: list[str]
     """Of the `call-` workloads."""

@@ -20,9 +20,13 @@ class Scope:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.root))
 
     def server(
-        self, *flags: str, prefix: Sequence[str] = (), env: Mapping[str, str] | None = None
+        self,
+        *flags: str,
+        prefix: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        program: Path | None = None,
     ) -> Server:
-        server = Server(self.folder("serve"), *flags, prefix=prefix, env=env)
+        server = Server(self.folder("serve"), *flags, prefix=prefix, env=env, program=program)
         self.stack.callback(_stop, server)
         return server
 

@@ -3,12 +3,15 @@
 import asyncio
 import json
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlencode
 
 from tests.harness.servers import Server, binary
 
@@ -25,14 +28,27 @@ T = TypeVar("T")
 REQUESTS_A_SECOND = 500
 SECONDS = 10
 SCRAPE_INTERVAL = 1
+FORMATS = {
+    "text": "text/plain",
+    "native": "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;"
+    "encoding=delimited",
+}
 CALLERS = 4
 LINES_A_SECOND = 100_000
 LINE_BYTES = 100
+MOST_RECORDS = 100_000
 DROPPED = "fissile_function_log_dropped_lines_total"
 
 
 def scrape(plan: Plan) -> Report:
-    """a scrape of 10,000 functions that have all been called, under load"""
+    """a text and a native scrape of 10,000 functions that have all been called, under load"""
+    report = Report(
+        f"{plan.functions:,} Python functions, each with a route, are called once, which starts an "
+        f"instance of each. One of them then gets {REQUESTS_A_SECOND} requests a second for "
+        f"{SECONDS} s: alone, and for each format while curl reads /metrics of `serve` into "
+        "/dev/null once a second, uncompressed. Nothing is pinned. RSS is that of `serve` itself."
+    )
+    costs: dict[str, Row] = {}
     with new_scope() as scope:
         server = scope.server()
         functions.add_environment(server, "python")
@@ -40,32 +56,32 @@ def scrape(plan: Plan) -> Report:
         fleet.wait_for_rest(server, "python", plan.functions)
         _call_each(server, paths)
         procfs.wait_for_quiet(server.pid, timeout=30)
-        _, calm = _under_load(server, paths[-1], lambda: None)
-        rss = procfs.own_rss(server.pid) / MIB
-        procfs.reset_peak_rss(server.pid)
-        times, disturbed = _under_load(server, paths[-1], lambda: _scrapes(server))
-        peak = procfs.own_peak_rss(server.pid) / MIB
-        _curl(server, text := scope.folder("scrape") / "metrics")
-        size = text.stat().st_size / MIB
-        series, called = count_series(text)
-    if called != plan.functions:
-        raise tools.Failure(f"the scrape has calls of {called} of {plan.functions} functions")
+        loads = {"Alone": _under_load(server, paths[-1], lambda: None)[1]}
+        for name, accept in FORMATS.items():
+            rss = procfs.own_rss(server.pid) / MIB
+            procfs.reset_peak_rss(server.pid)
+            times, answers = _under_load(server, paths[-1], partial(_scrapes, server, accept))
+            peak = procfs.own_peak_rss(server.pid) / MIB
+            _curl(server, accept, scraped := scope.folder("scrape") / "metrics")
+            if (called := count_called(scraped)) != plan.functions:
+                raise tools.Failure(f"the {name} scrape has {called} of {plan.functions} functions")
+            costs[name] = {
+                "Format": name,
+                "MiB": scraped.stat().st_size / MIB,
+                "Scrape p50 ms": percentile(times, 50),
+                "Slowest ms": max(times),
+                "RSS MiB before": rss,
+                "Peak RSS MiB": peak,
+            }
+            loads[f"With {name} scrapes"] = answers
+            report.samples[f"{name} scrape ms"] = times
 
-    report = Report(
-        f"{plan.functions:,} Python functions, each with a route, are called once, which starts an "
-        f"instance of each. One of them then gets {REQUESTS_A_SECOND} requests a second for "
-        f"{SECONDS} s, twice. The second time, curl reads /metrics of `serve` into /dev/null once "
-        "a second. Nothing is pinned. RSS is that of `serve` itself."
-    )
-    cost: Row = {"Functions": called, "Series": series, "MiB": size}
-    cost |= {"Scrape p50 ms": percentile(times, 50), "Slowest ms": max(times)}
-    report.tables.append([cost | {"RSS MiB before": rss, "Peak RSS MiB": peak}])
-    report.tables.append(
-        [{"Load": "Alone", **_latency(calm)}, {"Load": "With scrapes", **_latency(disturbed)}]
-    )
-    report.samples["scrape ms"] = times
-    report.at_most("The slowest scrape", max(times), 250, " ms")
-    report.none("failed requests", _failed([*calm, *disturbed]))
+    report.tables.append(list(costs.values()))
+    report.tables.append([{"Load": name, **_latency(answers)} for name, answers in loads.items()])
+    report.at_most("The slowest text scrape", float(costs["text"]["Slowest ms"]), 250, " ms")
+    report.at_most("The slowest native scrape", float(costs["native"]["Slowest ms"]), 60, " ms")
+    report.at_most("A native scrape", float(costs["native"]["MiB"]), 15, " MiB")
+    report.none("failed requests", sum(map(_failed, loads.values())))
     return report
 
 
@@ -82,30 +98,32 @@ def _call_each(server: Server, paths: Sequence[str]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def _curl(server: Server, output: Path) -> float:
+def _curl(server: Server, accept: str, output: Path) -> float:
     """Milliseconds to the last byte, without curl's own start."""
-    flags = ("--silent", "--show-error", "--fail", "--noproxy", "*", "--write-out", "%{time_total}")
-    url = f"{server.addresses['metrics']}/metrics"
-    return 1000 * float(tools.run([tools.find("curl"), *flags, "--output", output, url]))
+    flags = ["--silent", "--show-error", "--fail", "--noproxy", "*", "--output", str(output)]
+    flags += ["--header", f"Accept: {accept}", "--write-out", "%{time_total} %{content_type}"]
+    printed = tools.run([tools.find("curl"), *flags, f"{server.addresses['metrics']}/metrics"])
+    seconds, _, content_type = printed.partition(" ")
+    if not content_type.startswith(accept.partition(";")[0]):
+        raise tools.Failure(f"a scrape for {accept} got {content_type}")
+    return 1000 * float(seconds)
 
 
-def _scrapes(server: Server) -> list[float]:
+def _scrapes(server: Server, accept: str) -> list[float]:
     began, times = time.monotonic(), []
     while (now := time.monotonic()) - began < SECONDS:
-        times.append(_curl(server, Path("/dev/null")))
+        times.append(_curl(server, accept, Path("/dev/null")))
         time.sleep(max(now + SCRAPE_INTERVAL - time.monotonic(), 0))
     return times
 
 
-def count_series(scraped: Path) -> tuple[int, int]:
-    """All series, and the functions that have a count of calls."""
-    series, called = 0, set()
-    with scraped.open("rb") as lines:
-        for line in lines:
-            series += not line.startswith((b"#", b"\n"))
-            if line.startswith(b"fission_function_calls_total{"):
-                called.add(line.partition(b'function_name="')[2].partition(b'"')[0])
-    return series, len(called)
+def count_called(scraped: Path) -> int:
+    """The functions of the fleet that have a count of calls, in either format."""
+    content = scraped.read_bytes()
+    family = re.search(
+        rb"fission_function_calls_total.*?(?=fissi(?:on|le)_(?!function_calls))", content, re.DOTALL
+    )
+    return len(set(re.findall(rb"hello-\d+", family[0]))) if family else 0
 
 
 def _under_load(server: Server, path: str, work: Callable[[], T]) -> tuple[T, list[Answer]]:
@@ -156,7 +174,7 @@ def flood(_plan: Plan) -> Report:
             printed += lines
             rows.append({"Printing": name, **row})
         procfs.wait_for_quiet(server.pid)
-        kept = len(server.api("GET", f"/v2/functions/printer/logs?count={printed}")[1])
+        kept = _count_records(server)
         dropped = int(server.metric(DROPPED, function_name="printer"))
 
     def column(name: str, among: Sequence[Row]) -> list[float]:
@@ -173,12 +191,24 @@ def flood(_plan: Plan) -> Report:
     return report
 
 
+def _count_records(server: Server) -> int:
+    """One answer has only the newest, so it goes back page by page."""
+    count, oldest, query = 0, math.inf, {"count": MOST_RECORDS}
+    while True:
+        page = server.api("GET", f"/v2/functions/printer/logs?{urlencode(query)}")[1]
+        if not (older := [record for record in page if record["sequence"] < oldest]):
+            return count
+        count, oldest = count + len(older), older[0]["sequence"]
+        query["until"] = older[0]["time"]
+
+
 def _follow_without_reading(scope: Scope, server: Server) -> None:
     command = ["sh", "-c", '"$0" fn log --name printer --follow | sleep 600', str(binary())]
     scope.spawn(command, scope.folder("follower") / "log", server.client_env)
 
 
 def _print(server: Server, neighbour: str, rate: float) -> tuple[int, Row]:
+    dropped = server.metric(DROPPED)
     procfs.reset_peak_rss(server.pid)
     before = procfs.own_cpu_seconds(server.pid)
     (status, _, body), answers = _under_load(
@@ -192,5 +222,6 @@ def _print(server: Server, neighbour: str, rate: float) -> tuple[int, Row]:
         "Peak RSS MiB": procfs.own_peak_rss(server.pid) / MIB,
         "CPU %": 100 * (procfs.own_cpu_seconds(server.pid) - before) / SECONDS,
         "Lines a second": done["lines"] / done["seconds"],
+        "Dropped": int(server.metric(DROPPED) - dropped),
         "Longest pause ms": 1000 * done["worst"],
     }
