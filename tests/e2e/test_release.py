@@ -42,8 +42,8 @@ def test_the_archive_has_one_folder_with_all_that_an_install_needs(archive):
     for name in (
         *("fissile", "LICENSE", "README.md", "docs/operating.md", "examples/python/hello.py"),
         "THIRD-PARTY.txt",
-        *("packaging/fissile.service", "packaging/fissile.env", "completions/fissile.bash"),
-        *("completions/_fissile", "completions/fissile.fish"),
+        *("packaging/fissile.service", "packaging/fissile.socket", "packaging/fissile.env"),
+        *("completions/fissile.bash", "completions/_fissile", "completions/fissile.fish"),
     ):
         assert members[name].size > 0
 
@@ -87,6 +87,10 @@ def test_the_units_settings_are_the_binarys_with_its_defaults():
     drain = int(settings["FISSILE_DRAIN_TIMEOUT"].removesuffix("s"))
     assert unit["Service"].getint("TimeoutStopSec") > drain
     assert unit["Service"]["KillMode"] == "mixed"
+    ports = re.findall(
+        r"^ListenStream=(.*)$", UNIT.with_suffix(".socket").read_text(), re.MULTILINE
+    )
+    assert ports == [settings["FISSILE_ROUTER_ADDR"], settings["FISSILE_CONTROL_ADDR"]]
 
 
 def test_in_a_data_folder_that_others_can_enter_they_can_read_no_database(tmp_path):
@@ -97,5 +101,5 @@ def test_in_a_data_folder_that_others_can_enter_they_can_read_no_database(tmp_pa
         modes = {path.name: path.stat().st_mode & 0o777 for path in server.data.glob("*.db*")}
     finally:
         server.stop()
-    assert modes.keys() >= {"store.db", "store.db-wal", "queue.db"}
+    assert modes.keys() >= {"store.db", "store.db-wal", "queue.db", "logs.db", "figures.db"}
     assert set(modes.values()) == {0o600}
