@@ -127,11 +127,16 @@ pub struct Running {
     pub leaving: BoxFuture<'static, ()>,
 }
 
+/// The most of an instance's slots that each router can be using.
+pub type Holders = Vec<(fissile_link::RouterId, u32)>;
+
 pub struct Adopted {
     pub function: ObjectName,
     pub revision: RevisionId,
     pub slots: Slots,
     pub running: Running,
+    /// `None` if that is not known, and so the routers have to account for every slot.
+    pub holders: Option<Holders>,
 }
 
 /// An instance that one executor leaves to the next.
@@ -144,4 +149,5 @@ pub struct Transfer {
     pub slots: Slots,
     /// It only finishes the requests that it has.
     pub is_leaving: bool,
+    pub holders: Holders,
 }

@@ -105,14 +105,24 @@ pub(crate) struct Tracks {
 }
 
 impl Tracks {
-    pub fn add(&mut self, all_stats: Vec<CallStats>, now: Instant, time: i64) {
+    pub fn add(
+        &mut self,
+        all_stats: Vec<CallStats>,
+        load: impl Fn(Option<&ObjectName>) -> Load,
+        now: Instant,
+        time: i64,
+    ) {
         let errors = all_stats.iter().map(|it| it.errors).fold(0, u32::saturating_add);
         self.whole.add(errors, Latencies::sum(all_stats.iter().map(|it| &it.latencies)), now);
         for CallStats { function, errors, latencies } in all_stats {
             let track = self.functions.entry(function.clone()).or_default();
             self.busy.extend(track.period.is_none().then(|| function.clone()));
             track.add(errors, latencies, now);
+            track.period.iter_mut().for_each(|period| period.note(load(Some(&function))));
             self.live.insert(function);
+        }
+        if self.began.is_none() {
+            self.whole.period.iter_mut().for_each(|period| period.note(load(None)));
         }
         self.stepped.get_or_insert(now);
         self.began.get_or_insert(time - time % PERIODS[0].0);
@@ -209,7 +219,7 @@ mod tests {
         for tenth in 0..200 {
             let now = start + Duration::from_millis(100 * tenth);
             if [0, 3].contains(&(tenth % 10)) {
-                tracks.add(vec![stats()], now, 0);
+                tracks.add(vec![stats()], |_| (1, 0), now, 0);
             }
             let Reading { rate, error_rate, p99, .. } = tracks.figures(&name, (1, 0), now).now;
             assert!(tenth < 70 || ((rate - 100.0).abs() < 0.1 && (error_rate - 10.0).abs() < 0.1));

@@ -25,7 +25,9 @@ const MIGRATIONS: &[&str] = &["
         errors    INTEGER NOT NULL,
         instances INTEGER NOT NULL,
         backlog   INTEGER NOT NULL,
-        latencies TEXT NOT NULL
+        latencies TEXT NOT NULL,
+        -- Tells the executor that wrote it from others.
+        writer    INTEGER NOT NULL
     ) STRICT;
     CREATE INDEX periods_by_function ON periods (namespace, name, start);
 "];
@@ -71,7 +73,10 @@ pub(crate) fn whole() -> ObjectName {
 
 type Job = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
 
-pub struct History(mpsc::Sender<Job>);
+pub struct History {
+    jobs: mpsc::Sender<Job>,
+    writer: i64,
+}
 
 impl History {
     /// Without a path it is in memory.
@@ -89,7 +94,8 @@ impl History {
             }
         };
         let started = std::thread::Builder::new().name("history".into()).spawn(work);
-        started.map(|_| Self(jobs)).map_err(|error| Error::Backend(error.into()))
+        let writer = uuid::Uuid::new_v4().as_u64_pair().1 as i64;
+        started.map(|_| Self { jobs, writer }).map_err(|error| Error::Backend(error.into()))
     }
 
     fn run<T: Send + 'static>(
@@ -97,16 +103,17 @@ impl History {
         job: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (reply, outcome) = oneshot::channel();
-        let _ = self.0.send(Box::new(|db| job(db).map(|value| drop(reply.send(value)))));
+        let _ = self.jobs.send(Box::new(|db| job(db).map(|value| drop(reply.send(value)))));
         outcome
     }
 
     /// Resolves when they are written.
     pub(crate) fn add(&self, periods: Periods, time: i64) -> oneshot::Receiver<()> {
+        let writer = self.writer;
         self.run(move |db| {
             let transaction = db.unchecked_transaction()?;
             let mut insert =
-                db.prepare_cached("INSERT INTO periods VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
+                db.prepare_cached("INSERT INTO periods VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             for (of, Period { start, seconds, errors, load, latencies }) in periods {
                 let latencies = serde_json::to_string(&latencies).unwrap_or_default();
                 let ObjectName { namespace, name } = of;
@@ -118,7 +125,8 @@ impl History {
                     errors as i64,
                     load.0,
                     load.1,
-                    latencies
+                    latencies,
+                    writer
                 ])?;
             }
             // Rows are in the order of their time, so the old ones are found without an index.
@@ -151,20 +159,23 @@ impl History {
         })
     }
 
-    /// A point for each period between two times that had traffic, oldest first.
+    /// A point for each period between two times that had traffic, oldest first. With `only_earlier`,
+    /// of what other executors have written.
     pub(crate) fn points(
         &self,
         of: ObjectName,
         (since, time): (i64, i64),
         open: Option<Period>,
+        only_earlier: bool,
     ) -> oneshot::Receiver<Vec<Point>> {
+        let left_out = only_earlier.then_some(self.writer);
         self.run(move |db| {
             let mut sums = BTreeMap::<i64, Period>::new();
             let mut add = |_, period: Period| sums.entry(period.start).or_default().add(&period);
             each(
                 db,
-                "namespace = ?2 AND name = ?3",
-                params![since, of.namespace, of.name],
+                "namespace = ?2 AND name = ?3 AND writer IS NOT ?4",
+                params![since, of.namespace, of.name, left_out],
                 &mut add,
             )?;
             open.into_iter().for_each(|period| add(whole(), period));
@@ -222,9 +233,10 @@ mod tests {
             latencies: latencies.clone(),
         };
         drop(history.add([0, 60, 60].map(|start| (name.clone(), at(start))).into(), 120));
-        let points = history.points(name.clone(), (0, 150), Some(at(120))).await.unwrap();
+        let points = history.points(name.clone(), (0, 150), Some(at(120)), false).await.unwrap();
         let rates: Vec<_> = points.iter().map(|it| (it.time, it.reading.rate)).collect();
         assert_eq!(rates, [(60, 0.5), (120, 1.0), (150, 1.0)]);
+        assert!(history.points(name.clone(), (0, 150), None, true).await.unwrap().is_empty());
         drop(history.add(Vec::new(), 60 + i64::from(LONGEST_RANGE)));
         let totals = history.totals(None, 0, Vec::new()).await.unwrap();
         assert_eq!((totals[&name].latencies.count(), totals[&name].errors), (60, 12));

@@ -4,6 +4,7 @@
 pub mod build;
 mod cache;
 mod download;
+mod linked_file;
 mod links;
 pub mod pack;
 pub mod pod;
@@ -21,6 +22,7 @@ pub use download::{
     plain_client, save,
 };
 use fissile_model::File;
+pub use linked_file::LinkedFile;
 pub use links::link_volume;
 pub use specialize::{Load, Loaded, RuntimeClient};
 

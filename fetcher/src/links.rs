@@ -6,13 +6,19 @@ use std::{fs, io};
 
 use fissile_model::Volume;
 
-use crate::{Error, cache};
+use crate::{Error, LinkedFile, cache};
 
 const CODE: [&str; 6] = ["cjs", "js", "mjs", "php", "py", "ts"];
 
 /// The volume is at `stored`, and the instance sees it at `seen`. What the package has at the path
 /// is the volume's first content. Where it has nothing, a name with an extension is taken for a file.
-pub fn link_volume(code: &Path, volume: &Volume, stored: &Path, seen: &Path) -> Result<(), Error> {
+/// A file is returned, because its link has to be kept.
+pub fn link_volume(
+    code: &Path,
+    volume: &Volume,
+    stored: &Path,
+    seen: &Path,
+) -> Result<Option<LinkedFile>, Error> {
     let refusal = |why: &str| {
         Error::Refused(format!(
             "Cannot keep {} in volume '{}': {why}",
@@ -53,7 +59,14 @@ pub fn link_volume(code: &Path, volume: &Volume, stored: &Path, seen: &Path) -> 
         } else if volume.path.extension().is_none() && !kept.exists() {
             fs::create_dir_all(&kept)?;
         }
-        symlink(seen.join(&volume.path), &own)
+        symlink(seen.join(&volume.path), &own)?;
+        let (code, stored, seen) = (code.canonicalize()?, stored.canonicalize()?, seen.into());
+        io::Result::Ok((!kept.is_dir()).then(|| LinkedFile {
+            code,
+            stored,
+            seen,
+            path: volume.path.clone(),
+        }))
     };
     link().map_err(|error| refusal(&error.to_string()))
 }

@@ -55,7 +55,7 @@ pub struct Package {
     pub placed: SystemTime,
     /// Where the rest is, if it is not in `folder`.
     pub original: Option<PathBuf>,
-    /// Its paths that were made links into volumes.
+    /// Its folders that were made links into volumes.
     pub linked: Vec<PathBuf>,
 }
 
@@ -65,7 +65,7 @@ impl Package {
         if let Some(path) = self.linked.iter().find(|path| !self.folder.join(path).is_symlink()) {
             let path = shown(path);
             return Some(format!(
-                "the function has replaced {path}, which was a link into its volume, so that no longer gets what is written. Have it keep the file in a folder, and give that to --volume"
+                "the function has replaced {path}, which was a link into its volume, so that no longer gets what is written. Have it empty the folder, and not remove it"
             ));
         }
         let file = first(&self.folder, self.placed)?;

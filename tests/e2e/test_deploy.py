@@ -214,14 +214,17 @@ def test_a_procfile_starts_a_server_in_the_projects_folder(server, name):
     assert text(server, f"/{name}/a?b") == "/a?b tea None"
 
 
-def test_a_server_on_the_wrong_addresses_is_told_so(server, name):
-    folder = folder_of(
-        server, {"serve.py": SERVER, "word": "", "Procfile": "web: python3 serve.py"}
+def test_a_server_is_reached_by_routers_and_not_from_the_network(server, name):
+    asking = "import socket\n" + SERVER.replace(
+        "open('word').read()",
+        "self.server.socket.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16)",
     )
+    folder = folder_of(server, {"serve.py": asking, "Procfile": "web: python3 serve.py"})
     bind = "127.0.0.1" if server.on_cluster else "0.0.0.0"
     done = server.run("deploy", folder, "--name", name, "-e", f"BIND={bind}")
     assert done.returncode == (1 if server.on_cluster else 0)
-    assert "$HOST:$PORT" in done.stdout + done.stderr
+    assert ("$HOST:$PORT" in done.stdout + done.stderr) == server.on_cluster
+    assert server.on_cluster or text(server, f"/{name}/") == r"/ b'lo\x00' None"
 
 
 @CLI

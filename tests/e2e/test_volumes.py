@@ -144,10 +144,32 @@ def test_a_volume_hides_no_code_and_a_link_that_is_replaced_is_warned_of(server,
         "deploy", folder_of(server, files), "--name", f"{name}-b", "--volume", f"{name}:lib"
     )
     assert_refused(done, "lib/tools.py")
-    replacing = {"app.py": COUNTER + "open('new', 'w').close(); os.replace('new', 'a.json')"}
-    assert "replaced a.json" in deploy(
-        server, name, ":memory:", "--volume", f"{name}:a.json", **replacing
+    replacing = {"app.py": COUNTER + "os.remove('uploads'); os.mkdir('uploads')"}
+    assert "replaced uploads" in deploy(
+        server, name, ":memory:", "--volume", f"{name}:uploads", **replacing
     )
+
+
+SAVING = """
+@app.get("/save/<word>")
+def save(word):
+    before = open("a.json").read()
+    with open("new.tmp", "w") as file:
+        file.write(word)
+    os.replace("new.tmp", "a.json")
+    return before
+"""
+
+
+@ONE_MACHINE
+def test_a_file_that_is_saved_by_renaming_another_over_it_lasts(server, name):
+    files = {"app.py": COUNTER + SAVING, "a.json": "seed"}
+    deploy(server, name, ":memory:", "--volume", f"{name}:a.json", **files)
+    assert [server.get(f"/{name}/save/{it}")[2] for it in ("one", "two")] == [b"seed", b"one"]
+    kept = server.data / "volumes/default" / name / "a.json"
+    wait_until(lambda: kept.read_text() == "two", "the volume to have what was saved")
+    said = deploy(server, name, ":memory:", "-e", "ANEW=1", **files)
+    assert server.get(f"/{name}/save/three")[2] == b"two" and "replaced" not in said
 
 
 @ONE_MACHINE

@@ -198,6 +198,12 @@ impl Admit for QueueTrigger {
 }
 
 impl Admit for Secret {
+    /// Kubernetes fills one of this type with the token of the account that it names.
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        let account = self.metadata.annotation("kubernetes.io/service-account.name");
+        Vec::from_iter(account.map(|name| ("a service account's token", name.into())))
+    }
+
     async fn users(api: &Api, name: &ObjectName) -> Result<Vec<String>, Error> {
         users_of(api, Self::KIND, name).await
     }

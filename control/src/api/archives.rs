@@ -104,8 +104,8 @@ async fn upload(
     let owners: Vec<_> = namespace.map_or(of_token, |one| vec![one]);
     let storing = async {
         let id = api.storage.write(chunks(body), owners.first().copied()).await?;
-        for owner in owners.iter().skip(1) {
-            api.storage.give(&id, Some(owner)).await?;
+        for owner in owners.iter().filter(|_| caller.token().is_some()) {
+            api.storage.give_for_token(&id, owner).await?;
         }
         Ok(id)
     };

@@ -1,7 +1,7 @@
 //! What is passed on to the router's internal listener, so that clients need only this service:
 //! test calls, questions about dead letters, and the queue for a backup.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::body::Body;
@@ -26,6 +26,8 @@ use super::resources::Scope;
 use super::rights::{Caller, Need};
 use super::running::existing;
 use super::{Api, ApiError};
+
+const TIMED_OUT: Duration = Duration::from_secs(3);
 
 #[derive(IntoParams)]
 #[allow(dead_code, reason = "it describes a query that is passed on unread")]
@@ -199,7 +201,15 @@ async fn ask_triggers(
 ) -> Result<Json<Value>, ApiError> {
     let mut url = internal_url(&api, &[DEAD_LETTERS, action].concat())?;
     url.set_query(query.as_deref());
-    let response = send(&api, method, url, HeaderMap::new(), body).await?;
+    let (ask, began) = (
+        || send(&api, method.clone(), url.clone(), HeaderMap::new(), body.clone()),
+        Instant::now(),
+    );
+    let mut response = ask().await?;
+    // A read that has timed out may have met an election among the queue's servers.
+    if method == Method::GET && response.status() == 503 && began.elapsed() >= TIMED_OUT {
+        response = ask().await?;
+    }
     let (status, text) = (response.status(), response.text().await.map_err(away)?);
     let answer: Value = serde_json::from_str(&text).unwrap_or_default();
     let message = answer["message"].as_str().unwrap_or(text.trim());

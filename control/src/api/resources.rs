@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use fissile_model::validate::{Invalid, Problem};
-use fissile_model::{ObjectMeta, ObjectName, Resource, schema};
+use fissile_model::{Function, ObjectMeta, ObjectName, Package, Resource, Secret, schema};
 use fissile_store::{Error, Record};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -104,7 +104,7 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
         .query::<Scope>()
         .needs(Need::Namespace)
         .gives::<R>(200);
-    let has_literal = R::KIND == fissile_model::Package::KIND;
+    let has_literal = R::KIND == Package::KIND;
     if has_literal { read.query::<ReadOptions>().gives_bytes() } else { read }.handle(get::<R>);
     routes
         .describe(
@@ -155,18 +155,32 @@ impl Api {
     }
 }
 
-/// What a caller may see of an object. Of a Secret, a reading token gets the keys without their values.
+/// What a caller may see of an object. A reading token gets neither a Secret's values nor a package's code.
 fn shown<R: Resource>(caller: &Caller, record: Record) -> Option<Record> {
     let record = Some(record).filter(|record| caller.sees(&record.namespace))?;
-    if R::KIND != fissile_model::Secret::KIND || !caller.only_reads() {
+    if !caller.only_reads() || ![Secret::KIND, Package::KIND, Function::KIND].contains(&R::KIND) {
         return Some(record);
     }
     let mut object = record.to_value().ok()?;
-    for part in ["/data", "/stringData", "/metadata/annotations"] {
-        let values = object.pointer_mut(part).and_then(Value::as_object_mut).into_iter().flatten();
-        values.for_each(|(_, value)| *value = "".into());
+    if R::KIND == Secret::KIND {
+        for part in ["/data", "/stringData"] {
+            let values =
+                object.pointer_mut(part).and_then(Value::as_object_mut).into_iter().flatten();
+            values.for_each(|(_, value)| *value = "".into());
+        }
     }
+    blank_code(&mut object);
     Some(Record { json: object.to_string().into(), ..record })
+}
+
+/// Inline archives, wherever they stand, and the copy of the object that `kubectl apply` keeps.
+fn blank_code(value: &mut Value) {
+    for (key, member) in value.as_object_mut().into_iter().flatten() {
+        match key.as_str() {
+            "literal" | "kubectl.kubernetes.io/last-applied-configuration" => *member = "".into(),
+            _ => blank_code(member),
+        }
+    }
 }
 
 async fn list<R: Admit>(
@@ -200,6 +214,9 @@ async fn get<R: Admit>(
     caller: Caller,
     Params(options): Params<ReadOptions>,
 ) -> Result<Response, ApiError> {
+    if is_on(&options.raw) {
+        caller.require_deploying()?;
+    }
     let name = scope.of(&name);
     let record = shown::<R>(&caller, api.record::<R>(&name).await?)
         .ok_or_else(|| about::<R>(&name)(Error::NotFound))?;

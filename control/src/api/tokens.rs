@@ -55,9 +55,6 @@ fn problem(api: &Api, token: &Token) -> Option<&'static str> {
         _ if Caller::RESERVED.contains(&&*token.name) => {
             "its name must not be admin or console, which stand in the log for others"
         }
-        _ if !token.namespaces.iter().all(|name| is_label(name)) => {
-            "one of its namespaces is not the name of one"
-        }
         _ if token.namespaces.len() > MOST_NAMESPACES => "it may have at most 20 namespaces",
         _ if deploys && token.namespaces.is_empty() => "a deploying token needs its namespaces",
         _ if deploys && home.is_some_and(|home| token.covers(&home)) => {
@@ -76,7 +73,10 @@ async fn create(
 ) -> Result<Response, ApiError> {
     let token =
         Token { created: format!("{:.0}", Timestamp::now()), secret: None, ..json_body(body)? };
-    if let Some(problem) = problem(&api, &token) {
+    let misnamed = token.namespaces.iter().find(|name| !is_label(name));
+    let misnamed =
+        misnamed.map(|name| format!("'{}' is not the name of a namespace", name.escape_debug()));
+    if let Some(problem) = misnamed.as_deref().or_else(|| problem(&api, &token)) {
         return Err(ApiError::new(422, "Invalid", format!("the token is invalid: {problem}")));
     }
     let secret = Some(api.credentials.add_token(token.clone()).await.map_err(about(&token.name))?);

@@ -102,9 +102,9 @@ pub struct Storage {
     uploads: Mutex<Vec<Arc<SystemTime>>>,
     /// When an archive was last uploaded, or left behind by a package that changed.
     touched: Mutex<HashMap<String, SystemTime>>,
-    /// On one machine, which has no record of owners: the namespaces that archives were given to since
-    /// the server started.
-    given: Mutex<HashMap<String, HashSet<String>>>,
+    /// On one machine, which has no record of owners: an empty file `DIGEST.NAMESPACE` for each upload
+    /// of a named token.
+    given: PathBuf,
 }
 
 /// An upload that is in progress. Nothing that was fresh when it began is collected meanwhile.
@@ -122,7 +122,9 @@ struct Deletion<'a>(&'a Storage, String);
 impl Deletion<'_> {
     async fn carry_out(self) -> io::Result<()> {
         self.0.blobs()?.delete(&self.1).await?;
-        self.0.given.lock().remove(&self.1);
+        for (id, to) in self.0.given().filter(|(id, _)| *id == self.1) {
+            std::fs::remove_file(self.0.given.join(format!("{id}.{to}")))?;
+        }
         OptionFuture::from(self.0.owners.as_ref().map(|it| it.forget(&self.1)))
             .await
             .unwrap_or(Ok(()))
@@ -162,7 +164,8 @@ impl Storage {
             let (scratch, table) = (incoming.clone(), Default::default());
             owners = open("owners")?.map(|blobs| Owners { blobs, archives, store, scratch, table });
         }
-        let (gate, deleting, uploads, touched, given) = Default::default();
+        let ((gate, deleting, uploads, touched), given) =
+            (Default::default(), folder.join("given"));
         Ok(Self { place, blobs, owners, incoming, gate, deleting, uploads, touched, given })
     }
 
@@ -204,24 +207,31 @@ impl Storage {
 
     /// Lets a namespace use an archive or, for `None`, the next that names it.
     pub async fn give(&self, id: &str, namespace: Option<&str>) -> io::Result<()> {
-        let Some(owners) = &self.owners else {
-            self.given.lock().entry(id.into()).or_default().extend(namespace.map(String::from));
-            return Ok(());
-        };
+        let Some(owners) = &self.owners else { return Ok(()) };
         owners.give(id, namespace).await
+    }
+
+    /// The same for a named token's upload, which is recorded on one machine too.
+    pub(crate) async fn give_for_token(&self, id: &str, namespace: &str) -> io::Result<()> {
+        if self.owners.is_none() {
+            std::fs::create_dir_all(&self.given)?;
+            File::create(self.given.join(format!("{id}.{namespace}"))).await?;
+        }
+        self.give(id, Some(namespace)).await
+    }
+
+    fn given(&self) -> impl Iterator<Item = (String, String)> {
+        let names = std::fs::read_dir(&self.given).into_iter().flatten().flatten();
+        names.filter_map(|it| {
+            it.file_name().to_str()?.split_once('.').map(|(id, to)| (id.into(), to.into()))
+        })
     }
 
     pub(crate) async fn given_to(&self, namespace: &str) -> io::Result<Vec<String>> {
         if let Some(owners) = &self.owners {
             return owners.archives_of(namespace).await;
         }
-        Ok(self
-            .given
-            .lock()
-            .iter()
-            .filter(|(_, to)| to.contains(namespace))
-            .map(|(id, _)| id.clone())
-            .collect())
+        Ok(self.given().filter(|(_, to)| to == namespace).map(|(id, _)| id).collect())
     }
 
     /// Whether the record has it that an archive is a namespace's. Unlike the others, any replica may ask.

@@ -31,10 +31,8 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(300);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "cannot reach the Fissile server at {url}: {cause}. Start it with `fissile serve`, or set FISSILE_URL"
-    )]
-    Unreachable { url: String, cause: String },
+    #[error("cannot reach the Fissile server at {url}: {cause}. {advice}")]
+    Unreachable { url: String, cause: String, advice: &'static str },
     #[error(
         "the server at {url} refused the token. Set FISSILE_TOKEN to the content of the file `token` in its data folder"
     )]
@@ -71,6 +69,8 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     token: String,
+    /// What to do when the server cannot be reached.
+    pub advice: &'static str,
 }
 
 /// An HTTP client for `url`: without a proxy for loopback, and without certificates unless needed.
@@ -94,7 +94,8 @@ impl Client {
                 "the token must be visible ASCII characters, without spaces".into(),
             ));
         }
-        Ok(Self { http: http_for(&base)?, base, token: token.to_owned() })
+        let advice = "Start it with `fissile serve`, or set FISSILE_URL";
+        Ok(Self { http: http_for(&base)?, base, token: token.to_owned(), advice })
     }
 
     pub fn url(&self) -> &str {
@@ -152,7 +153,7 @@ impl Client {
     }
 
     fn unreachable(&self, error: &dyn std::error::Error) -> Error {
-        Error::Unreachable { url: self.url().into(), cause: root_cause(error) }
+        Error::Unreachable { url: self.url().into(), cause: root_cause(error), advice: self.advice }
     }
 
     fn unexpected(&self, cause: impl ToString) -> Error {

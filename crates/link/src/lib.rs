@@ -71,6 +71,8 @@ pub enum ToRouter {
     /// Follows the assignments that answer a hello, and is the heartbeat from then on.
     Synced,
     Assign(Assignment),
+    /// Answers a goodbye. Without it, the executor may have ended before it heard that.
+    Farewell,
     /// No instance can be had. The requests that wait fail with this cause.
     Refuse {
         function: ObjectName,

@@ -11,6 +11,8 @@ use crate::traceback::Traceback;
 
 /// What follows begins another record.
 const LONGEST: usize = 64 * 1024;
+/// Routers give no request a longer id.
+const LONGEST_ID: usize = 192;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -22,6 +24,8 @@ pub struct Record {
 }
 
 impl Record {
+    pub(crate) const OVERHEAD: usize = 96;
+
     /// A line of the platform's own, which tells of a failure unless it calls itself a warning.
     pub fn of_platform(text: &str) -> Self {
         Self::note(
@@ -33,6 +37,11 @@ impl Record {
     pub fn note(text: &str, level: Level) -> Self {
         let text = text[..text.floor_char_boundary(LONGEST)].into();
         Self { time: Timestamp::now(), text, request: None, level: Some(level) }
+    }
+
+    /// About what it takes in memory, and on disk with its index.
+    pub fn size(&self) -> usize {
+        self.text.len() + 2 * self.request.as_ref().map_or(0, String::len) + Self::OVERHEAD
     }
 
     pub fn nanos(&self) -> i64 {
@@ -66,7 +75,8 @@ fn unmark(line: &str) -> Option<(Mark<'_>, Cow<'_, str>)> {
     };
     let (request, continues) = (Some(request).filter(|id| *id != "-"), level == "+");
     let level = if continues || level == "-" { None } else { Some(Level::named(level)?) };
-    Some((Mark { request, level, continues }, text))
+    (request.map_or(0, str::len) <= LONGEST_ID)
+        .then_some((Mark { request, level, continues }, text))
 }
 
 #[derive(Default)]

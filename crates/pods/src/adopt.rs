@@ -108,6 +108,7 @@ impl Cluster {
             let identity = Identity { name: function.clone(), uid: function_uid };
             let placement = if is_own { Placement::Own } else { Placement::Shared };
             Adopted {
+                holders: None,
                 running: self.register(instance, &identity, pod, placement, offer.clone()),
                 function,
                 revision,

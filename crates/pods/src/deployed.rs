@@ -67,7 +67,7 @@ impl Candidate {
         let identity = Identity { name: function.clone(), uid: function_uid };
         let (id, placement) = (pod.name.as_str().into(), Placement::Deployed(self.group.clone()));
         let running = cluster.register(id, &identity, pod, placement, holdings.offer);
-        Some(Adopted { function, revision, slots, running })
+        Some(Adopted { function, revision, slots, running, holders: None })
     }
 
     async fn ask(self) -> Option<Adopted> {

@@ -7,8 +7,10 @@ use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use fissile_fetcher::LinkedFile;
 use fissile_fetcher::build::TempFolder;
 use fissile_link::Address;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
@@ -81,6 +83,7 @@ pub(super) struct Process {
     /// Held while the pool asks whether it is up. A function that was loaded first would take that
     /// question for a call.
     pub probe: Arc<Mutex<()>>,
+    pub linked: Arc<OnceLock<Vec<LinkedFile>>>,
     orders: mpsc::Sender<Duration>,
     release: mpsc::Sender<oneshot::Sender<Parts>>,
     end: watch::Receiver<Option<End>>,
@@ -93,7 +96,9 @@ impl Process {
         let ((orders, inbox), (ended, end)) = (mpsc::channel(1), watch::channel(None));
         let pid = life.pid.as_raw_nonzero().get().unsigned_abs();
         let account = Account::new(pid, life.handle.try_clone()?, folder.path().into());
+        let linked = Arc::<OnceLock<Vec<LinkedFile>>>::default();
         let process = Self {
+            linked: linked.clone(),
             name: name.clone(),
             pid,
             account: account.clone(),
@@ -125,6 +130,12 @@ impl Process {
                 }
             };
             drop((life, releases));
+            if let Some(files) = linked.get().cloned() {
+                let _ = tokio::task::spawn_blocking(move || {
+                    files.iter().try_for_each(LinkedFile::restore)
+                })
+                .await;
+            }
             let exceeded = cgroup.get().and_then(Cgroup::exceeded);
             let excess = account.excess.get().cloned();
             let struck =
@@ -138,6 +149,16 @@ impl Process {
             tokio::task::spawn_blocking(|| drop((lease, cgroup, folder)));
         });
         Ok(process)
+    }
+
+    /// Has what it saves over these links reach their volumes, for as long as it runs and as it ends.
+    pub fn keep_linked(&self, files: Vec<LinkedFile>) {
+        if !files.is_empty() && self.linked.set(files.clone()).is_ok() {
+            tokio::spawn(
+                futures_util::future::select(self.end(), Box::pin(LinkedFile::keep(files)))
+                    .map(drop),
+            );
+        }
     }
 
     pub fn has_ended(&self) -> bool {

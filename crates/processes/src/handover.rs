@@ -51,6 +51,7 @@ struct Running {
     functions: Vec<(ObjectName, String)>,
     cgroup: Option<(PathBuf, u64)>,
     opened: SystemTime,
+    linked: Vec<fissile_fetcher::LinkedFile>,
     /// The name of the one that it was forked from.
     parent: Option<String>,
     is_parent: bool,
@@ -110,6 +111,7 @@ impl Sender<'_> {
             functions: output.functions(),
             cgroup: cgroup.get().map(|it| it.describe()),
             opened: *process.account.opened.lock(),
+            linked: process.linked.get().cloned().unwrap_or_default(),
             parent,
             is_parent: control.is_some(),
         };
@@ -149,6 +151,7 @@ impl ProcessBackend {
             };
             to.send(&Message::Instance(instance.into()), &[]).await?;
         }
+        self.runtimes.host.logs.flush().await;
         to.send(&Message::End, &[]).await
     }
 
@@ -156,9 +159,14 @@ impl ProcessBackend {
     pub async fn take_over(&self, from: &Channel) -> io::Result<()> {
         let (mut folders, mut parents, mut processes) =
             (Vec::new(), HashMap::new(), HashMap::new());
-        loop {
-            match from.receive().await? {
-                (Message::End, _) => return Ok(()),
+        // Their output is read only once the last generation has written all that it read.
+        let mut messages = Vec::new();
+        while !matches!(messages.last(), Some((Message::End, _))) {
+            messages.push(from.receive().await?);
+        }
+        for message in messages {
+            match message {
+                (Message::End, _) => {}
                 (Message::Scratch(path), mut lock) => {
                     folders.push(Arc::new(Inherited(
                         lock.pop().map(|it| Scratch { path, lock: it.into() }),
@@ -170,7 +178,8 @@ impl ProcessBackend {
                         .next()
                         .map(Channel::new)
                         .transpose()?;
-                    let (name, opened) = (running.name.clone(), running.opened);
+                    let (name, opened, linked) =
+                        (running.name.clone(), running.opened, running.linked.clone());
                     let (control, parent) = match running.is_parent {
                         true => (last, None),
                         false => (
@@ -189,6 +198,7 @@ impl ProcessBackend {
                     }
                     self.runtimes.host.enforcer.watch(&process.account);
                     *process.account.opened.lock() = opened;
+                    process.keep_linked(linked);
                     processes.insert(name, Arc::new(process));
                 }
                 (Message::Instance(instance), _) => {
@@ -199,6 +209,7 @@ impl ProcessBackend {
                 }
             }
         }
+        Ok(())
     }
 
     fn resume(
@@ -245,7 +256,7 @@ impl ProcessBackend {
         if transfer.is_leaving {
             running.leaving = Box::pin(async {});
         }
-        let Transfer { function, revision, slots, .. } = transfer;
-        Adopted { function, revision, slots, running }
+        let Transfer { function, revision, slots, holders, .. } = transfer;
+        Adopted { function, revision, slots, running, holders: Some(holders) }
     }
 }

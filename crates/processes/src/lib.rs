@@ -10,6 +10,7 @@ mod handover;
 mod host;
 mod life;
 mod loading;
+mod loopback;
 mod memory;
 mod output;
 mod parent;
@@ -298,7 +299,9 @@ impl ProcessBackend {
             }
         };
         let socket = unless_it_ends(&process, "before it listened on $PORT", listening).await?;
-        Ok(self.register(launch.grace, Arc::new(process), None, Serving::on_socket(socket)))
+        let mut serving = Serving::on_socket(socket);
+        serving.guard_port(&process).await;
+        Ok(self.register(launch.grace, Arc::new(process), None, serving))
     }
 
     fn register(

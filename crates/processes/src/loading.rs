@@ -15,6 +15,7 @@ use fissile_model::{Blueprint, Workload};
 use super::ProcessBackend;
 use super::addresses::Lease;
 use super::child::{Process, furnish};
+use super::loopback::OwnServer;
 use super::sandbox::overlay::Overlay;
 
 /// In an instance's folder: what it has changed in a package that it shares.
@@ -39,8 +40,8 @@ pub(super) struct Serving {
 pub(super) struct Inspection {
     code: Option<written::Package>,
     home: Option<PathBuf>,
-    /// Of the server that its Procfile has started.
-    port: Option<u16>,
+    /// Set if it has a server that binds a port by itself.
+    pub server: Option<OwnServer>,
 }
 
 impl Serving {
@@ -53,6 +54,19 @@ impl Serving {
         }
     }
 
+    /// For an instance with a server of its own, which listens by now.
+    pub async fn guard_port(&mut self, process: &Process) {
+        let port = match self.endpoint(process).address {
+            fissile_link::Address::Tcp(address) => Some(address.port()),
+            fissile_link::Address::Unix(_) => None,
+        };
+        self.inspection
+            .server
+            .insert(OwnServer { pid: process.pid, port })
+            .keep_to_loopback()
+            .await;
+    }
+
     pub fn endpoint(&self, process: &Process) -> Endpoint {
         Endpoint {
             address: self.address.as_ref().unwrap_or(&process.address).clone(),
@@ -63,12 +77,13 @@ impl Serving {
 
 impl Inspection {
     pub async fn warning(self) -> Option<String> {
-        let Self { code, home, port } = self;
+        let Self { code, home, server } = self;
         let look =
             move || code.and_then(|code| code.warning()).or_else(|| written::in_home(&home?));
         let mut all = Vec::from_iter(tokio::task::spawn_blocking(look).await.ok().flatten());
-        if let Some(port) = port
-            && procfile::is_on_every_address(port).await
+        // A server may have opened its port anew.
+        if let Some(server) = server
+            && server.keep_to_loopback().await
         {
             all.push("the server listens on every address, so whoever reaches this machine's ports can call it without its route and that route's guards. Have it listen on $HOST:$PORT, or close the ports with a firewall".into());
         }
@@ -143,9 +158,13 @@ impl ProcessBackend {
         };
         host.enforcer.watch(&process.account);
         placed?;
+        let (mut linked, mut files) = (Vec::new(), Vec::new());
         for volume in blueprint.volumes.iter().filter(|volume| volume.path.is_relative()) {
             let mount = host.open_volume(launch, volume)?;
-            fetcher::link_volume(code, volume, &mount.host, &mount.path)?;
+            match fetcher::link_volume(code, volume, &mount.host, &mount.path)? {
+                Some(file) => files.push(file),
+                None => linked.push(volume.path.clone()),
+            }
         }
         let mut serving = Serving { shared_code, ..Serving::default() };
         let original = serving.shared_code.as_ref().map(|shared| shared.folder.clone());
@@ -153,12 +172,7 @@ impl ProcessBackend {
             Some(_) => (process.folder.join(CHANGES), SystemTime::UNIX_EPOCH),
             None => (code.into(), SystemTime::now()),
         };
-        let linked = blueprint
-            .volumes
-            .iter()
-            .map(|it| it.path.clone())
-            .filter(|it| it.is_relative())
-            .collect();
+        process.keep_linked(files);
         serving.inspection.code = Some(written::Package { folder, placed, original, linked });
         serving.inspection.home = (!runtime.shared).then(|| process.folder.join("home"));
         // A process that functions share has its environment's limit.
@@ -199,7 +213,14 @@ impl ProcessBackend {
             self.runtimes.client.specialize(&process.address, &process.key, &load).await?.offer;
         if let Some(port) = lease.as_ref().map(Lease::port) {
             serving.address = Some(procfile::listening(port, launch.patience).await?.into());
-            (serving.inspection.port, serving.lease) = (Some(port), lease);
+            serving.lease = lease;
+        }
+        // A runtime that makes no offer may pass calls on to a server of the function's own.
+        if serving.lease.is_some()
+            || serving.offer.is_none()
+            || matches!(process.address, fissile_link::Address::Tcp(_))
+        {
+            serving.guard_port(process).await;
         }
         Ok(serving)
     }

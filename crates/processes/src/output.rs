@@ -14,9 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 /// A longer line is split.
 const MAX_LINE: usize = 8 * 1024;
-/// Of what a process prints before it has a function, with what a record counts beside its text.
+/// Of what a process prints before it has a function.
 const EARLY_BYTES: usize = 32 * 1024;
-const OVERHEAD: usize = 96;
 const TAIL_LINES: usize = 20;
 /// How long the rest of a traceback is waited for.
 const LULL: Duration = Duration::from_millis(20);
@@ -105,13 +104,13 @@ impl Output {
         if records.is_empty() || !state.logs.is_empty() {
             return if records.is_empty() { Vec::new() } else { state.logs.clone() };
         }
-        let mut size: usize = state.early.iter().map(|it| it.text.len() + OVERHEAD).sum();
+        let mut size: usize = state.early.iter().map(Record::size).sum();
         for record in records {
             match size < EARLY_BYTES {
                 true => state.early.push(record.clone()),
                 false => state.lost += 1,
             }
-            size += record.text.len() + OVERHEAD;
+            size += record.size();
         }
         Vec::new()
     }

@@ -51,13 +51,17 @@ pub(super) fn spawn(command: Command, options: Options) -> io::Result<Pid> {
     let (mut orders, (reply, outcome)) = (ORDERS.lock(), mpsc::channel());
     if orders.is_none() {
         let (sender, inbox) = mpsc::channel::<Order>();
-        let work = || {
-            inbox.into_iter().for_each(|(it, options, reply)| drop(reply.send(start(it, options))))
+        let work = move || {
+            for (command, options, reply) in inbox {
+                let _ = reply.send(start(command, options));
+            }
         };
         std::thread::Builder::new().name("spawner".into()).spawn(work)?;
         *orders = Some(sender);
     }
-    orders.as_ref().map(|orders| orders.send((command, options, reply)));
+    if let Some(orders) = &*orders {
+        let _ = orders.send((command, options, reply));
+    }
     drop(orders);
     outcome.recv().map_err(io::Error::other)?
 }

@@ -16,7 +16,7 @@ impl Locks {
         File::options().append(true).create(true).mode(0o600).open(path).map(Self)
     }
 
-    /// False if another handle has it.
+    /// False if another handle has it, or the file system has no locks.
     pub fn take(&self, number: i64) -> bool {
         self.control(libc::F_OFD_SETLK, libc::F_WRLCK, number..=number).is_some()
     }

@@ -47,6 +47,7 @@ impl Driver {
                     revision: instance.revision,
                     slots: instance.slots,
                     is_leaving: instance.state != State::Serving,
+                    holders: instance.holders(),
                 });
                 let _ = reply.send(transfers.collect());
             }

@@ -144,9 +144,15 @@ impl Driver {
             }
             driver.forward(changes.map(move |change| Event::Stored(collection, change)));
         }
-        for adopted in driver.backend.adopt().await {
-            let (function, instance) = driver.take_over(adopted);
-            driver.scheduler.adopt(&function, instance, Instant::now());
+        for mut adopted in driver.backend.adopt().await {
+            let (holders, (function, instance)) =
+                (adopted.holders.take(), driver.take_over(adopted));
+            match holders {
+                Some(holders) => {
+                    driver.scheduler.inherit(&function, instance, &holders, Instant::now())
+                }
+                None => driver.scheduler.adopt(&function, instance, Instant::now()),
+            }
         }
         driver.forward(driver.backend.arrivals().map(Event::Arrived));
         vital::spawn("the executor's driver", driver.run(inbox));
@@ -278,10 +284,17 @@ impl Driver {
             ToExecutor::Tallies(tallies) => self.ledger.add(tallies, now),
             ToExecutor::CallStats(mut all_stats) => {
                 all_stats.retain(|it| self.planned.contains_key(&it.function));
-                self.tracks.add(all_stats, now, reports::time());
+                self.tracks.add(
+                    all_stats,
+                    |function| self.scheduler.load_of(function),
+                    now,
+                    reports::time(),
+                );
             }
             ToExecutor::Goodbye => {
-                self.sessions.remove(router);
+                self.sessions
+                    .remove(router)
+                    .inspect(|(_, outbox)| drop(outbox.try_send(ToRouter::Farewell)));
                 self.scheduler.goodbye(router);
             }
             ToExecutor::Hello { .. } => self.disconnect(router),
@@ -361,7 +374,7 @@ impl Driver {
     }
 
     fn take_over(&mut self, adopted: Adopted) -> (ObjectName, Instance) {
-        let Adopted { function, revision, slots, running } = adopted;
+        let Adopted { function, revision, slots, running, .. } = adopted;
         let (id, endpoint) = self.watch(&function, running);
         (function, Instance::new(id, endpoint, revision, slots, Instant::now()))
     }

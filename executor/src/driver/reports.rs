@@ -75,8 +75,12 @@ impl Driver {
         let (is_short, started) = (range <= PAST_SECONDS, self.started);
         fine.retain(|point| is_short && point.time > time - range);
         let open = self.tracks.open_period(&of).filter(|_| !is_short);
-        let coarse =
-            self.history.points(of, (time - range, if is_short { started } else { time }), open);
+        let coarse = self.history.points(
+            of,
+            (time - range, if is_short { started } else { time }),
+            open,
+            is_short,
+        );
         Box::pin(async move { coarse.await.into_iter().flatten().chain(fine).collect() })
     }
 

@@ -23,8 +23,6 @@ const LEAST_IDLE: Duration = Duration::from_millis(250);
 const IN_USE: Duration = Duration::from_secs(1);
 /// An instance that dies this young is replaced only after as long again, unless requests wait.
 const CRASH_LOOP: Duration = Duration::from_secs(3);
-/// Ample time for slots to pass from a router that drains to the one in its place.
-const CHANGING_HANDS: Duration = Duration::from_millis(500);
 
 /// So many of a function's instances stand for all in a measurement.
 const MEASURED: usize = 4;
@@ -238,7 +236,6 @@ impl Fleet {
                 let accounted = limited && instance.total(|share| share.held) >= instance.limit();
                 if accounted || now >= until {
                     instance.unaccounted_until = None;
-                    self.holds_until = self.holds_until.min(Some(now + CHANGING_HANDS));
                     if limited && !accounted && !instance.was_lent {
                         instance.drain(deadline);
                     }

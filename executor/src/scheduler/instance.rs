@@ -85,6 +85,11 @@ impl Instance {
         }
     }
 
+    pub(crate) fn holders(&self) -> Vec<(RouterId, u32)> {
+        let held = self.shares.iter().map(|(router, share)| (router.clone(), share.held));
+        held.filter(|(_, slots)| *slots > 0).collect()
+    }
+
     pub(super) fn limit(&self) -> u32 {
         match self.slots {
             Slots::Limited(limit) => limit,

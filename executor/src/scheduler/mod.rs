@@ -176,6 +176,30 @@ impl Scheduler {
         fleet.instances.push(instance);
     }
 
+    /// The same, where the last executor has told who holds its slots. Those routers count as away
+    /// until they speak, and the other slots are free.
+    pub fn inherit(
+        &mut self,
+        function: &ObjectName,
+        mut instance: Instance,
+        holders: &[(RouterId, u32)],
+        now: Instant,
+    ) {
+        for (router, held) in holders.iter().cloned() {
+            self.routers.entry(router.clone()).or_insert(Presence::Away(now));
+            instance.shares.insert(
+                router,
+                instance::Share { target: held, issued: held, held, ..Default::default() },
+            );
+        }
+        self.adopt(function, instance, now);
+        self.fleet(function, now)
+            .instances
+            .last_mut()
+            .into_iter()
+            .for_each(|it| it.unaccounted_until = None);
+    }
+
     /// Takes an instance that a Deployment has added. No router knows it yet.
     pub fn arrived(&mut self, function: &ObjectName, instance: Instance, now: Instant) {
         self.fleet(function, now).instances.push(instance);

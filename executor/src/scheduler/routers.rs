@@ -18,6 +18,8 @@ pub(super) enum Presence {
 
 /// When one router is back, ample time for the others to be.
 pub(super) const RECONNECTING: Duration = Duration::from_secs(2);
+/// Ample time for slots to pass from a router that drains to the one in its place.
+const CHANGING_HANDS: Duration = Duration::from_millis(500);
 
 impl Scheduler {
     /// A router has opened a stream. Nothing of an earlier one may be passed on after this.
@@ -45,6 +47,7 @@ impl Scheduler {
                         (Some(now + RECONNECTING), true);
                 }
             }
+            fleet.holds_until = fleet.holds_until.min(Some(now + CHANGING_HANDS));
             fleet.apply(router, report, now);
             fleet.claims.entry(router.clone()).and_modify(|claim| claim.stale = true);
         }

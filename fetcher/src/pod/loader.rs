@@ -49,15 +49,22 @@ impl Loader {
             fs::read_dir(root)?.try_for_each(|entry| open_up(&entry?.path(), 0o444))?;
         }
         open_up(if order.shared { &folder } else { &target }, 0o666)?;
+        let (mut linked, mut files) = (Vec::new(), Vec::new());
         for volume in &order.volumes {
             let at = volume.mount_path();
             let is_new = !at.join(&volume.path).exists();
-            link_volume(&target, volume, &at, &at)?;
+            match link_volume(&target, volume, &at, &at)? {
+                Some(file) => files.push(file),
+                None => linked.push(volume.path.clone()),
+            }
             if is_new {
                 // It fails only for what the runtime has made, which is open to it.
                 let first = volume.path.iter().next().unwrap_or_default();
                 let _ = open_up(&at.join(first), 0o666);
             }
+        }
+        if !files.is_empty() {
+            tokio::spawn(crate::LinkedFile::keep(files));
         }
         let (placed, port) = (SystemTime::now(), self.runtime.port());
         let server = Server::find(&target, &order.entry_point, Signalled::FirstProcess)?;
@@ -98,7 +105,6 @@ impl Loader {
                 return Err(Error::Refused(cause.into()));
             }
         }
-        let linked = order.volumes.iter().map(|volume| volume.path.clone()).collect();
         Ok((loaded.offer, written::Package { folder: target, placed, original: None, linked }))
     }
 

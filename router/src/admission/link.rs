@@ -16,6 +16,8 @@ use super::Broker;
 use super::peers::Peers;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+/// For a goodbye, which may have to wait for the next executor.
+const PARTING: Duration = Duration::from_secs(2);
 
 /// How often the counts of weighted routes are passed on.
 const TALLY: Duration = Duration::from_millis(200);
@@ -69,23 +71,43 @@ impl Link {
             () = keep_up => false,
             clean = drained => clean,
         };
-        if let Some(mut socket) = socket.filter(|_| clean) {
-            let mut last = self.broker.poll(Instant::now() + HEARTBEAT);
-            last.extend(self.tallies().into_iter().chain([ToExecutor::Goodbye]));
-            // Closing with something unread would reset the stream, and might lose the goodbye.
-            if send(&mut socket, &last).await.is_ok() {
-                let _ =
-                    timeout(HEARTBEAT, async { while let Some(Ok(_)) = socket.next().await {} })
-                        .await;
+        // An executor that takes over would otherwise keep this router's slots for it.
+        let parting = async {
+            if let Some(socket) = socket
+                && self.say_goodbye(socket).await
+            {
+                return;
             }
+            if let Ok(mut socket) = self.connect().await
+                && send(&mut socket, &[self.broker.hello(Instant::now())]).await.is_ok()
+            {
+                self.say_goodbye(socket).await;
+            }
+        };
+        if clean {
+            let _ = timeout(PARTING, parting).await;
         }
     }
 
-    async fn converse(
-        &mut self,
-        socket: &mut Option<Socket>,
-        heard: &mut Instant,
-    ) -> Result<std::convert::Infallible, Error> {
+    /// Returns whether the executor has heard it.
+    async fn say_goodbye(&mut self, mut socket: Socket) -> bool {
+        let mut last = self.broker.poll(Instant::now() + HEARTBEAT);
+        let stats = self.broker.targets.has_stats().then(|| self.broker.targets.take_stats());
+        last.extend(self.tallies().into_iter().chain(stats.map(ToExecutor::CallStats)));
+        last.push(ToExecutor::Goodbye);
+        let is_farewell = |text: &str| {
+            serde_json::from_str(text).is_ok_and(|it: ToRouter| it == ToRouter::Farewell)
+        };
+        let is_sent = send(&mut socket, &last).await.is_ok();
+        while is_sent && let Some(Ok(message)) = socket.next().await {
+            if message.to_text().is_ok_and(is_farewell) {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn connect(&mut self) -> Result<Socket, Error> {
         let mut request = format!("{}{}", self.executor.replacen("http", "ws", 1), link::PATH)
             .into_client_request()?;
         let bearer = format!("Bearer {}", self.token)
@@ -94,9 +116,15 @@ impl Link {
         request.headers_mut().insert(http::header::AUTHORIZATION, bearer);
         let config = WebSocketConfig::default().read_buffer_size(8192);
         let connecting = timeout(SILENCE, connect_async_with_config(request, Some(config), true));
-        let (connected, _) =
-            self.meanwhile(connecting).await.map_err(|_| Error::Other("it does not answer"))??;
-        let socket = socket.insert(connected);
+        Ok(self.meanwhile(connecting).await.map_err(|_| Error::Other("it does not answer"))??.0)
+    }
+
+    async fn converse(
+        &mut self,
+        socket: &mut Option<Socket>,
+        heard: &mut Instant,
+    ) -> Result<std::convert::Infallible, Error> {
+        let socket = socket.insert(self.connect().await?);
         self.peers.stop();
         let (mut outgoing, mut spoke) = (vec![self.broker.hello(Instant::now())], Instant::now());
         *heard = spoke;

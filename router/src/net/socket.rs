@@ -15,6 +15,8 @@ use rustix::net::{self, RecvFlags, SendFlags, Shutdown};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
+const SHORTAGE_PAUSE: std::time::Duration = std::time::Duration::from_millis(5);
+
 #[derive(Debug)]
 pub(crate) struct Socket {
     /// It is declared first so that it leaves the reactor before the descriptor is closed.
@@ -55,7 +57,14 @@ impl Socket {
         let writability = match self.writability.get() {
             Some(writability) => writability,
             None => {
-                let copy = self.descriptor.try_clone()?;
+                // To fail the write for want of a descriptor would leave the peer waiting for the rest.
+                let Ok(copy) = self.descriptor.try_clone() else {
+                    let waker = cx.waker().clone();
+                    tokio::spawn(async move {
+                        (tokio::time::sleep(SHORTAGE_PAUSE).await, waker.wake())
+                    });
+                    return Poll::Pending;
+                };
                 // SAFETY: the registration owns the descriptor.
                 let new = unsafe { AsyncFd::register_with_interest(copy, Interest::WRITABLE) }?;
                 self.writability.get_or_init(|| new.into())

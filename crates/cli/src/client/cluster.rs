@@ -147,21 +147,17 @@ impl Cluster {
     /// A URL on this machine that leads to one of the component's ready pods.
     pub async fn forward(&self, component: Component) -> Result<String> {
         let pods = kube::Api::<Pod>::namespaced(self.api.client().clone(), &self.namespace);
-        let listed =
-            pods.list(&component.selector()).await.context("cannot list the install's pods")?;
-        let Some(name) = listed.into_iter().filter(is_ready).find_map(|pod| pod.metadata.name)
-        else {
-            bail!(
+        let name = ready_pod(&pods, component).await?.with_context(|| {
+            format!(
                 "no pod with the labels {} is ready in namespace '{}'",
-                component.0,
-                self.namespace
+                component.0, self.namespace
             )
-        };
+        })?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(relay(socket, pods.clone(), name.clone(), component.1));
+                tokio::spawn(relay(socket, pods.clone(), name.clone(), component));
             }
         });
         Ok(url)
@@ -180,13 +176,28 @@ pub fn is_ready(pod: &Pod) -> bool {
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-async fn relay(mut socket: TcpStream, pods: kube::Api<Pod>, pod: String, port: u16) {
-    let _ = socket.set_nodelay(true);
-    match pods.portforward(&pod, &[port]).await {
-        Ok(mut forwarder) => {
-            if let Some(mut stream) = forwarder.take_stream(port) {
-                let _ = tokio::io::copy_bidirectional(&mut socket, &mut stream).await;
-            }
+async fn ready_pod(pods: &kube::Api<Pod>, component: Component) -> Result<Option<String>> {
+    let listed =
+        pods.list(&component.selector()).await.context("cannot list the install's pods")?;
+    Ok(listed.into_iter().filter(is_ready).find_map(|pod| pod.metadata.name))
+}
+
+/// If the pod has gone, another replica takes the connection.
+async fn relay(mut socket: TcpStream, pods: kube::Api<Pod>, pod: String, component: Component) {
+    let (port, _) = (component.1, socket.set_nodelay(true));
+    let mut forwarding = pods.portforward(&pod, &[port]).await;
+    if forwarding.is_err()
+        && let Ok(Some(other)) = ready_pod(&pods, component).await
+    {
+        forwarding = pods.portforward(&other, &[port]).await;
+    }
+    match forwarding.map(|mut forwarder| (forwarder.take_stream(port), forwarder)) {
+        Ok((Some(mut stream), _forwarder)) => {
+            drop(tokio::io::copy_bidirectional(&mut socket, &mut stream).await)
+        }
+        Ok(_) => {}
+        Err(kube::Error::Api(status)) => {
+            output::note(format_args!("cannot forward a port to pod {pod}: {}", status.message))
         }
         Err(error) => output::note(format_args!("cannot forward a port to pod {pod}: {error}")),
     }

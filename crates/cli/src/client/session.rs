@@ -162,12 +162,9 @@ impl Session {
 
     pub async fn in_cluster(cluster: Cluster, namespace: Option<String>) -> Result<Self> {
         let namespace = namespace.unwrap_or_else(|| cluster.default_namespace().into());
-        Ok(Self {
-            client: cluster.control().await?,
-            namespace,
-            drafts: None,
-            cluster: Some(cluster),
-        })
+        let mut client = cluster.control().await?;
+        client.advice = "That port is forwarded to the control service's pod, which may have just ended: try again";
+        Ok(Self { client, namespace, drafts: None, cluster: Some(cluster) })
     }
 
     /// The order in which namespaces came to their routes. `None` if they may take each other's.

@@ -42,8 +42,10 @@ pub fn run(server: impl Future<Output = Result<()>>) -> Result<()> {
     // Pingora logs a client's every mistake, which on the internet is noise.
     let filter = crate::folders::variable("FISSILE_LOG")
         .unwrap_or_else(|| "warn,fissile=info,pingora=off".into());
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(filter)?).with_target(false);
+    // Its hand-over calls each wait for the other process an error.
+    let filter =
+        EnvFilter::try_new(filter)?.add_directive("pingora_core::server::transfer_fd=off".parse()?);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     logs.with_writer(std::io::stderr)
         .with_ansi(
             std::io::stderr().is_terminal() && crate::folders::variable("NO_COLOR").is_none(),

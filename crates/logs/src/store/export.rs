@@ -25,17 +25,17 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from
 #[derive(Default)]
 struct Batch {
     records: Vec<(ObjectName, String, Record)>,
-    /// Each log's number, and the id of its last record here.
-    ends: Vec<(i64, i64)>,
+    /// Each log's uid, and the id of its last record here.
+    ends: Vec<(String, i64)>,
 }
 
 /// Those that are least behind go first.
 fn unsent(db: &Connection) -> Sql<Batch> {
-    let sql = "SELECT number, namespace, name, max(sent + 1, first) AS next, last FROM logs
+    let sql = "SELECT uid, namespace, name, max(sent + 1, first) AS next, last FROM logs
                WHERE uid NOT NULL AND next <= last ORDER BY last - next";
     let (mut logs, mut batch, mut bytes) = (db.prepare(sql)?, Batch::default(), 0);
     for log in logs.query_map([], |row| row.try_into())? {
-        let (number, namespace, name, next, last): (i64, _, _, i64, i64) = log?;
+        let (uid, namespace, name, next, last): (String, _, _, i64, i64) = log?;
         let (function, mut end) = (ObjectName { namespace, name }, next);
         let has_room = scan(db, next..=last.min(next + SHARE - 1), None, true, &mut |it| {
             let (text, request) = (it.text.into(), it.request.map(String::from));
@@ -44,7 +44,7 @@ fn unsent(db: &Connection) -> Sql<Batch> {
             (end, bytes) = (it.id, bytes + it.text.len());
             batch.records.len() < MOST_RECORDS && bytes < MOST_BYTES
         })?;
-        batch.ends.push((number, end));
+        batch.ends.push((uid, end));
         if !has_room {
             break;
         }
@@ -84,7 +84,7 @@ impl LogStore {
             ))
             .await?;
         }
-        ends.into_iter().for_each(|(number, id)| drop(self.jobs.send(Job::Sent(number, id))));
+        ends.into_iter().for_each(|(uid, id)| drop(self.jobs.send(Job::Sent(uid, id))));
         Ok(records.len())
     }
 }

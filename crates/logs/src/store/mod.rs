@@ -25,8 +25,6 @@ use crate::{Record, Selection};
 
 /// The bytes that may wait for the writer. Past them, those who print go at its pace.
 const BACKLOG: u32 = 2 << 20;
-/// What a record counts beside its text.
-const OVERHEAD: usize = 64;
 /// When the disk takes nothing for this long, records are dropped and functions go on.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -96,7 +94,7 @@ impl LogStore {
     }
 
     pub async fn append(&self, log: &Arc<Log>, instance: &Arc<str>, records: Arc<[Record]>) {
-        let size: usize = records.iter().map(|record| record.text.len() + OVERHEAD).sum();
+        let size: usize = records.iter().map(Record::size).sum();
         let waiting = self.room.clone().acquire_many_owned(BACKLOG.min(size as u32));
         let patience = if self.is_stuck.load(Relaxed) { Duration::ZERO } else { PATIENCE };
         let room = tokio::time::timeout(patience, waiting).await.ok().and_then(Result::ok);

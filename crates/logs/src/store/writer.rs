@@ -10,7 +10,7 @@ use rusqlite::{Connection, TransactionBehavior, params};
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 
 use super::rows::{Extent, MIGRATIONS, NUMBER_BITS, Sql};
-use super::{Log, Logs, OVERHEAD, Retention};
+use super::{Log, Logs, Retention};
 use crate::Record;
 
 /// Between two commits, so that a function which prints at each call does not cost one for each.
@@ -33,8 +33,8 @@ pub(super) enum Job {
         #[expect(dead_code, reason = "it acts when it is dropped")] Option<OwnedSemaphorePermit>,
     ),
     Forget(String),
-    /// A log's number, and the id up to which it has been sent on.
-    Sent(i64, i64),
+    /// A log's uid, and the id up to which it has been sent on.
+    Sent(String, i64),
     Flush(#[expect(dead_code, reason = "it acts when it is dropped")] oneshot::Sender<()>),
 }
 
@@ -118,13 +118,10 @@ impl Writer {
                 Job::Append(log, ..) if log.is_deleted.load(Relaxed) => {}
                 Job::Append(log, instance, records, _) => self.append(log, instance, records)?,
                 Job::Forget(uid) => {
-                    drop(db.execute("UPDATE logs SET uid = NULL WHERE uid = ?1", [uid])?)
+                    db.execute("UPDATE logs SET uid = NULL WHERE uid = ?1", [uid])?;
                 }
-                Job::Sent(number, id) => {
-                    db.execute(
-                        "UPDATE logs SET sent = max(sent, ?2) WHERE number = ?1",
-                        [number, id],
-                    )?;
+                Job::Sent(uid, id) => {
+                    db.execute("UPDATE logs SET sent = max(sent, ?2) WHERE uid = ?1", (uid, id))?;
                 }
                 Job::Flush(_) => {}
             }
@@ -150,8 +147,7 @@ impl Writer {
             self.db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)")?;
         let (mut dropped, mut bytes) = (log.untold.swap(0, Relaxed) as i64, 0);
         for record in records {
-            (last, time, bytes) =
-                (last + 1, time.max(record.nanos()), bytes + record.text.len() + OVERHEAD);
+            (last, time, bytes) = (last + 1, time.max(record.nanos()), bytes + record.size());
             let level = record.level.map(|level| level as u8);
             insert.execute((
                 last,
@@ -174,14 +170,14 @@ impl Writer {
     fn remove(&self, log: &Extent, before: i64, for_room: bool) -> Sql<i64> {
         let before = before.min(log.first + MOST_REMOVED).min(log.last + 1);
         let sql = "UPDATE logs SET first = ?3, evicted = iif(?4, evicted + ?3 - ?2, 0), bytes = bytes - (
-                       SELECT ifnull(sum(octet_length(text) + ?5), 0) FROM records WHERE id >= ?2 AND id < ?3
+                       SELECT ifnull(sum(octet_length(text) + 2 * ifnull(octet_length(request), 0) + ?5), 0) FROM records WHERE id >= ?2 AND id < ?3
                    ) WHERE number = ?1";
         self.db.prepare_cached(sql)?.execute((
             log.number,
             log.first,
             before,
             for_room,
-            OVERHEAD as i64,
+            Record::OVERHEAD as i64,
         ))?;
         self.db
             .prepare_cached("DELETE FROM records WHERE id >= ?1 AND id < ?2")?

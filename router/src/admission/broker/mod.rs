@@ -93,7 +93,7 @@ impl Broker {
             self.accounts.values_mut().for_each(|account| account.lent.clear());
         }
         match message {
-            ToRouter::Synced => {}
+            ToRouter::Synced | ToRouter::Farewell => {}
             // It keeps no account of a version, and so has asked for none.
             ToRouter::Assign(Assignment { version: Some(_), .. })
             | ToRouter::Refuse { version: Some(_), .. } => {}

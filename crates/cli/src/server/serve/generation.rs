@@ -46,7 +46,10 @@ pub(super) async fn run(serve: Serve, link: OwnedFd, sockets: Option<Sockets>) -
             break;
         };
         match handover::offer(&next, &platform.folder, &platform.sockets).await {
-            Ok(successor) => break give_way(&mut platform, &orders, &next, successor).await,
+            Ok(successor) if orders.may_hand_over().await => {
+                break give_way(&mut platform, &orders, &next, successor).await;
+            }
+            Ok(_) => {}
             Err(error) => tracing::debug!("the reload has ended early: {error:#}"),
         }
     }
@@ -77,7 +80,6 @@ async fn succeed(serve: Serve, old: &Channel) -> Result<Platform> {
 
 /// Returns when nothing is in flight any more, or the server is told to stop.
 async fn give_way(platform: &mut Platform, orders: &Orders, next: &Channel, successor: Successor) {
-    orders.report(&Report::HandingOver).await;
     let adopts = successor.terms == platform.terms;
     platform.local.give_way_to(successor.control, &platform.token);
     platform.close_api();
@@ -91,6 +93,10 @@ async fn give_way(platform: &mut Platform, orders: &Orders, next: &Channel, succ
     };
     if let Err(error) = handing.await {
         tracing::error!("the new process has not taken over: {error}");
+    }
+    // It has no instance left that an earlier generation could be using.
+    if adopts {
+        orders.eldest.cancel();
     }
     platform.router.close();
     platform.triggers.stop();

@@ -19,6 +19,8 @@ use crate::server::Signals;
 pub(super) enum Order {
     /// With a channel to the other generation of a reload.
     Meet,
+    /// Whether it may hand over, in answer to [`Report::HandingOver`].
+    Proceed(bool),
     Drain,
     /// It is not to wait for requests any longer.
     Abort,
@@ -30,7 +32,7 @@ pub(super) enum Order {
 pub(super) enum Report {
     /// With its data folder.
     Serving(PathBuf),
-    /// The next generation is ready, and there is no way back.
+    /// The next generation is ready. Once the supervisor agrees, there is no way back.
     HandingOver,
     /// It was signalled itself, or has lost a vital task.
     Stopping,
@@ -41,6 +43,7 @@ pub(super) enum Report {
 pub(super) struct Orders {
     link: Arc<Channel>,
     pub meetings: mpsc::UnboundedReceiver<Channel>,
+    verdicts: mpsc::UnboundedReceiver<bool>,
     pub drain: CancellationToken,
     pub abort: CancellationToken,
     pub eldest: CancellationToken,
@@ -50,6 +53,7 @@ impl Orders {
     /// In the first process, signals are the supervisor's to hear.
     pub fn follow(link: Channel, is_successor: bool) -> Result<Self> {
         let ((meet, meetings), link) = (mpsc::unbounded_channel(), Arc::new(link));
+        let (judge, verdicts) = mpsc::unbounded_channel();
         let tokens: [CancellationToken; 3] = Default::default();
         let ([drain, abort, eldest], heard) = (tokens.clone(), link.clone());
         tokio::spawn(async move {
@@ -62,6 +66,7 @@ impl Orders {
                             .flatten()
                             .try_for_each(|it| meet.send(it)),
                     ),
+                    Ok((Order::Proceed(may), _)) => judge.send(may).unwrap_or_default(),
                     Ok((Order::Drain, _)) => drain.cancel(),
                     Ok((Order::Abort, _)) => abort.cancel(),
                     Ok((Order::Eldest, _)) => eldest.cancel(),
@@ -88,7 +93,12 @@ impl Orders {
             stop.cancel();
             told.send(&Report::Stopping, &[]).await
         });
-        Ok(Self { link, meetings, drain, abort, eldest })
+        Ok(Self { link, meetings, verdicts, drain, abort, eldest })
+    }
+
+    pub async fn may_hand_over(&mut self) -> bool {
+        self.report(&Report::HandingOver).await;
+        self.verdicts.recv().await == Some(true)
     }
 
     pub async fn report(&self, report: &Report) {

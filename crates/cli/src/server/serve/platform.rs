@@ -65,6 +65,7 @@ pub(super) struct Prepared {
     pub router: Router,
     pub backend: Arc<ProcessBackend>,
     serve: Serve,
+    is_successor: bool,
     folder: DataFolder,
     sockets: Sockets,
     control: (SocketAddr, ApiListeners),
@@ -189,6 +190,7 @@ impl Serve {
             router,
             backend,
             serve: self,
+            is_successor,
             folder,
             sockets,
             control: (control, listeners),
@@ -237,7 +239,11 @@ impl Prepared {
             self.history,
         )
         .await;
-        folder.announce(&info)?;
+        match folder.announce(&info) {
+            // The earlier generation has given way by now, so nothing may keep this one from serving.
+            Err(error) if self.is_successor => tracing::warn!("{error:#}"),
+            outcome => outcome?,
+        }
         let (mut settings, client) =
             (serve.triggers.settings(&info.internal, &token, self.kafka), router.local_client());
         settings.local_router =

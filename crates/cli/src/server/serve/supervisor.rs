@@ -124,7 +124,9 @@ impl Supervisor {
             if !std::mem::replace(&mut eldest.get_mut().is_eldest, true) {
                 let _ = eldest.get().link.send(&Order::Eldest, &[]).await;
             }
+            // The process of a reload that was given up has to go first.
             if self.is_ready
+                && self.generations.keys().next_back() == Some(&self.current)
                 && !self.is_stopping
                 && self.reload.is_none()
                 && let Some(requesters) = self.wanted.take()
@@ -272,11 +274,11 @@ impl Supervisor {
                 self.is_ready = true;
                 notify(&[NotifyState::Ready]);
             }
-            Event::Reported(Report::HandingOver) if number == self.current => {
-                self.current = self.newest;
-                if !self.generations.contains_key(&self.current) {
-                    self.failure = Some("the new process ended as it took over".into());
-                    self.stop().await;
+            Event::Reported(Report::HandingOver) => {
+                let may = number == self.current && self.untried().is_some();
+                self.current = if may { self.newest } else { self.current };
+                if let Some(old) = self.generations.get(&number) {
+                    let _ = old.link.send(&Order::Proceed(may), &[]).await;
                 }
             }
             Event::Reported(Report::Stopping) if number == self.current => self.stop().await,
