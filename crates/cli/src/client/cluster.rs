@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use fissile_client::Client;
 use fissile_model::ingress::{LEDGER, Page};
 use fissile_model::{Resource, Secret};
