@@ -54,7 +54,7 @@ def test_help_names_a_variable_for_each_flag(offline, command):
     }
     assert "router-addr" in named
     usual = {flag: f"FISSILE_{flag.upper().replace('-', '_')}" for flag in named}
-    assert named == usual | OTHER_NAMES
+    assert named == {flag: OTHER_NAMES.get(flag, name) for flag, name in usual.items()}
 
 
 def test_serve_is_set_by_variables_and_a_flag_wins(tmp_path, settings, addresses):
