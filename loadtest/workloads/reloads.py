@@ -41,7 +41,7 @@ def reload(plan: Plan) -> Report:
             theirs = reload_under_load(site, *_nginx_before(server, front), plan.reloads)
         reloader = changing_builds(server, program, other)
         ours = reload_under_load(site, server.url, reloader, plan.reloads)
-        restarts = [_restart(server) for _ in range(RESTARTS)]
+        readies, restarts = zip(*(_restart(server) for _ in range(RESTARTS)), strict=True)
 
     report = Report(
         f"{plan.reloads} reloads by `fissile upgrade`, of which every second is to another build: "
@@ -51,8 +51,7 @@ def reload(plan: Plan) -> Report:
         "32 MiB, an event stream and a WebSocket span each reload, and one more stream and socket "
         "span them all. nginx is reloaded by SIGHUP in front of the same server, which is then "
         f"left alone. Afterwards, {RESTARTS} times, `serve` gets SIGTERM with an idle WebSocket "
-        "open and is started at once. The time is from the signal to the new server's first answer "
-        "from a function, with that function's cold start."
+        "open and is started at once. The first answer includes its function's cold start."
     )
     outcomes = {"Fissile": ours, "nginx": theirs}
     failures: list[Row] = [
@@ -60,12 +59,14 @@ def reload(plan: Plan) -> Report:
         for name, outcome in outcomes.items()
         for text, count in Counter(outcome.failures()).most_common(5)
     ]
-    restart: Row = {"SIGTERM to an answer, p50 ms": percentile(restarts, 50)}
     report.tables = [
         [{"Reloaded": name, **_load(outcome)} for name, outcome in outcomes.items()],
         [{"Reloaded": name, **outcome.faults} for name, outcome in outcomes.items()],
         failures,
-        [restart | {"Slowest ms": max(restarts)}],
+        [
+            {"From SIGTERM to": name, "p50 ms": percentile(times, 50), "Slowest ms": max(times)}
+            for name, times in (("A ready server", readies), ("A function's answer", restarts))
+        ],
     ]
     report.samples = {"reload s": ours.reload_seconds, "restart ms": restarts}
     for fault, count in ours.faults.items():
@@ -109,11 +110,12 @@ def _nginx_before(server: Server, scope: Scope) -> tuple[str, Callable[[], None]
     return f"http://{HOST}:{port}", reload
 
 
-def _restart(server: Server) -> float:
+def _restart(server: Server) -> tuple[float, float]:
+    """Milliseconds until the new server is ready, and until a function has answered."""
     with closing(WebSocket(server.url)) as socket, closing(Client(server.url)) as client:
         socket.check()
         began = time.monotonic()
         server.restart()
         if (answer := client.request("/post", "POST", b"restarted")).status != 200:
             raise Failure(f"the first call after a restart gave {answer}")
-        return 1000 * (answer.ended - began)
+        return 1000 * (answer.started - began), 1000 * (answer.ended - began)

@@ -41,9 +41,7 @@ def deploy(server, name, kind):
 @pytest.fixture(
     scope="module",
     params=[
-        "confined",
-        pytest.param("landlock", marks=pytest.mark.slow),
-        pytest.param("unconfined", marks=pytest.mark.slow),
+        pytest.param(means, marks=pytest.mark.slow) for means in ("default", "landlock", "none")
     ],
 )
 def adopted(request, tmp_path_factory):
@@ -51,7 +49,7 @@ def adopted(request, tmp_path_factory):
 
     Those that will crash are from the first process, and the others from a later generation.
     """
-    flags = ["--no-confinement"] if request.param == "unconfined" else []
+    flags = ["--no-confinement"] if request.param == "none" else []
     prefix = confined_by("landlock") if request.param == "landlock" else []
     with running(None, tmp_path_factory.mktemp("adopted"), *flags, prefix=prefix) as server:
         server.add_environment("nodejs", "--poolsize", "0", image="nodejs")
@@ -113,8 +111,12 @@ def test_it_is_stopped_when_it_is_idle(adopted):
 )
 def test_the_end_of_a_reloaded_server_leaves_no_process(start, victim, sent, flags):
     server = start(*flags)
-    deploy(server, "old", "container")
+    for name, kind in (("old", "container"), ("crashing", "python")):
+        deploy(server, name, kind)
     server.reload()
+    assert send(server, "crashing", "POST", say="last words", exit=3).status == 502
+    await_fault(server, "crashing", "exited with status 3")
+    await_line(server, "crashing", "last words")
     deploy(server, "new", "python")
     for name in ("old", "new"):
         call(server, name, child=1)

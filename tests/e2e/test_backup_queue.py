@@ -57,7 +57,11 @@ def letters(install):
 
 @pytest.mark.parametrize(
     ("exporting", "importing"),
-    [(["--no-queue"], []), ([], ["--no-queue"]), ([], ["--dry-run"])],
+    [
+        (["--no-queue"], []),
+        ([], ["--no-queue"]),
+        pytest.param([], ["--dry-run"], marks=pytest.mark.slow),
+    ],
     ids=["export", "import", "dry-run"],
 )
 def test_they_can_be_left_out(source, target, exporting, importing):
@@ -66,6 +70,7 @@ def test_they_can_be_left_out(source, target, exporting, importing):
     assert len(source.function.calls()) == 2
 
 
+@pytest.mark.slow
 def test_the_install_that_they_came_from_makes_no_call_again_unasked(start, recorder, tmp_path):
     install, file = start("--drain-delay", "0s"), tmp_path / "backup.tar"
     function = recorder(on=install)
@@ -80,6 +85,7 @@ def test_the_install_that_they_came_from_makes_no_call_again_unasked(start, reco
     function.await_calls(2, id)
 
 
+@pytest.mark.slow
 def test_those_of_one_namespace_move_into_another(source, target):
     target.cli("import", source.export("-n", "shop"), "--into", "moved")
     ((namespace, id),) = letters(target)

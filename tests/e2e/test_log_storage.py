@@ -113,6 +113,7 @@ def test_one_answer_has_the_newest_records_up_to_its_limit(server, name):
     assert (len(found), found[-1]["text"]) == (MOST_RECORDS, "turn 10")
 
 
+@pytest.mark.slow
 def test_a_flood_and_a_follower_that_does_not_read_stall_nothing(start):
     server = start("--max-log-size", "2")
     server.deploy("quiet")

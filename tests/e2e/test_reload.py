@@ -150,6 +150,7 @@ def test_sighup_applies_the_file_over_the_environment_and_under_the_flags(server
     assert (status(1000), status(1001)) == (200, 413)
 
 
+@pytest.mark.slow
 def test_a_build_a_follower_and_a_call_that_are_under_way_go_on(server, name, gate):
     begun, finish = gate.arrivals, gate.opening
     script = f"""

@@ -47,6 +47,7 @@ def unchanged(server):
     assert specs() == before
 
 
+@pytest.mark.slow
 def test_it_deploys_a_project_and_looks_after_it(server, ci):
     project = server.write("main.py", saying("first")).parent
     ci.cli("secret", "create", "--name", "key", "--from-literal", "a=1")
