@@ -117,7 +117,9 @@ def make(target, work):
         # This folds the write-ahead log, which is many times the size, into the file.
         with closing(sqlite3.connect(install.data / name)) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    passing = shutil.ignore_patterns("scratch", "incoming", "addresses.json", "*lock", "*.locks", "reserve")
+    passing = shutil.ignore_patterns(
+        "scratch", "incoming", "addresses.json", "*lock", "*.locks", "reserve"
+    )
     shutil.copytree(install.data, target / "data", ignore=passing)
     shutil.copy(work / "export.tar", target)
     (target / "contents.json").write_text(json.dumps(contents, indent=1) + "\n")
