@@ -41,6 +41,9 @@ def reload(plan: Plan) -> Report:
             theirs = reload_under_load(site, *_nginx_before(server, front), plan.reloads)
         reloader = changing_builds(server, program, other)
         ours = reload_under_load(site, server.url, reloader, plan.reloads)
+        # The site's functions have a mount, which makes their cold starts unusually slow.
+        server.cli("timer", "delete", "--name", "tick")
+        functions.deploy(server, "hello", functions.HELLO["python"])
         readies, restarts = zip(*(_restart(server) for _ in range(RESTARTS)), strict=True)
 
     report = Report(
@@ -51,7 +54,7 @@ def reload(plan: Plan) -> Report:
         "32 MiB, an event stream and a WebSocket span each reload, and one more stream and socket "
         "span them all. nginx is reloaded by SIGHUP in front of the same server, which is then "
         f"left alone. Afterwards, {RESTARTS} times, `serve` gets SIGTERM with an idle WebSocket "
-        "open and is started at once. The first answer includes its function's cold start."
+        "open and is started at once. The first answer includes a Python function's cold start."
     )
     outcomes = {"Fissile": ours, "nginx": theirs}
     failures: list[Row] = [
@@ -116,6 +119,6 @@ def _restart(server: Server) -> tuple[float, float]:
         socket.check()
         began = time.monotonic()
         server.restart()
-        if (answer := client.request("/post", "POST", b"restarted")).status != 200:
+        if (answer := client.request("/hello")).status != 200:
             raise Failure(f"the first call after a restart gave {answer}")
         return 1000 * (answer.started - began), 1000 * (answer.ended - began)
