@@ -31,6 +31,7 @@ async fn a_request_reaches_an_instance_on_a_unix_socket() {
     let listeners = vec![Listener { socket, is_internal: false, tls: None }];
     let router =
         Router::start(Config::default(), listeners, store, executor, &Default::default()).unwrap();
+    router.open();
     router.ready().await;
 
     let mut client = TcpStream::connect(address).await.unwrap();

@@ -186,7 +186,7 @@ async fn each_version_has_its_path_and_a_refusal_keeps_the_runtimes_words() {
             .unwrap_err()
             .to_string();
         let body = format!(
-            r#"{{"filepath":"/f","functionName":"","FunctionMetadata":{{"name":"hello"}},"envVersion":{env_version},"env":{{}},"key":"k","slots":0}}"#
+            r#"{{"filepath":"/f","functionName":"","FunctionMetadata":{{"name":"hello"}},"envVersion":{env_version},"env":{{}},"key":"k","slots":0,"logMarks":false}}"#
         );
         assert_eq!(words, format!("{path} {body}"));
     }

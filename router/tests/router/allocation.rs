@@ -109,6 +109,7 @@ async fn a_warm_request_allocates_nothing() {
         &Default::default(),
     )
     .unwrap();
+    router.open();
     router.ready().await;
 
     let headers = "HTTP/1.1\r\nHost: Example.com:80\r\nOrigin: https://example.com\r\nX-Forwarded-For: 1.2.3.4\r\n";

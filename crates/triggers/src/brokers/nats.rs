@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::PullConsumer;
+use async_nats::jetstream::consumer::pull::BatchConfig;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, AckKind, Context};
-use async_nats::{Client, ConnectOptions, HeaderMap, HeaderName, HeaderValue, ServerAddr};
+use async_nats::{
+    Client, ConnectOptions, HeaderMap, HeaderName, HeaderValue, ServerAddr, StatusCode,
+};
 use async_trait::async_trait;
 use fissile_model::call::{Octets, id_of};
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
 use tokio::time::timeout;
 
 use super::{Message, Settings, WriteError, Writer, tls};
@@ -70,12 +73,13 @@ pub(crate) async fn flush(client: &Client) {
 
 /// Gives `each` the messages that are there, up to `most`, or else waits for some.
 pub(crate) async fn pull(
+    context: &Context,
     consumer: &PullConsumer,
     most: usize,
     wait: Duration,
     mut each: impl FnMut(NatsLease),
 ) -> Result<(), String> {
-    let config = &consumer.cached_info().config;
+    let (client, config) = (context.client(), &consumer.cached_info().config);
     let within = |limit: i64, ours: usize| {
         usize::try_from(limit).ok().filter(|it| *it > 0).map_or(ours, |it| it.min(ours))
     };
@@ -86,23 +90,63 @@ pub(crate) async fn pull(
     let pulling = async {
         // A message that is itself over the bound is asked for alone, and without one.
         for (count, bytes) in [bounds, (1, 0)] {
-            let request = consumer.fetch().max_messages(count).max_bytes(bytes).expires(wait);
-            let mut batch = request.messages().await.map_err(|error| error.to_string())?;
-            let mut is_empty = true;
-            loop {
-                match batch.next().await.map(|next| next.map_err(|error| error.to_string())) {
-                    Some(Ok(message)) => each(NatsLease { message, term }),
-                    // The library gives this ordinary end as an error, and only as text.
-                    Some(Err(why)) if !why.contains("Exceeds MaxBytes") => return Err(why),
-                    Some(Err(_)) if is_empty => break,
-                    _ => return Ok(()),
-                }
-                is_empty = false;
+            let (expires, max_bytes) = (Some(wait), bytes);
+            let request = BatchConfig {
+                batch: count,
+                max_bytes,
+                expires,
+                no_wait: true,
+                ..Default::default()
+            };
+            let inbox = client.new_inbox();
+            let replies = client.subscribe(inbox.clone()).await.map_err(|it| it.to_string())?;
+            consumer.request_batch(request, inbox.into()).await.map_err(|it| it.to_string())?;
+            let lease = |message| {
+                let message = jetstream::Message { message, context: context.clone() };
+                each(NatsLease { message, term });
+            };
+            if read_batch(replies, count, lease).await? != Batch::FirstIsTooLarge {
+                break;
             }
         }
         Ok(())
     };
     timeout(wait + PATIENCE, pulling).await.map_err(|_| "NATS did not answer")?
+}
+
+#[derive(Debug, PartialEq)]
+enum Batch {
+    Read,
+    FirstIsTooLarge,
+}
+
+/// Reads the replies to a request for `count` messages. A replicated consumer sends a message only
+/// once its peers know of it, so the status that ends a batch can overtake the batch. The library's
+/// reader would stop there; this one goes on until it has all that the status says were sent.
+async fn read_batch(
+    mut replies: impl Stream<Item = async_nats::Message> + Unpin,
+    count: usize,
+    mut each: impl FnMut(async_nats::Message),
+) -> Result<Batch, String> {
+    let (mut sent, mut read) = (count, 0);
+    while read < sent {
+        let reply = replies.next().await.ok_or("the connection is closed")?;
+        let Some(status) = reply.status.filter(|it| *it != StatusCode::OK) else {
+            read += 1;
+            each(reply);
+            continue;
+        };
+        let unsent = reply.headers.as_ref().and_then(|all| all.get("Nats-Pending-Messages"));
+        let unsent = unsent.and_then(|it| it.as_str().parse::<usize>().ok());
+        sent = unsent.map_or(read, |unsent| count.saturating_sub(unsent));
+        match (status, reply.description.as_deref().unwrap_or_default()) {
+            (_, "Message Size Exceeds MaxBytes") if sent == 0 => return Ok(Batch::FirstIsTooLarge),
+            (_, "Message Size Exceeds MaxBytes" | "Batch Completed") => {}
+            (StatusCode::NOT_FOUND | StatusCode::TIMEOUT, _) => {}
+            (_, why) => return Err(format!("NATS refused to deliver: {status} {why}")),
+        }
+    }
+    Ok(Batch::Read)
 }
 
 pub(crate) struct NatsLease {
@@ -168,5 +212,51 @@ impl Writer for Context {
         (receipt.sequence > 0)
             .then_some(())
             .ok_or_else(|| WriteError::Outage("it is not confirmed".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message() -> async_nats::Message {
+        async_nats::Message {
+            subject: "orders".into(),
+            reply: None,
+            payload: "x".into(),
+            headers: None,
+            status: None,
+            description: None,
+            length: 1,
+        }
+    }
+
+    fn end(code: u16, description: &str, unsent: usize) -> async_nats::Message {
+        let mut headers = HeaderMap::new();
+        headers.insert("Nats-Pending-Messages", unsent.to_string());
+        async_nats::Message {
+            status: StatusCode::from_u16(code).ok(),
+            description: Some(description.into()),
+            headers: Some(headers),
+            ..message()
+        }
+    }
+
+    #[tokio::test]
+    async fn a_batch_is_read_whole_wherever_its_status_arrives() {
+        let too_large = "Message Size Exceeds MaxBytes";
+        for (code, description, sent, expected) in [
+            (409, "Batch Completed", 4, Batch::Read),
+            (408, "Request Timeout", 3, Batch::Read),
+            (409, too_large, 2, Batch::Read),
+            (409, too_large, 0, Batch::FirstIsTooLarge),
+        ] {
+            for place in 0..=sent {
+                let (mut replies, mut read) = (vec![message(); sent], 0);
+                replies.insert(place, end(code, description, 4 - sent));
+                let batch = read_batch(futures_util::stream::iter(replies), 4, |_| read += 1).await;
+                assert_eq!((batch.as_ref(), read), (Ok(&expected), sent), "{description}");
+            }
+        }
     }
 }

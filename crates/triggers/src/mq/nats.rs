@@ -177,7 +177,7 @@ impl Session {
         let may_defer = consumer.cached_info().config.max_deliver <= 0;
         let free = || room(&self.places, calls.div_ceil(2), 2 * calls);
         while let Some(mut places) = self.stop.run_until_cancelled(free()).await {
-            let pulled = nats::pull(consumer, places.num_permits(), POLL, |held| {
+            let pulled = nats::pull(&self.context, consumer, places.num_permits(), POLL, |held| {
                 let (session, place) = (self.clone(), places.split(1));
                 self.tasks.spawn(async move {
                     session.work_on(held, may_defer).await;

@@ -227,12 +227,14 @@ impl Queue for JetStream {
         let link = self.link().await?;
         let (consumer, mut taken) = (self.consumer(&link, lane).await?, Taken::new());
         let pulled =
-            nats::pull(&consumer, most, MOMENT, |held| match Call::decode(&held.message.payload) {
-                Ok(mut call) => {
-                    call.delivery.attempts = held.earlier_deliveries();
-                    taken.push((call, Box::new(held)));
+            nats::pull(&link.context, &consumer, most, MOMENT, |held| {
+                match Call::decode(&held.message.payload) {
+                    Ok(mut call) => {
+                        call.delivery.attempts = held.earlier_deliveries();
+                        taken.push((call, Box::new(held)));
+                    }
+                    Err(error) => tracing::warn!("{} holds what is not a call: {error}", lane.0),
                 }
-                Err(error) => tracing::warn!("{} holds what is not a call: {error}", lane.0),
             });
         match pulled.await {
             Err(error) if taken.is_empty() => {
