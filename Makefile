@@ -38,7 +38,7 @@ test-slow:
 	@scripts/setup test
 	cargo build --locked
 	$(PYTEST) -m slow
-	FISSILE_BIN=$(TARGET)/debug/fissile FISSILE_SKIP_STORE=1 scripts/cluster-test \
+	FISSILE_BIN=$(TARGET)/debug/fissile FISSILE_SKIP_STORE=1 scripts/cluster-test --with-release \
 		-p tests.cluster.selection -m alone -n0 tests/e2e tests/cluster
 
 lint:
