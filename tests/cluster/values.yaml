@@ -20,8 +20,6 @@ queue:
   # A test fills it.
   maxSize: 16Mi
   nats:
-    # The test cluster's NATS is Debian's 2.9, which lacks the setting.
-    syncInterval: ""
     resources:
       requests: {cpu: 50m}
 triggers:
