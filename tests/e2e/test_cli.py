@@ -335,7 +335,8 @@ def test_the_log_has_what_instances_printed_even_after_they_end(server, name):
     server.await_end(server.identify(pod))
     assert log() == ["one", "two", "three"]
     assert log("--reverse", "--recordcount", "2") == ["three", "two"]
-    assert log("--detail")[0].split()[1:] == [pod["name"], "one"]
+    _time, instance, level, _request_id, text = log("--detail")[0].split()
+    assert (instance, level, text) == (pod["name"], "-", "one")
     assert log("--pod", "another") == []
 
 

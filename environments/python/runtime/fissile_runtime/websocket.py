@@ -88,7 +88,8 @@ class WebSocket:
     def close(self, code: int = NORMAL, reason: str = "") -> None:
         self._mark_closed(code, reason)
         with contextlib.suppress(WebSocketClosed):
-            self._send(events.CloseConnection(code, reason))
+            # The handler that was just woken may close too, and send first.
+            self._send(events.CloseConnection(*self.ending))
 
     def finish(self) -> None:
         """Closes, and gives the client a moment to agree before the connection ends."""
