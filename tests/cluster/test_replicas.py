@@ -190,6 +190,8 @@ def test_a_kill_fails_no_command_tried_twice_no_cold_start_and_no_accepted_call(
     server.cli("fn", "create", "--name", name, *code, "--no-wait")
     server.route(name)
     assert server.instances(name) == set()
+    # An instance whose slots a killed router held is retired.
+    call(server, "warm")
     pod = VICTIMS[victim](release)
     with submitting(recorder()), user.at_work():
         release.kill(pod)

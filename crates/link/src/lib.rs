@@ -27,7 +27,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this long without a message, a side drops the stream.
 pub const SILENCE: Duration = Duration::from_secs(5);
 /// How long a router may be away before the executor takes it for lost, and how long a router
-/// lets requests wait for an executor that is away.
+/// on one machine lets requests wait for an executor that is away.
 pub const GRACE: Duration = Duration::from_secs(10);
 
 /// How often a router tells what its functions have served.

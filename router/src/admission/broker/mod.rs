@@ -20,6 +20,8 @@ const TAP: Duration = Duration::from_millis(100);
 const CROWDED_TAP: Duration = Duration::from_millis(20);
 /// A slot may be on its way between two other routers, so one round of asking them proves nothing.
 const SEARCH: Duration = Duration::from_millis(500);
+/// In a cluster, requests wait this long for an executor: its pod must start, and a lease run out.
+const TAKEOVER: Duration = Duration::from_secs(30);
 
 pub struct Broker {
     router: RouterId,
@@ -152,7 +154,8 @@ impl Broker {
     pub fn poll(&mut self, now: Instant) -> Vec<ToExecutor> {
         self.take_alerts(now);
         self.take_back_offers(false, now);
-        let given_up = self.away_since.is_some_and(|since| now - since >= GRACE);
+        let patience = if self.has_peers { TAKEOVER } else { GRACE };
+        let given_up = self.away_since.is_some_and(|since| now - since >= patience);
         let (mut messages, mut tap) = (Vec::new(), Vec::new());
         // Accounts that are nearly due go along, so that reports travel in batches.
         let horizon = now + CROWDED_TAP / 2;
