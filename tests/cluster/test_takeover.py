@@ -29,8 +29,8 @@ PAGE = (ROOT / "docs/moving.md").read_text().replace("\\\n", "")
 COMMANDS = re.findall(r"^ {7}((?:fissile|kubectl|helm) .*)$", PAGE, re.MULTILINE)
 KINDS = ("environments", "packages", "functions", *TRIGGERS)
 ANSWERS = {"small": "small", "large": "large", "unsummed": "unsummed", "built": "Fission's build"}
-# A router lets a request wait 10 s for an executor that is away.
-HANG = 15
+# A router lets a request wait 30 s for an executor that is away.
+HANG = 35
 
 
 class Operator:
