@@ -87,8 +87,8 @@ pub trait Backend: Send + Sync + 'static {
     /// Adds a line of the platform's own to a function's log.
     fn note(&self, function: &ObjectName, text: &str);
 
-    /// The lines that the executor had no room to keep.
-    fn dropped_lines(&self, function: &ObjectName) -> u64;
+    /// The functions whose lines the executor had no room to keep, with how many.
+    fn dropped_lines(&self) -> std::collections::HashMap<ObjectName, u64>;
 
     /// Drops what is kept for a function that was deleted.
     fn forget(&self, function: &ObjectName);

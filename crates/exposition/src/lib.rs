@@ -14,7 +14,7 @@ use fissile_model::ObjectName;
 pub use histogram::{Buckets, COARSE, FINE, Histogram, LONG, Scale};
 use prometheus::{Encoder, Registry, TextEncoder};
 
-/// The owners of series in one piece of a scrape in text.
+/// The owners of series in one piece of a scrape.
 const PIECE: usize = 64;
 const PROTOBUF: &str = "application/vnd.google.protobuf";
 
@@ -58,19 +58,28 @@ pub fn function_labels(function: &ObjectName) -> [(&str, &str); 2] {
 }
 
 /// Adds a piece, and says whether it has more.
-type Writer = Box<dyn FnMut(Format, &mut Vec<u8>) -> bool + Send>;
+type Write = Box<dyn FnMut(Format, &mut Vec<u8>) -> bool + Send>;
+
+struct Writer {
+    write: Write,
+    /// The address of the list that it goes through, or 0.
+    owners: usize,
+}
 
 /// Pieces of a scrape, each made when it is asked for.
 #[derive(Default)]
 pub struct Pieces(VecDeque<Writer>);
 
 impl Pieces {
-    fn new(writer: impl FnMut(Format, &mut Vec<u8>) -> bool + Send + 'static) -> Self {
-        Self([Box::new(writer) as Writer].into())
+    fn new(
+        owners: usize,
+        write: impl FnMut(Format, &mut Vec<u8>) -> bool + Send + 'static,
+    ) -> Self {
+        Self([Writer { write: Box::new(write), owners }].into())
     }
 
     pub fn of_registry(registry: Registry) -> Self {
-        Self::new(move |format, out| {
+        Self::new(0, move |format, out| {
             let families = registry.gather();
             match format {
                 Format::Text => drop(TextEncoder::new().encode(&families, out)),
@@ -82,9 +91,18 @@ impl Pieces {
 
     /// False if there was none left.
     pub fn write_next(&mut self, format: Format, out: &mut Vec<u8>) -> bool {
-        let Some(first) = self.0.front_mut() else { return false };
-        if !first(format, out) {
-            self.0.pop_front();
+        let Some(first) = self.0.front() else { return false };
+        // A family in protobuf is gathered before it is written. So those of one list take turns,
+        // and all but the first find its counters in the processor's cache.
+        let is_alike = |it: &&Writer| it.owners == first.owners && it.owners != 0;
+        let together = match format {
+            Format::Text => 1,
+            Format::Protobuf => self.0.iter().take_while(is_alike).count().max(1),
+        };
+        let mut has_more = false;
+        self.0.range_mut(..together).for_each(|it| has_more |= (it.write)(format, out));
+        if !has_more {
+            self.0.drain(..together);
         }
         true
     }
@@ -106,20 +124,23 @@ impl Family {
         write: impl Fn(&T, &mut Series) + Send + 'static,
     ) -> Pieces {
         let (owners, mut done, mut has_heading) = (owners.clone(), 0, false);
-        Pieces::new(move |format, out| {
-            let write = |owners: &[T], out: &mut Vec<u8>| {
-                let mut series = Series { family: self, format, out };
-                owners.iter().for_each(|owner| write(owner, &mut series));
-            };
+        let mut gathered = Vec::new();
+        Pieces::new(owners.as_ptr().addr(), move |format, out| {
+            let (start, end) = (out.len(), owners.len().min(done + PIECE));
+            let to = if format == Format::Text { &mut *out } else { &mut gathered };
+            let mut series = Series { family: self, format, out: to };
+            let piece = &owners[std::mem::replace(&mut done, end)..end];
+            piece.iter().for_each(|owner| write(owner, &mut series));
             // There a family is one message, which starts with its length.
             if format == Format::Protobuf {
-                let mut all = Vec::with_capacity(owners.len() * 128);
-                write(&owners, &mut all);
-                protobuf::family(out, [self.0, self.1, self.2], &all);
-                return false;
+                if end == piece.len() {
+                    gathered.reserve(gathered.len() * (owners.len() / PIECE + 1));
+                }
+                if end == owners.len() {
+                    protobuf::family(out, [self.0, self.1, self.2], &gathered);
+                }
+                return end < owners.len();
             }
-            let (start, end) = (out.len(), owners.len().min(done + PIECE));
-            write(&owners[std::mem::replace(&mut done, end)..end], out);
             if out.len() > start && !std::mem::replace(&mut has_heading, true) {
                 out.splice(start..start, text::heading(self).into_bytes());
             }
@@ -188,6 +209,23 @@ mod tests {
         assert!(text.starts_with("# HELP n Help.\n# TYPE n gauge\nn{at=\"\\\"65\\\\\"} 65\n"));
         assert_eq!(text.lines().count(), 2 + 3 * PIECE - 1);
         assert_eq!(text_of(Family("n", "gauge", "Help.").of(&owners, |_, _| {})), "");
+    }
+
+    #[test]
+    fn families_that_take_turns_come_out_as_each_would_alone() {
+        let owners: Arc<[u64]> = (0..3 * PIECE as u64 + 1).collect();
+        let family = |name| {
+            let write = |at: &u64, out: &mut Series| out.value(&[("at", &at.to_string())], *at);
+            Family(name, "gauge", "Help.").of(&owners, write)
+        };
+        let bytes = |mut pieces: Pieces| {
+            let mut out = Vec::new();
+            while pieces.write_next(Format::Protobuf, &mut out) {}
+            out
+        };
+        let alone = ["a", "b"].map(|name| bytes(family(name))).concat();
+        assert!(alone.len() > 6 * PIECE * 16);
+        assert_eq!(bytes(joined(["a", "b"].map(family))), alone);
     }
 
     #[test]

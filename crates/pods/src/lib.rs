@@ -18,6 +18,7 @@ mod pooled;
 mod state;
 mod stranded;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -247,8 +248,9 @@ impl Backend for KubeBackend {
         identity.iter().for_each(|identity| self.cluster.note(identity, "", text));
     }
 
-    fn dropped_lines(&self, function: &ObjectName) -> u64 {
-        self.cluster.state.lock().last_lines.get(function).map_or(0, |kept| kept.dropped)
+    fn dropped_lines(&self) -> HashMap<ObjectName, u64> {
+        let state = self.cluster.state.lock();
+        state.last_lines.iter().map(|(name, kept)| (name.clone(), kept.dropped)).collect()
     }
 
     fn forget(&self, function: &ObjectName) {

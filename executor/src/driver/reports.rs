@@ -100,9 +100,10 @@ impl Driver {
                 [pool.as_ref()?.size.into(), ready.get(name).copied().unwrap_or(0)],
             ))
         });
+        let dropped = self.backend.dropped_lines();
         let gauges = |name: &ObjectName| Gauges {
             instances: self.scheduler.load_of(Some(name)).0.into(),
-            dropped_lines: self.backend.dropped_lines(name),
+            dropped_lines: dropped.get(name).copied().unwrap_or(0),
         };
         self.metrics.text(gauges, pools)
     }
