@@ -98,11 +98,14 @@ async fn follow(
     }
     let first = reader.next(true).await.map_err(ApiError::unavailable)?;
     let later = stream::unfold((reader, 0), move |(mut reader, quiet): (Reader, u32)| async move {
-        tokio::time::sleep(pause).await;
+        // The store gives a page at a time, so there may be more at once.
+        if quiet > 0 || reader.api.logs.is_none() {
+            tokio::time::sleep(pause).await;
+        }
         // A source that is away is waited for.
         let lines = reader.next(false).await.unwrap_or_default();
-        let quiet = (quiet + u32::from(lines.is_empty())) % PRESENCE_CHECK;
-        if lines.is_empty() && quiet == 0 {
+        let quiet = if lines.is_empty() { quiet % PRESENCE_CHECK + 1 } else { 0 };
+        if quiet == PRESENCE_CHECK {
             let record = reader.api.record::<Function>(&reader.function).await;
             if record.map_or_else(|error| error.is_not_found(), |it| !it.json.contains(&reader.uid))
             {

@@ -8,7 +8,7 @@ use fissile_reconcile::Backoff;
 use rusqlite::Connection;
 
 use super::LogStore;
-use super::rows::{Sql, scan};
+use super::rows::{Index, Sql, scan};
 use super::writer::Job;
 use crate::{Otlp, Record};
 
@@ -37,7 +37,7 @@ fn unsent(db: &Connection) -> Sql<Batch> {
     for log in logs.query_map([], |row| row.try_into())? {
         let (uid, namespace, name, next, last): (String, _, _, i64, i64) = log?;
         let (function, mut end) = (ObjectName { namespace, name }, next);
-        let has_room = scan(db, next..=last.min(next + SHARE - 1), None, true, &mut |it| {
+        let has_room = scan(db, next..=last.min(next + SHARE - 1), Index::None, true, &mut |it| {
             let (text, request) = (it.text.into(), it.request.map(String::from));
             let record = Record { time: it.time, text, request, level: it.level };
             batch.records.push((function.clone(), it.instance.into(), record));

@@ -119,9 +119,11 @@ impl LogStore {
         self.logs.lock().get(function).cloned()
     }
 
-    /// The records that this process has had no room for.
-    pub fn dropped(&self, function: &ObjectName) -> u64 {
-        self.logs.lock().get(function).map_or(0, |log| log.dropped.load(Relaxed))
+    /// The functions whose records this process has had no room for, with how many.
+    pub fn dropped(&self) -> HashMap<ObjectName, u64> {
+        let logs = self.logs.lock();
+        let counts = logs.iter().map(|(name, log)| (name, log.dropped.load(Relaxed)));
+        counts.filter(|(_, count)| *count > 0).map(|(name, count)| (name.clone(), count)).collect()
     }
 
     pub fn forget(&self, function: &ObjectName) {
@@ -227,6 +229,13 @@ mod tests {
         ] {
             assert!(texts(&store, "u", none).await.is_empty());
         }
+        let bad = [("odd", Level::Warn), ("fine", Level::Info), ("wrong", Level::Error)];
+        let log = store.log(&ObjectName::new("a", "f"), "u");
+        store.add(&log, &"i".into(), bad.map(|(text, level)| Record::note(text, level)).into());
+        for (level, expected) in [("warn", &["odd", "wrong"][..]), ("error", &["wrong"])] {
+            let query = LogQuery { level: given(level), ..LogQuery::default() };
+            assert_eq!(texts(&store, "u", query).await, expected);
+        }
     }
 
     #[tokio::test]
@@ -241,7 +250,7 @@ mod tests {
         }
         let all = Selection::of(&LogQuery::default()).unwrap();
         let (kept, _) = store.read("loud", &all, false).await.unwrap();
-        assert!(kept[0].dropped > 0 && kept[0].dropped == store.dropped(&loud.function));
+        assert!(kept[0].dropped > 0 && kept[0].dropped == store.dropped()[&loud.function]);
         assert_eq!(kept[0].dropped + kept.len() as u64, 50_000);
         assert_eq!(texts(&store, "quiet", LogQuery::default()).await, ["Line 0"]);
         store.forget(&quiet.function);

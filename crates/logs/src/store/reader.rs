@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use fissile_model::report::LogLine;
+use fissile_model::report::{Level, LogLine};
 use rusqlite::Connection;
 
-use super::rows::{Extent, Sql, Stored, scan};
+use super::rows::{Extent, Index, Sql, Stored, scan};
 use crate::Selection;
 
 /// Of the texts in one answer.
 const MOST_BYTES: usize = 32 << 20;
+/// The records and bytes that a follower gets at a time. One that stops reading holds on to them.
+const PAGE: (usize, usize) = (4096, 1 << 20);
 
 /// See [`LogStore::read`](super::LogStore::read).
 pub(super) fn read(
@@ -38,25 +40,32 @@ pub(super) fn read(
         ..LogLine::new((stored.id + log.shift) as u64, stored.time, stored.instance, stored.text)
     };
     let asked = selection.count.filter(|_| !forward).unwrap_or(usize::MAX);
-    let most = asked.min(Selection::MOST / (2 * selection.context + 1));
+    let (most, most_bytes) = match forward {
+        true => PAGE,
+        false => (asked.min(Selection::MOST / (2 * selection.context + 1)), MOST_BYTES),
+    };
     let (mut found, mut bytes, mut reached) = (BTreeMap::new(), 0, high);
     let mut keep = |stored: Stored<'_>| {
         if !selection.matches(stored.instance, stored.request, stored.level, stored.text) {
             return true;
         }
-        let has_room = found.len() < most && bytes < MOST_BYTES;
+        let has_room = found.len() < most && bytes < most_bytes;
         reached = if has_room { high } else { stored.id - i64::from(forward) };
         bytes += stored.text.len();
         found.extend(has_room.then(|| (stored.id, line(stored))));
         has_room && (forward || found.len() < asked)
     };
-    let is_whole =
-        low > high || scan(db, low..=high, selection.request.as_deref(), forward, &mut keep)?;
+    let index = match &selection.request {
+        Some(request) => Index::Request(request),
+        None if selection.level >= Some(Level::Warn) => Index::Warnings,
+        None => Index::None,
+    };
+    let is_whole = low > high || scan(db, low..=high, index, forward, &mut keep)?;
     let (around, mut covered) = (selection.context as i64, low - 1);
     for id in Vec::from_iter(found.keys().copied().filter(|_| around > 0)) {
         let ids = (id - around).max(covered + 1)..=(id + around).min(high);
         covered = *ids.end();
-        scan(db, ids, None, true, &mut |stored| {
+        scan(db, ids, Index::None, true, &mut |stored| {
             bytes += stored.text.len();
             found.entry(stored.id).or_insert_with(|| LogLine { context: true, ..line(stored) });
             bytes < 2 * MOST_BYTES

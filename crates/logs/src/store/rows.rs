@@ -16,7 +16,8 @@ pub(super) const NUMBER_BITS: u32 = 40;
 pub(super) const SEGMENT_BITS: u32 = 13;
 
 /// Append only: a released entry is never edited. Times are in nanoseconds.
-pub(super) const MIGRATIONS: &[&str] = &["
+pub(super) const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE logs (
         number    INTEGER PRIMARY KEY CHECK (number < 1 << 23),
         -- NULL once the function is deleted.
@@ -44,7 +45,9 @@ pub(super) const MIGRATIONS: &[&str] = &["
         text     TEXT NOT NULL
     ) STRICT;
     CREATE INDEX records_by_request ON records (id >> 13, request) WHERE request NOT NULL;
-"];
+",
+    "CREATE INDEX warnings ON records (id) WHERE level >= 2",
+];
 
 /// A row of `logs`.
 pub(super) struct Extent {
@@ -98,19 +101,34 @@ pub(super) struct Stored<'a> {
     pub text: &'a str,
 }
 
+/// What narrows a scan.
+#[derive(Clone, Copy)]
+pub(super) enum Index<'a> {
+    None,
+    Request(&'a str),
+    /// And errors.
+    Warnings,
+}
+
 /// Visits the records with these ids until `visit` returns false, and says whether it never did.
 pub(super) fn scan(
     db: &Connection,
     ids: RangeInclusive<i64>,
-    request: Option<&str>,
+    index: Index<'_>,
     forward: bool,
     visit: &mut impl FnMut(Stored<'_>) -> bool,
 ) -> Sql<bool> {
     let (columns, order) =
         ("id, time, instance, request, level, dropped, text", if forward { "" } else { "DESC" });
-    let from = match request {
-        Some(_) => "records INDEXED BY records_by_request WHERE id >> 13 = ?3 AND request = ?4",
-        None => "records WHERE ?3 NOT NULL AND ?4 IS NULL",
+    let (from, request) = match index {
+        Index::Request(request) => (
+            "records INDEXED BY records_by_request WHERE id >> 13 = ?3 AND request = ?4",
+            Some(request),
+        ),
+        Index::Warnings => {
+            ("records INDEXED BY warnings WHERE level >= 2 AND ?3 NOT NULL AND ?4 IS NULL", None)
+        }
+        Index::None => ("records WHERE ?3 NOT NULL AND ?4 IS NULL", None),
     };
     let sql = format!("SELECT {columns} FROM {from} AND id BETWEEN ?1 AND ?2 ORDER BY id {order}");
     let mut query = db.prepare_cached(&sql)?;

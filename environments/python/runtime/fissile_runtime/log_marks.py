@@ -21,6 +21,7 @@ from .current_call import CallTrace
 #: The start of a line waits for its end, so that other calls' lines cannot cut it, up to this.
 MAX_HELD_BYTES = 8 * 1024
 
+_NEWLINE = ord("\n")
 _LEVELS = ((logging.ERROR, b"error"), (logging.WARNING, b"warn"), (logging.INFO, b"info"))
 
 
@@ -115,6 +116,16 @@ class _Stream:
         author = self._author()
         with _lock:
             text = _held.pop(author, b"") + added
+            # The two halves of nearly every `print`.
+            if not _open and 0 < len(text) <= MAX_HELD_BYTES:
+                if _NEWLINE not in text:
+                    _held[author] = text
+                    return len(added)
+                if text[-1] == _NEWLINE and not author[2] and text.count(_NEWLINE) == 1:
+                    call = author[1]
+                    self._write(_marked(text, call.request_id(), b"-") if call else text)
+                    self._flush()
+                    return len(added)
             end = text.rfind(b"\n") + 1
             if len(text) - end > MAX_HELD_BYTES:
                 end = len(text)
