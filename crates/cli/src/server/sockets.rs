@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use fissile_store::Locks;
 use pingora_core::server::Fds;
 
 use super::listen;
@@ -20,8 +21,15 @@ pub struct Sockets {
     inherited: HashMap<String, TcpListener>,
     /// Copies of those in use, for the next generation.
     in_use: Vec<(String, TcpListener)>,
-    /// Until then, a port that is taken is waited for.
-    pub waits_until: Option<Instant>,
+    /// Without it, a port that is taken is an error at once.
+    pub predecessor: Option<Predecessor>,
+}
+
+/// A server that is leaving, and may still have the ports.
+pub struct Predecessor {
+    pub leaves_by: Instant,
+    /// Tells it that its ports are waited for, for as long as the result is kept.
+    pub hurry: Box<dyn Fn() -> Option<Locks> + Send + Sync>,
 }
 
 #[allow(unsafe_code)]
@@ -57,12 +65,16 @@ impl Sockets {
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|it| it.kind() == ErrorKind::AddrInUse)
         };
+        let mut hurried = None;
         loop {
-            match listen::bind(address, flag) {
-                Err(error) if is_taken(&error) && self.waits_until > Some(Instant::now()) => {
+            match (listen::bind(address, flag), &self.predecessor) {
+                (Err(error), Some(other))
+                    if is_taken(&error) && other.leaves_by > Instant::now() =>
+                {
+                    hurried.get_or_insert_with(&other.hurry);
                     std::thread::sleep(POLL)
                 }
-                outcome => return outcome,
+                (outcome, _) => return outcome,
             }
         }
     }

@@ -15,8 +15,11 @@ use crate::folders::{self, ADDRESSES_FILE, TOKEN_FILE};
 /// A server that has just been told to stop, or has been killed, leaves the folder within this.
 const LEAVING: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(5);
+const LOCKS_FILE: &str = "serve.locks";
 /// The most processes that have the folder open at once.
 const PLACES: i64 = 1 << 16;
+/// The lock of a server that waits for a port.
+const WAITING: i64 = PLACES + 1;
 
 /// One server at a time has the folder's lock. Others may still be finishing their requests. The kernel
 /// lets go of all that is held here however a process ends.
@@ -51,7 +54,7 @@ impl DataFolder {
 
     pub fn with_lock(path: PathBuf, lock: File) -> Result<Self> {
         let unusable = || format!("cannot lock a file in the data folder {}", path.display());
-        let places = Locks::open(&path.join("serve.locks")).with_context(unusable)?;
+        let places = Locks::open(&path.join(LOCKS_FILE)).with_context(unusable)?;
         let own = (0..PLACES).find(|place| places.take(*place)).with_context(unusable)?;
         Ok(Self { path, lock, places: (places, own) })
     }
@@ -68,6 +71,18 @@ impl DataFolder {
     /// Whether another process may write to the store, or still has its ports.
     pub fn has_others(&self) -> bool {
         self.places.0.is_held(0..=PLACES)
+    }
+
+    /// While the handle lasts, [`Self::awaited`] resolves in other processes.
+    pub fn await_ports(path: &Path) -> Option<Locks> {
+        Locks::open(&path.join(LOCKS_FILE)).ok().filter(|locks| locks.take(WAITING))
+    }
+
+    /// Resolves when a new server of this folder has found one of its ports taken.
+    pub async fn awaited(&self) {
+        while !self.places.0.is_held(WAITING..=WAITING) {
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     /// This process no longer counts as such.

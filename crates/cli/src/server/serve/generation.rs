@@ -113,12 +113,16 @@ async fn give_way(platform: &mut Platform, orders: &Orders, next: &Channel, succ
     orders.drain.run_until_cancelled(emptied).await;
 }
 
-/// Leaves the data folder at once and the ports after the drain's delay, so that another server can start.
+/// Leaves the data folder at once, and the ports after the drain's delay or when another server wants them.
 async fn stop(platform: &mut Platform) {
     tracing::info!("draining");
     platform.folder.unlock();
     platform.triggers.stop();
-    platform.router.wind_down().await;
+    tokio::select! {
+        () = platform.router.wind_down() => {}
+        // The delay is for a balancer to turn away, which it need not if these ports will be served.
+        () = platform.folder.awaited() => platform.router.close(),
+    }
     platform.close_api();
     platform.executor.retire().await;
 }

@@ -36,7 +36,7 @@ use crate::server::control_options::{ApiListeners, Parts};
 use crate::server::listen::{self, Serving};
 use crate::server::metrics::{gathered, routes_with};
 use crate::server::router_options::Bound;
-use crate::server::sockets::Sockets;
+use crate::server::sockets::{Predecessor, Sockets};
 
 const STARTS_PER_CORE: u32 = 4;
 /// How long a server that has been told to stop may take to leave its ports.
@@ -124,7 +124,11 @@ impl Serve {
             .or_else(|| path.exists().then(|| DataFolder::claim(&path)))
             .transpose()?;
         let follows_one = !is_successor && claimed.as_ref().is_some_and(DataFolder::has_others);
-        sockets.waits_until = follows_one.then(|| Instant::now() + LEAVING);
+        let shared = path.clone();
+        sockets.predecessor = follows_one.then(|| Predecessor {
+            leaves_by: Instant::now() + LEAVING,
+            hurry: Box::new(move || DataFolder::await_ports(&shared)),
+        });
         let listeners = self.control.bind(&mut sockets, self.control_addr, "--control-addr")?;
         let Bound { listeners: of_router, metrics, mut info } =
             self.router.bind(&mut sockets, false)?;
