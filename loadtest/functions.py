@@ -55,6 +55,16 @@ def deploy(server: Client, name: str, code: Path, *flags: str, runtime: str = "p
     return f"/{name}"
 
 
+def publish(server: Client, function: str) -> str:
+    """Returns the version's name."""
+    return server.cli("fn", "publish", "--name", function, "-o", "name").strip()
+
+
+def add_alias(server: Client, function: str, name: str, version: str, *flags: str) -> None:
+    target = ("--function", function, "--version", version)
+    server.cli("alias", "create", "--name", name, *target, *flags)
+
+
 def instances(server: Client, function: str) -> int:
     return len(server.api("GET", f"/v2/functions/{function}/pods")[1])
 

@@ -11,4 +11,6 @@ COPY --from=prepared /app/out /app/out
 USER 65532:65532
 ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
+# For a pod with several instances, whose first program cannot see the entry point.
+ENV FISSILE_RUNTIME=dotnet:/app/out/Fissile.Runtime.dll
 ENTRYPOINT ["dotnet", "/app/out/Fissile.Runtime.dll"]

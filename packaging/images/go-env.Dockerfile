@@ -17,4 +17,6 @@ COPY --from=build /source/out/fissile /usr/local/bin/fissile
 USER 65532:65532
 ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
+# For a pod with several instances, whose first program cannot see the entry point.
+ENV FISSILE_RUNTIME=/usr/local/bin/fissile:runtime:go
 ENTRYPOINT ["/usr/local/bin/fissile", "runtime", "go"]

@@ -10,4 +10,6 @@ RUN cd /app && npm ci --omit=dev --no-audit --no-fund && npm cache clean --force
 USER 65532:65532
 ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
+# For a pod with several instances, whose first program cannot see the entry point.
+ENV FISSILE_RUNTIME=/bin/sh:/app/init:node:/app/main.cjs
 ENTRYPOINT ["/bin/sh", "/app/init", "node", "/app/main.cjs"]

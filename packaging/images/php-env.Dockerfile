@@ -11,4 +11,6 @@ RUN chmod -R a+rX /app && /app/prepare
 USER 65532:65532
 ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
+# For a pod with several instances, whose first program cannot see the entry point.
+ENV FISSILE_RUNTIME=php:/app/main.php
 ENTRYPOINT ["php", "/app/main.php"]

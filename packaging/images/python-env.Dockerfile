@@ -9,4 +9,6 @@ RUN chmod -R a+rX /app && python3 -m compileall -q -x '/tests?/' /app /usr/local
 USER 65532:65532
 ENV HOME=/tmp USER=fissile
 WORKDIR /tmp
+# For a pod with several instances, whose first program cannot see the entry point.
+ENV FISSILE_RUNTIME=python3:/app/main.py FISSILE_FORKS=1
 ENTRYPOINT ["python3", "/app/main.py"]

@@ -10,6 +10,7 @@ from tests.chart.rendering import COMPONENTS, EVERYTHING, NAMESPACE, WORKLOADS, 
 READ = ["list", "watch"]
 READ_AND_WRITE = ["get", *READ, "create", "update", "delete"]
 TRIGGER_KINDS = ["timetriggers", "messagequeuetriggers", "kuberneteswatchtriggers"]
+RELEASE_KINDS = ["functionversions", "functionaliases"]
 
 
 def rights(release, component):
@@ -145,7 +146,7 @@ def test_no_two_objects_collide_when_the_releases_own_namespace_is_watched():
 def test_the_router_only_reads_routes_and_only_the_executor_runs_pods():
     release = Release({"watchNamespaces": ["a"]})
     assert {right[:3] for right in rights(release, "router")} == {
-        *itertools.product(["a"], ["functions", "httptriggers"], READ),
+        *itertools.product(["a"], ["functions", *RELEASE_KINDS, "httptriggers", "canaryconfigs"], READ),
         *itertools.product([NAMESPACE], ["configmaps"], READ),
     }
     assert not {right[1] for right in rights(release, "storagesvc")} & {"pods", "deployments"}
@@ -198,7 +199,7 @@ def test_the_triggers_read_what_they_serve_or_watch_and_write_only_statuses_and_
     watched = ["pods", "services", "replicationcontrollers", "jobs"]
     assert rights(Release({"watchNamespaces": ["a"]}), "triggers") == {
         *itertools.product(["a"], ["functions", *watched], READ, [None]),
-        *itertools.product(["a"], TRIGGER_KINDS, ["get", *READ], [None]),
+        *itertools.product(["a"], [*TRIGGER_KINDS, *RELEASE_KINDS], ["get", *READ], [None]),
         *(("a", f"{kind}/status", "patch", None) for kind in TRIGGER_KINDS),
         ("a", "secrets", "get", None),
         (NAMESPACE, "leases", "create", None),
@@ -235,12 +236,18 @@ def test_the_control_service_manages_every_kind_of_trigger_even_if_none_is_serve
     }
 
 
-def test_only_the_control_service_has_rights_to_canaries():
+@pytest.mark.parametrize(
+    ("kind", "getters"),
+    [("canaryconfigs", []), *((kind, ["executor", "triggers"]) for kind in RELEASE_KINDS)],
+)
+def test_only_the_control_service_writes_canaries_versions_and_aliases(kind, getters):
     release = Release({"watchNamespaces": ["a"]})
-    found = {(n, *r[:3]) for n in COMPONENTS for r in rights(release, n) if "canary" in r[1]}
+    found = {(n, *r[:3]) for n in COMPONENTS for r in rights(release, n) if r[1].startswith(kind)}
     assert found == {
-        ("storagesvc", "a", "canaryconfigs/status", "patch"),
-        *(("storagesvc", "a", "canaryconfigs", verb) for verb in READ_AND_WRITE),
+        ("storagesvc", "a", f"{kind}/status", "patch"),
+        *itertools.product(["storagesvc"], ["a"], [kind], READ_AND_WRITE),
+        *itertools.product(["router"], ["a"], [kind], READ),
+        *itertools.product(getters, ["a"], [kind], ["get", *READ]),
     }
 
 

@@ -10,6 +10,7 @@ from tests.cluster import manifests
 from tests.cluster.manifests import application, await_condition
 from tests.cluster.owned import await_one, everything
 from tests.e2e.breaches import BREACHES, KEY, ROUTES, refusal
+from tests.e2e.install import assert_refused
 from tests.e2e.traffic import call, send
 from tests.harness.clients import fetch, wait_until
 from tests.harness.kubernetes import command
@@ -81,6 +82,13 @@ def test_a_tenants_token_opens_its_own_resources_and_nothing_of_the_platforms(si
         (triggers, "/v1/async/dlq/list"),
     ]:
         assert fetch(service, path, headers=headers)[0] == 401, path
+
+
+def test_no_deploying_token_is_made_for_the_namespace_that_has_the_installs_token(site, name):
+    namespaces = f"{site.namespace},{site.release.namespace}"
+    made = site.run("token", "create", "--name", name, "--role", "deploy", "--namespaces", namespaces)
+    assert_refused(made, "the install's own namespace")
+    assert name not in site.cli("token", "list")
 
 
 @pytest.mark.parametrize("group", BREACHES)

@@ -1,8 +1,9 @@
 """Runs a command as on a machine that lacks some means of confinement, by a seccomp filter.
 
-    refusing.py namespaces[,landlock] COMMAND...
+    refusing.py namespaces[,landlock][,sockets] COMMAND...
 
-Namespaces are refused as a container engine refuses them, and Landlock as an old kernel does.
+Namespaces and other processes' sockets are refused as a container engine refuses them, and Landlock
+as an old kernel does.
 """
 
 import ctypes
@@ -13,7 +14,7 @@ import struct
 import sys
 
 CLONE_AND_UNSHARE = {"x86_64": (56, 272), "aarch64": (220, 97)}
-CLONE3, LANDLOCK_CREATE_RULESET = 435, 444
+CLONE3, PIDFD_GETFD, LANDLOCK_CREATE_RULESET = 435, 438, 444
 NEW_NAMESPACES = 0x7E020000
 LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 CALL, FIRST_ARGUMENT = 0, 16
@@ -36,6 +37,7 @@ def refuse(means):
         # A filter cannot read the flags of `clone3`. Without it, programs fall back on `clone`.
         "namespaces": absent(CLONE3) + without_namespaces(clone) + without_namespaces(unshare),
         "landlock": absent(LANDLOCK_CREATE_RULESET),
+        "sockets": absent(PIDFD_GETFD),
     }
     steps = [*(step for name in means for step in rules[name]), (RETURN, 0, 0, ALLOW)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.e2e.building import folder_of
+from tests.e2e.confining import without
 from tests.e2e.install import assert_refused
 from tests.harness.clients import ROOT, wait_until
 
@@ -225,6 +226,18 @@ def test_a_server_is_reached_by_routers_and_not_from_the_network(server, name):
     assert done.returncode == (1 if server.on_cluster else 0)
     assert ("$HOST:$PORT" in done.stdout + done.stderr) == server.on_cluster
     assert server.on_cluster or text(server, f"/{name}/") == r"/ b'lo\x00' None"
+
+
+@pytest.mark.one_machine("a pod has a network of its own")
+def test_a_server_that_cannot_be_kept_from_the_network_does_not_serve(start):
+    server = start(prefix=without("sockets"))
+    folder = folder_of(
+        server, {"serve.py": SERVER, "word": "tea", "Procfile": "web: python3 serve.py"}
+    )
+    done = server.run("deploy", folder, "--name", "open", "-e", "BIND=0.0.0.0")
+    assert_refused(done, "every address", "$HOST:$PORT", "SYS_PTRACE")
+    server.cli("deploy", folder, "--name", "closed")
+    assert text(server, "/closed/") == "/ tea None"
 
 
 @CLI

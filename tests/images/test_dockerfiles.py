@@ -1,5 +1,6 @@
 """What can be told of the images without building them. built.py has the rest."""
 
+import json
 import os
 import re
 import subprocess
@@ -32,6 +33,18 @@ def test_what_is_copied_exists(file):
 def test_the_user_is_the_charts_or_else_that_of_fissions_fetcher(file):
     uid = 10001 if file.stem in ("fissile", "nats") else 65532
     assert instructions(file, "USER") == [f"{uid}:{uid}"]
+
+
+@each_dockerfile
+def test_a_runtime_repeats_its_entry_point_for_pods_with_several_instances(file):
+    stage = file.read_text().rpartition("\nFROM ")[2]
+    settings = " ".join(re.findall(r"^ENV (.*)", stage, re.MULTILINE)).split()
+    variables = dict(setting.partition("=")[::2] for setting in settings)
+    if file.stem.endswith("-env"):
+        (entry_point,) = re.findall(r"^ENTRYPOINT (.*)", stage, re.MULTILINE)
+        assert variables["FISSILE_RUNTIME"].split(":") == json.loads(entry_point)
+    forks = file.stem in ("python-env", "python-fastapi-env")
+    assert variables.get("FISSILE_FORKS") == ("1" if forks else None)
 
 
 def test_an_older_checkout_does_not_ship_the_cached_program(tmp_path):

@@ -9,6 +9,7 @@ from loadtest.client import Answer
 from loadtest.procfs import cpu_spent
 from loadtest.report import Report, show, table
 from loadtest.workloads.continuity import count_stale
+from loadtest.workloads.rollbacks import Round
 from loadtest.workloads.scaling import goodput
 
 
@@ -40,6 +41,12 @@ def test_what_was_not_measured_meets_no_target() -> None:
 
 def test_cpu_counts_new_threads_and_is_not_lowered_by_ended_ones() -> None:
     assert cpu_spent({1: 100, 2: 900}, {1: 150, 3: 20}) == {1: 50, 3: 20}
+
+
+def test_a_rollback_is_live_once_no_answer_of_the_other_code_follows() -> None:
+    calls = [(b"1", 0, 1), (b"2", 1, 2), (b"2", 3, 4), (b"1", 4, 5), (b"1", 5, 6)]
+    rollback = Round(0, 2.5, b"1", [Answer(200, *call) for call in calls])
+    assert (rollback.live_ms, rollback.stale) == (5000, 1)
 
 
 def test_goodput_counts_successes_that_end_in_the_window() -> None:

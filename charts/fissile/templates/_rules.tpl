@@ -2,7 +2,7 @@
 
 {{- define "fissile.rules.router" -}}
 - apiGroups: [fission.io]
-  resources: [functions, httptriggers]
+  resources: [functions, functionversions, functionaliases, httptriggers, canaryconfigs]
   verbs: [list, watch]
 {{- if .Values.router.readSecrets }}
 - apiGroups: [""]
@@ -44,7 +44,7 @@
 
 {{- define "fissile.rules.executor" -}}
 - apiGroups: [fission.io]
-  resources: [environments, packages, functions]
+  resources: [environments, packages, functions, functionversions, functionaliases]
   verbs: [get, list, watch]
 - apiGroups: [fission.io]
   resources: [functions/status]
@@ -122,6 +122,9 @@
 - apiGroups: [fission.io]
   resources: [functions]
   verbs: [list, watch]
+- apiGroups: [fission.io]
+  resources: [functionversions, functionaliases]
+  verbs: [get, list, watch]
 - apiGroups: [fission.io]
   resources: [timetriggers, messagequeuetriggers, kuberneteswatchtriggers]
   verbs: [get, list, watch]

@@ -94,6 +94,10 @@ impl Host {
         })
     }
 
+    pub fn confines(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
     pub fn has_namespaces(&self) -> bool {
         self.sandbox.as_ref().is_some_and(Sandbox::has_namespaces)
     }

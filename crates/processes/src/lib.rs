@@ -300,7 +300,7 @@ impl ProcessBackend {
         };
         let socket = unless_it_ends(&process, "before it listened on $PORT", listening).await?;
         let mut serving = Serving::on_socket(socket);
-        serving.guard_port(&process).await;
+        serving.guard_port(&process, &self.runtimes.host).await.map_err(failure)?;
         Ok(self.register(launch.grace, Arc::new(process), None, serving))
     }
 
@@ -462,8 +462,8 @@ impl Backend for ProcessBackend {
         logs.find(function).inspect(|log| logs.add(log, &"".into(), records));
     }
 
-    fn dropped_lines(&self, function: &ObjectName) -> u64 {
-        self.runtimes.host.logs.dropped(function)
+    fn dropped_lines(&self) -> HashMap<ObjectName, u64> {
+        self.runtimes.host.logs.dropped()
     }
 
     fn forget(&self, function: &ObjectName) {

@@ -15,7 +15,8 @@ use fissile_model::{Blueprint, Workload};
 use super::ProcessBackend;
 use super::addresses::Lease;
 use super::child::{Process, furnish};
-use super::loopback::OwnServer;
+use super::host::Host;
+use super::loopback::{self, OwnServer};
 use super::sandbox::overlay::Overlay;
 
 /// In an instance's folder: what it has changed in a package that it shares.
@@ -54,17 +55,21 @@ impl Serving {
         }
     }
 
-    /// For an instance with a server of its own, which listens by now.
-    pub async fn guard_port(&mut self, process: &Process) {
+    /// For an instance with a server of its own, which listens by now. It must not serve if this fails.
+    pub async fn guard_port(
+        &mut self,
+        process: &Process,
+        host: &Host,
+    ) -> Result<(), fetcher::Error> {
         let port = match self.endpoint(process).address {
             fissile_link::Address::Tcp(address) => Some(address.port()),
             fissile_link::Address::Unix(_) => None,
         };
-        self.inspection
-            .server
-            .insert(OwnServer { pid: process.pid, port })
-            .keep_to_loopback()
-            .await;
+        let server = self.inspection.server.insert(OwnServer { pid: process.pid, port });
+        match server.keep_to_loopback().await && host.confines() {
+            true => Err(fetcher::Error::Refused(loopback::EXPOSED.into())),
+            false => Ok(()),
+        }
     }
 
     pub fn endpoint(&self, process: &Process) -> Endpoint {
@@ -85,7 +90,7 @@ impl Inspection {
         if let Some(server) = server
             && server.keep_to_loopback().await
         {
-            all.push("the server listens on every address, so whoever reaches this machine's ports can call it without its route and that route's guards. Have it listen on $HOST:$PORT, or close the ports with a firewall".into());
+            all.push(loopback::EXPOSED.into());
         }
         Some(all.join("\n")).filter(|text| !text.is_empty())
     }
@@ -220,7 +225,7 @@ impl ProcessBackend {
             || serving.offer.is_none()
             || matches!(process.address, fissile_link::Address::Tcp(_))
         {
-            serving.guard_port(process).await;
+            serving.guard_port(process, host).await?;
         }
         Ok(serving)
     }

@@ -11,6 +11,9 @@ use super::tasks;
 
 const MOST_TASKS: usize = 4096;
 
+pub(super) const EXPOSED: &str = "the server listens on every address, where it could be called past its route's guards, and this system does not let Fissile keep it to loopback. \
+    Have it listen on $HOST:$PORT or, if Fissile runs in a container, give that the capability SYS_PTRACE";
+
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct OwnServer {
     /// The instance's first process.
