@@ -197,6 +197,27 @@ def test_so_is_one_that_only_the_api_can_ask_for(server, ci, path, change, statu
     assert refusal[0] == status, refusal
 
 
+def test_it_may_neither_make_a_secret_for_a_service_account_nor_turn_one_into_that(
+    server, ci, name
+):
+    plain = {"metadata": {"name": name, "namespace": "shop"}, "data": {"a": "MQ=="}}
+    annotations = {"kubernetes.io/service-account.name": "default"}
+    for_account = plain | {"metadata": plain["metadata"] | {"annotations": annotations}}
+    path = f"secrets/{name}?namespace=shop"
+
+    def assert_forbidden(method, path):
+        with unchanged(server):
+            status, error = ci.api(method, f"/v2/{path}", for_account)
+        assert (status, "service account" in error["message"]) == (403, True), error
+
+    assert_forbidden("POST", "secrets?namespace=shop")
+    assert ci.status("POST", "secrets?namespace=shop", plain) == 201
+    assert_forbidden("PUT", path)
+    assert server.api("PUT", f"/v2/{path}", for_account)[0] == 200
+    annotations["kubernetes.io/service-account.name"] = "another"
+    assert_forbidden("PUT", path)
+
+
 def test_it_may_keep_a_mount_that_the_owner_gave_and_not_change_it(server, ci, name, tmp_path):
     function, mount = ["--name", name, "-n", "shop"], f"{tmp_path}:{tmp_path}"
     code = ["--env", "python", "--code", server.probe()]
