@@ -40,7 +40,9 @@ def test_an_idle_websocket_gets_a_close_frame_and_delays_nothing(start, tmp_path
 def test_a_new_server_serves_while_the_old_one_drains(start, tmp_path, reloads):
     listeners = zip(("router", "control", "metrics"), free_ports(3), strict=True)
     flags = [word for name, port in listeners for word in (f"--{name}-addr", f"{HOST}:{port}")]
-    server = start(*LONG_DRAIN, "--drain-delay", "10m", *flags)
+    server = start(*LONG_DRAIN, long_delay := "--drain-delay=10m", *flags)
+    # Nothing comes after the second server, which would sit that delay out.
+    server.command.remove(long_delay)
     site = Site(server, tmp_path, "post", "events")
     with closing(EventStream(server.url)) as stream:
         with posting(server.url, [NEW, QUEUED]) as posts:
