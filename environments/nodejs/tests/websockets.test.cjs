@@ -57,11 +57,15 @@ test("a failure closes the socket with 1011, and is logged", async (t) => {
 test("a client is pinged, and dropped only when it stops answering", async (t) => {
   const instance = await Instance.start(t);
   await instance.load(COUNT, { env: { TIMEOUT: "500" } });
-  const lively = await connect(t, instance);
-  const silent = await connect(t, instance, { autoPong: false });
-  assert.equal((await once(silent, "close"))[0], 1006);
-  await once(lively, "ping");
-  assert.equal(await ask(lively), "1");
+  const clients = await waitUntil(async () => {
+    const lively = await connect(t, instance);
+    // If this process is held up for a whole interval, that one is rightly dropped too.
+    const dropped = once(lively, "close").then(() => false);
+    const silent = await connect(t, instance, { autoPong: false });
+    assert.equal((await once(silent, "close"))[0], 1006);
+    return Promise.race([dropped, once(lively, "ping").then(() => ask(lively))]);
+  });
+  assert.equal(clients, "1");
 });
 
 test("SIGTERM closes sockets with 1001, and does not wait for a deaf client", async (t) => {
