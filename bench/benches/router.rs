@@ -80,13 +80,7 @@ fn admission(criterion: &mut Criterion) {
         once: false,
     }];
     broker.receive(
-        ToRouter::Assign(Assignment {
-            function,
-            version: None,
-            sequence: 1,
-            grants,
-            backlog_limit: None,
-        }),
+        ToRouter::Assign(Assignment { function, sequence: 1, grants, backlog_limit: None }),
         Instant::now(),
     );
     let call = |target: &Target| {

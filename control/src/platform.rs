@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fissile_fetcher::build::{self, Job, Log, Output};
-use fissile_link::Failure;
+use fissile_link::{Failure, Warming};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point, Progress, Rebuild, ServerInfo};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{BuilderShape, Environment, Function, HttpTrigger, Kind, ObjectName, Tally};
@@ -60,7 +60,7 @@ pub trait Platform: Send + Sync + 'static {
 
     /// Loads a function as it is stored now. After success no new request sees older code.
     /// The outer error, as in the calls below, is that the executor is out of reach.
-    async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure>;
+    async fn load(&self, order: Warming) -> Result<Result<(), Failure>, Failure>;
 
     async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure>;
 

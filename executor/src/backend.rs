@@ -44,8 +44,9 @@ pub trait Backend: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Keeps whatever a function has even without an instance; `None` if it has no revision.
-    fn keep(&self, _function: &ObjectMeta, _standing: Option<Standing>) {}
+    /// Keeps whatever a function or a version has even without an instance; `None` if that is nothing.
+    /// `_uid` is the function's.
+    fn keep(&self, _callee: &ObjectName, _uid: &str, _standing: Option<Standing>) {}
 
     /// The instances that wait in pools.
     fn warm(&self) -> Vec<InstanceInfo>;
@@ -85,13 +86,13 @@ pub trait Backend: Send + Sync + 'static {
     }
 
     /// Adds a line of the platform's own to a function's log.
-    fn note(&self, function: &ObjectName, text: &str);
+    fn note(&self, callee: &ObjectName, text: &str);
 
     /// The functions whose lines the executor had no room to keep, with how many.
     fn dropped_lines(&self) -> std::collections::HashMap<ObjectName, u64>;
 
-    /// Drops what is kept for a function that was deleted.
-    fn forget(&self, function: &ObjectName);
+    /// Drops what is kept for a function or a version that was deleted.
+    fn forget(&self, callee: &ObjectName);
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,12 +103,21 @@ pub struct Pool {
 
 pub struct Launch {
     pub function: ObjectMeta,
+    /// Of the function, unless it is for that as it is now.
+    pub version: Option<String>,
     pub revision: Arc<Revision>,
     /// How long the instance may take to end once it is told to.
     pub grace: Duration,
     /// How long the start may take. It is dropped then, unless it has failed with a better cause.
     pub patience: Duration,
     pub strategy: ExecutionStrategy,
+}
+
+impl Launch {
+    pub fn callee(&self) -> ObjectName {
+        let function = self.function.object_name();
+        self.version.iter().fold(function, |function, version| function.qualified(version))
+    }
 }
 
 /// The revision that a function's next instance would load.

@@ -7,14 +7,14 @@ use fissile_keys::signing::Trust;
 use fissile_link::Failure;
 use fissile_model::validate::Validate;
 use fissile_model::{
-    Blueprint, BuildStatus, ConfigMap, Environment, ExecutorType, Function, Lookup, ObjectName,
-    Package, Phase, Resource, Revision, RuntimeShape, Secret,
+    Blueprint, BuildStatus, ConfigMap, Environment, ExecutorType, Function, FunctionAlias,
+    FunctionVersion, Lookup, ObjectName, Package, Phase, Resource, Revision, RuntimeShape, Secret,
 };
 use fissile_reconcile::Change;
 use fissile_store::Record;
 
 use crate::scheduler::{Plan, Policy};
-use fissile_reconcile::{Input, Mirror, name_of};
+use fissile_reconcile::{Dependents, Input, Mirror, name_of};
 
 /// One kind's objects.
 pub(crate) struct Objects<R>(Mirror<Box<R>>);
@@ -36,6 +36,9 @@ pub(crate) trait Planned: Resource {
     fn has_news(&self, _old: &Self) -> bool {
         false
     }
+
+    /// Drops what no plan needs.
+    fn trim(&mut self) {}
 }
 
 impl Planned for Package {
@@ -47,6 +50,22 @@ impl Planned for Package {
 impl Planned for Function {
     fn has_news(&self, old: &Self) -> bool {
         self.status.restored != old.status.restored
+    }
+
+    fn trim(&mut self) {
+        self.status.history = Vec::new();
+    }
+}
+
+impl Planned for FunctionAlias {
+    fn has_news(&self, old: &Self) -> bool {
+        self.status.shares() != old.status.shares()
+    }
+}
+
+impl Planned for FunctionVersion {
+    fn has_news(&self, old: &Self) -> bool {
+        self.metadata.owner(Function::KIND) != old.metadata.owner(Function::KIND)
     }
 }
 
@@ -63,6 +82,10 @@ impl<R: Planned> Objects<R> {
         self.0.iter().map(|(name, object)| (name, &**object))
     }
 
+    pub fn starting_with(&self, start: &ObjectName) -> impl Iterator<Item = &R> {
+        self.0.starting_with(start).map(|(_, object)| &**object)
+    }
+
     /// Returns the names of the objects that came, went, or changed in what a plan depends on.
     fn take(&mut self, arrival: Arrival) -> Vec<ObjectName> {
         match arrival {
@@ -73,13 +96,14 @@ impl<R: Planned> Objects<R> {
 
     /// One that is unreadable stays as it was.
     fn read(record: &Record, before: Option<Box<R>>) -> (Option<Box<R>>, bool) {
-        let object = match R::from_json(&record.json) {
+        let mut object = match R::from_json(&record.json) {
             Ok(object) => object,
             Err(error) => {
                 tracing::warn!("{} {} is unreadable: {error}", R::KIND.noun, name_of(record));
                 return (before, false);
             }
         };
+        object.trim();
         let is_same = before.filter(|old| !object.has_news(old)).is_some_and(|old| {
             let (old, new) = (old.metadata(), object.metadata());
             // Kubernetes counts no generations for secrets and config maps.
@@ -96,6 +120,10 @@ pub(crate) struct Catalog {
     /// Whether instances are pods.
     pub pods: bool,
     pub functions: Objects<Function>,
+    pub versions: Objects<FunctionVersion>,
+    pub aliases: Objects<FunctionAlias>,
+    /// The aliases, by the versions that they serve.
+    pub serving: Dependents,
     pub packages: Objects<Package>,
     pub environments: Objects<Environment>,
     pub secrets: Objects<Secret>,
@@ -105,6 +133,8 @@ pub(crate) struct Catalog {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Collection {
     Functions,
+    Versions,
+    Aliases,
     Packages,
     Environments,
     Secrets,
@@ -112,12 +142,22 @@ pub(crate) enum Collection {
 }
 
 impl Collection {
-    pub const ALL: [Self; 5] =
-        [Self::Secrets, Self::ConfigMaps, Self::Environments, Self::Packages, Self::Functions];
+    /// What is referred to comes first.
+    pub const ALL: [Self; 7] = [
+        Self::Secrets,
+        Self::ConfigMaps,
+        Self::Environments,
+        Self::Packages,
+        Self::Functions,
+        Self::Aliases,
+        Self::Versions,
+    ];
 
     pub fn plural(self) -> &'static str {
         match self {
             Self::Functions => Function::KIND.plural,
+            Self::Versions => FunctionVersion::KIND.plural,
+            Self::Aliases => FunctionAlias::KIND.plural,
             Self::Packages => Package::KIND.plural,
             Self::Environments => Environment::KIND.plural,
             Self::Secrets => Secret::KIND.plural,
@@ -139,12 +179,30 @@ impl Lookup for Catalog {
 impl Catalog {
     pub fn new(pods: bool, trust: Trust) -> Self {
         let (functions, packages, environments, secrets, config_maps) = Default::default();
-        Self { trust, pods, functions, packages, environments, secrets, config_maps }
+        let (versions, aliases, serving) = Default::default();
+        Self {
+            trust,
+            pods,
+            functions,
+            versions,
+            aliases,
+            serving,
+            packages,
+            environments,
+            secrets,
+            config_maps,
+        }
     }
 
     pub fn take(&mut self, collection: Collection, arrival: Arrival) -> Vec<ObjectName> {
         match collection {
             Collection::Functions => self.functions.take(arrival),
+            Collection::Versions => self.versions.take(arrival),
+            Collection::Aliases => {
+                let changed = self.aliases.take(arrival);
+                changed.iter().for_each(|alias| self.index(alias));
+                changed
+            }
             Collection::Packages => self.packages.take(arrival),
             Collection::Environments => self.environments.take(arrival),
             Collection::Secrets => self.secrets.take(arrival),
@@ -292,7 +350,7 @@ fn built(package: &Package) -> Result<&Package, String> {
 }
 
 /// What was written with `kubectl` has passed no validator.
-fn valid<R: Resource>(object: &R) -> Result<&R, String> {
+pub(crate) fn valid<R: Resource>(object: &R) -> Result<&R, String> {
     let name = &object.metadata().name;
     object
         .validate(None)

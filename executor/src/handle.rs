@@ -7,7 +7,7 @@ use axum::routing::get;
 use fissile_exposition::{Pieces, joined};
 use fissile_fetcher::Uploads;
 use fissile_keys::signing::Trust;
-use fissile_link::{self as link, Failure};
+use fissile_link::{self as link, Failure, Warming};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point};
 use fissile_model::{ObjectName, Tally};
 use fissile_store::Store;
@@ -51,9 +51,15 @@ impl Executor {
 
     /// Loads a function as the store has it now. After success no new request sees older code;
     /// either way the function's status tells the outcome by the time this returns.
-    pub async fn load(&self, function: ObjectName) -> Result<(), Failure> {
-        let outcome = self.ask(|reply| Event::Load(function, reply)).await;
+    pub async fn load(&self, order: Warming) -> Result<(), Failure> {
+        let outcome = self.ask(|reply| Event::Load(order, reply)).await;
         outcome.unwrap_or_else(|| Err(Self::stopping()))
+    }
+
+    /// Resolves when every router that takes requests routes by this version of a collection, if it
+    /// tells of that collection.
+    pub async fn routed(&self, collection: String, version: fissile_store::Version) {
+        self.ask(|reply| Event::Routed(collection, version, reply)).await;
     }
 
     pub(crate) fn stopping() -> Failure {

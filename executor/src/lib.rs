@@ -11,8 +11,10 @@ mod ledger;
 mod link;
 mod metrics;
 mod pool_size;
+mod record;
 mod remote;
 pub mod scheduler;
+mod standing;
 mod status;
 
 pub use backend::{Adopted, Backend, Checks, Launch, Pool, Running, Standing, Transfer};

@@ -39,8 +39,8 @@ pub(crate) struct Gauges {
 type Row = (ObjectName, Counts, Gauges);
 
 impl Metrics {
-    pub fn entry(&mut self, function: &ObjectName) -> &mut Counts {
-        self.0.entry(function.clone()).or_default()
+    pub fn entry(&mut self, function: ObjectName) -> &mut Counts {
+        self.0.entry(function).or_default()
     }
 
     pub fn forget(&mut self, function: &ObjectName) {
@@ -80,4 +80,18 @@ impl Metrics {
             of_pools("fissile_pool_ready", "Those that it has.", 1),
         ])
     }
+}
+
+/// For each function, the instances that are to be kept loaded and those of them that are.
+pub(crate) fn provisioned(all: impl IntoIterator<Item = (ObjectName, [u64; 2])>) -> Pieces {
+    let all = Arc::<[_]>::from_iter(all);
+    let of = |name, help, at: usize| {
+        Family(name, "gauge", help).of(&all, move |(function, counts), out| {
+            out.value(&function_labels(function), counts[at])
+        })
+    };
+    joined([
+        of("fission_provisioned_target", "Instances that are to be kept loaded.", 0),
+        of("fission_provisioned_ready", "Those of them that are.", 1),
+    ])
 }

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::routing::post;
 use fissile_fetcher::{plain_client, root_cause};
-use fissile_link::Failure;
+use fissile_link::{Failure, Warming};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point};
 use fissile_model::{ObjectName, Tally};
 use serde::Serialize;
@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::Executor;
 
 const LOAD: &str = "/v2/executor/load";
+const ROUTED: &str = "/v2/executor/routed";
 const INSTANCES: &str = "/v2/executor/instances";
 const LOGS: &str = "/v2/executor/logs";
 const TALLIES: &str = "/v2/executor/tallies";
@@ -46,7 +47,11 @@ pub(crate) fn routes(executor: Executor) -> axum::Router {
     let history = async |State(executor): State<Executor>, Json((of, range))| {
         Json(executor.history(of, range).await)
     };
+    let routed = async |State(executor): State<Executor>, Json((collection, version))| {
+        Json(executor.routed(collection, version).await)
+    };
     routes
+        .route(ROUTED, post(routed))
         .route(FIGURES, post(figures))
         .route(HISTORY, post(history))
         .route(TALLIES, post(tallies))
@@ -67,14 +72,18 @@ impl Remote {
         Ok(Self { http: plain_client().connect_timeout(CONNECTING).build()?, url, token })
     }
 
-    pub async fn load(&self, function: &ObjectName) -> Result<Result<(), Failure>, Failure> {
-        let mut outcome: Result<(), Failure> = self.call(LOAD, function).await?;
+    pub async fn load(&self, order: &Warming) -> Result<Result<(), Failure>, Failure> {
+        let mut outcome: Result<(), Failure> = self.call(LOAD, order).await?;
         // It is the next executor's to finish.
         while outcome == Err(Executor::stopping()) {
             tokio::time::sleep(PAUSE).await;
-            outcome = self.call(LOAD, function).await?;
+            outcome = self.call(LOAD, order).await?;
         }
         Ok(outcome)
+    }
+
+    pub async fn routed(&self, collection: &str, version: u64) -> Result<(), Failure> {
+        self.call(ROUTED, &(collection, version)).await
     }
 
     pub async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use fissile_fetcher::Uploads;
 use fissile_model::{
-    Archive, Blueprint, BuildStatus, Condition, Function, FunctionStatus, ObjectName, Phase,
-    Resource, Revision, Workload,
+    Archive, Blueprint, BuildStatus, Condition, Function, FunctionStatus, ObjectName, PackageSpec,
+    Phase, Resource, Revision, Workload,
 };
 use fissile_reconcile::vital;
 use fissile_reconcile::{Requeue, WorkQueue, status};
@@ -15,6 +15,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::record::{self, Loaded};
 use crate::scheduler::Summary;
 
 pub(crate) struct Update {
@@ -24,6 +25,10 @@ pub(crate) struct Update {
     pub restored: String,
     pub summary: Summary,
     pub good: Option<Arc<Revision>>,
+    /// Set if its spec, as it stands, has loaded.
+    pub loaded: Option<Loaded>,
+    /// The `target` of its provisioned instances.
+    pub provisioned: Option<i64>,
     /// The build status of its package, if it has one.
     pub build: Option<BuildStatus>,
     /// `None` leaves the stored one, unless that is of another revision.
@@ -89,9 +94,27 @@ impl Writer {
         };
         let mut now = function.status.clone();
         describe(&mut now, update);
-        if let Some(good) = update.good.as_ref().filter(|_| update.restored == now.restored) {
-            now.last_good =
-                Some(self.keep(name, &good.blueprint, now.last_good.as_deref()).await?.into());
+        describe_provisioned(&mut now, update);
+        if let Some(good) = update.good.as_ref().filter(|_| update.restored == now.restored)
+            && now.last_good.as_deref() != Some(&good.blueprint)
+        {
+            let (mut kept, recorded) = (good.blueprint.clone(), now.last_good.take());
+            if let Workload::Code { archive, .. } = &mut kept.workload {
+                let stored = recorded.as_deref().and_then(Blueprint::storage_id);
+                self.move_to_storage(name, archive, stored).await?;
+            }
+            now.last_good = Some(kept.into());
+        }
+        if let Some(mut entry) = update.loaded.as_ref().and_then(|it| it.entry_after(&now.history))
+        {
+            let stored = now.last_good.as_deref().and_then(Blueprint::storage_id);
+            if let Some(PackageSpec { source, deployment, .. }) =
+                entry.snapshot.package.as_mut().map(|it| &mut it.spec)
+            {
+                self.move_to_storage(name, source, stored).await?;
+                self.move_to_storage(name, deployment, stored).await?;
+            }
+            record::append(&mut now.history, entry);
         }
         match &update.warning {
             Some(warning) => now.warning.clone_from(warning),
@@ -105,34 +128,47 @@ impl Writer {
         Ok(())
     }
 
-    /// Moves inline code to archive storage, where it outlives a change of the package. In an
-    /// install without storage it stays inline.
-    async fn keep(
+    /// There inline code outlives a change of the package. In an install without storage it stays
+    /// inline. `stored` is an archive that is known to be there.
+    async fn move_to_storage(
         &self,
         function: &ObjectName,
-        blueprint: &Blueprint,
-        recorded: Option<&Blueprint>,
-    ) -> Result<Blueprint, Error> {
-        let mut kept = blueprint.clone();
-        if let Workload::Code { archive, .. } = &mut kept.workload
-            && let (false, Some(digest)) = (archive.literal.0.is_empty(), archive.digest())
-        {
-            let literal = std::mem::replace(archive, Archive::stored(&digest)).literal.0;
-            if recorded == Some(blueprint) {
-                return Ok(blueprint.clone());
-            }
-            if recorded != Some(&kept) {
-                let content = stream::iter([Ok(literal)]).boxed();
-                match self.storage.write(content, Some(&function.namespace)).await {
-                    Err(error) if error.kind() == std::io::ErrorKind::Unsupported => {
-                        return Ok(blueprint.clone());
-                    }
-                    outcome => outcome.map_err(|error| Error::Backend(error.into()))?,
-                };
-            }
+        archive: &mut Archive,
+        stored: Option<&str>,
+    ) -> Result<(), Error> {
+        let Some(digest) = archive.digest().filter(|_| !archive.literal.0.is_empty()) else {
+            return Ok(());
+        };
+        if stored != Some(&digest) {
+            let content = stream::iter([Ok(archive.literal.0.clone())]).boxed();
+            match self.storage.write(content, Some(&function.namespace)).await {
+                Err(error) if error.kind() == std::io::ErrorKind::Unsupported => return Ok(()),
+                outcome => outcome.map_err(|error| Error::Backend(error.into()))?,
+            };
         }
-        Ok(kept)
+        *archive = Archive::stored(&digest);
+        Ok(())
     }
+}
+
+fn describe_provisioned(status: &mut FunctionStatus, Update { summary, provisioned, .. }: &Update) {
+    const PROVISIONED: &str = "Provisioned";
+    let (ready, target) = (summary.ready.min(summary.least).into(), summary.least.into());
+    let numbers = provisioned.filter(|_| target > 0).map(|base| (ready, target, base));
+    (status.provisioned_ready, status.provisioned_target, status.provisioned_spec_target) =
+        numbers.unwrap_or_default();
+    let reason = match *provisioned {
+        None => return status.conditions.remove(PROVISIONED),
+        _ if target == 0 => "ProvisionedDisabled",
+        Some(base) if target < base => "ProvisionedClamped",
+        _ if ready < target => "ProvisionedWarming",
+        _ => "ProvisionedSatisfied",
+    };
+    let (holds, message) =
+        (target > 0 && ready >= target, format!("{ready} of {target} instances are ready"));
+    status
+        .conditions
+        .set(Condition::new(PROVISIONED, Some(holds), reason, &message), jiff::Timestamp::now());
 }
 
 fn describe(status: &mut FunctionStatus, Update { summary, build, generation, .. }: &Update) {

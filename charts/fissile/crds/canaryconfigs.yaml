@@ -134,6 +134,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+              weight:
+                description: "While a canary of a function runs: the percentage that routers give the new version."
+                nullable: true
+                type: integer
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

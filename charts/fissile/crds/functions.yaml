@@ -203,6 +203,10 @@ spec:
                       function:
                         nullable: true
                         properties:
+                          alias:
+                            description: One of the function's aliases, in place of the function as it is now.
+                            nullable: true
+                            type: string
                           functionweights:
                             additionalProperties:
                               nullable: true
@@ -214,6 +218,10 @@ spec:
                             type: string
                           type:
                             description: "`name` or `function-weights`."
+                            nullable: true
+                            type: string
+                          version:
+                            description: Or one of its versions, such as `hello-v3`.
                             nullable: true
                             type: string
                         type: object
@@ -239,6 +247,10 @@ spec:
                       function:
                         nullable: true
                         properties:
+                          alias:
+                            description: One of the function's aliases, in place of the function as it is now.
+                            nullable: true
+                            type: string
                           functionweights:
                             additionalProperties:
                               nullable: true
@@ -250,6 +262,10 @@ spec:
                             type: string
                           type:
                             description: "`name` or `function-weights`."
+                            nullable: true
+                            type: string
+                          version:
+                            description: Or one of its versions, such as `hello-v3`.
                             nullable: true
                             type: string
                         type: object
@@ -447,6 +463,39 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              provisionedConcurrency:
+                description: "poolmgr: instances that are kept loaded."
+                nullable: true
+                properties:
+                  target:
+                    description: While no window is open.
+                    nullable: true
+                    type: integer
+                  windows:
+                    description: While some are open, the highest of their targets holds, even if it is lower.
+                    items:
+                      nullable: true
+                      properties:
+                        duration:
+                          description: How long it then stays open, such as `8h`.
+                          nullable: true
+                          type: string
+                        name:
+                          nullable: true
+                          type: string
+                        start:
+                          description: A cron expression for when it opens.
+                          nullable: true
+                          type: string
+                        target:
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               requestsPerPod:
                 description: "poolmgr: simultaneous requests in one instance. If unset, 1, or 100 for an app that serves them side by side."
                 nullable: true
@@ -505,6 +554,20 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              versioning:
+                description: Has versions published and collected without a command.
+                nullable: true
+                properties:
+                  mode:
+                    description: "`auto` publishes each change, and `manual` none."
+                    nullable: true
+                    type: string
+                  retain:
+                    description: So many of the newest versions stay, besides those in use. 10 if unset.
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -538,6 +601,67 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 nullable: true
                 type: array
+              history:
+                description: The last revisions that loaded, oldest first.
+                items:
+                  description: A revision that has loaded.
+                  nullable: true
+                  properties:
+                    author:
+                      description: The name of the token that made the change, if that is known.
+                      nullable: true
+                      type: string
+                    changes:
+                      description: What differs from the entry before it.
+                      items:
+                        nullable: true
+                        type: string
+                      nullable: true
+                      type: array
+                    revision:
+                      description: Rises by one with each entry.
+                      nullable: true
+                      type: integer
+                    snapshot:
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            nullable: true
+                            type: string
+                          description: The function's annotations under `fissile/`.
+                          nullable: true
+                          type: object
+                        package:
+                          description: A container function has none.
+                          nullable: true
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                nullable: true
+                                type: string
+                              nullable: true
+                              type: object
+                            spec:
+                              nullable: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        spec:
+                          description: Without `versioning`.
+                          nullable: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    time:
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
               lastFault:
                 description: Why an instance last crashed or was retired.
                 nullable: true
@@ -553,6 +677,16 @@ spec:
               phase:
                 nullable: true
                 type: string
+              provisionedReady:
+                description: "Of the provisioned instances: those that are ready, those that are wanted now, and the spec's `target`."
+                nullable: true
+                type: integer
+              provisionedSpecTarget:
+                nullable: true
+                type: integer
+              provisionedTarget:
+                nullable: true
+                type: integer
               restored:
                 description: >-
                   Changes when `lastGood` is put there from a backup, so that the executor takes

@@ -45,6 +45,10 @@ spec:
               functionref:
                 nullable: true
                 properties:
+                  alias:
+                    description: One of the function's aliases, in place of the function as it is now.
+                    nullable: true
+                    type: string
                   functionweights:
                     additionalProperties:
                       nullable: true
@@ -56,6 +60,10 @@ spec:
                     type: string
                   type:
                     description: "`name` or `function-weights`."
+                    nullable: true
+                    type: string
+                  version:
+                    description: Or one of its versions, such as `hello-v3`.
                     nullable: true
                     type: string
                 type: object

@@ -3,18 +3,21 @@
 use std::io;
 
 use fissile_keys::signing;
+use fissile_model::author::Authored;
 use fissile_model::references::uses;
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
-    BuilderShape, CanaryConfig, ConfigMap, Environment, ExecutorType, Function, HttpTrigger, Kind,
-    ObjectName, Package, QueueTrigger, Resource, Secret, TimeTrigger, WatchTrigger,
+    BuilderShape, CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionAlias,
+    FunctionVersion, HttpTrigger, Kind, ObjectName, Package, QueueTrigger, Resource, Secret,
+    TimeTrigger, WatchTrigger, callee,
 };
-use fissile_store::Error;
+use fissile_reconcile::name_of;
+use fissile_store::{Error, Record};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::Api;
 use super::reach::pod_settings;
+use super::{Api, ApiError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
@@ -55,9 +58,24 @@ pub trait Admit: Resource + ToSchema {
         Vec::new()
     }
 
+    /// The versions that must exist, each with its field.
+    fn versions(&self) -> Vec<(&'static str, &str)> {
+        Vec::new()
+    }
+
     /// What would break if the object of this name were deleted, where that is refused.
     fn users(_: &Api, _: &ObjectName) -> impl Future<Output = Result<Vec<String>, Error>> + Send {
         async { Ok(Vec::new()) }
+    }
+
+    /// Deletes what goes with an object that has just been deleted.
+    fn deleted(_: &Api, _: &Record) -> impl Future<Output = Result<(), ApiError>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Set if a history tells who has written it.
+    fn authored(&self) -> Option<&dyn Authored> {
+        None
     }
 
     /// What `?raw=1` gives in place of the object.
@@ -116,6 +134,17 @@ impl Admit for Package {
         Ok(Vec::new())
     }
 
+    async fn users(api: &Api, name: &ObjectName) -> Result<Vec<String>, Error> {
+        let package = api.find::<Self>(name).await.ok().flatten();
+        let Some(version) = package.as_ref().and_then(Self::version) else { return Ok(Vec::new()) };
+        let found = api.find::<FunctionVersion>(&ObjectName::new(&name.namespace, version)).await?;
+        Ok(Vec::from_iter(found.map(|_| format!("version '{version}'"))))
+    }
+
+    fn authored(&self) -> Option<&dyn Authored> {
+        Some(self)
+    }
+
     fn raw(&self) -> Option<bytes::Bytes> {
         Some(self.spec.deployment.literal.0.clone())
     }
@@ -126,6 +155,14 @@ impl Admit for Function {
 
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         Ok(api.platform.check_function(self)?)
+    }
+
+    async fn deleted(api: &Api, record: &Record) -> Result<(), ApiError> {
+        api.delete_orphans(&name_of(record), true).await
+    }
+
+    fn authored(&self) -> Option<&dyn Authored> {
+        Some(self)
     }
 
     fn reach(&self) -> Vec<(&'static str, Value)> {
@@ -147,6 +184,54 @@ impl Admit for Function {
             containers.map(|it| json!([it.command, it.args, it.working_dir])).collect();
         all.extend(self.mounts().into_iter().flatten().map(|mount| json!(mount)));
         (!all.is_empty()).then(|| ("a mount or a container's command", all.into()))
+    }
+}
+
+impl Admit for FunctionVersion {
+    const NAMES_CODE: bool = true;
+
+    async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
+        Ok(api.platform.check_function(&self.as_function()).map(|_| Vec::new())?)
+    }
+
+    fn reach(&self) -> Vec<(&'static str, Value)> {
+        self.as_function().reach()
+    }
+
+    fn host_access(&self) -> Option<(&'static str, Value)> {
+        self.as_function().host_access()
+    }
+
+    async fn users(api: &Api, name: &ObjectName) -> Result<Vec<String>, Error> {
+        let function = callee::of_version(name).function();
+        let mut needs = api.needs_of(&function).await?;
+        needs.extend(api.queued_versions(&function).await?);
+        Ok(needs
+            .into_iter()
+            .filter(|(version, _)| *version == name.name)
+            .map(|(_, user)| user)
+            .collect())
+    }
+
+    async fn deleted(api: &Api, record: &Record) -> Result<(), ApiError> {
+        api.delete_package_of(&name_of(record)).await
+    }
+
+    fn authored(&self) -> Option<&dyn Authored> {
+        Some(self)
+    }
+}
+
+impl Admit for FunctionAlias {
+    /// The collector of versions waits while it is written.
+    const NAMES_CODE: bool = true;
+
+    fn versions(&self) -> Vec<(&'static str, &str)> {
+        let both = [
+            ("spec.version", &*self.spec.version),
+            ("spec.secondaryVersion", &self.spec.secondary_version),
+        ];
+        both.into_iter().filter(|(_, name)| !name.is_empty()).collect()
     }
 }
 
@@ -218,7 +303,13 @@ impl Admit for ConfigMap {
 async fn users_of(api: &Api, kind: Kind, name: &ObjectName) -> Result<Vec<String>, Error> {
     const MOST_NAMED: usize = 10;
     let mut users = Vec::new();
-    for of in [Function::KIND, Environment::KIND, HttpTrigger::KIND, QueueTrigger::KIND] {
+    for of in [
+        Function::KIND,
+        FunctionVersion::KIND,
+        Environment::KIND,
+        HttpTrigger::KIND,
+        QueueTrigger::KIND,
+    ] {
         let records = api.store.list(of.plural, Some(&name.namespace)).await?.records;
         for record in records.iter().filter(|record| record.json.contains(&name.name)) {
             if uses(&record.to_value()?, kind).iter().any(|it| it.name == *name && !it.is_optional)

@@ -55,5 +55,12 @@ async fn rebuild(
     Params(RebuildOptions { force }): Params<RebuildOptions>,
 ) -> Result<Json<Rebuild>, ApiError> {
     let name = scope.of(&name);
+    if let Some(version) = api.get::<Package>(&name).await?.version() {
+        let message = format!(
+            "package '{}' is the code of version '{version}', and cannot change",
+            name.name
+        );
+        return Err(ApiError::new(422, "Invalid", message));
+    }
     api.builds.rebuild(&name, is_on(&force)).await.map(Json).map_err(about::<Package>(&name))
 }

@@ -126,6 +126,11 @@ impl Operation<'_> {
         self.takes_content("application/json", schema)
     }
 
+    pub fn takes_list<T: ToSchema>(self) -> Self {
+        let schema = json!({ "type": "array", "items": self.routes.schema::<T>() });
+        self.takes_content("application/json", schema)
+    }
+
     pub fn takes_bytes(self) -> Self {
         self.takes_content(
             "application/octet-stream",

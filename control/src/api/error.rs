@@ -14,7 +14,19 @@ use serde::de::DeserializeOwned;
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(super) struct ApiError(pub api::ApiError);
+pub struct ApiError(pub api::ApiError);
+
+/// For a controller's queue, which tries again sooner after a race than after a refusal.
+impl From<ApiError> for fissile_store::Error {
+    fn from(error: ApiError) -> Self {
+        match error.0.code {
+            404 => Self::NotFound,
+            409 => Self::Conflict,
+            ..500 => Self::Refused(error.0.message),
+            _ => Self::Backend(error.into()),
+        }
+    }
+}
 
 impl ApiError {
     pub(super) fn new(code: u16, reason: &str, message: impl ToString) -> Self {

@@ -10,7 +10,7 @@ use axum::http::{HeaderValue, Method, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use fissile_fetcher::{plain_client, root_cause};
-use fissile_model::{Function, Package, Resource};
+use fissile_model::{Function, FunctionAlias, FunctionVersion, Package, Resource};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -27,10 +27,13 @@ fn is_the_leaders(method: &Method, path: &str) -> bool {
     let is_about = |route| {
         path.strip_prefix(route).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let names_code = [Package::KIND.route, Function::KIND.route].into_iter().any(is_about)
+    let names_code = [Package::KIND, Function::KIND, FunctionAlias::KIND]
+        .into_iter()
+        .any(|it| is_about(it.route))
         && [Method::POST, Method::PUT].contains(method)
         && !(path.matches('/').count() > 3 && (path.ends_with("/load") || path.ends_with("/test")));
     names_code
+        || (is_about(FunctionVersion::KIND.route) && !method.is_safe())
         || [ARCHIVES, FISSIONS_ARCHIVES, GARBAGE].into_iter().any(is_about)
         || path.ends_with("/build")
 }

@@ -11,7 +11,6 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use fissile_fetcher::{plain_client, root_cause};
-use fissile_model::Function;
 use fissile_model::api::{DEAD_LETTERS_HERE, QUEUE, QueuePage};
 use fissile_model::call::{DEAD_LETTERS, NAMESPACE_HEADER};
 use fissile_model::report::{TestAnswer, TestCall};
@@ -24,7 +23,6 @@ use super::document::Routes;
 use super::error::{Name, Params, json_body};
 use super::resources::Scope;
 use super::rights::{Caller, Need};
-use super::running::existing;
 use super::{Api, ApiError};
 
 const TIMED_OUT: Duration = Duration::from_secs(3);
@@ -61,7 +59,7 @@ struct ChosenLetters {
 }
 
 pub(super) fn add(routes: &mut Routes) {
-    let summary = "Call a function. The answer is a line of JSON with status, headers and seconds, and then the body";
+    let summary = "Call a function, or FUNCTION:NAME for an alias or a version. The answer is a line of JSON with status, headers and seconds, and then the body";
     routes
         .describe(Method::POST, "/v2/functions/{name}/test", summary)
         .query::<Scope>()
@@ -148,7 +146,8 @@ async fn test(
     scope: Params<Scope>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, ApiError> {
-    let function = existing::<Function>(&api, name, scope).await?;
+    let function = scope.0.of(&name.0);
+    api.require_callee(&function).await?;
     let TestCall { method, path, headers: given, body } = json_body(body)?;
     let method =
         if method.is_empty() { Ok(Method::GET) } else { method.to_ascii_uppercase().parse() };
@@ -192,7 +191,7 @@ async fn test(
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
 }
 
-async fn ask_triggers(
+pub(super) async fn ask_triggers(
     State(api): State<Api>,
     method: Method,
     action: &str,

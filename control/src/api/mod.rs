@@ -10,8 +10,10 @@ mod error;
 mod forward;
 mod gateway;
 mod logs;
+mod objects;
 mod oversize;
 mod reach;
+mod releases;
 mod resources;
 mod rights;
 mod running;
@@ -28,13 +30,14 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{Method, Uri};
 use document::Routes;
-use error::ApiError;
+pub use error::ApiError;
 use fissile_keys::signing::Trust;
 use fissile_logs::{Influx, LogStore};
 use fissile_model::api::{ARCHIVES, GARBAGE, MAX_OBJECT_SIZE, VERSION_HEADER};
 use fissile_model::each_kind;
 use fissile_model::report::ServerInfo;
 use fissile_store::Store;
+pub use releases::{Publishing, Resolution};
 use rights::{Caller, Need};
 use serde_json::{Value, json};
 use storage::StorageService;
@@ -62,6 +65,7 @@ pub struct Api {
     pub influx: Option<Influx>,
     /// Where they are on one machine.
     pub logs: Option<Arc<LogStore>>,
+    pub publishing: Arc<Publishing>,
     pub token: Arc<str>,
     pub credentials: Arc<Credentials>,
     /// Once it is cancelled, streams break off and connections close with their next answer.
@@ -95,6 +99,7 @@ fn routes() -> Routes {
     volumes::add(&mut routes);
     builds::add(&mut routes);
     running::add(&mut routes);
+    releases::add(&mut routes);
     logs::add(&mut routes);
     gateway::add(&mut routes);
     console::add(&mut routes);

@@ -134,8 +134,12 @@ impl Api {
                 all.extend(package.archives().into_iter().map(|(_, id)| id.to_owned()));
             }
             for record in list(Function::KIND.plural).await?.records {
-                let good = Function::from_json(&record.json).unwrap_or_default().status.last_good;
-                all.extend(good.as_ref().and_then(|it| it.storage_id()).map(String::from));
+                let status = Function::from_json(&record.json).unwrap_or_default().status;
+                let past = status.history.iter().flat_map(|entry| entry.snapshot.archives());
+                all.extend(
+                    past.chain(status.last_good.iter().filter_map(|it| it.storage_id()))
+                        .map(String::from),
+                );
             }
         }
         Ok(all)

@@ -1,32 +1,26 @@
 //! Create, read, update and delete, the same for every kind. What is stored is the JSON that came.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
-
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use fissile_model::validate::{Invalid, Problem};
-use fissile_model::{Function, ObjectMeta, ObjectName, Package, Resource, Secret, schema};
+use fissile_model::{Function, FunctionVersion, ObjectMeta, ObjectName, Package, Resource, Secret};
 use fissile_store::{Error, Record};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
 
 use super::access::{DryRun, Subject};
-use super::admit::{Admit, Rejection};
+use super::admit::Admit;
 use super::document::Routes;
 use super::error::{Name, Params};
+use super::objects::Written;
 use super::rights::{Caller, Need};
 use super::{Api, ApiError, MAX_OBJECT_SIZE, VERSION_HEADER, watch};
 
 const MAX_WARNINGS: usize = 32;
-/// A write is answered once the router acts on it, or after this long.
-const ROUTING_PATIENCE: Duration = Duration::from_secs(1);
 const JSON: (header::HeaderName, &str) = (header::CONTENT_TYPE, "application/json");
 
 #[derive(Deserialize, IntoParams)]
@@ -71,7 +65,7 @@ struct WriteOptions {
 
 #[derive(Deserialize, IntoParams)]
 struct DeleteOptions {
-    /// `true` or `1` deletes a secret or a config map even if it is in use.
+    /// `true` or `1` deletes a secret or a config map even if it is in use, and so for a version or its package.
     force: Option<String>,
 }
 
@@ -83,7 +77,7 @@ pub(super) fn add<R: Admit>(routes: &mut Routes) {
     let (all, one, noun) = (R::KIND.route, format!("{}/{{name}}", R::KIND.route), R::KIND.noun);
     routes.stores::<R>();
     routes
-        .describe(Method::GET, all, &format!("List or watch {noun}s"))
+        .describe(Method::GET, all, &format!("List or watch {}", R::KIND.nouns()))
         .needs(Need::Handler)
         .query::<ListOptions>()
         .gives_list::<R>()
@@ -141,20 +135,6 @@ pub(super) fn about<R: Resource>(name: &ObjectName) -> impl Fn(Error) -> ApiErro
     }
 }
 
-impl Api {
-    pub(super) async fn record<R: Resource>(&self, name: &ObjectName) -> Result<Record, ApiError> {
-        self.store.get(R::KIND.plural, &name.namespace, &name.name).await.map_err(about::<R>(name))
-    }
-
-    async fn routed<R: Resource>(&self, record: &Record) {
-        let _ = tokio::time::timeout(
-            ROUTING_PATIENCE,
-            self.platform.routed(R::KIND.plural, record.version),
-        )
-        .await;
-    }
-}
-
 /// What a caller may see of an object. A reading token gets neither a Secret's values nor a package's code.
 fn shown<R: Resource>(caller: &Caller, record: Record) -> Option<Record> {
     let record = Some(record).filter(|record| caller.sees(&record.namespace))?;
@@ -175,6 +155,7 @@ fn shown<R: Resource>(caller: &Caller, record: Record) -> Option<Record> {
 
 /// Inline archives, wherever they stand, and the copy of the object that `kubectl apply` keeps.
 fn blank_code(value: &mut Value) {
+    value.as_array_mut().into_iter().flatten().for_each(blank_code);
     for (key, member) in value.as_object_mut().into_iter().flatten() {
         match key.as_str() {
             "literal" | "kubectl.kubernetes.io/last-applied-configuration" => *member = "".into(),
@@ -234,6 +215,9 @@ async fn delete<R: Admit>(
     Params(DeleteOptions { force }): Params<DeleteOptions>,
 ) -> Result<(Option<Extension<DryRun>>, ()), ApiError> {
     let name = scope.of(&name);
+    // Nothing may come to name it between the look and the deletion.
+    let alone =
+        if R::KIND == FunctionVersion::KIND { Some(api.storage.hold_alone().await) } else { None };
     if !is_on(&force)
         && let users @ [_, ..] = &R::users(&api, &name).await.map_err(about::<R>(&name))?[..]
     {
@@ -251,6 +235,8 @@ async fn delete<R: Admit>(
         .delete(R::KIND.plural, &name.namespace, &name.name)
         .await
         .map_err(about::<R>(&name))?;
+    drop(alone);
+    R::deleted(&api, &record).await?;
     api.routed::<R>(&record).await;
     Ok((None, ()))
 }
@@ -264,102 +250,21 @@ async fn write<R: Admit>(
     Params(options): Params<WriteOptions>,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let invalid = |invalid| ApiError::invalid(R::KIND, invalid);
     let mut object = read_json(body).await?;
-    complete::<R>(&mut object, &scope).map_err(invalid)?;
-    let typed = R::from_value(object.clone()).map_err(invalid)?;
-    if let Some(field) = misplaced_list(&object, &schema_of::<R>()) {
-        return Err(invalid(Invalid::field(field.trim_start_matches('.'), "must be an object")));
-    }
-    let name = typed.metadata().object_name();
-    caller.require(Some(&name.namespace))?;
-    if let Some(expected) = existing.as_ref().filter(|expected| **expected != name.name) {
-        return Err(invalid(Invalid::field(
-            "metadata.name",
-            format!("must be '{expected}', as in the path"),
-        )));
-    }
-    let old = match (api.record::<R>(&name).await, &existing) {
-        (Ok(record), Some(_)) if is_stale(typed.metadata(), &record) => {
-            return Err(about::<R>(&name)(Error::Conflict));
-        }
-        (Ok(record), Some(_)) => R::from_json(&record.json).ok(),
-        (Ok(_), None) => return Err(about::<R>(&name)(Error::AlreadyExists)),
-        (Err(error), None) if error.is_not_found() => None,
-        (Err(error), _) => return Err(error),
-    };
-    let mut warnings = typed.validate(old.as_ref()).map_err(invalid)?;
-    if let Some((what, wanted)) = typed.host_access().filter(|_| !matches!(caller, Caller::Owner))
-        && old.as_ref().and_then(|old| old.host_access()).is_none_or(|(_, had)| had != wanted)
-        && !api.platform.info().kubernetes
-    {
-        let message = format!(
-            "{what} can open the server's files to code, so only the holder of the install's token may set that"
-        );
-        return Err(ApiError::new(403, "Forbidden", message));
-    }
-    if let Some(token) = caller.token() {
-        api.confine(token, &typed, old.as_ref()).await?;
-    }
-    let hold = if R::NAMES_CODE { Some(api.storage.hold().await) } else { None };
-    warnings.extend(typed.admit(&api).await.map_err(|rejection| match rejection {
-        Rejection::Invalid(problems) => invalid(problems),
-        Rejection::Storage(error) => ApiError::archive("", error),
-    })?);
-    fissile_model::store_defaults(R::KIND, &mut object);
-    if !is_on(&options.dry_run) {
-        // The caller has every namespace, or one whose archives these are.
-        for (_, id) in typed.archives() {
-            api.storage
-                .give(id, Some(&name.namespace))
-                .await
-                .map_err(|error| ApiError::archive(id, error))?;
-        }
-        let record = match existing {
-            Some(_) => api.store.update(R::KIND.plural, object).await,
-            None => api.store.create(R::KIND.plural, object).await,
-        };
-        drop(hold);
-        let record = record.map_err(about::<R>(&name))?;
-        api.routed::<R>(&record).await;
-        object = record.to_value().map_err(ApiError::internal)?;
-    }
+    complete::<R>(&mut object, &scope).map_err(|invalid| ApiError::invalid(R::KIND, invalid))?;
+    let is_dry = is_on(&options.dry_run);
+    let Written { mut object, warnings } =
+        api.put::<R>(&caller, object, existing.as_deref(), is_dry).await?;
+    let name = ObjectName::of(&object);
     let status = if existing.is_some() { StatusCode::OK } else { StatusCode::CREATED };
     let warnings = warnings
         .iter()
         .take(MAX_WARNINGS)
         .filter_map(warning)
         .map(|value| (header::WARNING, value));
-    let marks = (
-        Extension(Subject(name.to_string())),
-        is_on(&options.dry_run).then_some(Extension(DryRun)),
-    );
+    let marks = (Extension(Subject(name.to_string())), is_dry.then_some(Extension(DryRun)));
     Ok((status, marks, AppendHeaders(warnings), axum::Json(object["metadata"].take()))
         .into_response())
-}
-
-fn schema_of<R: Admit>() -> Arc<Value> {
-    static KNOWN: Mutex<BTreeMap<&str, Arc<Value>>> = Mutex::new(BTreeMap::new());
-    KNOWN.lock().entry(R::KIND.route).or_insert_with(|| schema::structural::<R>().into()).clone()
-}
-
-/// Serde reads a struct from a list too, which neither a cluster nor the CLI would take back.
-fn misplaced_list(value: &Value, schema: &Value) -> Option<String> {
-    match value {
-        Value::Array(_) if schema["type"] == "object" => Some(String::new()),
-        Value::Array(items) => items.iter().enumerate().find_map(|(index, item)| {
-            Some(format!("[{index}]{}", misplaced_list(item, &schema["items"])?))
-        }),
-        Value::Object(members) => members.iter().find_map(|(key, member)| {
-            Some(format!(".{key}{}", misplaced_list(member, schema["properties"].get(key)?)?))
-        }),
-        _ => None,
-    }
-}
-
-/// The store checks this too, but not in a dry run.
-fn is_stale(given: &ObjectMeta, stored: &Record) -> bool {
-    !given.resource_version.is_empty() && given.resource_version != stored.version.to_string()
 }
 
 async fn read_json(body: Body) -> Result<Value, ApiError> {

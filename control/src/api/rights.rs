@@ -15,6 +15,8 @@ pub(super) enum Caller {
     Owner,
     Console,
     Named(Arc<Token>),
+    /// With all rights, for a change that the token of this name has been allowed. That may be unknown.
+    Delegate(Arc<str>),
 }
 
 /// What a route asks of a named token. Besides, only a deploying one may do more than GET.
@@ -36,14 +38,19 @@ pub(super) fn forbidden(message: impl ToString) -> ApiError {
 
 impl Caller {
     /// They stand for the other two in the log, so no token may have them.
-    pub const RESERVED: [&str; 2] = ["admin", "console"];
+    pub const RESERVED: [&str; 2] = [fissile_model::author::ADMIN, "console"];
 
     pub fn name(&self) -> &str {
         match self {
             Self::Owner => Self::RESERVED[0],
             Self::Console => Self::RESERVED[1],
             Self::Named(token) => &token.name,
+            Self::Delegate(name) => name,
         }
+    }
+
+    pub fn delegate(&self) -> Self {
+        Self::Delegate(self.name().into())
     }
 
     pub fn token(&self) -> Option<&Token> {
@@ -88,7 +95,7 @@ impl Caller {
 
     pub fn require_owner(&self) -> Result<(), ApiError> {
         match self {
-            Self::Owner => Ok(()),
+            Self::Owner | Self::Delegate(_) => Ok(()),
             Self::Console => {
                 Err(ApiError::new(401, "Unauthorized", "this needs the install's token"))
             }

@@ -5,9 +5,12 @@ use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
 use axum::http::Method;
 use axum::response::Response;
+use fissile_link::Warming;
 use fissile_model::report::{Figures, InstanceInfo, LONGEST_RANGE, Point, Progress};
 use fissile_model::validate::{Invalid, Validate};
-use fissile_model::{Blueprint, Environment, Function, FunctionStatus, ObjectName, Resource};
+use fissile_model::{
+    Blueprint, Environment, Function, FunctionStatus, ObjectName, Resource, callee,
+};
 use futures_util::stream;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -182,15 +185,17 @@ async fn history(
 }
 
 async fn load(State(api): State<Api>, name: Name, scope: Params<Scope>) -> Result<(), ApiError> {
-    let name = existing::<Function>(&api, name, scope).await?;
-    let failed = |failure| {
-        ApiError::new(
-            422,
-            "LoadFailed",
-            format!("function '{}' does not load:\n{failure}", name.name),
-        )
-    };
-    api.platform.load(name.clone()).await.map_err(ApiError::unavailable)?.map_err(failed)
+    api.load(existing::<Function>(&api, name, scope).await?.into()).await
+}
+
+impl Api {
+    pub async fn load(&self, order: Warming) -> Result<(), ApiError> {
+        let subject = callee::describe(&order.callee.name);
+        let failed = |failure| {
+            ApiError::new(422, "LoadFailed", format!("{subject} does not load:\n{failure}"))
+        };
+        self.platform.load(order).await.map_err(ApiError::unavailable)?.map_err(failed)
+    }
 }
 
 async fn restore(

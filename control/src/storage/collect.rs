@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use fissile_model::api::Collection;
 use fissile_model::report::Collected;
-use fissile_model::{Function, ObjectName, Package, Resource, is_sha256};
+use fissile_model::{Function, FunctionVersion, ObjectName, Package, Resource, is_sha256};
 use fissile_reconcile::name_of;
 use fissile_store::{Error, Record, Store};
 use futures_util::future::join_all;
@@ -145,6 +145,13 @@ impl Collector {
         for record in functions.records {
             let function = record.to_value()?;
             let package = function["spec"]["package"]["packageref"]["name"].as_str();
+            used.extend(package.map(|name| ObjectName::new(&record.namespace, name)));
+        }
+        let versions = self.store.list(FunctionVersion::KIND.plural, namespace).await?;
+        packages.retain(|package| !versions.refused.contains(&package.namespace));
+        for record in versions.records {
+            let version = record.to_value()?;
+            let package = version["spec"]["snapshot"]["package"]["packageref"]["name"].as_str();
             used.extend(package.map(|name| ObjectName::new(&record.namespace, name)));
         }
         let is_idle = |package: Package| {

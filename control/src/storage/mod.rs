@@ -285,6 +285,11 @@ impl Storage {
         self.gate.read().await
     }
 
+    /// Keeps out all who would [hold](Self::hold) it.
+    pub async fn hold_alone(&self) -> tokio::sync::RwLockWriteGuard<'_, ()> {
+        self.gate.write().await
+    }
+
     pub fn begin_upload(&self) -> Upload<'_> {
         let began = Arc::new(SystemTime::now());
         self.uploads.lock().push(began.clone());

@@ -62,7 +62,10 @@ pub fn detail(line: impl Display) {
 
 /// As in `1 function` and `2 functions`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    format!(
+        "{number} {}",
+        if number == 1 { noun.into() } else { fissile_model::kinds::plural(noun) }
+    )
 }
 
 /// Whether standard output or standard error is redirected to this file.

@@ -3,6 +3,7 @@
 mod archives;
 mod observing;
 mod queue;
+mod releases;
 mod source;
 mod tokens;
 mod volumes;

@@ -1,7 +1,7 @@
 //! The client as the store of a router that runs on its own.
 
 use async_trait::async_trait;
-use fissile_model::{Function, HttpTrigger, Resource, Secret};
+use fissile_model::{Resource, each_kind};
 use fissile_store::{Event, EventKind, Events, Listing, Record, Source, Version};
 use futures_util::StreamExt;
 use reqwest::{Method, RequestBuilder};
@@ -13,9 +13,7 @@ use fissile_model::api::{WatchEvent, WatchEventType};
 
 impl Client {
     fn collection(&self, plural: &str) -> Result<RequestBuilder, fissile_store::Error> {
-        let kind = [Function::KIND, HttpTrigger::KIND, Secret::KIND]
-            .into_iter()
-            .find(|kind| kind.plural == plural);
+        let kind = each_kind!(R => R::KIND).into_iter().find(|kind| kind.plural == plural);
         Ok(self.request(Method::GET, kind.ok_or(fissile_store::Error::NotFound)?.route, &[]))
     }
 }

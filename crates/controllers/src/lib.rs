@@ -6,6 +6,7 @@ pub mod canary;
 pub mod exposure;
 pub mod garbage;
 mod metrics;
+pub mod releases;
 pub mod routes;
 pub mod validity;
 

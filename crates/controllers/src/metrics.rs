@@ -1,4 +1,4 @@
-//! The control service's Prometheus metrics: archives, builds and canaries.
+//! The control service's Prometheus metrics: archives, builds, canaries and versions.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -38,7 +38,7 @@ impl Metrics {
 
     pub async fn series(&self) -> Pieces {
         let (archives, canaries) = tokio::join!(self.archives(), self.canaries());
-        joined([archives, canaries, self.builds()])
+        joined([archives, canaries, self.builds(), self.versions()])
     }
 
     async fn archives(&self) -> Pieces {
@@ -81,6 +81,32 @@ impl Metrics {
             state.of(&all, move |canary, lines| {
                 let [name, namespace] = named(canary);
                 lines.value(&[name, namespace, ("state", canary.state())], 1)
+            }),
+        ])
+    }
+
+    fn versions(&self) -> Pieces {
+        let counts = Arc::from([self.api.publishing.clone()]);
+        let published = Family(
+            "fission_autopublish_total",
+            "counter",
+            "Looks at functions whose versioning is auto.",
+        );
+        let deleted =
+            Family("fission_versiongc_deleted_total", "counter", "Versions that were collected.");
+        let skipped =
+            Family("fission_versiongc_skipped_total", "counter", "Times that one was spared.");
+        joined([
+            published.of(&counts, |counts, lines| {
+                for (result, count) in
+                    ["created", "unchanged", "deferred"].into_iter().zip(&counts.outcomes)
+                {
+                    lines.value(&[("result", result)], count.load(Relaxed));
+                }
+            }),
+            deleted.single(counts[0].deleted.load(Relaxed)),
+            skipped.of(&counts, |it, lines| {
+                lines.value(&[("reason", "referenced")], it.skipped.load(Relaxed))
             }),
         ])
     }

@@ -53,8 +53,21 @@ impl Format {
 /// Names with their values.
 pub type Labels<'a> = [(&'a str, &'a str)];
 
-pub fn function_labels(function: &ObjectName) -> [(&str, &str); 2] {
-    [("function_name", &function.name), ("function_namespace", &function.namespace)]
+/// A function's name and namespace and, for one of its versions, that.
+pub struct FunctionLabels<'a>([(&'a str, &'a str); 3]);
+
+pub fn function_labels(callee: &ObjectName) -> FunctionLabels<'_> {
+    let (name, version) = fissile_model::callee::split(&callee.name);
+    let version = ("function_version", version.unwrap_or_default());
+    FunctionLabels([("function_name", name), ("function_namespace", &callee.namespace), version])
+}
+
+impl<'a> std::ops::Deref for FunctionLabels<'a> {
+    type Target = Labels<'a>;
+
+    fn deref(&self) -> &Labels<'a> {
+        &self.0[..if self.0[2].1.is_empty() { 2 } else { 3 }]
+    }
 }
 
 /// Adds a piece, and says whether it has more.

@@ -3,6 +3,8 @@
 //! Messages carry state, not changes, so that a broken stream is mended by sending the state
 //! again. The executor [assigns](ToRouter::Assign) slots; the router says what it still
 //! [holds](Holding). A slot goes to another router only after its holder has reported it free.
+//!
+//! A version is a function of its own here, named as a [callee](fissile_model::callee).
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -14,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use fissile_model::latency::Latencies;
 use fissile_model::{ObjectName, Tally};
 
-/// Version 1 states none. Version 2 has addresses that are paths, functions' versions, and failures'
-/// causes. Version 3 has instances' offers. A side ignores the members and messages that it does not know.
+/// Version 1 states none. Version 2 has addresses that are paths, and failures' causes. Version 3 has
+/// instances' offers. A side ignores the members and messages that it does not know.
 pub const VERSION: u32 = 3;
 
 /// Where the executor accepts routers, as a WebSocket.
@@ -61,6 +63,9 @@ pub enum ToExecutor {
     /// What functions have served in the last [`STATS_INTERVAL`].
     #[serde(rename = "pulses")]
     CallStats(Vec<CallStats>),
+    /// For some collections, the version that the router routes by. It is empty once the router no
+    /// longer takes new requests.
+    Routes(std::collections::BTreeMap<String, u64>),
     /// The router has drained and uses none of its slots.
     Goodbye,
 }
@@ -76,9 +81,6 @@ pub enum ToRouter {
     /// No instance can be had. The requests that wait fail with this cause.
     Refuse {
         function: ObjectName,
-        /// One of the function's versions, or `None` for the function as it is now.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        version: Option<String>,
         failure: Failure,
     },
 }
@@ -88,9 +90,6 @@ pub enum ToRouter {
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
     pub function: ObjectName,
-    /// One of the function's versions, or `None` for the function as it is now.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<String>,
     /// Rises with each assignment on a stream.
     pub sequence: u64,
     pub grants: Vec<Grant>,
@@ -192,9 +191,6 @@ pub struct Handover {
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub function: ObjectName,
-    /// One of the function's versions, or `None` for the function as it is now.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<String>,
     /// The last assignment that the router applied on this stream.
     pub sequence: u64,
     pub waiting: u32,
@@ -250,6 +246,27 @@ pub struct CallStats {
     pub latencies: Latencies,
 }
 
+/// An order to load a function or a version, with as many instances as the calls that it will get need.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warming {
+    #[serde(flatten)]
+    pub callee: ObjectName,
+    /// Those that have the calls now, and the percentage of theirs that it will get.
+    #[serde(default)]
+    pub sources: Vec<ObjectName>,
+    #[serde(default)]
+    pub percent: u32,
+    /// Instances, whatever the calls.
+    #[serde(default)]
+    pub least: u32,
+}
+
+impl From<ObjectName> for Warming {
+    fn from(callee: ObjectName) -> Self {
+        Self { callee, sources: Vec::new(), percent: 0, least: 0 }
+    }
+}
+
 /// Why an instance could not be had.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -266,8 +283,6 @@ pub enum Cause {
     Shortage,
     /// The function did not load within its time limit.
     Timeout,
-    /// The function has no such version.
-    UnknownVersion,
     /// The function, or something that it needs, does not load. So reads a cause that is not known here.
     #[default]
     #[serde(other)]

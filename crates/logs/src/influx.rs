@@ -59,6 +59,11 @@ impl Author {
     }
 }
 
+/// An expression cannot be a parameter, so every character goes as its number.
+fn literal(text: &str) -> String {
+    text.chars().map(|it| format!("\\x{{{:x}}}", it as u32)).collect()
+}
+
 impl Influx {
     pub fn new(url: &str, database: &str, login: Option<(String, String)>) -> Result<Self, String> {
         let parsed = url.parse::<Url>().ok().filter(|it| ["http", "https"].contains(&it.scheme()));
@@ -115,7 +120,13 @@ impl Influx {
     ) -> Result<Vec<LogLine>, String> {
         let [after, until] = [after, until].map(|nanos| nanos.min(i64::MAX as u64 - 2));
         let mut conditions = format!("\"uid\" = $uid AND time > {after} AND time <= {until}");
-        conditions.extend(query.instance.as_ref().map(|_| " AND \"instance\" = $instance"));
+        if let Some(name) = &query.instance {
+            let _ = write!(conditions, " AND \"instance\" =~ /^{}(@|$)/", literal(name));
+        }
+        if !query.versions.is_empty() {
+            let any = Vec::from_iter(query.versions.iter().map(|it| literal(it))).join("|");
+            let _ = write!(conditions, " AND \"instance\" =~ /@({any})$/");
+        }
         conditions.extend(query.request.as_ref().map(|_| " AND \"request_id\" = $request"));
         conditions.extend(query.level.and_then(|least| match least {
             Level::Error => Some(" AND \"level\" = 'error'"),
@@ -124,20 +135,14 @@ impl Influx {
             Level::Debug => None,
         }));
         if let Some((text, _)) = &query.text {
-            // An expression cannot be a parameter, so every character goes as its number.
-            let literal: String =
-                text.chars().map(|it| format!("\\x{{{:x}}}", it as u32)).collect();
-            let _ = write!(conditions, " AND \"text\" =~ /(?i){literal}/");
+            let _ = write!(conditions, " AND \"text\" =~ /(?i){}/", literal(text));
         }
         let order = if newest { "DESC" } else { "ASC" };
         let statement = format!(
             "SELECT \"instance\", \"text\", \"request_id\", \"level\" FROM \"log\" WHERE {conditions} ORDER BY time {order} LIMIT {count}"
         );
-        let is_of_a_name = |it: char| it.is_ascii_alphanumeric() || "-.".contains(it);
-        let pod =
-            query.instance.iter().flat_map(|it| it.chars()).take_while(|it| is_of_a_name(*it));
         let request = query.request.as_deref().unwrap_or_default();
-        let values = json!({ "uid": uid, "instance": pod.collect::<String>(), "request": request });
+        let values = json!({ "uid": uid, "request": request });
         let rows = self.ask(&statement, values).await?;
         let line = |row: &Value| {
             let record = Record {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fissile_fetcher::root_cause;
 use fissile_model::ObjectName;
-use fissile_model::report::Level;
+use fissile_model::report::{Level, LogLine};
 use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
@@ -64,7 +64,7 @@ fn text(key: &str, value: &str) -> Value {
 }
 
 fn resource(all: &[Sourced<'_>]) -> Value {
-    let (function, instance, _) = all[0];
+    let (function, [instance, version]) = (all[0].0, LogLine::split(all[0].1));
     let record = |(.., record): &Sourced<'_>| {
         json!({
             "timeUnixNano": record.nanos().to_string(),
@@ -77,6 +77,7 @@ fn resource(all: &[Sourced<'_>]) -> Value {
     let mut attributes =
         vec![text("service.name", &function.name), text("service.namespace", &function.namespace)];
     attributes.extend((!instance.is_empty()).then(|| text("service.instance.id", instance)));
+    attributes.extend((!version.is_empty()).then(|| text("service.version", version)));
     json!({
         "resource": { "attributes": attributes },
         "scopeLogs": [{ "scope": { "name": "fissile" }, "logRecords": Vec::from_iter(all.iter().map(record)) }],

@@ -19,6 +19,8 @@ pub struct Selection {
     pub(crate) request: Option<String>,
     pub(crate) level: Option<Level>,
     pub(crate) instance: Option<String>,
+    /// Empty for all.
+    pub(crate) versions: Vec<String>,
     /// With the expression that finds it in any case.
     pub(crate) text: Option<(String, Regex)>,
 }
@@ -51,6 +53,11 @@ impl Selection {
             request: given(&query.request_id),
             level: given(&query.level).map(level).transpose()?,
             instance: given(&query.instance),
+            versions: given(&query.version)
+                .iter()
+                .flat_map(|all| all.split(','))
+                .map(String::from)
+                .collect(),
             text: given(&query.filter).map(finder).transpose()?,
         })
     }
@@ -60,17 +67,25 @@ impl Selection {
         self.request.is_some()
             || self.level.is_some()
             || self.instance.is_some()
+            || !self.versions.is_empty()
             || self.text.is_some()
     }
 
     /// The same times, and every record in them.
     pub fn widened(&self) -> Self {
-        Self { request: None, level: None, instance: None, text: None, ..*self }
+        Self {
+            request: None,
+            level: None,
+            instance: None,
+            versions: Vec::new(),
+            text: None,
+            ..*self
+        }
     }
 
     pub(crate) fn matches(
         &self,
-        instance: &str,
+        [instance, version]: [&str; 2],
         request: Option<&str>,
         level: Option<Level>,
         text: &str,
@@ -80,6 +95,7 @@ impl Selection {
         self.request.as_deref().is_none_or(|wanted| request == Some(wanted))
             && self.level.is_none_or(|least| level.unwrap_or(Level::Info) >= least)
             && self.instance.as_ref().is_none_or(is_its)
+            && (self.versions.is_empty() || self.versions.iter().any(|it| it == version))
             && self.text.as_ref().is_none_or(|(_, finder)| finder.is_match(text))
     }
 
@@ -92,8 +108,8 @@ impl Selection {
                 && until.as_ref().is_none_or(|it| line.time <= *it)
         });
         let is_match = |at: &usize| {
-            let LogLine { instance, request_id, level, text, .. } = &lines[*at];
-            self.matches(instance, request_id.as_deref(), *level, text)
+            let LogLine { instance, version, request_id, level, text, .. } = &lines[*at];
+            self.matches([instance, version], request_id.as_deref(), *level, text)
         };
         let mut found: Vec<_> = (0..lines.len()).rev().filter(is_match).take(count).collect();
         found.reverse();

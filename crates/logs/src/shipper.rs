@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fissile_exposition::{Family, Pieces, joined};
-use fissile_model::ObjectMeta;
+use fissile_model::report::LogLine;
+use fissile_model::{FunctionVersion, ObjectMeta};
 use fissile_reconcile::{Change, Mirror, Watches};
 use fissile_store::{Record, Source};
 use futures_util::StreamExt;
@@ -137,7 +138,7 @@ impl Shipper {
         let author = Author {
             function: metadata.sibling(&label("functionName")?),
             uid: label("functionUid")?,
-            instance: name.clone(),
+            instance: LogLine::source(name, label(FunctionVersion::LABEL).as_deref()),
         };
         let folder = self.log_folder.join(format!("{namespace}_{name}_{uid}")).join(container);
         Some((uid.clone(), Pod { author, container: Container::new(folder), gone: None }))

@@ -31,6 +31,9 @@ pub const DEPLOYMENT_SIGNATURE: &str = "fissile/deployment-signature";
 pub const ABORT: &str = "fissile/abort";
 /// Any kind: its spec file named no namespace, so only an apply to this namespace may prune it.
 pub const SPEC_SCOPE: &str = "fissile/spec-scope";
+/// Any kind: the uid and the name of the spec folder that it is from. These two are Fission's.
+pub const SPEC_UID: &str = "fission-uid";
+pub const SPEC_NAME: &str = "fission-name";
 /// Function: the machine's folders that it sees, as a JSON list of `HOST:PATH[:ro]`.
 pub const MOUNTS: &str = "fissile/mounts";
 /// Function: the folders that outlast its instances, as a JSON list of `NAME:PATH`.
@@ -47,3 +50,19 @@ pub const APPLIED_FUNCTIONS: &str = "fissile/applied-functions";
 pub const SHARE_WITH: &str = "fissile/share-with";
 /// On a trigger's Ingress: it only keeps the trigger's path closed.
 pub const CLOSED: &str = "fissile/closed";
+/// Function, Package or FunctionVersion: the token that wrote it, and a digest of what that wrote.
+pub const AUTHOR: &str = "fissile/author";
+/// Package: its deployment is an earlier build of its source. With a digest of the two, and that build's seal.
+pub const KEPT_BUILD: &str = "fissile/kept-build";
+/// Package: the version whose code it is.
+pub const VERSION: &str = "fissile/version";
+/// FunctionVersion: it was made for a canary, and is collected when nothing needs it.
+pub const DRAFT: &str = "fissile/draft";
+/// FunctionAlias: its provisioned instances, as the JSON of a function's `provisionedConcurrency`.
+pub const PROVISIONED: &str = "fissile/provisioned-concurrency";
+/// CanaryConfig: `function` gives a version a share of all the calls of `oldfunction`.
+pub const CANARY_OF: &str = "fissile/canary-of";
+/// Such a CanaryConfig: a digest of the function's code and settings when it began.
+pub const REPLACES: &str = "fissile/replaces";
+/// Environment: in a cluster, the most instances in one pod.
+pub const INSTANCES_PER_POD: &str = "fissile/instances-per-pod";

@@ -84,3 +84,46 @@ pub struct Collection {
     pub grace: Option<Duration>,
     pub dry_run: bool,
 }
+
+/// What to publish.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Publication {
+    pub description: String,
+    /// For a canary: the function as it is to become, in place of the stored one.
+    #[schema(value_type = Option<Object>)]
+    pub draft: Option<crate::Function>,
+    /// The package that has the draft's code for now, if that is not the one that it names.
+    pub draft_package: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Published {
+    /// Empty for a draft that is what the function is already.
+    pub version: String,
+    /// False if the newest version was the same.
+    pub created: bool,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rollback {
+    /// A version's name or, for a function, the number of a revision. The previous one if it is empty.
+    pub to: String,
+    /// Takes an alias from the spec folder that it belongs to.
+    pub detach: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RolledBack {
+    pub from: String,
+    pub to: String,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct VersionsCollected {
+    pub deleted: u64,
+    /// Those that are older than what is retained, and in use.
+    pub skipped: u64,
+    pub retained: u64,
+}

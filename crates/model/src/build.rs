@@ -108,13 +108,30 @@ impl Package {
             // It is new, or Fission has built it.
             return if deployment.is_empty() { Pending } else { stored.unwrap_or(None) };
         }
-        if !["", &record.deployment, &record.output].contains(&deployment.as_str()) {
+        let is_restored = self.kept_seal().is_some() && record.inputs != self.build_inputs();
+        if is_restored || !["", &record.deployment, &record.output].contains(&deployment.as_str()) {
             return None;
         }
         match stored.filter(|_| record.inputs == self.build_inputs()) {
             Some(Succeeded | None) if deployment.is_empty() => Pending,
             stored => stored.unwrap_or(Pending),
         }
+    }
+
+    /// The value of [`annotation::KEPT_BUILD`] for a copy of it.
+    pub(crate) fn note_of_build(&self) -> String {
+        format!("{} {}", self.digest_of_build(), self.status.build.seal).trim_end().into()
+    }
+
+    fn digest_of_build(&self) -> String {
+        // Not a whole one, which would pass for the id of an archive.
+        digest(&(self.build_inputs(), self.spec.deployment.identity()))[..16].into()
+    }
+
+    /// Set if its deployment is known to be an earlier build of its source.
+    pub fn kept_seal(&self) -> Option<&str> {
+        let note = self.metadata.annotation(annotation::KEPT_BUILD)?;
+        note.strip_prefix(&self.digest_of_build()).map(str::trim)
     }
 
     /// Why the build failed, if it did.

@@ -10,7 +10,10 @@ use crate::access::Reader;
 use crate::latency::Latencies;
 use crate::meta::is_unset;
 use crate::resource::custom_resource;
-use crate::{Conditions, Extra, FunctionReference, HttpTrigger, ObjectName, annotation};
+use crate::{
+    AliasSpec, Conditions, Extra, FunctionAlias, FunctionReference, HttpTrigger, ObjectName,
+    annotation,
+};
 
 custom_resource!(
     /// A stepwise move of a route's traffic to a new function.
@@ -47,6 +50,9 @@ pub struct CanaryStatus {
     pub message: String,
     #[serde(skip_serializing_if = "is_unset")]
     pub steps: Vec<CanaryStep>,
+    /// While a canary of a function runs: the percentage that routers give the new version.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub weight: Option<u32>,
     /// The old function's p99, which outlasts its traffic.
     #[serde(skip_serializing_if = "is_unset")]
     pub baseline_micros: u64,
@@ -99,6 +105,35 @@ impl CanaryConfig {
         // Fission writes no generation.
         let is_current = [0, self.metadata.generation].contains(observed_generation);
         if is_current && !status.is_empty() { status } else { Self::PENDING }
+    }
+
+    /// The function whose calls it shares out, if it is not about a trigger.
+    pub fn function(&self) -> Option<ObjectName> {
+        let has_one = self.metadata.annotation(annotation::CANARY_OF) == Some("function");
+        has_one.then(|| self.metadata.sibling(&self.spec.oldfunction))
+    }
+
+    /// Of the canary that `--canary` makes for a function.
+    pub fn name_for(function: &str) -> String {
+        format!("{function}-canary")
+    }
+
+    /// As [`Self::weight_in`], for the versions of an alias.
+    pub fn weight_in_alias(&self, alias: &FunctionAlias) -> Result<u32, String> {
+        let (CanarySpec { newfunction, oldfunction, .. }, name) =
+            (&self.spec, &alias.metadata.name);
+        let AliasSpec { version, secondary_version, weight, .. } = &alias.spec;
+        match &crate::shares(version, secondary_version, *weight)[..] {
+            _ if alias.metadata.annotation(annotation::SPEC_UID).is_some() => {
+                Err(format!("alias '{name}' belongs to a spec folder, which would move it back"))
+            }
+            [(old, _)] if old == oldfunction => Ok(0),
+            [(old, _), (new, share)] if old == oldfunction && new == newfunction => Ok(*share),
+            [(new, _)] if new == newfunction && !self.status.steps.is_empty() => Ok(100),
+            _ => Err(format!(
+                "alias '{name}' must have the version {oldfunction}, and no other than {newfunction} beside it"
+            )),
+        }
     }
 
     pub fn increment(&self) -> u32 {
@@ -164,12 +199,23 @@ impl CanaryConfig {
 /// The calls of one function through one weighted route, since they were last told.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    /// What has the weights: a trigger, `alias:NAME`, or for a canary of a function `function:NAME`.
     pub trigger: ObjectName,
-    /// Of the trigger, and so of its weights.
+    /// It rises as the weights change.
     pub generation: i64,
     pub function: String,
     #[serde(flatten)]
     pub sample: Sample,
+}
+
+impl Tally {
+    pub fn of_alias(alias: &ObjectName) -> ObjectName {
+        ObjectName::new(&alias.namespace, "alias").qualified(&alias.name)
+    }
+
+    pub fn of_function(function: &ObjectName) -> ObjectName {
+        ObjectName::new(&function.namespace, "function").qualified(&function.name)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -16,7 +16,10 @@ pub fn store_defaults(kind: Kind, object: &mut Value) {
         Environment::KIND => {
             fill("/spec", "terminationGracePeriod", Environment::GRACE_PERIOD.into())
         }
-        Function::KIND => fill("/spec/streaming", "protocol", "auto".into()),
+        Function::KIND => {
+            fill("/spec/streaming", "protocol", "auto".into());
+            fill("/spec/versioning", "mode", "auto".into());
+        }
         TimeTrigger::KIND => {
             fill("/spec", "method", "POST".into());
             fill("/spec", "subpath", "/".into());

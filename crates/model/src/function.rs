@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 use crate::meta::is_unset;
 use crate::resource::custom_resource;
 use crate::{
-    Blueprint, Conditions, EnvFrom, EnvVar, Extra, Invocation, PodSpec, Reference, Resource,
-    Resources, Slots, annotation,
+    Blueprint, Conditions, EnvFrom, EnvVar, Extra, HistoryEntry, Invocation, ObjectName, PodSpec,
+    Provisioning, Reference, Resource, Resources, Slots, Versioning, annotation,
 };
 
 custom_resource!(
@@ -58,6 +58,11 @@ pub struct FunctionSpec {
     pub streaming: Option<Streaming>,
     #[serde(skip_serializing_if = "is_unset")]
     pub invocation: Invocation,
+    /// poolmgr: instances that are kept loaded.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub provisioned_concurrency: Option<Provisioning>,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub versioning: Option<Versioning>,
     #[serde(flatten)]
     pub extra: Extra,
 }
@@ -177,6 +182,16 @@ pub struct FunctionStatus {
     /// What an instance of the last good revision was found to do that its author should know of.
     #[serde(skip_serializing_if = "is_unset")]
     pub warning: String,
+    /// The last revisions that loaded, oldest first.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub history: Vec<HistoryEntry>,
+    /// Of the provisioned instances: those that are ready, those that are wanted now, and the spec's `target`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub provisioned_ready: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub provisioned_target: i64,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub provisioned_spec_target: i64,
     #[serde(flatten)]
     pub extra: Extra,
 }
@@ -216,6 +231,17 @@ impl Function {
         let cause =
             function.load_failure().and_then(|text| text.lines().last()).unwrap_or_default();
         Some(format!("function '{}' does not load: {cause}", function.metadata.name))
+    }
+
+    /// `None` for a container function.
+    pub fn package_name(&self) -> Option<ObjectName> {
+        let has_one = self.executor_type() != ExecutorType::Container;
+        has_one.then(|| self.metadata.sibling(&self.spec.package.packageref.name))
+    }
+
+    pub fn provisioning(&self) -> Option<&Provisioning> {
+        let is_pooled = self.executor_type() == ExecutorType::Poolmgr;
+        self.spec.provisioned_concurrency.as_ref().filter(|_| is_pooled)
     }
 
     pub fn strategy(&self) -> &ExecutionStrategy {

@@ -10,7 +10,7 @@ use crate::exposure::RouteConfig;
 use crate::meta::is_unset;
 use crate::path::{PathError, PathPattern};
 use crate::resource::custom_resource;
-use crate::{Extra, Method, Methods, PlainStatus};
+use crate::{Extra, Method, Methods, PlainStatus, callee};
 
 custom_resource!(
     /// A route to one function, or to several by weight.
@@ -59,6 +59,12 @@ pub struct FunctionReference {
     pub name: String,
     #[serde(skip_serializing_if = "is_unset")]
     pub functionweights: BTreeMap<String, i64>,
+    /// One of the function's aliases, in place of the function as it is now.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub alias: String,
+    /// Or one of its versions, such as `hello-v3`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub version: String,
     #[serde(flatten)]
     pub extra: Extra,
 }
@@ -67,23 +73,42 @@ impl FunctionReference {
     pub const BY_NAME: &str = "name";
     pub const BY_WEIGHT: &str = "function-weights";
 
-    pub fn to(name: &str) -> Self {
-        Self { r#type: Self::BY_NAME.into(), name: name.into(), ..Self::default() }
+    /// To a [callee](crate::callee).
+    pub fn to(callee: &str) -> Self {
+        let (name, qualifier) = callee::split(callee);
+        let mut reference =
+            Self { r#type: Self::BY_NAME.into(), name: name.into(), ..Self::default() };
+        match qualifier.unwrap_or_default() {
+            version if callee::is_version_of(name, version) => reference.version = version.into(),
+            alias => reference.alias = alias.into(),
+        }
+        reference
     }
 
-    /// Each function's name and weight.
-    pub fn weights(&self) -> Vec<(&str, u32)> {
+    /// The one that it names, if it has no weights.
+    pub fn callee(&self) -> String {
+        let qualifier = [&self.alias, &self.version].into_iter().find(|it| !it.is_empty());
+        qualifier.map_or_else(|| self.name.clone(), |it| callee::join(&self.name, it))
+    }
+
+    /// Each callee and its weight.
+    pub fn weights(&self) -> Vec<(String, u32)> {
         if self.r#type != Self::BY_WEIGHT {
-            return vec![(&self.name, 1)];
+            return vec![(self.callee(), 1)];
         }
         let weights = self.functionweights.iter();
-        weights.map(|(name, &weight)| (name.as_str(), weight.try_into().unwrap_or(0))).collect()
+        weights.map(|(name, &weight)| (name.clone(), weight.try_into().unwrap_or(0))).collect()
+    }
+
+    /// Whether it names the function, or an alias or a version of it.
+    pub fn leads_to(&self, function: &str) -> bool {
+        self.weights().iter().any(|(name, _)| callee::split(name).0 == function || name == function)
     }
 
     /// As in `hello`, or `new:20,old:80`.
     pub fn summary(&self) -> String {
         match &self.weights()[..] {
-            [(only, _)] => (*only).to_owned(),
+            [(only, _)] => only.clone(),
             several => {
                 let each = several.iter().map(|(name, weight)| format!("{name}:{weight}"));
                 each.collect::<Vec<_>>().join(",")

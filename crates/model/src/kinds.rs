@@ -27,12 +27,28 @@ pub struct Kind {
     pub columns: &'static [(&'static str, &'static str)],
 }
 
+pub fn plural(noun: &str) -> String {
+    format!("{noun}{}", if noun.ends_with('s') || noun.ends_with("ch") { "es" } else { "s" })
+}
+
 impl Kind {
+    /// Its noun for several.
+    pub fn nouns(&self) -> String {
+        plural(self.noun)
+    }
+
     /// It has a CRD and a status. The others are Kubernetes' own.
     pub fn is_custom(&self) -> bool {
         self.api_version != CORE
     }
 }
+
+/// The collections that say which version gets a call. Routers tell how far they have followed these.
+pub const RELEASES: [&str; 3] = [
+    <crate::FunctionVersion as Registered>::ENTRY.plural,
+    <crate::FunctionAlias as Registered>::ENTRY.plural,
+    <crate::CanaryConfig as Registered>::ENTRY.plural,
+];
 
 pub trait Registered {
     const ENTRY: Kind;
@@ -59,7 +75,8 @@ macro_rules! registry {
     };
 }
 
-// In the order in which they are written: what is referred to comes first.
+// In the order in which they are written: what is referred to comes first. Versions come before
+// their function, which could else publish others under their names.
 registry! {
     Secret {
         api_version: CORE, name: "Secret", plural: "secrets",
@@ -81,10 +98,20 @@ registry! {
         noun: "package", route: "/v2/packages", word: "package", file_stem: "package",
         short_names: &["pkg"], columns: &[("Build", ".status.buildstatus")],
     }
+    FunctionVersion {
+        api_version: FISSION, name: "FunctionVersion", plural: "functionversions",
+        noun: "function version", route: "/v2/functionversions", word: "FunctionVersion", file_stem: "version",
+        short_names: &["fnver"], columns: &[("Sequence", ".spec.sequence"), ("PackageDigest", ".spec.packageDigest"), ("PublishedAt", ".spec.publishedAt")],
+    }
     Function {
         api_version: FISSION, name: "Function", plural: "functions",
         noun: "function", route: "/v2/functions", word: "function", file_stem: "function",
         short_names: &["fn"], columns: &[("Executor", ".spec.InvokeStrategy.ExecutionStrategy.ExecutorType"), ("Status", ".status.phase")],
+    }
+    FunctionAlias {
+        api_version: FISSION, name: "FunctionAlias", plural: "functionaliases",
+        noun: "function alias", route: "/v2/functionaliases", word: "FunctionAlias", file_stem: "alias",
+        short_names: &["fnalias"], columns: &[("Function", ".spec.functionName"), ("Version", ".spec.version"), ("Weight", ".spec.weight"), ("ResolvedVersion", ".status.resolvedVersion")],
     }
     HttpTrigger {
         api_version: FISSION, name: "HTTPTrigger", plural: "httptriggers",

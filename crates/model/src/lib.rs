@@ -2,10 +2,13 @@
 //! Nothing here does I/O.
 
 pub mod access;
+mod alias;
 pub mod annotation;
 pub mod api;
+pub mod author;
 mod build;
 pub mod call;
+pub mod callee;
 mod canary;
 mod condition;
 mod configuration;
@@ -27,6 +30,7 @@ mod package;
 pub mod path;
 mod pod;
 pub mod provenance;
+mod provisioning;
 mod queue_trigger;
 pub mod references;
 pub mod report;
@@ -35,12 +39,15 @@ mod retries;
 mod revision;
 pub mod schema;
 mod shape;
+mod snapshot;
 mod time_trigger;
 pub mod token;
 pub mod validate;
+mod version;
 mod volume;
 mod watch_trigger;
 
+pub use alias::{AliasMove, AliasSpec, AliasStatus, FunctionAlias, Shares, shares};
 pub use build::{BUILT_IN, BuildRecord, BuildStatus, BuilderShape, Recipe, needs_a_shell};
 pub use canary::{CanaryConfig, CanarySpec, CanaryStatus, CanaryStep, Gates, Sample, Tally};
 pub use condition::{Condition, Conditions};
@@ -68,11 +75,14 @@ pub use package::{
 pub use pod::{
     Container, ContainerPort, EnvFrom, EnvVar, KeyRef, NameRef, PodSpec, Resources, ValueFrom,
 };
+pub use provisioning::{Provisioning, Window};
 pub use queue_trigger::{Broker, QueueTrigger, QueueTriggerSpec, setting_key};
 pub use resource::{PlainStatus, Resource, drop_nulls};
 pub use retries::Retries;
 pub use revision::{Blueprint, File, Lookup, Revision, RevisionId, Slots, Workload};
 pub use shape::{PodSettings, RuntimeShape};
+pub use snapshot::{HISTORY_LENGTH, HistoryEntry, SavedPackage, Snapshot};
 pub use time_trigger::{TimeTrigger, TimeTriggerSpec, TimerRun, TimerStatus};
+pub use version::{FunctionVersion, FunctionVersionSpec, Versioning};
 pub use volume::{StoredVolume, Volume};
 pub use watch_trigger::{WatchTrigger, WatchTriggerSpec};

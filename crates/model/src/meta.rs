@@ -70,6 +70,22 @@ impl ObjectMeta {
         self.creation_timestamp.parse().unwrap_or_default()
     }
 
+    /// The uid of the object of this kind that owns it.
+    pub fn owner(&self, kind: crate::Kind) -> Option<&str> {
+        let mut owners = self.extra.get("ownerReferences")?.as_array()?.iter();
+        owners.find(|owner| owner["kind"] == kind.name)?["uid"].as_str()
+    }
+
+    /// Kubernetes then deletes it with the other.
+    pub fn set_owner(&mut self, kind: crate::Kind, Self { name, uid, .. }: &Self) {
+        let owner = serde_json::json!({ "apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid });
+        let others =
+            self.extra.get("ownerReferences").and_then(|it| it.as_array()).into_iter().flatten();
+        let all =
+            others.filter(|other| other["kind"] != kind.name).cloned().chain([owner]).collect();
+        self.extra.0.insert("ownerReferences".into(), all);
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }

@@ -31,7 +31,7 @@ impl Provenance {
         let source = signature(SOURCE_SIGNATURE).map(|signature| SignedSource {
             digest: package.spec.source.digest().unwrap_or_default(),
             command: package.spec.buildcmd.clone(),
-            seal: package.status.build.seal.clone(),
+            seal: package.kept_seal().unwrap_or(&package.status.build.seal).into(),
             signature,
         });
         Self { signature: signature(DEPLOYMENT_SIGNATURE).unwrap_or_default(), source }

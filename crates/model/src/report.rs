@@ -16,6 +16,9 @@ pub struct InstanceInfo {
     pub environment: String,
     /// Empty while it waits in the pool.
     pub function: String,
+    /// Empty if it runs the function as it is now.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub version: String,
     pub executor_type: ExecutorType,
     pub state: InstanceState,
     pub address: String,
@@ -69,6 +72,9 @@ pub struct LogLine {
     pub sequence: u64,
     pub time: String,
     pub instance: String,
+    /// Of the function, unless the instance ran that as it was then.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub version: String,
     pub text: String,
     /// Of the call that printed it, where the runtime knew that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,9 +90,19 @@ pub struct LogLine {
 }
 
 impl LogLine {
-    pub fn new(sequence: u64, time: jiff::Timestamp, instance: &str, text: &str) -> Self {
-        let (instance, text) = (instance.into(), text.into());
-        Self { sequence, time: format!("{time:.3}"), instance, text, ..Self::default() }
+    /// `source` is as [`Self::source`] gives it.
+    pub fn new(sequence: u64, time: jiff::Timestamp, source: &str, text: &str) -> Self {
+        let ([instance, version], text) = (Self::split(source).map(String::from), text.into());
+        Self { sequence, time: format!("{time:.3}"), instance, version, text, ..Self::default() }
+    }
+
+    /// An instance and its version in one word, as logs keep them.
+    pub fn source(instance: &str, version: Option<&str>) -> String {
+        version.map_or_else(|| instance.into(), |version| format!("{instance}@{version}"))
+    }
+
+    pub fn split(source: &str) -> [&str; 2] {
+        source.split_once('@').unwrap_or((source, "")).into()
     }
 }
 
@@ -115,6 +131,8 @@ pub struct LogQuery {
     pub context: Option<usize>,
     /// Only this instance's.
     pub instance: Option<String>,
+    /// Only those of these versions, with commas between them.
+    pub version: Option<String>,
     /// `influxdb` or `pods`. The first if the server has one.
     pub source: Option<String>,
 }

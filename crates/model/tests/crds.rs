@@ -1,27 +1,35 @@
 //! The chart's CRDs, and the list of them for its roles, follow from the model. `UPDATE_GOLDEN=1` writes them anew.
 //!
-//! They state types and nothing else. So they accept whatever Fission's do, and the one validator
+//! They state types, and that a version stays as it is. So they accept whatever Fission's do, and the one validator
 //! judges the rest and reports in the object's status.
 #![allow(clippy::unwrap_used)]
 
 use std::path::Path;
 
-use fissile_model::{Resource, each_kind};
+use fissile_model::{FunctionVersion, Resource, each_kind};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 fn definition<R: Resource + ToSchema>() -> Value {
     let (short, columns) = (R::KIND.short_names, R::KIND.columns);
     let whole = fissile_model::schema::structural::<R>();
-    let schema = json!({
+    let mut schema = json!({
         "type": "object",
         "description": whole["description"],
         "required": ["spec"],
         "properties": { "spec": whole["properties"]["spec"], "status": whole["properties"]["status"] },
     });
+    if R::KIND == FunctionVersion::KIND {
+        let rule = json!({ "rule": "self == oldSelf", "message": "a version cannot change" });
+        schema["properties"]["spec"]["x-kubernetes-validations"] = json!([rule]);
+    }
     let mut columns: Vec<_> = (columns.iter())
         .chain(&[("Valid", r#".status.conditions[?(@.type=="Valid")].status"#)])
-        .map(|(name, path)| json!({ "name": name, "type": "string", "jsonPath": path }))
+        .map(|(name, path)| {
+            let field = whole.pointer(&path.replace('.', "/properties/"));
+            let is_number = field.is_some_and(|it| it["type"] == "integer");
+            json!({ "name": name, "type": if is_number { "integer" } else { "string" }, "jsonPath": path })
+        })
         .collect();
     columns
         .push(json!({ "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" }));

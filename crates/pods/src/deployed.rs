@@ -100,8 +100,7 @@ impl Cluster {
         launch: Arc<Launch>,
         deadline: Instant,
     ) -> Result<Running, Failure> {
-        let (function, group) =
-            (Identity::from(&launch.function), manifest::deployed_group(&launch));
+        let (function, group) = (Identity::from(&*launch), manifest::deployed_group(&launch));
         // A pod that failed before would give its old cause, and be restarted only after a pause.
         for pod in self.pods.free(&group).iter().filter(|pod| pod.failure().is_some()) {
             self.drop_pod(pod);

@@ -28,7 +28,7 @@ pub use checks::PodChecks;
 use fissile_fetcher::pod as fetcher;
 use fissile_link::{Failure, InstanceId};
 use fissile_model::report::{InstanceInfo, InstanceState, LogLine};
-use fissile_model::{BuilderShape, ExecutorType, ObjectMeta, ObjectName};
+use fissile_model::{BuilderShape, ExecutorType, ObjectName};
 use fissile_store::kubernetes::KubeStore;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -185,8 +185,8 @@ impl Backend for KubeBackend {
         cause.map_or(Ok(None), |cause| Err(Failure::new(cause)))
     }
 
-    fn keep(&self, function: &ObjectMeta, standing: Option<Standing>) {
-        let (uid, function) = (Some(function.uid.clone()), &function.object_name());
+    fn keep(&self, function: &ObjectName, uid: &str, standing: Option<Standing>) {
+        let uid = Some(uid.to_owned());
         let standing = standing.map(|Standing { launch, good }| (Arc::new(launch), good));
         let deployed = standing.as_ref().filter(|(launch, _)| launch.revision.blueprint.deployed);
         let group = deployed.map(|(launch, _)| manifest::deployed_group(launch));
@@ -204,6 +204,7 @@ impl Backend for KubeBackend {
             namespace: pod.namespace.clone(),
             environment: pod.label("environmentName").into(),
             function: String::new(),
+            version: String::new(),
             executor_type: ExecutorType::Poolmgr,
             state: InstanceState::Warm,
             address: pod.ip.map(|ip| SocketAddr::new(ip, pod.port).to_string()).unwrap_or_default(),

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use fissile_link::{Failure, InstanceId};
 use fissile_logs::{Assembler, Record};
-use fissile_model::ObjectName;
 use fissile_model::report::{LogLine, ONLY_NOTES};
+use fissile_model::{FunctionVersion, ObjectName};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
@@ -26,6 +26,11 @@ const TAIL_LINES: usize = 20;
 /// What is printed takes a moment to reach the log.
 const LOG_DELAY: Duration = Duration::from_millis(100);
 const KEEPING: Duration = Duration::from_secs(2);
+
+fn of_version(mut lines: Vec<LogLine>, version: Option<&str>) -> Vec<LogLine> {
+    lines.iter_mut().for_each(|line| line.version = version.unwrap_or_default().into());
+    lines
+}
 
 impl Cluster {
     pub(super) async fn read_logs(
@@ -47,10 +52,14 @@ impl Cluster {
         let mut pods = self.pods.all();
         pods.retain(|pod| {
             let is_labelled = pod.label("functionUid") == identity.uid;
-            pod.namespace == function.namespace && (is_labelled || claimed.contains(&pod.name))
+            pod.namespace == function.namespace && (is_labelled || claimed.contains_key(&pod.name))
         });
-        let reads =
-            stream::iter(pods).map(|pod| async move { self.read_log(&pod, after, count).await });
+        let claimed = &claimed;
+        let reads = stream::iter(pods).map(|pod| async move {
+            let labelled = pod.labels.get(FunctionVersion::LABEL).cloned();
+            let version = claimed.get(&pod.name).cloned().unwrap_or(labelled);
+            of_version(self.read_log(&pod, after, count).await, version.as_deref())
+        });
         let mut lines = reads.buffer_unordered(PODS_AT_ONCE).concat().await;
         // A pod that has ended meanwhile has left its lines here.
         lines.extend(kept());
@@ -82,7 +91,7 @@ impl Cluster {
         else {
             return;
         };
-        self.keep_lines(function, lines);
+        self.keep_lines(&function.function(), of_version(lines, function.name.qualifier()));
     }
 
     /// Puts the cause into the function's log, unless the instance was stopped.
@@ -100,8 +109,9 @@ impl Cluster {
     }
 
     pub(super) fn note(self: &Arc<Self>, function: &Identity, pod: &str, text: &str) {
-        self.keep_lines(function, vec![Record::of_platform(text).into_line(pod)]);
-        self.save_last_lines(function);
+        let lines = vec![Record::of_platform(text).into_line(pod)];
+        self.keep_lines(&function.function(), of_version(lines, function.name.qualifier()));
+        self.save_last_lines(&function.function());
     }
 
     async fn read_log(&self, pod: &Pod, after: u64, count: usize) -> Vec<LogLine> {

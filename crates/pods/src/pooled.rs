@@ -53,8 +53,9 @@ impl Cluster {
         runtime: &RuntimeShape,
         deadline: Instant,
     ) -> Result<Running, Failure> {
-        let function = Identity::from(&launch.function);
-        let shape = PodShape::of_function(&function.name, runtime, &launch.revision.blueprint);
+        let function = Identity::from(launch);
+        let live = launch.function.object_name();
+        let shape = PodShape::of_function(&live, runtime, &launch.revision.blueprint);
         let mut was_unlucky = false;
         for _ in 0..MOST_PODS {
             let mut claim = Claim { cluster: self, function: &function, pod: None };

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use fissile_link::InstanceId;
-use fissile_model::{ObjectMeta, ObjectName};
+use fissile_model::ObjectName;
 use tokio::sync::oneshot;
 
 use super::keeper::Wanted;
@@ -41,16 +41,23 @@ pub(super) struct Group {
     pub instances: u32,
 }
 
-/// The function that a pod works for. A pod can outlast it, and meet another of the same name.
+/// The function or the version that a pod works for. A pod can outlast it, and meet another of the same name.
 #[derive(Clone, PartialEq)]
 pub(super) struct Identity {
     pub name: ObjectName,
     pub uid: String,
 }
 
-impl From<&ObjectMeta> for Identity {
-    fn from(function: &ObjectMeta) -> Self {
-        Self { name: function.object_name(), uid: function.uid.clone() }
+impl From<&Launch> for Identity {
+    fn from(launch: &Launch) -> Self {
+        Self { name: launch.callee(), uid: launch.function.uid.clone() }
+    }
+}
+
+impl Identity {
+    /// That of the function, if this is one of its versions. They have one log.
+    pub fn function(&self) -> Self {
+        Self { name: self.name.function(), uid: self.uid.clone() }
     }
 }
 
@@ -76,9 +83,11 @@ impl State {
         Some(Identity { name: name.clone(), uid: self.functions.get(name)?.uid.clone()? })
     }
 
-    pub fn pods_of(&self, function: &Identity) -> Vec<String> {
-        let own = self.instances.values().filter(|instance| instance.function == *function);
-        own.map(|instance| instance.pod.name.clone()).collect()
+    /// Those of a function and its versions, each with the version.
+    pub fn pods_of(&self, function: &Identity) -> HashMap<String, Option<String>> {
+        let own = self.instances.values().filter(|it| it.function.uid == function.uid);
+        own.map(|it| (it.pod.name.clone(), it.function.name.qualifier().map(String::from)))
+            .collect()
     }
 
     pub fn objects_of_environment(&self, name: &ObjectName, settings: &Settings) -> Vec<Wanted> {
@@ -124,9 +133,9 @@ impl State {
         launch: &Launch,
         settings: &Settings,
     ) -> Option<Wanted> {
-        let blueprint = &launch.revision.blueprint;
+        let (blueprint, live) = (&launch.revision.blueprint, function.function());
         let pool = self.pools.get(&launch.function.sibling(&blueprint.runtime()?.environment))?;
-        let shape = PodShape::of_function(function, &pool.shape, blueprint);
+        let shape = PodShape::of_function(&live, &pool.shape, blueprint);
         let is_usual =
             shape.group() == PodShape::of_environment(&function.namespace, &pool.shape).group();
         (!is_usual).then(|| shape.pool(settings, pool.size))

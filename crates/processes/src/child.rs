@@ -194,7 +194,7 @@ impl Process {
 
 /// Writes a function's secrets and config maps, and directs the output to its log.
 pub(super) fn furnish(folder: &Path, output: &Output, launch: &Launch) -> io::Result<()> {
-    output.attribute_to(&launch.function.object_name(), &launch.function.uid);
+    output.attribute_to(&launch.callee(), &launch.function.uid);
     fissile_fetcher::write_files(&folder.join("secrets"), &launch.revision.secrets)?;
     fissile_fetcher::write_files(&folder.join("configs"), &launch.revision.configs)
 }

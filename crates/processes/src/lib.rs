@@ -46,8 +46,8 @@ use fissile_logs::{LogStore, Record};
 use fissile_model::report::{InstanceInfo, InstanceState};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
-    BuilderShape, Container, Environment, ExecutorType, Function, ObjectMeta, ObjectName,
-    RuntimeShape, Workload, annotation,
+    BuilderShape, Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape,
+    Workload, annotation,
 };
 pub use handover::VERSION as HANDOVER_VERSION;
 use host::{Host, Program};
@@ -396,6 +396,7 @@ impl Backend for ProcessBackend {
             namespace: environment.namespace.clone(),
             environment: environment.name.clone(),
             function: String::new(),
+            version: String::new(),
             executor_type: ExecutorType::Poolmgr,
             state: InstanceState::Warm,
             address: process.address.to_string(),
@@ -409,8 +410,8 @@ impl Backend for ProcessBackend {
             .collect()
     }
 
-    fn keep(&self, function: &ObjectMeta, _: Option<Standing>) {
-        self.runtimes.host.logs.log(&function.object_name(), &function.uid);
+    fn keep(&self, callee: &ObjectName, uid: &str, _: Option<Standing>) {
+        self.runtimes.host.logs.log(&callee.function(), uid);
     }
 
     async fn adopt(&self) -> Vec<Adopted> {
@@ -457,9 +458,10 @@ impl Backend for ProcessBackend {
         }
     }
 
-    fn note(&self, function: &ObjectName, text: &str) {
+    fn note(&self, callee: &ObjectName, text: &str) {
         let (logs, records) = (&self.runtimes.host.logs, [Record::of_platform(text)].into());
-        logs.find(function).inspect(|log| logs.add(log, &"".into(), records));
+        let source = fissile_model::report::LogLine::source("", callee.qualifier()).into();
+        logs.find(&callee.function()).inspect(|log| logs.add(log, &source, records));
     }
 
     fn dropped_lines(&self) -> HashMap<ObjectName, u64> {

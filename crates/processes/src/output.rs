@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fissile_logs::{Assembler, Log, LogStore, Record};
 use fissile_model::ObjectName;
-use fissile_model::report::Level;
+use fissile_model::report::{Level, LogLine};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -26,9 +26,12 @@ pub(super) struct Output {
     state: Mutex<State>,
 }
 
+/// A log, and what it calls the process: that tells the version too.
+type Destination = (Arc<Log>, Arc<str>);
+
 #[derive(Default)]
 struct State {
-    logs: Vec<Arc<Log>>,
+    logs: Vec<Destination>,
     /// What waits for the first of them, and how many records found no room there.
     early: Vec<Record>,
     lost: usize,
@@ -40,8 +43,9 @@ impl Output {
         Self { store, instance: instance.into(), state: Mutex::default() }
     }
 
-    pub fn attribute_to(&self, function: &ObjectName, uid: &str) {
-        let (log, mut state) = (self.store.log(function, uid), self.state.lock());
+    pub fn attribute_to(&self, callee: &ObjectName, uid: &str) {
+        let (log, mut state) = (self.store.log(&callee.function(), uid), self.state.lock());
+        let source = LogLine::source(&self.instance, callee.qualifier()).into();
         let mut early = std::mem::take(&mut state.early);
         if let count @ 1.. = std::mem::take(&mut state.lost) {
             let note =
@@ -49,15 +53,19 @@ impl Output {
             early.push(Record::note(&note, Level::Warn));
         }
         if !early.is_empty() {
-            self.store.add(&log, &self.instance, early.into());
+            self.store.add(&log, &source, early.into());
         }
-        state.logs.retain(|known| known.function != *function);
-        state.logs.push(log);
+        state.logs.retain(|(known, _)| known.function != log.function);
+        state.logs.push((log, source));
     }
 
-    /// Each with its uid.
+    /// The callees, each with its function's uid.
     pub fn functions(&self) -> Vec<(ObjectName, String)> {
-        self.state.lock().logs.iter().map(|log| (log.function.clone(), log.uid.clone())).collect()
+        let callee = |(log, source): &Destination| match LogLine::split(source) {
+            [_, ""] => (log.function.clone(), log.uid.clone()),
+            [_, version] => (log.function.qualified(version), log.uid.clone()),
+        };
+        self.state.lock().logs.iter().map(callee).collect()
     }
 
     /// Lasts until the pipe ends, or until it is stopped between two lines.
@@ -92,14 +100,14 @@ impl Output {
             pending.drain(..used);
             self.remember(&records);
             let records = Arc::<[_]>::from(records);
-            for log in self.logs_for(&records) {
-                self.store.append(&log, &self.instance, records.clone()).await;
+            for (log, source) in self.logs_for(&records) {
+                self.store.append(&log, &source, records.clone()).await;
             }
         }
     }
 
     /// Without a log yet, it keeps them for the first.
-    fn logs_for(&self, records: &[Record]) -> Vec<Arc<Log>> {
+    fn logs_for(&self, records: &[Record]) -> Vec<Destination> {
         let state = &mut *self.state.lock();
         if records.is_empty() || !state.logs.is_empty() {
             return if records.is_empty() { Vec::new() } else { state.logs.clone() };
@@ -126,7 +134,7 @@ impl Output {
         let records = Arc::<[_]>::from([Record::of_platform(text)]);
         self.logs_for(&records)
             .iter()
-            .for_each(|log| self.store.add(log, &self.instance, records.clone()));
+            .for_each(|(log, source)| self.store.add(log, source, records.clone()));
     }
 
     /// The last lines, each after a line break.

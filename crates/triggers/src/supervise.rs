@@ -121,8 +121,10 @@ fn renew<T: Trigger>(
         other => other.map(|running| running.task),
     };
     object["status"] = Value::Null;
-    let function =
-        metadata.sibling(object["spec"]["functionref"]["name"].as_str().unwrap_or_default());
+    let mut reference = object["spec"]["functionref"].clone();
+    fissile_model::drop_nulls(&mut reference);
+    let reference = serde_json::from_value::<fissile_model::FunctionReference>(reference);
+    let function = metadata.sibling(&reference.unwrap_or_default().callee());
     let trigger = T::from_value(object).and_then(|it| it.validate(None).map(|_| it));
     let scope = Arc::new(Scope {
         core: core.clone(),

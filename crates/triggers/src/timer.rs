@@ -248,7 +248,7 @@ impl Timer {
                 header("X-Fission-Timer-Name", &*metadata.name),
                 header("X-Fissile-Tick-Time", time),
             ],
-            ..Call::new(id, Source::Timer, metadata.sibling(&trigger.spec.functionref.name))
+            ..Call::new(id, Source::Timer, metadata.sibling(&trigger.spec.functionref.callee()))
         }
     }
 

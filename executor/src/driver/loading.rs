@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use fissile_link::Failure;
+use fissile_link::{Failure, Warming};
 use fissile_model::ObjectName;
 use fissile_store::{Error, Record};
 
@@ -19,25 +19,25 @@ pub(crate) enum Round {
 }
 
 impl Driver {
-    pub(super) fn read_for_load(&self, function: ObjectName, reply: LoadReply, round: Round) {
+    pub(super) fn read_for_load(&self, order: Warming, reply: LoadReply, round: Round) {
         let (wanted, store, events) =
-            (self.wanted(&function, round), self.store.clone(), self.events.clone());
+            (self.wanted(&order.callee, round), self.store.clone(), self.events.clone());
         tokio::spawn(async move {
             let mut records = Vec::new();
             for (collection, name) in wanted {
-                match store.get(collection.plural(), &function.namespace, &name).await {
+                match store.get(collection.plural(), &order.callee.namespace, &name).await {
                     Ok(record) => records.push((collection, record)),
                     Err(Error::NotFound) if round != Round::Function => {}
                     Err(error) => return drop(reply.send(Err(Failure::new(error)))),
                 }
             }
-            let _ = events.send(Event::Read(function, reply, records, round)).await;
+            let _ = events.send(Event::Read(order, reply, records, round)).await;
         });
     }
 
     pub(super) fn go_on_loading(
         &mut self,
-        function: ObjectName,
+        order: Warming,
         reply: LoadReply,
         records: Vec<(Collection, Record)>,
         round: Round,
@@ -47,19 +47,22 @@ impl Driver {
             self.replan(collection, &changed);
         }
         match round {
-            Round::Function => self.read_for_load(function, reply, Round::Code),
-            Round::Code => self.read_for_load(function, reply, Round::Configuration),
+            Round::Function => self.read_for_load(order, reply, Round::Code),
+            Round::Code => self.read_for_load(order, reply, Round::Configuration),
             Round::Configuration => {
                 self.last_ticket += 1;
                 self.tickets.insert(self.last_ticket, reply);
-                self.scheduler.load(&function, self.last_ticket, Instant::now());
+                self.scheduler.load(&order, self.last_ticket, Instant::now());
             }
         }
     }
 
     fn wanted(&self, name: &ObjectName, round: Round) -> Vec<(Collection, String)> {
-        match (round, self.catalog.functions.get(name)) {
-            (Round::Function, _) => vec![(Collection::Functions, name.name.clone())],
+        match (round, self.catalog.runnable(name).as_deref()) {
+            (Round::Function, _) => {
+                let version = name.qualifier().map(|it| (Collection::Versions, it.into()));
+                [(Collection::Functions, name.function().name)].into_iter().chain(version).collect()
+            }
             (_, None) => Vec::new(),
             (Round::Code, Some(function)) => vec![
                 (Collection::Environments, function.spec.environment.name.clone()),

@@ -4,6 +4,7 @@ mod ending;
 mod loading;
 mod reconcile;
 mod reports;
+mod routing;
 mod warnings;
 
 use std::collections::{HashMap, HashSet};
@@ -14,7 +15,9 @@ pub(crate) use ending::Ending;
 use fissile_exposition::LONG;
 use fissile_fetcher::Uploads;
 use fissile_keys::signing::Trust;
-use fissile_link::{Cause, Endpoint, Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter};
+use fissile_link::{
+    Cause, Endpoint, Failure, InstanceId, Report, RouterId, ToExecutor, ToRouter, Warming,
+};
 use fissile_model::{ObjectName, Revision, RevisionId, Tally, annotation};
 use fissile_reconcile::Change;
 use fissile_reconcile::follow;
@@ -62,9 +65,11 @@ pub(crate) enum Event {
     Leaving(ObjectName, InstanceId),
     /// With the cause, and how long it was watched.
     Ended(ObjectName, InstanceId, String, Duration),
-    Load(ObjectName, LoadReply),
+    Load(Warming, LoadReply),
+    /// Answered when every router has reached this version of a collection.
+    Routed(String, fissile_store::Version, oneshot::Sender<()>),
     /// What a load has read from the store, in one of its rounds.
-    Read(ObjectName, LoadReply, Vec<(Collection, Record)>, Round),
+    Read(Warming, LoadReply, Vec<(Collection, Record)>, Round),
     Inspected(warnings::Inspection),
     Look(Box<dyn FnOnce(&Driver) + Send>),
     Tallies(oneshot::Sender<Vec<Tally>>),
@@ -84,6 +89,11 @@ pub(crate) struct Driver {
     /// The uid of each planned function, to tell one that was deleted and made again; and its
     /// last restoration.
     planned: HashMap<ObjectName, (String, String)>,
+    /// Those that have provisioned instances, now or at other times.
+    provisioned: HashSet<ObjectName>,
+    /// When the number of each one's provisioned instances may next change.
+    edges: HashMap<ObjectName, jiff::Timestamp>,
+    routing: routing::Routing,
     pools: HashMap<ObjectName, (PoolSize, Option<Pool>)>,
     /// The environments that have a package with a source.
     sourced: HashSet<ObjectName>,
@@ -122,6 +132,9 @@ impl Driver {
             backend,
             metrics: Metrics::default(),
             planned: HashMap::new(),
+            provisioned: HashSet::new(),
+            edges: HashMap::new(),
+            routing: Default::default(),
             pools: HashMap::new(),
             sourced: HashSet::new(),
             sessions: HashMap::new(),
@@ -136,7 +149,6 @@ impl Driver {
             started: reports::time(),
             is_retired: false,
         };
-        // Functions come last, so that none is planned before what it refers to is known.
         for collection in Collection::ALL {
             let mut changes = follow(driver.store.clone(), collection.plural());
             if let Some(listing) = changes.next().await {
@@ -176,6 +188,7 @@ impl Driver {
                 measured = Instant::now();
                 self.scheduler.measure(|instances| self.backend.processor_use(instances), measured);
             }
+            let edge = self.pass_edges();
             self.scheduler.is_cut_off = self.backend.is_cut_off();
             for action in self.scheduler.advance(Instant::now()) {
                 self.act(action);
@@ -195,6 +208,7 @@ impl Driver {
             }
             let pause = if self.scheduler.is_busy() { scheduler::TICK } else { SLOW_TICK };
             let pause = self.tracks.due().map_or(pause, |due| pause.min(due - now));
+            let pause = edge.map_or(pause, |edge| pause.min(edge));
             let _ = tokio::time::timeout(pause, inbox.recv_many(&mut batch, EVENT_BACKLOG)).await;
             for event in batch.drain(..) {
                 if let Some(ending) = self.handle(event) {
@@ -252,6 +266,9 @@ impl Driver {
             Event::Read(function, reply, records, round) => {
                 self.go_on_loading(function, reply, records, round)
             }
+            Event::Routed(collection, version, reply) => {
+                self.routing.wait(collection, version, reply)
+            }
             Event::Inspected(inspection) => self.inspected(inspection),
             Event::Look(look) => look(self),
             Event::Tallies(reply) => drop(reply.send(self.ledger.take(now))),
@@ -267,22 +284,19 @@ impl Driver {
 
     fn heard(&mut self, router: &RouterId, message: ToExecutor, now: Instant) {
         match message {
-            ToExecutor::NeedCapacity(Report { function, version: Some(version), .. }) => {
-                let failure =
-                    Failure::of(Cause::UnknownVersion, format!("it has no version {version}"));
-                let refusal = ToRouter::Refuse { function, version: Some(version), failure };
-                self.act(Action::Send(router.clone(), refusal));
-            }
             ToExecutor::NeedCapacity(report) => {
                 self.count(&report.function, |it| it.capacity_requests += 1);
                 self.scheduler.report(router, &report, now);
             }
             ToExecutor::Tap(reports) => {
-                let current = reports.iter().filter(|report| report.version.is_none());
-                current.for_each(|report| self.scheduler.report(router, report, now))
+                reports.iter().for_each(|report| self.scheduler.report(router, report, now))
             }
+            ToExecutor::Routes(reached) => self.routing.note(router, reached),
             ToExecutor::Tallies(tallies) => self.ledger.add(tallies, now),
             ToExecutor::CallStats(mut all_stats) => {
+                let of_versions =
+                    all_stats.iter_mut().filter(|it| it.function.qualifier().is_some());
+                of_versions.for_each(|stats| stats.function = stats.function.function());
                 all_stats.retain(|it| self.planned.contains_key(&it.function));
                 self.tracks.add(
                     all_stats,
@@ -295,6 +309,7 @@ impl Driver {
                 self.sessions
                     .remove(router)
                     .inspect(|(_, outbox)| drop(outbox.try_send(ToRouter::Farewell)));
+                self.routing.forget(router);
                 self.scheduler.goodbye(router);
             }
             ToExecutor::Hello { .. } => self.disconnect(router),
@@ -304,6 +319,7 @@ impl Driver {
     fn disconnect(&mut self, router: &RouterId) {
         tracing::warn!("router {router} is away");
         self.sessions.remove(router);
+        self.routing.forget(router);
         self.scheduler.disconnected(router, Instant::now());
     }
 
@@ -345,10 +361,10 @@ impl Driver {
     }
 
     fn start(&mut self, id: StartId, name: ObjectName, revision: Arc<Revision>) {
-        let Some(function) = self.catalog.functions.get(&name) else { return };
+        let Some(function) = self.catalog.runnable(&name) else { return };
         let environment =
             revision.blueprint.runtime().map(|shape| function.metadata.sibling(&shape.environment));
-        let launch = self.launch(function, revision);
+        let launch = self.launch(&name, &function, revision);
         let (backend, events, limit) =
             (self.backend.clone(), self.events.clone(), function.specialization_timeout());
         let own = function.metadata.annotation(annotation::LOAD_TIMEOUT);

@@ -1,9 +1,9 @@
 //! What the driver tells of the functions: instances, figures and metrics.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
-use fissile_exposition::Pieces;
+use fissile_exposition::{Pieces, joined};
 use fissile_model::ObjectName;
 use fissile_model::report::{Figures, InstanceInfo, InstanceState, Point, Reading};
 use futures_util::future::BoxFuture;
@@ -21,15 +21,17 @@ pub(super) fn time() -> i64 {
 impl Driver {
     pub fn list(&self) -> Vec<InstanceInfo> {
         let describe = |(name, instance): (&ObjectName, &Instance)| {
-            let function = self.catalog.functions.get(name);
+            let function = self.catalog.runnable(name);
+            let function = function.as_deref();
             InstanceInfo {
                 name: instance.id.to_string(),
                 namespace: name.namespace.clone(),
                 environment: function.map(|f| f.spec.environment.name.clone()).unwrap_or_default(),
-                function: name.name.clone(),
+                function: name.function().name,
+                version: name.qualifier().unwrap_or_default().into(),
                 executor_type: function.map(|f| f.executor_type()).unwrap_or_default(),
                 state: match instance.state {
-                    State::Serving => InstanceState::Running,
+                    State::Standby | State::Serving => InstanceState::Running,
                     State::Draining { .. } | State::Stopping => InstanceState::Draining,
                 },
                 address: instance.endpoint.address.to_string(),
@@ -46,7 +48,8 @@ impl Driver {
         namespace: Option<String>,
         range: Option<u32>,
     ) -> BoxFuture<'static, Vec<Figures>> {
-        let (all, now) = (self.planned.keys(), Instant::now());
+        let (all, now) =
+            (self.planned.keys().filter(|it| it.qualifier().is_none()), Instant::now());
         let wanted = all.filter(|name| namespace.as_ref().is_none_or(|it| *it == name.namespace));
         let read = |name| self.tracks.figures(name, self.scheduler.load_of(Some(name)), now);
         let mut all: Vec<_> = wanted.map(read).collect();
@@ -105,13 +108,20 @@ impl Driver {
             instances: self.scheduler.load_of(Some(name)).0.into(),
             dropped_lines: dropped.get(name).copied().unwrap_or(0),
         };
-        self.metrics.text(gauges, pools)
+        let mut provisioned = BTreeMap::<ObjectName, [u64; 2]>::new();
+        for name in &self.provisioned {
+            let [target, ready] = provisioned.entry(name.function()).or_default();
+            let summary = self.scheduler.summary(name);
+            *target += summary.as_ref().map_or(0, |it| u64::from(it.least));
+            *ready += summary.map_or(0, |it| u64::from(it.ready.min(it.least)));
+        }
+        joined([self.metrics.text(gauges, pools), crate::metrics::provisioned(provisioned)])
     }
 
-    /// Changes a function's counters, unless it is gone, and its series with it.
-    pub(super) fn count(&mut self, function: &ObjectName, change: impl FnOnce(&mut Counts)) {
-        if self.planned.contains_key(function) {
-            change(self.metrics.entry(function));
+    /// Changes the counters of a function, which are its versions' too; unless it is gone, and its series with it.
+    pub(super) fn count(&mut self, callee: &ObjectName, change: impl FnOnce(&mut Counts)) {
+        if self.planned.contains_key(callee) {
+            change(self.metrics.entry(callee.function()));
         }
     }
 }

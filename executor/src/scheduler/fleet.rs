@@ -12,6 +12,7 @@ use super::instance::{Instance, Share, State};
 use super::processor::{Processor, ProcessorUse};
 use super::rollout::Rollout;
 use super::sharing::{self, Claim};
+use super::warming::Reserve;
 use super::{Action, Policy, StartId, Summary, Ticket};
 
 /// Watches lag behind each other, so a router may learn of a function first, and the executor of a
@@ -20,7 +21,7 @@ const UNKNOWN: Duration = Duration::from_secs(3);
 /// No instance is idle sooner, because routers report only every 100 ms.
 const LEAST_IDLE: Duration = Duration::from_millis(250);
 /// An instance that answered within this time is in use.
-const IN_USE: Duration = Duration::from_secs(1);
+pub(super) const IN_USE: Duration = Duration::from_secs(1);
 /// An instance that dies this young is replaced only after as long again, unless requests wait.
 const CRASH_LOOP: Duration = Duration::from_secs(3);
 
@@ -45,6 +46,7 @@ pub(super) struct Fleet {
     /// One for each connected router, while the fleet is awake.
     pub claims: BTreeMap<RouterId, Claim>,
     pub tickets: Vec<Ticket>,
+    pub reserve: Option<Reserve>,
     pub autoscaler: Autoscaler,
     processor: Processor,
     pub last_fault: Option<String>,
@@ -66,6 +68,7 @@ impl Fleet {
             starts: Vec::new(),
             claims: BTreeMap::new(),
             tickets: Vec::new(),
+            reserve: None,
             autoscaler: Autoscaler::new(now),
             processor: Processor::default(),
             last_fault: None,
@@ -79,7 +82,7 @@ impl Fleet {
     /// Whether nothing can happen to it until something is asked of it.
     pub fn is_dormant(&self) -> bool {
         let can_run = self.rollout.good().or(self.rollout.candidate()).is_some();
-        let standing = can_run && self.policy.is_some_and(|policy| policy.min > 0);
+        let standing = (can_run && self.floor() > 0) || self.reserve.is_some();
         let wanted = || standing || !self.tickets.is_empty() || self.demand().waiting > 0;
         self.instances.is_empty() && self.starts.is_empty() && !wanted()
     }
@@ -97,7 +100,7 @@ impl Fleet {
     }
 
     /// Serving instances with a slot that a connected router has, or can be given.
-    fn usable(&self) -> u32 {
+    pub fn usable(&self) -> u32 {
         let usable = |instance: &&Instance| {
             let ownerless = || instance.total(|share| share.target) < instance.limit();
             let mut owners = instance.shares.iter().filter(|(_, share)| share.target > 0);
@@ -191,8 +194,10 @@ impl Fleet {
         now: Instant,
     ) {
         self.autoscaler.observe(self.demand(), self.usable(), now);
+        self.take_over_when_warm(now);
         self.retire_outdated(actions, now);
-        self.answer_tickets(actions);
+        self.answer_tickets(actions, now);
+        self.release_reserve(now);
         if !keeps_all {
             self.retire_needless(now);
         }
@@ -241,14 +246,14 @@ impl Fleet {
                     }
                 }
             }
-            if Some(instance.revision) != good {
+            if Some(instance.revision) != current[usize::from(instance.state == State::Standby)] {
                 instance.drain(deadline);
             }
         }
     }
 
     /// An update is done when its revision serves and no router can still choose an older one.
-    fn answer_tickets(&mut self, actions: &mut Vec<Action>) {
+    fn answer_tickets(&mut self, actions: &mut Vec<Action>, now: Instant) {
         let good = self.rollout.good_id();
         let (current, old): (Vec<_>, Vec<_>) =
             self.instances.iter().partition(|i| Some(i.revision) == good);
@@ -258,7 +263,10 @@ impl Fleet {
             None if loaded && old.iter().all(|instance| instance.is_withdrawn()) => Ok(()),
             None => return,
         };
-        if !self.tickets.is_empty() {
+        if outcome.is_err() {
+            self.reserve = None;
+        }
+        if !self.tickets.is_empty() && self.has_its_reserve(now) {
             actions.push(Action::Loaded {
                 tickets: std::mem::take(&mut self.tickets),
                 function: self.name.clone(),
@@ -276,7 +284,7 @@ impl Fleet {
             rested && demand.waiting == 0 && instance.in_flight() == 0 && watched()
         };
         if self.is_deployed() {
-            if policy.min == 0 && self.tickets.is_empty() && self.serving().all(is_idle) {
+            if self.floor() == 0 && self.tickets.is_empty() && self.serving().all(is_idle) {
                 self.instances.iter_mut().for_each(|instance| instance.drain(None));
             }
             return;
@@ -286,12 +294,11 @@ impl Fleet {
         let count = self.serving().filter(|instance| in_use(instance)).count() as u32;
         let mut surplus = self.autoscaler.surplus(count, slots_each, demand, now);
         let mut serving = self.serving().count() as u32;
-        let most = self.most(policy);
+        let (most, retained) = (self.most(policy), policy.retained.max(self.floor()));
         for instance in self.instances.iter_mut().rev().filter(|instance| instance.is_serving()) {
             let spare = surplus > 0 && in_use(instance);
-            let needless = serving > policy.retained
-                && self.tickets.is_empty()
-                && (spare || is_idle(instance));
+            let needless =
+                serving > retained && self.tickets.is_empty() && (spare || is_idle(instance));
             if needless || serving > most {
                 instance.drain(None);
                 serving -= 1;
@@ -305,7 +312,7 @@ impl Fleet {
         self.rollout.good().is_some_and(|good| good.blueprint.deployed)
     }
 
-    fn most(&self, policy: Policy) -> u32 {
+    pub fn most(&self, policy: Policy) -> u32 {
         let runtime = self.rollout.good().and_then(|good| good.blueprint.runtime());
         if runtime.is_some_and(|runtime| runtime.shared) { 1 } else { policy.max }
     }
@@ -337,13 +344,8 @@ impl Fleet {
                 claim.sent = *sequence;
                 let (function, grants, backlog_limit) =
                     (self.name.clone(), grants().collect(), claim.backlog_limit);
-                let assignment = Assignment {
-                    function,
-                    version: None,
-                    sequence: *sequence,
-                    grants,
-                    backlog_limit,
-                };
+                let assignment =
+                    Assignment { function, sequence: *sequence, grants, backlog_limit };
                 actions.push(Action::Send(router.clone(), ToRouter::Assign(assignment)));
             }
         }
@@ -358,11 +360,8 @@ impl Fleet {
         let Some(failure) = self.rollout.refusal(now).filter(|_| hopeless) else { return };
         for (router, claim) in self.claims.iter_mut().filter(|(_, claim)| claim.waiting > 0) {
             (claim.waiting, claim.overdue) = (0, 0);
-            let refusal = ToRouter::Refuse {
-                function: self.name.clone(),
-                version: None,
-                failure: Failure::clone(failure),
-            };
+            let refusal =
+                ToRouter::Refuse { function: self.name.clone(), failure: Failure::clone(failure) };
             actions.push(Action::Send(router.clone(), refusal));
         }
     }
@@ -377,8 +376,11 @@ impl Fleet {
             let called = self.serving().any(|i| i.answered.is_some_and(|at| now - at < IN_USE));
             let running = if rollout.has_failed(candidate.id) { called } else { usable > 0 };
             let due = asked || (rollout.has_settled(now) && (running || usable < policy.min));
-            if due && self.starting(candidate.id) == 0 && rollout.may_start(candidate.id, now) {
-                wishes.push(candidate.clone());
+            // One start finds out whether it loads.
+            let lacking = self.lacking_for_takeover(candidate.id, now).unwrap_or(due.into());
+            if rollout.may_start(candidate.id, now) {
+                let count = lacking.saturating_sub(self.starting(candidate.id));
+                wishes.extend(std::iter::repeat_n(candidate.clone(), count as usize));
             }
             if usable == 0 && rollout.candidate_has_head_start(now) {
                 return wishes;
@@ -415,7 +417,7 @@ impl Fleet {
         };
         let resting = self.rest_until.is_some_and(|until| now < until);
         let asked = !self.tickets.is_empty() && self.rollout.candidate().is_none();
-        let floor = if resting { 0 } else { policy.min }.max(asked.into());
+        let floor = if resting { 0 } else { self.floor() }.max(asked.into());
         let lacking =
             for_traffic.max(floor.saturating_sub(self.serving().count() as u32 + starting));
         if self.is_deployed() {
@@ -438,11 +440,14 @@ impl Fleet {
             good_fails: self.rollout.good_id().is_some_and(|id| self.rollout.has_failed(id)),
             on_trial: self.rollout.candidate().is_some(),
             last_fault: self.last_fault.clone(),
+            floor: self.floor(),
+            least: self.policy.map_or(0, |policy| policy.min.min(self.floor())),
+            ready: self.floor().min(self.serving().count() as u32),
         }
     }
 
     /// The slots that the autoscaler counts for one instance. An app says how many as it loads.
-    fn nominal_slots(&self, revision: &Revision) -> u32 {
+    pub fn nominal_slots(&self, revision: &Revision) -> u32 {
         let loaded = self.instances.iter().find(|instance| instance.revision == revision.id);
         match loaded.map_or(revision.blueprint.slots, |instance| instance.slots) {
             Slots::Limited(slots) => slots,

@@ -36,6 +36,8 @@ pub struct Instance {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
+    /// Of a new revision, which takes over when it has enough instances.
+    Standby,
     Serving,
     /// Withdrawn from routers. It stops when they report it idle, or at the deadline.
     Draining {
@@ -102,6 +104,10 @@ impl Instance {
         self.state == State::Serving
     }
 
+    pub(super) fn is_leaving(&self) -> bool {
+        !matches!(self.state, State::Standby | State::Serving)
+    }
+
     pub(super) fn total(&self, part: fn(&Share) -> u32) -> u32 {
         self.shares.values().map(part).fold(0, u32::saturating_add)
     }
@@ -114,7 +120,9 @@ impl Instance {
     pub(super) fn drain(&mut self, deadline: Option<Instant>) {
         self.shares.values_mut().for_each(|share| share.target = 0);
         self.state = match self.state {
-            State::Serving | State::Draining { deadline: None } => State::Draining { deadline },
+            State::Standby | State::Serving | State::Draining { deadline: None } => {
+                State::Draining { deadline }
+            }
             later => later,
         };
     }

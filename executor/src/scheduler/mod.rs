@@ -11,13 +11,15 @@ mod ration;
 mod rollout;
 mod routers;
 mod sharing;
+mod warming;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fissile_link::{self as link, Endpoint, Failure, InstanceId, RouterId, ToRouter};
-use fissile_model::{ObjectName, Revision, RevisionId};
+use fissile_model::{ObjectName, Revision, RevisionId, callee};
 use fleet::Fleet;
 pub use instance::{Instance, State};
 pub use processor::ProcessorUse;
@@ -74,6 +76,12 @@ pub struct Summary {
     /// The desired revision has not loaded yet.
     pub on_trial: bool,
     pub last_fault: Option<String>,
+    /// The instances that it has whether or not there are requests.
+    pub floor: u32,
+    /// That floor, without what is only kept for calls that are about to come.
+    pub least: u32,
+    /// Those of the floor that serve.
+    pub ready: u32,
 }
 
 #[derive(Debug)]
@@ -160,13 +168,6 @@ impl Scheduler {
         self.actions.extend(starts.into_iter().map(|start| Action::Cancel(start.id)));
     }
 
-    /// Loads the desired revision now. An [`Action::Loaded`] with the ticket tells the outcome.
-    pub fn load(&mut self, function: &ObjectName, ticket: Ticket, now: Instant) {
-        let fleet = self.fleet(function, now);
-        fleet.rollout.retry();
-        fleet.tickets.push(ticket);
-    }
-
     /// Takes over a running instance. Plan its function first.
     pub fn adopt(&mut self, function: &ObjectName, mut instance: Instance, now: Instant) {
         let fleet = self.fleet(function, now);
@@ -227,14 +228,14 @@ impl Scheduler {
         let start = fleet.starts.extract_if(.., |start| start.id == id).next();
         match (start.map(|start| start.revision), outcome) {
             (Some(revision), Ok((id, endpoint))) => {
-                fleet.rollout.loaded(revision.id);
-                fleet.instances.push(Instance::new(
-                    id,
-                    endpoint,
-                    revision.id,
-                    revision.blueprint.slots,
-                    now,
-                ));
+                let mut instance =
+                    Instance::new(id, endpoint, revision.id, revision.blueprint.slots, now);
+                match fleet.rollout.candidate().is_some_and(|it| it.id == revision.id) {
+                    true => instance.state = State::Standby,
+                    false => fleet.rollout.loaded(revision.id),
+                }
+                fleet.instances.push(instance);
+                fleet.take_over_when_warm(now);
             }
             (Some(revision), Err(failure)) => fleet.rollout.failed(revision.id, failure, now),
             // It was cancelled too late.
@@ -340,11 +341,14 @@ impl Scheduler {
         rollout.good().or(rollout.candidate())
     }
 
-    /// The serving instances and the waiting requests of a function, or of all.
+    /// The serving instances and the waiting requests of a function with its versions, or of all.
     pub fn load_of(&self, function: Option<&ObjectName>) -> (u32, u32) {
-        let names = function
-            .into_iter()
-            .chain(function.is_none().then_some(&self.awake).into_iter().flatten());
+        let start = function.map_or(Bound::Unbounded, Bound::Included);
+        let near = self.awake.range((start, Bound::Unbounded)).take_while(|it| {
+            function.is_none_or(|of| it.namespace == of.namespace && it.name.starts_with(&of.name))
+        });
+        let names =
+            near.filter(|it| function.is_none_or(|of| callee::split(&it.name).0 == of.name));
         names.filter_map(|name| self.fleets.get(name)).fold(
             (0, 0),
             |(instances, waiting), fleet| {

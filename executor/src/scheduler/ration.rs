@@ -57,7 +57,7 @@ impl Scheduler {
     fn make_room(&mut self, excess: usize) {
         let instances = self.awake_fleets().flat_map(|fleet| &fleet.instances);
         let leaving =
-            instances.filter(|i| i.evicted || (!i.is_serving() && i.in_flight() == 0)).count();
+            instances.filter(|i| i.evicted || (i.is_leaving() && i.in_flight() == 0)).count();
         let mut wishing = self.wishing.clone();
         wishing.sort_by_key(|function| size(&self.fleets[function]));
         for function in wishing.iter().skip(leaving.saturating_sub(excess)) {
@@ -77,7 +77,7 @@ impl Scheduler {
         let mut choices = Vec::new();
         for fleet in self.awake_fleets().filter(|fleet| !fleet.is_deployed()) {
             let (serving, own) = (fleet.serving().count(), fleet.name == wisher.name);
-            let above_minimum = fleet.policy.is_none_or(|policy| serving as u32 > policy.min);
+            let above_minimum = serving as u32 > fleet.floor();
             if !above_minimum || (own && !updating) || !fleet.tickets.is_empty() && !own {
                 continue;
             }

@@ -42,6 +42,8 @@ pub(crate) struct Link {
     pub token: String,
     /// Set once the executor has answered a hello.
     pub synced: watch::Sender<bool>,
+    /// As [`ToExecutor::Routes`] has them.
+    pub routes: watch::Receiver<std::collections::BTreeMap<String, u64>>,
 }
 
 impl Link {
@@ -128,6 +130,7 @@ impl Link {
         self.peers.stop();
         let (mut outgoing, mut spoke) = (vec![self.broker.hello(Instant::now())], Instant::now());
         *heard = spoke;
+        self.routes.mark_changed();
         let (mut tallied, mut stats_sent) = (spoke, spoke);
         // What was served without a stream would pass for one second's.
         self.broker.targets.take_stats();
@@ -145,8 +148,10 @@ impl Link {
                 .chain(tally)
                 .chain(stats)
                 .fold(spoke + HEARTBEAT, Instant::min);
+            let mut routes = None;
             tokio::select! {
                 biased;
+                Ok(()) = self.routes.changed() => routes = Some(self.routes.borrow().clone()),
                 message = socket.next() => {
                     *heard = Instant::now();
                     self.receive(&message.ok_or(Error::Other("it closed the stream"))??, *heard);
@@ -160,6 +165,7 @@ impl Link {
                 return Err(Error::Other("it has gone silent"));
             }
             outgoing = self.broker.poll(Instant::now());
+            outgoing.extend(routes.map(ToExecutor::Routes));
             if tallied.elapsed() >= TALLY {
                 tallied = Instant::now();
                 outgoing.extend(self.tallies());

@@ -62,13 +62,13 @@ impl Targets {
         self.all.entry(function.clone()).or_insert_with(new).clone()
     }
 
-    pub(crate) fn exists(&self, function: &ObjectName) -> bool {
-        self.all.get(function).is_some_and(|target| target.exists())
+    pub(crate) fn is_measured(&self, function: &ObjectName) -> bool {
+        self.all.get(function).is_some_and(|target| target.is_measured())
     }
 
     /// The functions that exist and have had a request.
     pub(crate) fn called(&self) -> Vec<Arc<Target>> {
-        let is_called = |it: &Target| it.timings.get().is_some() && it.exists();
+        let is_called = |it: &Target| it.timings.get().is_some() && it.is_measured();
         self.all.iter().filter(|target| is_called(target)).map(|target| target.clone()).collect()
     }
 

@@ -34,20 +34,21 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub fn of(function: &Function) -> Self {
+    pub fn of(function: &Function, version: Option<&String>) -> Self {
         let metadata = &function.metadata;
         let headers = [
             ("Name", &metadata.name),
             ("Namespace", &metadata.namespace),
             ("Uid", &metadata.uid),
             ("Resourceversion", &metadata.resource_version),
-        ]
-        .map(|(name, value)| {
-            (format!("X-Fission-Function-{name}"), value.escape_default().to_string())
-        });
+        ];
+        let headers =
+            headers.into_iter().chain(version.map(|it| ("Version", it))).map(|(name, value)| {
+                (format!("X-Fission-Function-{name}"), value.escape_default().to_string())
+            });
         let last_good = function.status.last_good.as_ref();
         Self {
-            headers: headers.into_iter().collect(),
+            headers: headers.collect(),
             time_limits: match &function.spec.streaming {
                 Some(limits) => TimeLimits::Streaming {
                     idle: limits.idle_timeout(),

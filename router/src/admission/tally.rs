@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::time::{Duration, Instant};
 
-use fissile_model::{HttpTrigger, ObjectName, Sample, Tally};
+use fissile_model::{ObjectName, Sample, Tally};
 use parking_lot::Mutex;
 
-/// One function of one generation of a trigger.
+/// One function of one generation of what has weights. See [`Tally`].
 pub(crate) struct Counter {
     trigger: ObjectName,
     generation: i64,
@@ -91,10 +91,10 @@ impl Counter {
 pub(crate) struct Tallies(Mutex<Vec<Arc<Counter>>>);
 
 impl Tallies {
-    pub fn counter(&self, trigger: &HttpTrigger, function: &str) -> Arc<Counter> {
+    pub fn counter(&self, trigger: &ObjectName, generation: i64, function: &str) -> Arc<Counter> {
         let counter = Arc::new(Counter {
-            trigger: trigger.metadata.object_name(),
-            generation: trigger.metadata.generation,
+            trigger: trigger.clone(),
+            generation,
             function: function.into(),
             calls: Default::default(),
             latencies: Default::default(),

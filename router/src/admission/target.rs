@@ -34,6 +34,8 @@ pub struct Target {
     /// The queue's length, readable without its lock.
     waiting: AtomicUsize,
     spread: AtomicBool,
+    /// It is an old version that no alias serves.
+    pub(crate) is_obsolete: AtomicBool,
     /// `None` while the function does not exist.
     pub(crate) settings: ArcSwapOption<Settings>,
     queue: Mutex<Queue>,
@@ -69,6 +71,7 @@ impl Target {
             instances: ArcSwap::default(),
             waiting: 0.into(),
             spread: false.into(),
+            is_obsolete: false.into(),
             settings: ArcSwapOption::empty(),
             queue: Mutex::default(),
             alerts,
@@ -211,6 +214,11 @@ impl Target {
 
     pub(crate) fn exists(&self) -> bool {
         self.settings.load().is_some()
+    }
+
+    /// Whether a scrape has its series. Versions may pile up without end, and their series must not.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.exists() && (!self.is_obsolete.load(Relaxed) || self.has_open_instance())
     }
 
     pub(crate) fn has_adopted_instance(&self) -> bool {

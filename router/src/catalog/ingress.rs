@@ -59,6 +59,7 @@ impl Compiler {
             self.guards_namespaces.then(|| Claim::of_ingress(ingress, plan, router.as_ref()));
         Compiled {
             routes: routes.into(),
+            reference: None,
             claims: claims.unwrap_or_default().into(),
             offers: if is_canary { Box::default() } else { self.offers(&shared) },
             canary,
@@ -119,7 +120,7 @@ impl Compiler {
                 body_size: options.body_size,
                 affinity: affinity.map(Box::new),
             };
-            Backend { to: Destination::Service(service.into()), series, tally: None }
+            Backend { to: Destination::Service(service.into()), series, tally: None, named: None }
         });
         Arc::new(Route {
             matches: Matches {

@@ -2,6 +2,7 @@
 //! the routes that it concerns.
 
 mod ingress;
+mod releases;
 mod services;
 mod sources;
 #[cfg(test)]
@@ -50,6 +51,7 @@ struct Compiler {
     calls: Calls,
     ingress_calls: Calls,
     secrets: Secrets,
+    releases: releases::Releases,
     services: Services,
     /// The router's own. An Ingress that leads there is served without a second hop.
     own_service: Option<ObjectName>,
@@ -65,6 +67,8 @@ struct Compiled {
     offers: Box<[Arc<Offer>]>,
     /// If set, its routes only share the requests of others.
     canary: Option<Arc<Split>>,
+    /// A trigger's.
+    reference: Option<Box<trigger::Reference>>,
 }
 
 #[derive(Default)]
@@ -98,6 +102,7 @@ impl Catalog {
             calls,
             ingress_calls,
             secrets,
+            releases: Default::default(),
         };
         Self {
             compiler,
@@ -121,7 +126,10 @@ impl Catalog {
         let routes = compiled.iter().flat_map(|it| &it.routes);
         let functions =
             routes.clone().flat_map(|route| &route.backends).filter_map(|it| it.function());
-        let inputs = functions.map(|target| Input::object(Function::KIND.plural, &target.name));
+        let named = compiled.iter().flat_map(|it| &it.reference).flat_map(|it| &it.weights);
+        let callees =
+            BTreeSet::from_iter(functions.map(|it| &it.name).chain(named.map(|(it, _)| it)));
+        let inputs = callees.into_iter().map(|callee| Input::object(Function::KIND.plural, callee));
         self.dependents.set(&owner, inputs.chain(routes.clone().filter_map(|route| place(route))));
         let claims = compiled.filter(|_| routes.clone().all(|route| can_serve(route)));
         self.arbiter.set(owner.clone(), claims.map(|it| it.claims.to_vec()).unwrap_or_default());

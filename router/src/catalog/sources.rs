@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use fissile_model::ingress::{self, Classes, Ingress, Owner, Page};
-use fissile_model::{Function, HttpTrigger, ObjectMeta, Resource, Secret};
+use fissile_model::kinds::RELEASES;
+use fissile_model::{
+    Function, FunctionVersion, HttpTrigger, ObjectMeta, ObjectName, Resource, Secret,
+};
 use fissile_reconcile::{Change, Input, Mirror, name_of};
 
 use super::{Catalog, Compiled, Compiler};
@@ -44,6 +47,15 @@ impl Sources {
         }
     }
 
+    pub fn has_function(&self, name: &ObjectName) -> bool {
+        self.functions.contains(name)
+    }
+
+    pub fn trigger_mut(&mut self, owner: &Owner) -> Option<&mut Compiled> {
+        let Owner::Trigger(name) = owner else { return None };
+        self.triggers.get_mut(name)?.compiled.as_mut()
+    }
+
     pub fn compiled(&self, owner: &Owner) -> Option<&Compiled> {
         match owner {
             Owner::Trigger(name) => self.triggers.get(name)?.compiled.as_ref(),
@@ -59,12 +71,14 @@ impl Catalog {
             [ingress::CLASSES, ingress::SERVICES, ingress::ENDPOINT_SLICES, ingress::INGRESSES];
         let mut all = Vec::from_iter(config.guards_namespaces.then_some(Page::COLLECTION));
         all.extend(config.reads_secrets.then_some(Secret::KIND.plural));
-        all.extend([Function::KIND.plural, HttpTrigger::KIND.plural]);
+        all.push(Function::KIND.plural);
+        all.extend(RELEASES);
+        all.push(HttpTrigger::KIND.plural);
         all.extend(config.ingress.iter().flat_map(|_| of_ingresses));
         all
     }
 
-    pub fn apply(&mut self, collection: &str, change: Change) {
+    pub fn apply(&mut self, collection: &'static str, change: Change) {
         let changed = match collection {
             ingress::INGRESSES => self.apply_ingress(change),
             ingress::CLASSES => self.apply_class(change),
@@ -73,18 +87,20 @@ impl Catalog {
             Page::COLLECTION => return self.apply_page(change),
             _ if collection == Secret::KIND.plural => return self.compiler.secrets.apply(change),
             _ if collection == Function::KIND.plural => self.apply_function(change),
+            _ if collection == FunctionVersion::KIND.plural => self.apply_version(change),
+            _ if RELEASES.contains(&collection) => self.apply_division(collection, change),
             _ => self.apply_trigger(change),
         };
         changed.into_iter().for_each(|owner| self.revisit(owner));
     }
 
     fn apply_function(&mut self, change: Change) -> Vec<Owner> {
-        let Self { compiler, sources, table, .. } = self;
+        let Self { compiler, sources, .. } = self;
         let came_or_went = sources.functions.revise(change, |record, before| {
             let name = name_of(record);
             match Function::from_json(&record.json) {
                 Ok(function) => {
-                    compiler.targets.get(&name).configure(Some(Settings::of(&function)))
+                    compiler.targets.get(&name).configure(Some(Settings::of(&function, None)))
                 }
                 // As in the executor. A trigger's update may have been meant to close it, though.
                 Err(error) => {
@@ -95,15 +111,13 @@ impl Catalog {
             (Some(()), before.is_none())
         });
         for name in &came_or_went {
-            let exists = sources.functions.contains(name);
-            table.set(&compiler.internal(name).into(), exists);
-            if !exists {
-                compiler.targets.get(name).configure(None);
+            self.set_internal(name);
+            if !self.sources.has_function(name) {
+                self.compiler.targets.get(name).configure(None);
                 self.deleted_functions.push(name.clone());
                 self.litter += 1;
             }
         }
-        self.has_changed |= !came_or_went.is_empty();
         self.dependents.of(Function::KIND.plural, &came_or_went).into_iter().collect()
     }
 

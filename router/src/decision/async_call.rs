@@ -41,9 +41,12 @@ impl ForTriggers {
     ) -> Box<Self> {
         let (key, route) = (request.header("x-fission-dedup-key"), &asked.route);
         let key = key.filter(|key| !key.is_empty());
-        // A weighted route may choose another function for the repeat.
-        let scope =
-            if route.split.is_some() { ["route", &route.owner.name] } else { ["", &function.name] };
+        // A weighted route may choose another function for the repeat, and an alias another version.
+        let named = asked.backend().name().unwrap_or(function);
+        let is_weighted = route.backends.iter().any(|backend| backend.name() != Some(named));
+        let scope = if is_weighted { ["route", &route.owner.name] } else { ["", &named.name] };
+        // A canary's version may be gone by the time of delivery, which then chooses.
+        let function = if named.qualifier().is_none() { named } else { function }.clone();
         let id = key.map_or_else(
             || hex::encode(random()),
             |key| call::id_of(&[function.namespace.as_ref(), scope.join("/").as_ref(), key]),
@@ -54,7 +57,7 @@ impl ForTriggers {
             method: request.method_name.into(),
             headers: kept_headers(&head, vouched),
             target: head.target.concat(),
-            ..Call::new(id, Source::Async, function.clone())
+            ..Call::new(id, Source::Async, function)
         };
         Box::new(Self::Store(call.into(), asked.into()))
     }

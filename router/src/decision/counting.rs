@@ -63,7 +63,7 @@ impl Call {
 
     /// A canary's latency is the function's own, without the wait for a first instance.
     pub(super) fn count(&mut self, status: u16, now: Instant, answered: bool) {
-        let Backend { to, series, tally } = self.backend();
+        let Backend { to, series, tally, .. } = self.backend();
         let total = now.saturating_duration_since(self.arrived);
         let own = self.began.filter(|_| answered).map(|began| now.saturating_duration_since(began));
         series.record(self.method, status, total);

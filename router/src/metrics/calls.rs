@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fissile_exposition::{COARSE, Family, Histogram, Pieces, joined};
-use fissile_model::{Method, ObjectName};
+use fissile_model::{Method, ObjectName, callee};
 
 use super::{Traffic, WeakMap, traffic};
 
@@ -82,11 +82,12 @@ impl Calls {
     /// A route outlasts its function, but the function's series do not.
     pub fn of_functions(&self, exists: impl Fn(&ObjectName) -> bool) -> Pieces {
         self.pieces(OF_FUNCTIONS, exists, |key, code, method| {
+            let (name, version) = callee::split(&key.0.name);
             [
                 ("code", code),
-                ("function_name", &key.0.name),
+                ("function_name", name),
                 ("function_namespace", &key.0.namespace),
-                ("function_version", ""),
+                ("function_version", version.unwrap_or_default()),
                 ("method", method),
                 ("path", &key.1),
             ]

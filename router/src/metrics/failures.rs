@@ -18,9 +18,13 @@ impl Failures {
     }
 
     pub fn write(&self, function: &ObjectName, out: &mut Series) {
-        let [name, namespace] = function_labels(function);
         for ([component, reason], count) in self.0.lock().iter() {
-            out.value(&[("component", component), name, namespace, ("reason", reason)], *count);
+            let labels = [
+                &[("component", *component)][..],
+                &function_labels(function),
+                &[("reason", *reason)],
+            ];
+            out.value(&labels.concat(), *count);
         }
     }
 }

@@ -137,7 +137,10 @@ impl Router {
         let (peers, lender) = Peers::new(core.config.peers.clone(), &core.config.token);
         let mut broker = Broker::new(id, targets.clone(), Instant::now());
         broker.has_peers = core.config.peers.is_some();
-        let link = Link { broker, peers, executor, token: core.config.token.clone(), synced };
+        let (told, routes) = watch::channel(Default::default());
+        chores.spawn(progress.clone().publish(told, draining.subscribe()));
+        let link =
+            Link { broker, peers, executor, token: core.config.token.clone(), synced, routes };
         let (drained, was_clean) = oneshot::channel();
         let opening = opening();
         let link = vital::spawn("the link to the executor", async {

@@ -12,7 +12,7 @@ pub(super) fn pieces(metrics: &Metrics, targets: &Targets) -> Pieces {
     let endpoints = targets.upstreams.gather(|key, it| Some((key.clone(), it.endpoint_count())));
     let called: Arc<[_]> = targets.called().into();
     joined([
-        metrics.calls.of_functions(|function| targets.exists(function)),
+        metrics.calls.of_functions(|function| targets.is_measured(function)),
         metrics.calls.of_paths(),
         timings(&called),
         failures(metrics, &called),

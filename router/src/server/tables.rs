@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fissile_model::kinds::RELEASES;
 use fissile_reconcile::{Watches, vital};
 use fissile_store::{Source, Version};
 use futures_util::StreamExt;
@@ -35,6 +36,29 @@ impl Progress {
             .0
             .wait_for(|all| all.get(collection).is_none_or(|last| *last >= Some(version)))
             .await;
+    }
+
+    /// Keeps what the executor is told of it, until the router drains.
+    pub(super) async fn publish(
+        mut self,
+        to: watch::Sender<BTreeMap<String, Version>>,
+        mut draining: watch::Receiver<bool>,
+    ) {
+        let following = async {
+            loop {
+                let all = self.0.borrow_and_update().clone();
+                let now =
+                    RELEASES.map(|it| (it.into(), all.get(it).copied().flatten().unwrap_or(0)));
+                let now = BTreeMap::from(now);
+                to.send_if_modified(|told| std::mem::replace(told, now) != *told);
+                let Ok(()) = self.0.changed().await else { return };
+            }
+        };
+        tokio::select! {
+            () = following => {}
+            _ = draining.wait_for(|is_draining| *is_draining) => {}
+        }
+        to.send_replace(BTreeMap::new());
     }
 
     pub(super) async fn loaded(mut self) {

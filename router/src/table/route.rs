@@ -119,6 +119,8 @@ pub(crate) struct Backend {
     pub series: Arc<Series>,
     /// Set for the functions of a weighted route, which a canary may be judging.
     pub tally: Option<Arc<Counter>>,
+    /// The alias or the function that the route names, if this version stands in for that.
+    pub named: Option<Arc<ObjectName>>,
 }
 
 #[derive(Clone)]
@@ -157,6 +159,11 @@ impl Filters {
 impl Backend {
     pub fn function(&self) -> Option<&Arc<Target>> {
         if let Destination::Function(target) = &self.to { Some(target) } else { None }
+    }
+
+    /// The callee that the route names.
+    pub fn name(&self) -> Option<&ObjectName> {
+        self.named.as_deref().or(self.function().map(|target| &target.name))
     }
 
     pub fn service(&self) -> Option<&Service> {

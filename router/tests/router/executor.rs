@@ -16,7 +16,6 @@ pub fn assignment(function: &ObjectName, endpoint: Endpoint, slots: u32) -> ToRo
     });
     ToRouter::Assign(Assignment {
         function: function.clone(),
-        version: None,
         sequence: 1,
         grants: grants.into_iter().collect(),
         backlog_limit: None,

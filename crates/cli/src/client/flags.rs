@@ -1,11 +1,13 @@
 //! Groups of flags that several commands share.
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
 use fissile_model::{EnvVar, ObjectMeta, Resources, annotation};
 use serde_json::Value;
 
 use crate::output::Format;
-use crate::values::{Edit, edit};
+use crate::values::{Edit, duration, edit};
 
 #[derive(clap::Args)]
 pub struct Named {
@@ -27,6 +29,23 @@ pub struct Deletion {
     /// Succeed if there is nothing to delete
     #[arg(long)]
     pub ignorenotfound: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// Stop waiting after this long, and fail
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+impl Patience {
+    /// `state` says how things stand if the time runs out.
+    pub async fn limit<T>(&self, state: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
+        tokio::time::timeout(limit, work)
+            .await
+            .map_err(|_| anyhow!("timed out after {limit:?} (--timeout): {state}"))?
+    }
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! `list` and `get`, the same for every kind, and the tables of conditions and instances.
 
 use anyhow::Result;
-use fissile_model::report::InstanceState;
+use fissile_model::report::{InstanceInfo, InstanceState};
 use fissile_model::{Conditions, Function, Resource};
 
 use super::Session;
@@ -70,11 +70,10 @@ impl Shown {
     pub async fn print_instances<R: Resource>(
         &self,
         session: &Session,
-        executor_type: Option<&str>,
+        wanted: impl Fn(&InstanceInfo) -> bool,
     ) -> Result<()> {
         let mut instances = session.client.instances::<R>(&session.name(&self.name)).await?;
-        instances
-            .retain(|info| executor_type.is_none_or(|only| info.executor_type.as_str() == only));
+        instances.retain(wanted);
         if !output::structured(self.output, &instances)? {
             instance_table::<R>(&instances);
         }
@@ -82,8 +81,8 @@ impl Shown {
     }
 }
 
-/// An environment's lacks the last two columns. Fissile has no versions to put in the last.
-pub fn instance_table<R: Resource>(instances: &[fissile_model::report::InstanceInfo]) {
+/// An environment's lacks the last two columns.
+pub fn instance_table<R: Resource>(instances: &[InstanceInfo]) {
     let rows = instances.iter().map(|info| {
         let status = if info.state == InstanceState::Draining { "Terminating" } else { "Running" };
         let (managed, served) =
@@ -98,7 +97,7 @@ pub fn instance_table<R: Resource>(instances: &[fissile_model::report::InstanceI
             kind,
             &managed.to_string(),
             &served.to_string(),
-            "<none>",
+            &or_none(&info.version),
         ];
         cells.map(String::from).into()
     });
@@ -114,6 +113,10 @@ pub fn instance_table<R: Resource>(instances: &[fissile_model::report::InstanceI
         "VERSION",
     ];
     output::table(&columns[..if R::KIND == Function::KIND { 9 } else { 7 }], rows);
+}
+
+pub fn or_none(cell: &str) -> String {
+    if cell.is_empty() { "<none>" } else { cell }.into()
 }
 
 pub fn ready(conditions: &Conditions) -> String {
@@ -137,7 +140,7 @@ pub fn condition_table(conditions: &Conditions) {
     output::table(&["TYPE", "STATUS", "REASON", "MESSAGE", "LASTTRANSITION"], rows);
 }
 
-fn age(created: &str) -> String {
+pub fn age(created: &str) -> String {
     let Ok(created) = created.parse::<jiff::Timestamp>() else { return "<unknown>".into() };
     match (jiff::Timestamp::now().as_second() - created.as_second()).max(0) {
         seconds @ ..120 => format!("{seconds}s"),

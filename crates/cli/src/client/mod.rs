@@ -1,7 +1,9 @@
 //! The commands that talk to a server. Their names, flags, columns and success lines are Fission's.
 
+mod alias;
 mod archive;
 mod backup;
+mod callee;
 mod canary;
 mod check;
 mod cluster;
@@ -19,6 +21,7 @@ mod ingress;
 mod listing;
 mod manifest;
 mod package;
+mod provisioning;
 mod reconcile;
 mod route;
 mod session;
@@ -56,6 +59,9 @@ pub enum Command {
     /// Functions
     #[command(subcommand, visible_alias = "fn")]
     Function(Box<function::Command>),
+    /// Names for versions of functions, which can be moved and rolled back
+    #[command(subcommand)]
+    Alias(Box<alias::Command>),
     /// Routes from URLs to functions
     #[command(subcommand, visible_aliases = ["route", "ht"])]
     Httptrigger(Box<route::Command>),
@@ -146,6 +152,7 @@ async fn dispatch<'a>(
             function::Command::RunLocal(local) => local.run().await,
             command => command.run(session.await?).await,
         },
+        Command::Alias(command) => command.run(session.await?).await,
         Command::Httptrigger(command) => command.run(session.await?).await,
         Command::Timetrigger(command) => match *command {
             events::timer::Command::Showschedule(preview) => preview.run(),

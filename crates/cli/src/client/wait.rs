@@ -91,7 +91,8 @@ async fn load<R: Resource>(session: &Session, object: Value) -> Result<()> {
         serde_json::from_value::<FunctionReference>(object["spec"]["functionref"].clone());
     for (name, _) in reference.iter().flat_map(|it| it.weights()).filter(|(_, weight)| *weight > 0)
     {
-        if let Ok(function) = session.get::<Function>(name).await
+        if !name.contains(':')
+            && let Ok(function) = session.get::<Function>(&name).await
             && function.status.conditions.get("Ready").is_none_or(|ready| ready.status != "True")
             && function.status.last_good.is_none()
         {

@@ -1,32 +1,19 @@
 //! Fission's commands and flags for what Fissile does not have.
 
-const VERSIONS: &str = "function versions or aliases. Make a function of each version, and split a route's traffic by weight";
 const MCP: &str = "MCP tools";
 const STATE: &str = "function state. Keep it in a database of your own";
 const LOKI: &str = "Loki. `fn log --filter TEXT` searches a function's log";
 
 /// The command below which a word may stand, the words, and what is lacking. A `*` ends a prefix.
-const WORDS: [(&str, &str, &str); 15] = [
-    ("", "alias", VERSIONS),
+const WORDS: [(&str, &str, &str); 10] = [
     ("", "topic topics", "topics of its own. Publish with your broker's tools"),
     ("", "workflow wf", "workflows. Async calls can be chained with --async-on-success"),
     ("", "tenant", "tenants. List the namespace in the chart's watchNamespaces"),
-    ("environment", "impact", VERSIONS),
     ("package", "--oci", "OCI packages. Give the code with --code, --src or --deploy"),
     ("function", "--oci", "OCI packages. Give the code with --code, or use `fn run-container`"),
     ("function", "tools --expose-as-mcp --tool-*", MCP),
     ("function", "state --state*", STATE),
-    (
-        "function",
-        "publish versions rollback gc-versions --alias --version --versioning --retain-versions",
-        VERSIONS,
-    ),
-    (
-        "function",
-        "--provisioned-*",
-        "provisioned concurrency. Use --retainpods, or newdeploy with --minscale",
-    ),
-    ("function log", "--request-id --trace-id --level", LOKI),
+    ("function log", "--trace-id", LOKI),
     (
         "function run-local",
         "--secret --configmap --secret-mount --configmap-mount",
@@ -37,7 +24,6 @@ const WORDS: [(&str, &str, &str); 15] = [
         "--debug-port --builder-image",
         "containers in run-local, which uses the built-in runtimes and builders",
     ),
-    ("httptrigger", "--function-alias --function-version", VERSIONS),
 ];
 
 /// The message for a word that the command at `path` does not know, if Fission's does.

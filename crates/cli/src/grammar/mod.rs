@@ -20,7 +20,8 @@ const EXAMPLES: &str = include_str!("examples.txt");
 const EXAMPLE_WIDTH: usize = 72;
 const MOST_EXAMPLES: usize = 4;
 /// The commands whose `create` takes `--spec` and `--dry`.
-const DRAFTED: [&str; 10] = [
+const DRAFTED: [&str; 11] = [
+    "alias",
     "canary",
     "configmap",
     "environment",

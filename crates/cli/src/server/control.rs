@@ -15,7 +15,7 @@ use fissile_controllers::{exposure, routes, validity};
 use fissile_executor::{Checks, Remote};
 use fissile_fetcher::build::{self, Job, Log, Output};
 use fissile_keys::Grants;
-use fissile_link::Failure;
+use fissile_link::{Failure, Warming};
 use fissile_model::exposure::Shared;
 use fissile_model::ingress::{Ingress, Plan};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point, ServerInfo};
@@ -37,6 +37,7 @@ use super::{Signals, listen};
 
 /// Routers follow the API server by themselves, and this is ample time for its events to reach them.
 const ROUTING_LAG: Duration = Duration::from_millis(50);
+const ROUTERS_PATIENCE: Duration = Duration::from_secs(10);
 const LEASE: &str = "fissile-control";
 /// After SIGTERM: until the Service sends a replica nothing more, and then for its calls in flight.
 const WITHDRAWAL: Duration = Duration::from_secs(3);
@@ -310,8 +311,8 @@ impl Platform for Cluster {
         }
     }
 
-    async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure> {
-        self.executor.load(&function).await
+    async fn load(&self, order: Warming) -> Result<Result<(), Failure>, Failure> {
+        self.executor.load(&order).await
     }
 
     async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure> {
@@ -347,8 +348,13 @@ impl Platform for Cluster {
         self.executor.take_tallies().await
     }
 
-    async fn routed(&self, collection: &str, _: Version) {
-        if [Function::KIND.plural, HttpTrigger::KIND.plural, Secret::KIND.plural]
+    async fn routed(&self, collection: &str, version: Version) {
+        // Without the executor nobody knows. Routers have most likely followed by then.
+        if fissile_model::kinds::RELEASES.contains(&collection) {
+            let asking =
+                tokio::time::timeout(ROUTERS_PATIENCE, self.executor.routed(collection, version));
+            drop(asking.await);
+        } else if [Function::KIND.plural, HttpTrigger::KIND.plural, Secret::KIND.plural]
             .contains(&collection)
         {
             tokio::time::sleep(ROUTING_LAG).await;

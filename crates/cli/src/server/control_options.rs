@@ -12,7 +12,7 @@ use fissile_control::storage::{Collector, Location, Storage};
 use fissile_control::{Credentials, Platform};
 use fissile_controllers::builds::{BuildLimits, Builds};
 use fissile_controllers::canary::{self, Prometheus};
-use fissile_controllers::{Metrics, garbage, routes};
+use fissile_controllers::{Metrics, garbage, releases, routes};
 use fissile_keys::signing::{PublicKeys, Trust};
 use fissile_reconcile::vital;
 use fissile_router::Tls;
@@ -107,6 +107,7 @@ impl Control {
             "the controller of canaries",
             canary::run(api.clone(), self.prometheus.clone()),
         ));
+        all.spawn(vital::watched("the controller of versions", releases::run(api.clone())));
         all
     }
 }
@@ -196,6 +197,7 @@ impl ControlOptions {
             has_prometheus: prometheus.is_some(),
             influx: None,
             logs: None,
+            publishing: Default::default(),
             token: token.into(),
             credentials: credentials.into(),
             stopping: Default::default(),

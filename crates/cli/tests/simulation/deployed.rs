@@ -67,7 +67,6 @@ fn any_backlog_and_any_minimum_ask_for_one_start() {
         let mut it = Deployed::new(min);
         let report = Report {
             partial: false,
-            version: None,
             function: it.function.clone(),
             sequence: 0,
             waiting,

@@ -109,7 +109,9 @@ impl World {
         let stored = self.store.get_mut(function).unwrap();
         stored.desired = revision(number, stored.desired.blueprint.slots);
         self.plan(function);
-        self.executor.iter_mut().for_each(|executor| executor.load(function, number, self.now));
+        self.executor
+            .iter_mut()
+            .for_each(|executor| executor.load(&function.clone().into(), number, self.now));
     }
 
     fn plan(&mut self, function: &ObjectName) {
@@ -334,7 +336,7 @@ impl World {
             ToExecutor::Tap(reports) => {
                 reports.iter().for_each(|report| executor.report(id, report, now))
             }
-            ToExecutor::Tallies(_) | ToExecutor::CallStats(_) => {}
+            ToExecutor::Tallies(_) | ToExecutor::CallStats(_) | ToExecutor::Routes(_) => {}
             ToExecutor::Goodbye => {
                 executor.goodbye(id);
                 self.replace_router(index);

@@ -4,13 +4,16 @@
 mod judge;
 mod prometheus;
 mod run;
+mod subject;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use fissile_control::api::Api;
 use fissile_model::validate::Validate;
-use fissile_model::{CanaryConfig, Function, HttpTrigger, Resource};
+use fissile_model::{
+    CanaryConfig, Function, FunctionAlias, FunctionVersion, HttpTrigger, Resource,
+};
 use fissile_reconcile::{Change, Mirror, Watches, name_of};
 use fissile_store::{Error, Record};
 use futures_util::StreamExt;
@@ -27,8 +30,14 @@ type Canaries = Mirror<Option<Run>>;
 
 /// Never returns.
 pub async fn run(api: Api, prometheus: Option<Prometheus>) {
-    let collections =
-        [CanaryConfig::KIND, HttpTrigger::KIND, Function::KIND].map(|kind| kind.plural);
+    let collections = [
+        CanaryConfig::KIND,
+        HttpTrigger::KIND,
+        Function::KIND,
+        FunctionAlias::KIND,
+        FunctionVersion::KIND,
+    ]
+    .map(|kind| kind.plural);
     let mut batches = Watches::default().also(api.store.clone(), &collections).start();
     let (mut canaries, mut ticks) = (Canaries::default(), interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -77,7 +86,7 @@ async fn advance(api: &Api, prometheus: Option<&Prometheus>, canaries: &mut Cana
         let holder = holders.entry(run.trigger.clone()).or_insert_with(|| name.clone());
         tallies.iter().for_each(|tally| run.count(tally));
         let elder = Some(&*holder).filter(|holder| **holder != name);
-        match run.advance(&*api.store, prometheus, elder).await {
+        match run.advance(api, prometheus, elder).await {
             Ok(record) => written.extend(record),
             Err(Error::Conflict | Error::NotFound) => {}
             Err(error) => tracing::warn!("canary {name} cannot go on: {error}"),

@@ -1,33 +1,44 @@
-//! One pending canary: the evidence that it has gathered, and what it does to its trigger.
+//! One pending canary: the evidence that it has gathered, and what it decides.
 
 use std::time::{Duration, Instant};
 
-use fissile_model::{
-    CanaryConfig, CanaryStatus, CanaryStep, Condition, Function, FunctionReference, HttpTrigger,
-    ObjectName, Resource, Sample, Tally, annotation,
-};
+use fissile_control::api::Api;
+use fissile_model::{CanaryConfig, CanaryStatus, CanaryStep, Condition, ObjectName, Sample, Tally};
 use fissile_store::{Error, Record, Store};
 use jiff::Timestamp;
-use serde_json::json;
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::Prometheus;
 use super::judge::{Answer, Evidence, Verdict, judge};
+use super::subject::{Ending, Move, Moved, Subject};
 
+/// A move that takes longer waits for instances, and must not hold up other canaries.
+const QUICK_MOVE: Duration = Duration::from_millis(100);
 const LONGEST_QUERY_PAUSE: Duration = Duration::from_secs(5);
 /// Within this time every router has reported again.
 const REPORTED: Duration = Duration::from_millis(600);
 const MOST_STEPS: usize = 128;
 
+/// A move that is under way, and what the status is to say after it.
+struct Moving {
+    task: JoinHandle<Moved>,
+    state: &'static str,
+    step: Option<u32>,
+    reason: String,
+}
+
 pub(super) struct Run {
     canary: CanaryConfig,
+    /// What only one canary at a time may have.
     pub trigger: ObjectName,
-    /// The trigger, until it changes. Inside, `None` if there is none.
-    known: Option<Option<(Record, HttpTrigger)>>,
-    /// Read along with the trigger.
-    has_new_function: bool,
-    has_old_function: bool,
-    /// The trigger's generation when the step began. Before that is known, counts are from before the canary.
+    /// Until it changes.
+    subject: Option<Subject>,
+    /// The name under which its calls are counted.
+    counted: Option<ObjectName>,
+    moving: Option<Moving>,
+    /// Why the new code does not load.
+    broken: Option<String>,
+    /// That of the weights when the step began. Before that is known, counts are from before the canary.
     generation: Option<i64>,
     sample: Sample,
     fresh: u64,
@@ -60,10 +71,12 @@ impl Run {
             Some(run) if run.canary.gates() == canary.gates() => Self { canary, ..run },
             Some(run) => Self { canary, answer: None, asking: JoinSet::new(), ..run },
             None => Self {
-                trigger: canary.metadata.sibling(&canary.spec.trigger),
-                known: None,
-                has_new_function: false,
-                has_old_function: false,
+                trigger: (canary.function().as_ref().map(Tally::of_function))
+                    .unwrap_or_else(|| canary.metadata.sibling(&canary.spec.trigger)),
+                subject: None,
+                counted: None,
+                moving: None,
+                broken: None,
                 generation: None,
                 sample: Sample::default(),
                 fresh: 0,
@@ -83,20 +96,23 @@ impl Run {
         &self.canary
     }
 
-    /// A trigger or a function of this name has changed; `None` stands for any.
+    /// An object of this name has changed; `None` stands for any.
     pub fn notice(&mut self, changed: Option<&ObjectName>) {
         let spec = &self.canary.spec;
         let is_its = |ObjectName { namespace, name }: &ObjectName| {
             *namespace == self.trigger.namespace
-                && [&spec.trigger, &spec.newfunction, &spec.oldfunction].contains(&name)
+                && ([&spec.trigger, &spec.newfunction, &spec.oldfunction].contains(&name)
+                    || self.subject.as_ref().is_some_and(|it| it.concerns(name)))
         };
         if changed.is_none_or(is_its) {
-            self.known = None;
+            self.subject = None;
         }
     }
 
     pub fn count(&mut self, tally: &Tally) {
-        let Some(generation) = self.generation.filter(|_| tally.trigger == self.trigger) else {
+        let Some(generation) =
+            self.generation.filter(|_| self.counted.as_ref() == Some(&tally.trigger))
+        else {
             return;
         };
         if tally.function == self.canary.spec.newfunction {
@@ -115,91 +131,106 @@ impl Run {
     /// Takes a step if one is due, and returns the canary if it was written.
     pub async fn advance(
         &mut self,
-        store: &dyn Store,
+        api: &Api,
         prometheus: Option<&Prometheus>,
         elder: Option<&ObjectName>,
     ) -> Result<Option<Record>, Error> {
-        if self.known.is_none() {
-            self.look(store).await?;
+        if self.moving.is_some() {
+            return self.finish_move(&*api.store, Duration::ZERO).await;
         }
+        let subject = match self.subject.clone() {
+            Some(known) => known,
+            None => self.subject.insert(Subject::read(api, &self.canary).await?).clone(),
+        };
         let weight = match elder {
             Some(elder) => Err(format!("canary '{}' has the trigger", elder.name)),
-            None => self.weight(),
+            None => subject.weight.clone(),
         };
-        let verdict = match &weight {
+        let (pending, mut opens) = (CanaryConfig::PENDING, false);
+        let verdict = match (subject.ending.clone().filter(|_| elder.is_none()), &weight) {
+            (Some(Ending::Promoted), _) => Verdict::Succeed("it has been promoted".into()),
             _ if self.canary.gates().abort => Verdict::Abort("aborted on request".into()),
-            Ok(weight) => {
-                self.ask(prometheus);
-                self.judge(*weight)
+            (Some(Ending::Superseded(why)), _) => Verdict::Abort(why),
+            (Some(Ending::Unfit(why)), _) if self.canary.status.steps.is_empty() => {
+                Verdict::Fail(why)
             }
-            Err(why) => {
+            (Some(Ending::Unfit(why)), _) => Verdict::Abort(why),
+            _ if self.broken.is_some() => Verdict::Fail(self.broken.clone().unwrap_or_default()),
+            // The old side's calls are counted only while there is a split, however small its share.
+            (_, Ok(_))
+                if subject.counted.is_none()
+                    && subject.has_new
+                    && self.canary.status.steps.is_empty() =>
+            {
+                opens = true;
+                Verdict::Hold("the new code has loaded".into())
+            }
+            (_, Ok(weight)) => {
+                self.ask(prometheus);
+                self.judge(&subject, *weight)
+            }
+            (_, Err(why)) => {
                 self.generation = None;
                 Verdict::Hold(why.clone())
             }
         };
+        let revert = subject.routes_to_new.then_some((Move::Revert, Some(0)));
         let (state, next, reason) = match verdict {
-            Verdict::Hold(reason) => (CanaryConfig::PENDING, None, reason),
-            Verdict::Step(next, reason) => (CanaryConfig::PENDING, Some(next), reason),
-            Verdict::Succeed(reason) => ("succeeded", Some(100), reason),
-            Verdict::Fail(reason) => ("failed", Some(0), reason),
-            Verdict::Abort(reason) => ("aborted", self.routes_to_new().then_some(0), reason),
+            Verdict::Hold(reason) => (pending, opens.then_some((Move::To(0), None)), reason),
+            Verdict::Step(next, reason) => (pending, Some((Move::To(next), Some(next))), reason),
+            Verdict::Succeed(reason) => ("succeeded", Some((Move::Promote, Some(100))), reason),
+            Verdict::Fail(reason) => ("failed", revert, reason),
+            Verdict::Abort(reason) => ("aborted", revert, reason),
         };
-        if next == Some(0) && !self.has_old_function && weight != Ok(0) {
+        let Some((next, step)) = next else {
+            return self.tell(&*api.store, state, None, reason).await;
+        };
+        if next == Move::Revert && !subject.has_old && weight != Ok(0) {
             let old = &self.canary.spec.oldfunction;
             let why =
                 format!("{reason}, but function '{old}' does not exist, and so cannot be put back");
-            return self.tell(store, CanaryConfig::CANNOT_RESTORE, None, why).await;
+            return self.tell(&*api.store, CanaryConfig::CANNOT_RESTORE, None, why).await;
         }
-        // The trigger goes first. If the status is then lost, the weights tell what happened.
-        if let Some(next) = next {
-            let (errors, calls) = self.old_client_errors();
-            (self.canary.status.baseline_client_errors, self.canary.status.baseline_calls) =
-                (errors, calls);
-            self.set_weight(store, next, weight != Ok(next)).await?;
-            tracing::info!(
-                "canary {} is {state} at {next}%: {reason}",
-                self.canary.metadata.object_name()
-            );
-        }
-        self.tell(store, state, next, reason).await
+        // The weights go first. If the status is then lost, they tell what happened.
+        let task = tokio::spawn(subject.carry_out(api.clone(), self.canary.clone(), next));
+        self.moving = Some(Moving { task, state, step, reason });
+        self.finish_move(&*api.store, QUICK_MOVE).await
     }
 
-    async fn look(&mut self, store: &dyn Store) -> Result<(), Error> {
-        let (namespace, spec) = (&self.trigger.namespace, &self.canary.spec);
-        let find = async |plural, name| match store.get(plural, namespace, name).await {
-            Err(Error::NotFound) => Ok(None),
-            outcome => outcome.map(Some),
+    async fn finish_move(
+        &mut self,
+        store: &dyn Store,
+        patience: Duration,
+    ) -> Result<Option<Record>, Error> {
+        let Some(mut moving) = self.moving.take() else { return Ok(None) };
+        let Ok(ended) = tokio::time::timeout(patience, &mut moving.task).await else {
+            self.moving = Some(moving);
+            return Ok(None);
         };
-        let trigger = find(HttpTrigger::KIND.plural, &spec.trigger).await?;
-        self.has_new_function = find(Function::KIND.plural, &spec.newfunction).await?.is_some();
-        self.has_old_function = find(Function::KIND.plural, &spec.oldfunction).await?.is_some();
-        let parse =
-            |record: Record| HttpTrigger::from_json(&record.json).ok().map(|typed| (record, typed));
-        self.known = Some(trigger.and_then(parse));
-        Ok(())
+        self.subject = None;
+        let generation = match ended.map_err(|error| Error::Backend(error.into()))?? {
+            Ok(generation) => generation,
+            Err(why) => {
+                self.broken = Some(why);
+                return Ok(None);
+            }
+        };
+        let (Moving { state, step, reason, .. }, old) = (moving, self.old_client_errors());
+        (self.canary.status.baseline_client_errors, self.canary.status.baseline_calls) = old;
+        self.begin_step(generation);
+        let name = self.canary.metadata.object_name();
+        step.inspect(|weight| tracing::info!("canary {name} is {state} at {weight}%: {reason}"));
+        self.tell(store, state, step, reason).await
     }
 
-    fn routes_to_new(&self) -> bool {
-        let mut weights =
-            self.known.iter().flatten().flat_map(|(_, it)| it.spec.functionref.weights());
-        weights.any(|(name, _)| name == self.canary.spec.newfunction)
-    }
-
-    /// The new function's percentage, or why the trigger is of no use.
-    fn weight(&self) -> Result<u32, String> {
-        let found = self.known.iter().flatten().next();
-        let (_, trigger) =
-            found.ok_or_else(|| format!("trigger '{}' does not exist", self.trigger.name))?;
-        self.canary.weight_in(trigger)
-    }
-
-    fn judge(&mut self, weight: u32) -> Verdict {
-        if self.generation.is_none() {
-            self.begin_step(
-                self.known.iter().flatten().map(|(_, trigger)| trigger.metadata.generation).sum(),
-            );
+    fn judge(&mut self, subject: &Subject, weight: u32) -> Verdict {
+        if let Some((name, generation)) = subject.counted.clone() {
+            self.counted = Some(name);
+            if self.generation.is_none() {
+                self.begin_step(generation);
+            }
         }
-        if !self.has_new_function {
+        if !subject.has_new {
             let reason = format!("function '{}' does not exist", self.canary.spec.newfunction);
             return if weight == 0 { Verdict::Hold(reason) } else { Verdict::Fail(reason) };
         }
@@ -282,43 +313,6 @@ impl Run {
         (self.answer, self.asking, self.asked, self.passed) = (None, JoinSet::new(), None, None);
     }
 
-    async fn set_weight(
-        &mut self,
-        store: &dyn Store,
-        weight: u32,
-        differs: bool,
-    ) -> Result<(), Error> {
-        let (mut record, trigger) = self.known.take().flatten().ok_or(Error::NotFound)?;
-        if differs {
-            let (mut object, reference) = (record.to_value()?, self.reference(&trigger, weight));
-            object["metadata"]["annotations"][annotation::CANARY_WEIGHTS] =
-                reference.summary().into();
-            object["spec"]["functionref"] = json!(reference);
-            record = store.update(HttpTrigger::KIND.plural, object).await?;
-        }
-        self.begin_step(record.to_value()?["metadata"]["generation"].as_i64().unwrap_or(0));
-        Ok(())
-    }
-
-    /// A trigger that has been changed to other functions too only ever gets a weight of 0. The new
-    /// function's share then goes to the old one, and the others keep theirs.
-    fn reference(&self, trigger: &HttpTrigger, weight: u32) -> FunctionReference {
-        let (mut reference, spec) = (trigger.spec.functionref.clone(), &self.canary.spec);
-        if reference.r#type != FunctionReference::BY_WEIGHT {
-            return FunctionReference { name: spec.oldfunction.clone(), ..reference };
-        }
-        let weights = &mut reference.functionweights;
-        let pair = [&spec.newfunction, &spec.oldfunction];
-        let together = match self.canary.weight_in(trigger) {
-            Ok(_) => 100,
-            Err(_) => pair.into_iter().filter_map(|name| weights.get(name)).sum(),
-        };
-        weights.extend(
-            pair.map(String::clone).into_iter().zip([weight.into(), together - i64::from(weight)]),
-        );
-        reference
-    }
-
     async fn tell(
         &self,
         store: &dyn Store,
@@ -351,8 +345,11 @@ impl Run {
             return Ok(None);
         }
         let describe = |stored: CanaryConfig| {
-            let mut status =
-                CanaryStatus { conditions: stored.status.conditions, ..status.clone() };
+            let mut status = CanaryStatus {
+                conditions: stored.status.conditions,
+                weight: stored.status.weight,
+                ..status.clone()
+            };
             for (name, holds) in
                 [("Progressing", state == CanaryConfig::PENDING), ("Ready", state == "succeeded")]
             {

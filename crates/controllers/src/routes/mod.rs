@@ -13,7 +13,9 @@ use fissile_model::exposure::ROUTER;
 use fissile_model::ingress::{
     Arbiter, CLASSES, Classes, INGRESSES, LEDGER, Owner, Page, SERVICES, Service,
 };
-use fissile_model::{Function, HttpTrigger, ObjectName, Resource, Secret};
+use fissile_model::{
+    Function, FunctionAlias, FunctionVersion, HttpTrigger, ObjectName, Resource, Secret, callee,
+};
 use fissile_reconcile::{Change, Dependents, Mirror, Watches, WorkQueue, name_of};
 use fissile_store::Store;
 use fissile_store::kubernetes::KubeStore;
@@ -21,6 +23,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 const FUNCTIONS: &str = Function::KIND.plural;
+const VERSIONS: &str = FunctionVersion::KIND.plural;
+const ALIASES: &str = FunctionAlias::KIND.plural;
 const SECRETS: &str = Secret::KIND.plural;
 const TRIGGERS: &str = HttpTrigger::KIND.plural;
 const WRITES_AT_ONCE: usize = 4;
@@ -48,8 +52,7 @@ struct Controller {
 }
 
 struct State {
-    /// Each with why it cannot be called, if that is known.
-    functions: Mirror<Option<String>>,
+    functions: trigger::Callees,
     /// Each one's keys.
     secrets: Mirror<Vec<String>>,
     services: Mirror<Service>,
@@ -68,7 +71,8 @@ struct State {
 
 /// Never returns.
 pub async fn run(store: Arc<dyn Store>, settings: Settings) {
-    let mut watches = Watches::default().require(store.clone(), &[FUNCTIONS, SECRETS, TRIGGERS]);
+    let mut watches = Watches::default()
+        .require(store.clone(), &[FUNCTIONS, VERSIONS, ALIASES, SECRETS, TRIGGERS]);
     let home = settings.cluster.as_ref().map_or("", |cluster| cluster.api().namespace());
     if let Some(cluster) = settings.cluster.as_ref().filter(|_| !settings.classes.is_empty()) {
         watches = watches
@@ -79,7 +83,7 @@ pub async fn run(store: Arc<dyn Store>, settings: Settings) {
         watches = watches.require(Arc::new(cluster.at_home(Some(LEDGER))), &[Page::COLLECTION]);
     }
     let state = State {
-        functions: Mirror::default(),
+        functions: Default::default(),
         secrets: Mirror::default(),
         services: Mirror::default(),
         class_objects: Mirror::default(),
@@ -141,8 +145,14 @@ impl Controller {
                     .map(Owner::Ingress)
                     .collect();
             }
-            FUNCTIONS => {
-                state.functions.update(change, |record| Some(Function::outage_in(&record.json)))
+            FUNCTIONS => state
+                .functions
+                .live
+                .update(change, |record| Some(Function::outage_in(&record.json))),
+            VERSIONS | ALIASES => {
+                let known = &mut state.functions.qualifiers[usize::from(collection == ALIASES)];
+                let changed = known.update(change, |record| callee::function_in(&record.json));
+                return state.dependents.of(ALIASES, &changed).into_iter().collect();
             }
             SECRETS => state.secrets.update(change, |record| {
                 Some(

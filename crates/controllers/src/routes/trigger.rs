@@ -2,11 +2,11 @@
 
 use fissile_model::ingress::{Claim, Owner};
 use fissile_model::validate::Validate;
-use fissile_model::{Condition, HttpTrigger, ObjectName, PlainStatus, Resource};
+use fissile_model::{Condition, HttpTrigger, ObjectName, PlainStatus, Resource, callee};
 use fissile_reconcile::{Input, Mirror, Requeue, status};
 use fissile_store::{Error, Record};
 
-use super::{Controller, FUNCTIONS, SECRETS, State};
+use super::{ALIASES, Controller, FUNCTIONS, SECRETS, State};
 
 const ADMITTED: &str = "RouteAdmitted";
 const DEGRADED: &str = "Degraded";
@@ -15,7 +15,24 @@ const NOT_FOUND: &str = "FunctionNotFound";
 /// A condition's reason, and its message.
 type Cause = (&'static str, String);
 
-type Functions = Mirror<Option<String>>;
+#[derive(Default)]
+pub(super) struct Callees {
+    /// Each function, with why it cannot be called if that is known.
+    pub live: Mirror<Option<String>>,
+    /// The versions and the resolved aliases, each with its function.
+    pub qualifiers: [Mirror<String>; 2],
+}
+
+fn qualifier_of(callee: &ObjectName) -> Option<ObjectName> {
+    callee.qualifier().map(|name| ObjectName::new(&callee.namespace, name))
+}
+
+impl Callees {
+    fn contains(&self, callee: &ObjectName) -> bool {
+        let Some(name) = qualifier_of(callee) else { return self.live.contains(callee) };
+        self.qualifiers.iter().any(|known| known.get(&name) == Some(&callee.function().name))
+    }
+}
 
 /// What is wrong with a trigger.
 #[derive(Default)]
@@ -50,7 +67,7 @@ impl Entry {
             claim: valid.and_then(|_| {
                 Claim::of_trigger("trigger", trigger).ok_or_else(|| "the path is invalid".into())
             }),
-            functions: weighted.map(|(name, _)| metadata.sibling(name)).collect(),
+            functions: weighted.map(|(name, _)| metadata.sibling(&name)).collect(),
             secrets: trigger
                 .options()
                 .access
@@ -64,7 +81,7 @@ impl Entry {
     }
 
     /// Its claim, if the router has it in its table.
-    fn standing(&self, functions: &Functions) -> Result<&Claim, Cause> {
+    fn standing(&self, functions: &Callees) -> Result<&Claim, Cause> {
         let claim = self.claim.as_ref().map_err(|invalid| {
             let reason = match invalid.split([':', '.']).nth(1) {
                 Some("corsConfig") => "InvalidCorsConfig",
@@ -81,9 +98,9 @@ impl Entry {
         }
     }
 
-    fn missing(&self, functions: &Functions) -> Option<String> {
+    fn missing(&self, functions: &Callees) -> Option<String> {
         let missing = self.functions.iter().find(|function| !functions.contains(function))?;
-        Some(format!("function '{}' does not exist", missing.name))
+        Some(callee::missing(&missing.name))
     }
 
     /// For one that is in the routers' tables.
@@ -96,7 +113,8 @@ impl Entry {
                 }
                 _ => None,
             });
-        let outage = self.functions.iter().find_map(|function| functions.get(function)?.clone());
+        let outage =
+            self.functions.iter().find_map(|function| functions.live.get(function)?.clone());
         let unmatched = (!self.has_methods).then(|| ("NoMethods", "it lists no method".into()));
         Verdict {
             refused: None,
@@ -113,7 +131,10 @@ impl State {
     pub(super) fn enter_trigger(&mut self, name: ObjectName) {
         let (entry, owner) = (self.triggers.get(&name), Owner::Trigger(name));
         let functions =
-            entry.iter().flat_map(|it| &it.functions).map(|it| Input::object(FUNCTIONS, it));
+            entry.iter().flat_map(|it| &it.functions).map(|it| match qualifier_of(it) {
+                Some(name) => Input::object(ALIASES, &name),
+                None => Input::object(FUNCTIONS, it),
+            });
         let secrets =
             entry.iter().flat_map(|it| &it.secrets).map(|(it, _)| Input::object(SECRETS, it));
         self.dependents.set(&owner, functions.chain(secrets));

@@ -46,7 +46,12 @@ pub(super) fn read(
     };
     let (mut found, mut bytes, mut reached) = (BTreeMap::new(), 0, high);
     let mut keep = |stored: Stored<'_>| {
-        if !selection.matches(stored.instance, stored.request, stored.level, stored.text) {
+        if !selection.matches(
+            LogLine::split(stored.instance),
+            stored.request,
+            stored.level,
+            stored.text,
+        ) {
             return true;
         }
         let has_room = found.len() < most && bytes < most_bytes;

@@ -112,8 +112,23 @@ fn covers(topic: &str, name: &str) -> bool {
 impl Findings {
     fn one_function(&mut self, field: &str, reference: &FunctionReference) {
         self.one_of(&format!("{field}.type"), &reference.r#type, &[FunctionReference::BY_NAME]);
-        self.label(&format!("{field}.name"), &reference.name);
+        self.callee(field, reference);
         self.without_effect(field, &reference.extra);
+    }
+
+    pub(super) fn callee(&mut self, field: &str, reference: &FunctionReference) {
+        let FunctionReference { name, alias, version, .. } = reference;
+        self.label(&format!("{field}.name"), name);
+        self.require(
+            alias.is_empty() || version.is_empty(),
+            field,
+            "has both an alias and a version",
+        );
+        for (member, given) in [("alias", alias), ("version", version)] {
+            if !given.is_empty() && !crate::callee::is_version_of(name, given) {
+                self.label(&format!("{field}.{member}"), given);
+            }
+        }
     }
 
     fn topic(&mut self, field: &str, broker: Broker, name: &str, is_read: bool) {

@@ -18,8 +18,19 @@ impl Validate for Environment {
     fn check(&self, findings: &mut Findings) {
         let spec = &self.spec;
         findings.metadata(&self.metadata, Findings::label);
-        use annotation::{BUILD_COMMAND, BUILD_TIMEOUT, FILE_EXTENSIONS, POOL};
-        findings.settings(&self.metadata, &[BUILD_COMMAND, BUILD_TIMEOUT, FILE_EXTENSIONS, POOL]);
+        use annotation::{BUILD_COMMAND, BUILD_TIMEOUT, FILE_EXTENSIONS, INSTANCES_PER_POD, POOL};
+        let known = [BUILD_COMMAND, BUILD_TIMEOUT, FILE_EXTENSIONS, INSTANCES_PER_POD, POOL];
+        findings.settings(&self.metadata, &known);
+        if let Some(given) = self.metadata.annotation(INSTANCES_PER_POD) {
+            let field = annotation_field(INSTANCES_PER_POD);
+            let holds = given.parse().is_ok_and(|count: u32| (1..=1000).contains(&count));
+            findings.require(holds, &field, "must be a number from 1 to 1000");
+            findings.warn_if(
+                self.is_shared(),
+                &field,
+                "has no effect where functions share one process",
+            );
+        }
         findings.choice(&self.metadata, POOL, &["auto"]);
         findings.within("spec.version", spec.version, 1, 3);
         findings.require(!spec.runtime.image.is_empty(), "spec.runtime.image", "is required");
@@ -55,8 +66,11 @@ impl Validate for Package {
     fn check(&self, findings: &mut Findings) {
         let spec = &self.spec;
         findings.metadata(&self.metadata, Findings::subdomain);
-        use annotation::{BUILD_TIMEOUT, DEPLOYMENT_SIGNATURE, FILE_NAME, SOURCE_SIGNATURE};
-        let known = [BUILD_TIMEOUT, DEPLOYMENT_SIGNATURE, FILE_NAME, SOURCE_SIGNATURE];
+        use annotation::{
+            BUILD_TIMEOUT, DEPLOYMENT_SIGNATURE, FILE_NAME, KEPT_BUILD, SOURCE_SIGNATURE, VERSION,
+        };
+        let known =
+            [BUILD_TIMEOUT, DEPLOYMENT_SIGNATURE, FILE_NAME, KEPT_BUILD, SOURCE_SIGNATURE, VERSION];
         findings.settings(&self.metadata, &known);
         findings.number(&self.metadata, BUILD_TIMEOUT);
         findings.label("spec.environment.name", &spec.environment.name);
@@ -66,6 +80,13 @@ impl Validate for Package {
         findings.archive("spec.deployment", &spec.deployment);
         findings.build_command("spec.buildcmd", &spec.buildcmd);
         findings.without_effect("spec", &spec.extra);
+    }
+
+    fn check_change(&self, old: &Self, findings: &mut Findings) {
+        let Some(version) = old.version() else { return };
+        let code = |package| crate::SavedPackage::of(package).identity();
+        let message = format!("is the code of version '{version}', and cannot change");
+        findings.require(code(self) == code(old) && self.version().is_some(), "spec", &message);
     }
 }
 
@@ -94,6 +115,7 @@ impl Validate for Function {
         findings.mounts("spec.configmaps", &spec.configmaps, self);
         findings.function_variables(&spec.env, &spec.env_from);
         findings.scaling(self);
+        findings.releases(self);
         findings.time_limits(self);
         findings.function_settings(self);
         findings.invocation(&spec.invocation);

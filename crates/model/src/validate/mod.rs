@@ -5,6 +5,7 @@ mod events;
 mod kinds;
 mod near_miss;
 mod pod;
+mod releases;
 mod trigger;
 
 pub(crate) use near_miss::misplaced_rule;
@@ -117,8 +118,8 @@ impl Findings {
     }
 
     fn subdomain(&mut self, field: &str, name: &str) {
-        let valid = name.len() <= 253 && name.split('.').all(has_label_characters);
-        self.name(field, name, valid, "at most 253 lowercase letters, digits, '-' and '.'");
+        let rule = "at most 253 lowercase letters, digits, '-' and '.'";
+        self.name(field, name, is_subdomain(name), rule);
     }
 
     fn name(&mut self, field: &str, name: &str, valid: bool, rule: &str) {
@@ -147,7 +148,7 @@ impl Findings {
         for key in metadata.annotations.keys() {
             let unknown = key.starts_with("fissile/")
                 && !known.contains(&key.as_str())
-                && key != annotation::SPEC_SCOPE;
+                && ![annotation::AUTHOR, annotation::SPEC_SCOPE].contains(&key.as_str());
             if unknown {
                 self.warn_if(true, &annotation_field(key), &unknown_setting(key, known));
             }
@@ -210,6 +211,10 @@ fn annotation_field(key: &str) -> String {
 
 pub fn is_label(name: &str) -> bool {
     name.len() <= 63 && has_label_characters(name)
+}
+
+fn is_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(has_label_characters)
 }
 
 fn has_label_characters(name: &str) -> bool {

@@ -137,14 +137,21 @@ impl Findings {
     fn function_reference(&mut self, reference: &FunctionReference) {
         const WEIGHTS: &str = "spec.functionref.functionweights";
         match reference.r#type.as_str() {
-            FunctionReference::BY_NAME => self.label("spec.functionref.name", &reference.name),
+            FunctionReference::BY_NAME => self.callee("spec.functionref", reference),
             FunctionReference::BY_WEIGHT => {
                 for (name, &weight) in &reference.functionweights {
-                    self.label(WEIGHTS, name);
+                    let (function, qualifier) = crate::callee::split(name);
+                    self.label(WEIGHTS, function);
+                    let aliases =
+                        qualifier.filter(|it| !crate::callee::is_version_of(function, it));
+                    aliases.iter().for_each(|alias| self.label(WEIGHTS, alias));
                     self.within(&format!("{WEIGHTS}.{name}"), weight, 0, MAX_WEIGHT);
                 }
                 let any = reference.functionweights.values().any(|&weight| weight > 0);
                 self.require(any, WEIGHTS, "needs a function with a weight above 0");
+                let is_plain = reference.alias.is_empty() && reference.version.is_empty();
+                let message = "with weights it has no alias or version: name one as FUNCTION:NAME";
+                self.require(is_plain, "spec.functionref", message);
             }
             _ => self.error("spec.functionref.type", "must be name or function-weights"),
         }

@@ -39,12 +39,18 @@ fn executor_type(launch: &Launch) -> &'static str {
 
 pub(in super::super) fn deployed_group(launch: &Launch) -> ObjectName {
     let (function, revision) = (&launch.function, launch.revision.id);
-    let stem = format!("{}-{}", executor_type(launch), function.name);
-    function.sibling(&group_name(&stem, &(&function.uid, revision)))
+    let stem =
+        format!("{}-{}", executor_type(launch), launch.version.as_ref().unwrap_or(&function.name));
+    function.sibling(&match &launch.version {
+        None => group_name(&stem, &(&function.uid, revision)),
+        Some(version) => group_name(&stem, &(&function.uid, revision, version)),
+    })
 }
 
 fn selector(launch: &Launch) -> BTreeMap<String, String> {
-    let mut labels = function_labels(&launch.function.object_name(), &launch.function.uid);
+    let mut labels = function_labels(&launch.callee(), &launch.function.uid);
+    // The function's own Service must not select a version's pods.
+    labels.retain(|key, _| launch.version.is_none() || key != "functionNamespace");
     labels.insert("executorType".into(), executor_type(launch).into());
     labels
 }
@@ -196,10 +202,14 @@ fn port(launch: &Launch) -> u16 {
 /// The Service and the HPA, under Fission's name. Routers use neither: they go to the pods.
 pub(in super::super) fn front(launch: &Launch, deployment: &Wanted) -> [Wanted; 2] {
     let (function, strategy) = (&launch.function, &launch.strategy);
-    let stem = format!("{}-{}-{}", executor_type(launch), function.name, function.namespace);
+    let own = launch.version.as_ref().unwrap_or(&function.name);
+    let stem = format!("{}-{own}-{}", executor_type(launch), function.namespace);
     let uid =
         &function.uid[function.uid.floor_char_boundary(function.uid.len().saturating_sub(17))..];
-    let name = function.sibling(&format!("{}-{uid}", shortened(&stem, 45)));
+    let name = function.sibling(&match &launch.version {
+        None => format!("{}-{uid}", shortened(&stem, 45)),
+        Some(version) => group_name(&stem, &(uid, version)),
+    });
     let identity = Identity::of_function(name, function, selector(launch));
     let (api_version, target) = (Some("apps/v1".into()), deployment.key.1.name.clone());
     let count = |replicas: i64| replicas.clamp(1, i32::MAX.into()) as i32;

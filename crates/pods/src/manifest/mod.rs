@@ -16,7 +16,9 @@ pub(super) use deployed::{deployed_group, deployment, front};
 use fissile_fetcher::pod::{Holding, Order};
 use fissile_keys::{Grants, Key};
 use fissile_link::InstanceId;
-use fissile_model::{Base64, Function, ObjectMeta, ObjectName, Resource, Workload, sha256_hex};
+use fissile_model::{
+    Base64, Function, FunctionVersion, ObjectMeta, ObjectName, Resource, Workload, sha256_hex,
+};
 use fissile_store::kubernetes::OWNED;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::apps::v1::{
@@ -111,7 +113,7 @@ impl Settings {
 pub(super) fn holding(launch: &Launch, instance: InstanceId) -> Holding {
     Holding {
         instance,
-        function: launch.function.object_name(),
+        function: launch.callee(),
         function_uid: launch.function.uid.clone(),
         revision: launch.revision.id,
         slots: launch.revision.blueprint.slots,
@@ -128,12 +130,17 @@ fn shortened(name: &str, most: usize) -> &str {
     name[..name.floor_char_boundary(most)].trim_end_matches('-')
 }
 
-fn function_labels(function: &ObjectName, uid: &str) -> Labels {
-    labels([
-        ("functionName", &*function.name),
-        ("functionNamespace", &function.namespace),
+fn function_labels(callee: &ObjectName, uid: &str) -> Labels {
+    let mut all = labels([
+        ("functionName", &*callee.function().name),
+        ("functionNamespace", &callee.namespace),
         ("functionUid", uid),
-    ])
+    ]);
+    // A label has at most 63 characters, and the number at the end is what matters.
+    let ending =
+        |version: &str| version[version.len().saturating_sub(63)..].trim_start_matches('-').into();
+    all.extend(callee.qualifier().map(|version| (FunctionVersion::LABEL.into(), ending(version))));
+    all
 }
 
 /// Kubernetes deletes what an object owns along with it, even while no executor runs.

@@ -223,7 +223,7 @@ pub(in super::super) fn claim_patch(pod: &Pod, holding: &Holding) -> Value {
 fn claimed(Holding { function, function_uid, .. }: &Holding) -> Value {
     let mut labels = function_labels(function, function_uid);
     labels.insert("managed".into(), "false".into());
-    let mut owner = owned_by::<Function>(&function.name, function_uid);
+    let mut owner = owned_by::<Function>(&function.function().name, function_uid);
     // `kubectl drain` refuses a node that has a pod without a controller.
     owner.controller = Some(true);
     json!({ "labels": labels, "ownerReferences": [owner] })

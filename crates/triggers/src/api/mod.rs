@@ -13,6 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use fissile_model::api::QueuePage;
 use fissile_model::call::{self, Call, DeliveryState, Source, Time};
+use fissile_model::callee;
 use fissile_model::validate::is_label;
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -35,6 +36,7 @@ pub(crate) fn routes(triggers: Triggers) -> Router {
         .route(&at("show"), get(show))
         .route(&at("redrive"), post(redrive))
         .route(&at("purge"), post(purge))
+        .route(&at("callees"), get(callees))
         .route(&at("export"), get(backup::export))
         .route(
             &at("import"),
@@ -66,7 +68,8 @@ impl IntoResponse for Refusal {
 
 fn decode(encoded: &Bytes) -> Result<Call, Refusal> {
     let call = Call::decode(encoded).map_err(bad)?;
-    let is_named = is_label(&call.namespace) && is_label(&call.function) && call::is_id(&call.id);
+    let is_named =
+        is_label(&call.namespace) && callee::is_valid(&call.function) && call::is_id(&call.id);
     if !is_named || !call.target.starts_with('/') {
         return Err(bad("a call needs an id, a namespace, a function and a path"));
     }
@@ -76,6 +79,12 @@ fn decode(encoded: &Bytes) -> Result<Call, Refusal> {
 async fn store(State(triggers): State<Triggers>, body: Bytes) -> Result<StatusCode, Refusal> {
     triggers.calls.store(&decode(&body)?).await?;
     Ok(StatusCode::ACCEPTED)
+}
+
+/// Those that have calls in the queue, so that their versions are not collected.
+async fn callees(State(triggers): State<Triggers>) -> Result<Json<Value>, Refusal> {
+    let lanes = triggers.core.queue.depth().await?.lanes;
+    Ok(Json(json!({ "callees": Vec::from_iter(lanes.iter().filter_map(queue::Key::callee)) })))
 }
 
 /// An empty value is the same as none.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use fissile_model::Destination;
 use fissile_model::call::{Call, Source, header, id_of};
+use fissile_model::{Destination, FunctionVersion, Resource, callee};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::json;
@@ -51,6 +51,8 @@ impl AsyncCalls {
 
     /// `None` if it was stopped.
     async fn try_carry_out(self: &Arc<Self>, call: &Call, is_stored: bool) -> Option<Settlement> {
+        let unpinned = self.unless_its_version_exists(call).await;
+        let call = unpinned.as_ref().unwrap_or(call);
         let (core, policy) = (&*self.core, self.core.functions.invocation(&call.function_name()));
         let is_stale = call.enqueued_at.elapsed() > policy.max_age();
         let responder = match mq::responder(core, call).await {
@@ -108,6 +110,22 @@ impl AsyncCalls {
         Some(Settlement::Done)
     }
 
+    /// The same call for the function as it is now, as in Fission, if its version has been deleted.
+    async fn unless_its_version_exists(&self, call: &Call) -> Option<Call> {
+        let (core, (function, version)) = (&self.core, callee::split(&call.function));
+        let version = version
+            .filter(|it| call.source == Source::Async && callee::is_version_of(function, it))?;
+        if core.functions.has(&call.function_name()) {
+            return None;
+        }
+        // The watch may lag behind the routers'.
+        let stored = core.store.get(FunctionVersion::KIND.plural, &call.namespace, version).await;
+        matches!(stored, Err(fissile_store::Error::NotFound)).then(|| {
+            core.metrics.version_fallbacks.inc();
+            Call { function: function.into(), ..call.clone() }
+        })
+    }
+
     async fn tell(
         self: &Arc<Self>,
         destination: &Destination,
@@ -118,7 +136,7 @@ impl AsyncCalls {
         let (metrics, mut to) = (&self.core.metrics, call.function_name());
         let topic = match (&destination.function, &destination.topic) {
             (Some(function), _) => {
-                to.name.clone_from(&function.name);
+                to.name = function.callee();
                 String::new()
             }
             (None, Some(it)) if it.message_queue_type == "statestore" => {
@@ -186,7 +204,7 @@ fn report(call: &Call, condition: &str, attempts: u32, answer: Option<&Answer>) 
         "version": "1.0",
         "requestContext": {
             "invocationId": call.id,
-            "functionRef": call.function_name().to_string(),
+            "functionRef": call.function_name().function().to_string(),
             "condition": condition,
             "attempts": attempts,
             "depth": call.depth,

@@ -215,7 +215,11 @@ impl Handler {
                 .cloned()
                 .collect(),
             body: message.body.clone(),
-            ..Call::new(message.id.clone(), Source::Mq, metadata.sibling(&spec.functionref.name))
+            ..Call::new(
+                message.id.clone(),
+                Source::Mq,
+                metadata.sibling(&spec.functionref.callee()),
+            )
         }
     }
 }

@@ -70,6 +70,11 @@ impl Key {
         Self(format!("trigger.{}.{}", metadata.namespace, metadata.uid))
     }
 
+    pub fn callee(&self) -> Option<ObjectName> {
+        let (namespace, name) = self.0.strip_prefix("function.")?.split_once('.')?;
+        Some(ObjectName::new(namespace, name))
+    }
+
     /// A function's calls go in any order. A trigger's are given out one at a time.
     pub fn is_functions(&self) -> bool {
         self.0.starts_with("function.")

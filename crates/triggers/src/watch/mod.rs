@@ -52,7 +52,7 @@ async fn relay(trigger: &WatchTrigger, scope: &Scope, stored: &Notify) {
             continue;
         };
         // Events that wait follow the trigger to another function.
-        let call = Call { function: trigger.spec.functionref.name.clone(), ..call };
+        let call = Call { function: trigger.spec.functionref.callee(), ..call };
         under(lease, deliver(scope, &rules, &call)).await;
     }
 }

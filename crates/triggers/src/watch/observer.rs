@@ -222,7 +222,7 @@ impl Observer<'_> {
                 header("X-Kubernetes-Object-Type", &*kind.name),
             ],
             body: serde_json::to_vec_pretty(&object).map_err(failed)?.into(),
-            ..Call::new(id, Source::Watch, metadata.sibling(&spec.functionref.name))
+            ..Call::new(id, Source::Watch, metadata.sibling(&spec.functionref.callee()))
         };
         while let Err(error) = self.scope.core.queue.push(&self.key, &call).await {
             if error == Error::TooLarge && call.headers.iter().all(|(name, _)| name != TRUNCATED) {

@@ -96,14 +96,11 @@ impl Broker {
         }
         match message {
             ToRouter::Synced | ToRouter::Farewell => {}
-            // It keeps no account of a version, and so has asked for none.
-            ToRouter::Assign(Assignment { version: Some(_), .. })
-            | ToRouter::Refuse { version: Some(_), .. } => {}
             ToRouter::Assign(assignment) => {
                 self.sequence = assignment.sequence;
                 self.account(&assignment.function, now).assign(&assignment)
             }
-            ToRouter::Refuse { function, failure, .. } => {
+            ToRouter::Refuse { function, failure } => {
                 let account = self.account(&function, now);
                 account.target.deny_waiters(&Denial::Failed(failure));
                 (account.asked, account.told) = (false, None);
@@ -243,7 +240,6 @@ impl Account {
         let (function, [calls, busy_micros, errors]) = (self.target.name.clone(), added);
         Report {
             function,
-            version: None,
             sequence: self.sequence,
             waiting,
             overdue,
@@ -267,11 +263,5 @@ fn abridge(report: &Report, told: Option<&Report>) -> Report {
     };
     let holdings = report.holdings.iter().zip(&told.holdings).filter(is_news);
     let holdings = holdings.map(|(now, _)| now.clone()).collect();
-    Report {
-        function: report.function.clone(),
-        version: report.version.clone(),
-        holdings,
-        partial: true,
-        ..*report
-    }
+    Report { function: report.function.clone(), holdings, partial: true, ..*report }
 }

@@ -14,12 +14,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::history::History;
 use crate::client::manifest::{Class, Object};
 use crate::client::reconcile::StagedArchives;
 use crate::client::version::VERSION;
 
 /// Every later release reads this one.
-const FORMAT: u64 = 4;
+const FORMAT: u64 = 5;
 const MANIFEST: &str = "manifest.json";
 const ARCHIVES: &str = "archives/";
 const VOLUMES: &str = "volumes/";
@@ -41,6 +42,8 @@ struct Manifest {
     volumes: Vec<SavedVolume>,
     /// From format 4 on.
     queue: Option<SavedQueue>,
+    /// From format 5 on.
+    histories: Vec<History>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +69,7 @@ struct SavedVolume {
 pub struct Contents {
     pub objects: Vec<Object>,
     pub last_good: Vec<LastGood>,
+    pub histories: Vec<History>,
     /// Each with its tar.
     pub volumes: Vec<(ObjectName, File)>,
     pub queue: Option<Queue>,
@@ -85,7 +89,7 @@ pub struct LastGood {
 pub async fn write(
     path: &Path,
     objects: &[Object],
-    last_good: Vec<LastGood>,
+    (last_good, histories): (Vec<LastGood>, Vec<History>),
     (ids, volumes): (&BTreeSet<String>, &[ObjectName]),
     queue: Option<Queue>,
     client: &Client,
@@ -133,6 +137,7 @@ pub async fn write(
         version: VERSION.into(),
         objects: objects.iter().map(typed).collect(),
         last_good,
+        histories,
     };
     let manifest = serde_json::to_vec_pretty(&manifest)?;
     add(MANIFEST, manifest.len() as u64, &mut &manifest[..])?;
@@ -171,13 +176,13 @@ fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> 
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         if name == MANIFEST {
             entry.take(MOST_MANIFEST).read_to_end(&mut saved).context(DAMAGED)?;
-            let Manifest { format, version, objects, last_good, volumes, queue } =
+            let Manifest { format, version, objects, last_good, volumes, queue, histories } =
                 serde_json::from_slice(&saved).context(DAMAGED)?;
             ensure!(
                 format <= FORMAT,
                 "it has the newer format {format}: import it with Fissile {version} or later"
             );
-            manifest = Some((objects, last_good, volumes, queue)).filter(|_| format > 0);
+            manifest = Some((objects, last_good, volumes, queue, histories)).filter(|_| format > 0);
         } else if name == CHECKSUM {
             entry.take(64).read_to_string(&mut checksum).context(DAMAGED)?;
         } else if name
@@ -195,7 +200,7 @@ fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> 
             );
         }
     }
-    let (objects, last_good, volumes, queue) = manifest.context(DAMAGED)?;
+    let (objects, last_good, volumes, queue, histories) = manifest.context(DAMAGED)?;
     ensure!(
         checksum == sha256_hex(&saved),
         "it is damaged or cut short: {CHECKSUM} is missing, or is not that of {MANIFEST}"
@@ -220,5 +225,6 @@ fn unpack(mut file: impl BufRead, parcels: &StagedArchives) -> Result<Contents> 
         objects: objects.into_iter().map(object).collect::<Result<_>>()?,
         volumes: volumes.into_iter().map(volume).collect::<Result<_>>()?,
         last_good,
+        histories,
     })
 }

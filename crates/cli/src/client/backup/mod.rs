@@ -1,6 +1,7 @@
 //! `fissile export` and `fissile import`: an install's resources, archives, volumes and queue as one file.
 
 mod bundle;
+mod history;
 mod queue;
 mod volumes;
 
@@ -11,13 +12,15 @@ use anyhow::{Result, anyhow, ensure};
 use bundle::LastGood;
 use fissile_model::token::Role;
 use fissile_model::{
-    BuildStatus, CanaryConfig, Environment, Function, ObjectName, Package, Resource, Secret,
-    annotation,
+    BuildStatus, CanaryConfig, Environment, Function, FunctionAlias, ObjectName, Package, Resource,
+    Secret, annotation,
 };
-use serde_json::Value;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use history::History;
+use serde_json::{Value, json};
 
 use super::manifest::{Class, Object, Report, for_each_archive, named_configuration};
-use super::reconcile::{Live, Plan, StagedArchives};
+use super::reconcile::{AT_ONCE, Live, Plan, StagedArchives};
 use super::spec::Folder;
 use super::{GlobalOptions, Session};
 use crate::output::{self, count, say};
@@ -40,6 +43,9 @@ pub struct Export {
     /// Leave queued calls and dead letters out
     #[arg(long)]
     no_queue: bool,
+    /// Leave functions' earlier revisions out
+    #[arg(long)]
+    no_history: bool,
 }
 
 impl Export {
@@ -72,9 +78,15 @@ impl Export {
         }
         let last_good: Vec<_> =
             objects.iter().filter_map(|object| last_good(&live, object, info.kubernetes)).collect();
+        let mut histories = Vec::from_iter(
+            objects.iter().filter_map(|it| History::of(&live, it, !self.no_history)),
+        );
         if info.kubernetes {
             // A cluster's namespaces hold those of other applications too.
             let mut named = named_configuration(&objects);
+            named.extend(named_configuration(&Vec::from_iter(
+                histories.iter().flat_map(History::as_objects),
+            )));
             for LastGood { function, revision, .. } in &last_good {
                 let (secrets, maps) = revision.configuration();
                 named.extend(
@@ -115,13 +127,35 @@ impl Export {
                 None
             });
         }
-        let stored = if ids.is_empty() { Vec::new() } else { session.client.archives().await? };
+        let mut past = BTreeSet::from_iter(histories.iter().flat_map(History::archives));
+        let stored = if ids.is_empty() && past.is_empty() {
+            Vec::new()
+        } else {
+            session.client.archives().await?
+        };
         let stored = HashSet::<String>::from_iter(stored);
-        let lost: Vec<_> = ids.extract_if(.., |id| !stored.contains(id)).collect();
+        let [lost, forgotten] = [&mut ids, &mut past]
+            .map(|ids| Vec::from_iter(ids.extract_if(.., |id| !stored.contains(id))));
+        if !forgotten.is_empty() {
+            output::warn(format_args!(
+                "earlier revisions whose archives the server has lost are left out: {}",
+                forgotten.join(", ")
+            ));
+            histories.iter_mut().for_each(|history| history.forget(&forgotten));
+        }
+        ids.extend(past);
         // An earlier export may hold the only copy of what was lost.
         let path =
             if lost.is_empty() { self.output } else { self.output.with_added_extension("partial") };
-        bundle::write(&path, &objects, last_good, (&ids, &volumes), queue, &session.client).await?;
+        bundle::write(
+            &path,
+            &objects,
+            (last_good, histories),
+            (&ids, &volumes),
+            queue,
+            &session.client,
+        )
+        .await?;
         ensure!(
             lost.is_empty(),
             "the server has lost archives that packages name, and `fissile check` lists those. All else is in {}. Lost: {}",
@@ -162,7 +196,22 @@ fn last_good(live: &Live, object: &Object, kubernetes: bool) -> Option<LastGood>
 
 /// An import keeps no status, so an ended canary would start again, and stays behind.
 fn portable(class: &'static Class, stored: &Value) -> Option<Object> {
-    let object = Object::new(class, stored.clone());
+    let mut object = Object::new(class, stored.clone());
+    if class.is::<FunctionAlias>()
+        && let Ok(FunctionAlias { mut spec, status, .. }) =
+            FunctionAlias::from_value(stored.clone())
+        && status.conditions.get(FunctionAlias::RESOLVED).is_some_and(|it| it.status == "False")
+        && !status.resolved_version.is_empty()
+    {
+        let (name, serving) = (object.name(), status.resolved_version);
+        output::warn(format_args!(
+            "alias {name} could not move, so it is saved with the version that it serves, {serving}"
+        ));
+        spec.point_to(&serving);
+        (spec.secondary_version, spec.weight) =
+            (status.resolved_secondary_version, status.resolved_weight);
+        object.json["spec"] = json!(spec);
+    }
     if class.is::<Package>()
         && let Ok(package) = Package::from_value(stored.clone())
         && !package.spec.deployment.is_empty()
@@ -216,7 +265,7 @@ pub struct Import {
 impl Import {
     pub async fn run(self, global: GlobalOptions) -> Result<()> {
         let (parcels, mut report) = (StagedArchives::new()?, Report::default());
-        let bundle::Contents { mut objects, last_good, volumes, queue } =
+        let bundle::Contents { mut objects, last_good, histories, volumes, queue } =
             bundle::read(&self.file, &parcels)?;
         ensure!(
             global.given_namespace().is_none() || global.given_namespace() == self.into.as_deref(),
@@ -257,6 +306,12 @@ impl Import {
             for last_good in last_good {
                 restored.extend(self.restore(&session, last_good).await?);
             }
+            let restore = |history: History| history.restore(&session, self.into.as_deref());
+            stream::iter(histories)
+                .map(restore)
+                .buffer_unordered(AT_ONCE)
+                .try_collect::<()>()
+                .await?;
         }
         // After the functions, since a call of one that is missing becomes a dead letter.
         if let Some(bundle::Queue { file, functions }) = queue.filter(|_| !self.no_queue) {
@@ -314,10 +369,12 @@ impl Import {
                 }
                 object.settle(namespace, true);
             }
-            if let Some(spec) = object.json.get_mut("spec").and_then(Value::as_object_mut)
-                && self.rebuild
-                && serde_json::from_value(spec.get("source").cloned().unwrap_or_default())
-                    .is_ok_and(|source: fissile_model::Archive| !source.is_empty())
+            let package =
+                object.typed::<Package>().filter(|it| self.rebuild && !it.spec.source.is_empty());
+            if let Some(version) = package.as_ref().and_then(Package::version) {
+                report.warn(format_args!("version '{version}' keeps the code that was built for it; publish its function again for a new build"));
+            } else if let Some(spec) = object.json.get_mut("spec").and_then(Value::as_object_mut)
+                && package.is_some()
             {
                 spec.remove("deployment");
             }

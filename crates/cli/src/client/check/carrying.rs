@@ -22,9 +22,7 @@ use crate::client::spec::stand_in;
 use crate::output;
 
 /// Fission's kinds that Fissile lacks, and what to do without them.
-const LACKING: [(&str, &str); 4] = [
-    ("FunctionVersion", "make a function of each version that is in use"),
-    ("FunctionAlias", "point its triggers at functions; a route's weights split traffic"),
+const LACKING: [(&str, &str); 2] = [
     ("Workflow", "chain its functions with async destinations, or keep the namespace on Fission"),
     ("FissionTenant", "list its namespace in the chart's watchNamespaces"),
 ];
@@ -240,12 +238,6 @@ fn fix(Problem { field, message }: &Problem, is_refused: bool, namespace: &str) 
         }
         "oci" => {
             "give the package its code as an archive, or run the image with `fn run-container`"
-        }
-        "alias" | "version" if field.contains("functionref") => {
-            "name a function; a route's weights split traffic"
-        }
-        "provisionedConcurrency" => {
-            "keep instances with retainPods, or with newdeploy and MinScale"
         }
         "state" => "keep the state in a database of your own",
         "mountPath" => "read the files under <namespace>/<name>",

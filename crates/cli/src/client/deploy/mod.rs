@@ -15,6 +15,7 @@ use fissile_model::{
 use project::Project;
 use reqwest::Url;
 
+use super::canary::Rollout;
 use super::code::CodeFlags;
 use super::flags::set;
 use super::function::{self, Loading, Settings, Source};
@@ -47,6 +48,8 @@ pub struct Deploy {
     sign_key: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Its route")]
     routing: Routing,
+    #[command(flatten, next_help_heading = "A canary")]
+    rollout: Rollout,
 }
 
 #[derive(clap::Args)]
@@ -94,6 +97,7 @@ impl Routing {
 
 impl Deploy {
     pub async fn run(mut self, session: &Session) -> Result<()> {
+        self.rollout.is_canary(session)?;
         let project = Project::open(&self.folder)?;
         if self.settings.name.is_empty() {
             self.settings.name = project.name()?;
@@ -141,7 +145,7 @@ impl Deploy {
                     function::create(session, &source, settings, Some(route)).await?;
                 } else {
                     route::check(session, Write::Create, &trigger).await?;
-                    function::update(session, &source, settings, false).await?;
+                    function::update(session, &source, settings, &self.rollout, false).await?;
                     route.create(session).await?;
                 }
                 trigger
@@ -158,13 +162,22 @@ impl Deploy {
                 // First, so that new code never serves without a guard that comes with it.
                 session.update(&trigger.metadata.name, |stored| self.routing.apply(stored)).await?;
                 match stored {
-                    Some(_) => function::update(session, &source, settings, false).await?,
+                    Some(_) => {
+                        function::update(session, &source, settings, &self.rollout, false).await?
+                    }
                     None => function::create(session, &source, settings, None).await?,
                 }
                 trigger
             }
         };
         route::warn_of_missing_secrets(session, &trigger).await?;
+        let served = trigger.spec.functionref.weights();
+        if served.iter().all(|(callee, _)| callee != name) {
+            output::warn(format_args!(
+                "its route calls {}, which a deploy does not change: see `fn publish` and `alias update`",
+                trigger.spec.functionref.summary()
+            ));
+        }
         if !session.is_drafting() {
             output::say(url(session, &trigger.spec).await?);
         }
@@ -176,10 +189,14 @@ impl Deploy {
 /// function would be open past the guards of these.
 async fn routes_of(session: &Session, function: &str) -> Result<Vec<HttpTrigger>> {
     let mut routes = session.all::<HttpTrigger>().await?;
-    routes
-        .retain(|route| route.spec.functionref.weights().iter().any(|(name, _)| *name == function));
+    routes.retain(|route| route.spec.functionref.leads_to(function));
     routes.sort_by_key(|route| {
-        (route.metadata.annotation(annotation::REBASE).is_none(), route.spec.prefix.is_empty())
+        let is_pinned = route.spec.functionref.weights().iter().all(|(name, _)| name != function);
+        (
+            is_pinned,
+            route.metadata.annotation(annotation::REBASE).is_none(),
+            route.spec.prefix.is_empty(),
+        )
     });
     Ok(routes)
 }

@@ -1,15 +1,17 @@
 //! `fissile environment`.
 
 mod file;
+mod impact;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use fissile_client::Write;
-use fissile_model::{BuilderShape, Container, Environment, EnvironmentSpec, Function, annotation};
+use fissile_model::report::InstanceInfo;
+use fissile_model::{BuilderShape, Container, Environment, EnvironmentSpec, annotation};
 
 use super::Session;
-use super::flags::{Deletion, Meta, Shown, Sizes, edit_variables, set};
+use super::flags::{Deletion, Meta, Shown, Sizes, annotate, edit_variables, set};
 use super::listing::{Listing, Tabular};
 use crate::output::{self, Steps, say};
 use crate::values::{Edit, edit};
@@ -36,6 +38,8 @@ pub enum Command {
     Get(Shown),
     /// List environments
     List(Listing),
+    /// List the functions, versions and aliases that a change of it would reach
+    Impact(Shown),
     /// Delete an environment
     Delete {
         #[arg(long)]
@@ -68,6 +72,9 @@ pub struct Settings {
     /// Warm instances to keep [default: it follows the rate of cold starts]
     #[arg(long, value_name = "N")]
     poolsize: Option<u32>,
+    /// In a cluster, let a pod hold so many instances, so that a burst need not wait for pods [default: 1]
+    #[arg(long, value_name = "N")]
+    instances_per_pod: Option<String>,
     /// The builder's image [default: a built-in runtime's own]
     #[arg(long, value_name = "IMAGE")]
     builder: Option<String>,
@@ -140,6 +147,7 @@ impl Settings {
                 &self.runtime_env,
             );
         }
+        annotate(metadata, [("instances-per-pod", &self.instances_per_pod)]);
         self.meta.apply(metadata);
         self.sizes.apply(&mut spec.resources)
     }
@@ -232,21 +240,19 @@ impl Command {
                     output::table(&["NAME", "IMAGE"], [vec![metadata.name, spec.runtime.image]]);
                 }
             }
+            Self::Impact(shown) => impact::print(session, &shown).await?,
             Self::List(listing) => listing.print::<Environment>(session, |_| true).await?,
             Self::Delete { name, force, deletion } => {
-                let functions = if force { Vec::new() } else { session.all::<Function>().await? };
-                if let Some(user) =
-                    functions.iter().find(|function| function.spec.environment.name == name)
-                {
-                    bail!(
-                        "function '{}' uses environment '{name}'; delete it first, or give --force",
-                        user.metadata.name
-                    );
+                if !force && let Some(user) = impact::first_user(session, &name).await? {
+                    bail!("{user} uses environment '{name}'; delete it first, or give --force");
                 }
                 session.delete::<Environment>("environment", &name, &deletion).await?;
             }
             Self::Pods { shown, executortype } => {
-                shown.print_instances::<Environment>(session, executortype.as_deref()).await?
+                let is_wanted = |info: &InstanceInfo| {
+                    executortype.as_ref().is_none_or(|only| only == info.executor_type.as_str())
+                };
+                shown.print_instances::<Environment>(session, is_wanted).await?
             }
         }
         Ok(())

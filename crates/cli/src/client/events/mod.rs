@@ -5,7 +5,7 @@ pub mod timer;
 pub mod watch;
 
 use anyhow::Result;
-use fissile_model::{Conditions, Function, FunctionReference, ObjectMeta};
+use fissile_model::{Conditions, FunctionReference, ObjectMeta};
 
 use super::Session;
 use super::flags::{Deletion, Meta, Shown, annotate};
@@ -14,7 +14,7 @@ use crate::output::{self, say};
 
 /// What each kind has.
 trait EventTrigger: Tabular {
-    fn function(&self) -> &str;
+    fn function(&self) -> &FunctionReference;
 
     fn conditions(&self) -> &Conditions;
 
@@ -62,7 +62,8 @@ impl Delete {
         if let Some(function) = &self.function {
             let all = session.all::<T>().await?.into_iter();
             names.extend(
-                all.filter(|it| it.function() == function).map(|it| it.metadata().name.clone()),
+                all.filter(|it| it.function().leads_to(function))
+                    .map(|it| it.metadata().name.clone()),
             );
             let is_fine = !names.is_empty() || self.deletion.ignorenotfound;
             anyhow::ensure!(is_fine, "function '{function}' has no {}", T::KIND.noun);
@@ -85,17 +86,13 @@ fn point_to(reference: &mut FunctionReference, function: &Option<String>) {
 }
 
 async fn warn_unless_there(session: &Session, function: Option<&str>) -> Result<()> {
-    if let Some(function) = function
-        && !session.exists::<Function>(function).await?
-    {
-        output::warn(format_args!("function '{function}' does not exist"));
-    }
-    Ok(())
+    let Some(function) = function else { return Ok(()) };
+    super::callee::warn_unless_there(session, function, "").await
 }
 
 async fn create<T: EventTrigger>(session: &Session, trigger: &T) -> Result<()> {
     let name = session.create(trigger).await?.name;
-    warn_unless_there(session, Some(trigger.function())).await?;
+    warn_unless_there(session, Some(&trigger.function().callee())).await?;
     session.announce(format_args!("trigger '{name}' created"));
     Ok(())
 }

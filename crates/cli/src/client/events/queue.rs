@@ -180,7 +180,7 @@ impl Tabular for QueueTrigger {
         let spec = self.spec.clone();
         vec![
             self.metadata.name.clone(),
-            spec.functionref.name,
+            self.function().callee(),
             spec.message_queue_type,
             spec.topic,
             spec.resp_topic,
@@ -194,8 +194,8 @@ impl Tabular for QueueTrigger {
 }
 
 impl EventTrigger for QueueTrigger {
-    fn function(&self) -> &str {
-        &self.spec.functionref.name
+    fn function(&self) -> &fissile_model::FunctionReference {
+        &self.spec.functionref
     }
 
     fn conditions(&self) -> &Conditions {

@@ -136,13 +136,13 @@ impl Tabular for TimeTrigger {
     fn row(&self) -> Vec<String> {
         let (name, cron) = (self.metadata.name.clone(), self.spec.cron.clone());
         let ready = listing::ready(self.conditions());
-        vec![name, cron, self.function().into(), self.method(), self.target(), ready]
+        vec![name, cron, self.function().callee(), self.method(), self.target(), ready]
     }
 }
 
 impl EventTrigger for TimeTrigger {
-    fn function(&self) -> &str {
-        &self.spec.functionref.name
+    fn function(&self) -> &fissile_model::FunctionReference {
+        &self.spec.functionref
     }
 
     fn conditions(&self) -> &Conditions {

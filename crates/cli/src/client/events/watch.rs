@@ -70,13 +70,13 @@ impl Tabular for WatchTrigger {
     fn row(&self) -> Vec<String> {
         let (name, namespace) = (self.metadata.name.clone(), self.metadata.namespace.clone());
         let (kind, ready) = (self.spec.r#type.clone(), listing::ready(self.conditions()));
-        vec![name, namespace, kind, self.selector(), self.function().into(), ready]
+        vec![name, namespace, kind, self.selector(), self.function().callee(), ready]
     }
 }
 
 impl EventTrigger for WatchTrigger {
-    fn function(&self) -> &str {
-        &self.spec.functionref.name
+    fn function(&self) -> &FunctionReference {
+        &self.spec.functionref
     }
 
     fn conditions(&self) -> &Conditions {

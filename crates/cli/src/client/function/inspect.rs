@@ -2,21 +2,50 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
-use fissile_model::{ExecutorType, Function, Package, Phase, Reference};
+use anyhow::{Context, Result};
+use fissile_model::report::InstanceInfo;
+use fissile_model::{Function, FunctionVersion, Package, Phase, Reference};
 
+use crate::client::callee::Qualifier;
 use crate::client::flags::{Shown, Sizes};
 use crate::client::listing::{self, Tabular};
 use crate::client::{Session, package};
 use crate::output::say;
 
-pub async fn code(session: &Session, shown: &Shown) -> Result<()> {
-    let Some(function) = shown.unless_printed::<Function>(session).await? else { return Ok(()) };
-    ensure!(
-        function.executor_type() != ExecutorType::Container,
-        "a container function has no code; see `fn describe`"
-    );
-    package::print_code(session, &function.spec.package.packageref.name, None).await
+#[derive(clap::Args)]
+pub struct Inspection {
+    #[command(flatten)]
+    shown: Shown,
+    #[command(flatten)]
+    qualifier: Qualifier,
+}
+
+impl Inspection {
+    pub async fn code(self, session: &Session) -> Result<()> {
+        let (name, versions) = self.qualifier.versions(session, &self.shown.name).await?;
+        let function = match versions.into_iter().next() {
+            None => Shown { name, ..self.shown }.unless_printed::<Function>(session).await?,
+            Some(name) => {
+                let version = Shown { name, ..self.shown }.unless_printed(session).await?;
+                version.as_ref().map(FunctionVersion::as_function)
+            }
+        };
+        let Some(function) = function else { return Ok(()) };
+        let package = function
+            .package_name()
+            .context("a container function has no code; see `fn describe`")?;
+        package::print_code(session, &package.name, None).await
+    }
+
+    pub async fn instances(self, session: &Session) -> Result<()> {
+        let (name, versions) = self.qualifier.versions(session, &self.shown.name).await?;
+        for version in &versions {
+            session.get::<FunctionVersion>(version).await?;
+        }
+        let is_wanted =
+            |info: &InstanceInfo| versions.is_empty() || versions.contains(&info.version);
+        Shown { name, ..self.shown }.print_instances::<Function>(session, is_wanted).await
+    }
 }
 
 pub async fn metadata(session: &Session, shown: &Shown) -> Result<()> {
@@ -36,8 +65,16 @@ pub async fn metadata(session: &Session, shown: &Shown) -> Result<()> {
     Ok(())
 }
 
-pub async fn describe(session: &Session, name: &str) -> Result<()> {
-    let function: Function = session.get(name).await?;
+pub async fn describe(session: &Session, name: &str, qualifier: &Qualifier) -> Result<()> {
+    let (name, versions) = &qualifier.versions(session, name).await?;
+    let version: Option<FunctionVersion> = match versions.first() {
+        Some(version) => Some(session.get(version).await?),
+        None => None,
+    };
+    let function = match &version {
+        Some(version) => version.as_function(),
+        None => session.get(name).await?,
+    };
     let (spec, status) = (&function.spec, &function.status);
     let field = |label: &str, value: &str| {
         if !value.is_empty() {
@@ -50,7 +87,18 @@ pub async fn describe(session: &Session, name: &str) -> Result<()> {
     };
     field("Name", name);
     field("Namespace", &function.metadata.namespace);
-    field("Status", &phase(&function));
+    match &version {
+        Some(FunctionVersion { metadata, spec, .. }) => {
+            field("Version", &metadata.name);
+            field("Published", &spec.published_at);
+            field("Digest", &spec.package_digest);
+            field(
+                "Description",
+                metadata.annotation(FunctionVersion::DESCRIPTION).unwrap_or_default(),
+            );
+        }
+        None => field("Status", &phase(&function)),
+    }
     if let Some(failed) =
         status.conditions.get("RevisionLoaded").filter(|loaded| loaded.status == "False")
     {
@@ -67,6 +115,12 @@ pub async fn describe(session: &Session, name: &str) -> Result<()> {
         "Scale",
         &format!("{} to {} instances", function.min_instances(), function.max_instances()),
     );
+    if spec.provisioned_concurrency.is_some() {
+        field(
+            "Provisioned",
+            &format!("{} of {} ready", status.provisioned_ready, status.provisioned_target),
+        );
+    }
     field("Environment", &spec.environment.name);
     field("Entry point", &spec.package.function_name);
     if let Some(container) = spec.podspec.as_ref().and_then(|pod| pod.containers.first()) {
@@ -87,12 +141,16 @@ pub async fn describe(session: &Session, name: &str) -> Result<()> {
     field("Volumes", &volumes.collect::<Vec<_>>().join(","));
     field("Secrets", &names(&spec.secrets));
     field("Config maps", &names(&spec.configmaps));
-    say("\nConditions:");
-    listing::condition_table(&status.conditions);
+    let mut instances = session.client.instances::<Function>(&session.name(name)).await?;
+    match &version {
+        Some(version) => instances.retain(|info| info.version == version.metadata.name),
+        None => {
+            say("\nConditions:");
+            listing::condition_table(&status.conditions);
+        }
+    }
     say("\nInstances:");
-    listing::instance_table::<Function>(
-        &session.client.instances::<Function>(&session.name(name)).await?,
-    );
+    listing::instance_table::<Function>(&instances);
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
 use crate::client::Session;
+use crate::client::callee::Qualifier;
 use crate::output;
 use crate::values::{duration, pair};
 
@@ -24,6 +25,8 @@ const LOG_DELAY: Duration = Duration::from_millis(50);
 pub struct Test {
     #[arg(long)]
     name: String,
+    #[command(flatten)]
+    qualifier: Qualifier,
     /// Store the call, and print its id in place of a response
     #[arg(long = "async")]
     is_async: bool,
@@ -40,7 +43,7 @@ impl Test {
             let mode = HeaderName::from_static("x-fission-invoke-mode");
             self.call.header.push((mode, HeaderValue::from_static("async")));
         }
-        self.call.run(session, &self.name).await
+        self.call.run(session, &self.qualifier.callee(&self.name)?).await
     }
 }
 
@@ -112,7 +115,7 @@ impl Call {
         // InfluxDB would not have the last lines yet.
         let source = Some("pods".into());
         let query = LogQuery { count: Some(LOG_LINES), source, ..LogQuery::default() };
-        let lines = session.client.logs(&name, &query).await?;
+        let lines = session.client.logs(&name.function(), &query).await?;
         let log: String = lines.iter().flat_map(|line| ["\n  ", &line.text]).collect();
         let heading = if log.is_empty() { "" } else { "\nIts log ends with:" };
         let status = StatusCode::from_u16(answer.status)?;

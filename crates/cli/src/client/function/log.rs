@@ -9,6 +9,7 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
 use crate::client::Session;
+use crate::client::callee::Qualifier;
 use crate::output::{self, say};
 use crate::values::duration;
 
@@ -21,6 +22,8 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 pub struct Log {
     #[arg(long)]
     name: String,
+    #[command(flatten)]
+    qualifier: Qualifier,
     /// Go on printing new lines
     #[arg(short, long)]
     follow: bool,
@@ -76,7 +79,9 @@ fn moment(text: &str) -> Result<Timestamp, &'static str> {
 
 impl Log {
     pub async fn run(self, session: &Session) -> Result<()> {
+        let (name, versions) = self.qualifier.versions(session, &self.name).await?;
         let mut query = LogQuery {
+            version: (!versions.is_empty()).then(|| versions.join(",")),
             after: None,
             count: self
                 .recordcount
@@ -90,7 +95,7 @@ impl Log {
             instance: self.pod.clone(),
             source: self.dbtype.as_ref().map(|name| name.replace("kubernetes", "pods")),
         };
-        let name = session.name(&self.name);
+        let name = session.name(&name);
         if !self.follow {
             let mut lines = session.client.logs(&name, &query).await?;
             if self.reverse {
@@ -117,15 +122,19 @@ impl Log {
             }
             tokio::time::sleep(RECONNECT_PAUSE).await;
         }
-        output::note(format_args!("function '{}' was deleted", self.name));
+        output::note(format_args!("function '{}' was deleted", name.name));
         Ok(())
     }
 
-    fn print(&self, LogLine { time, instance, text, request_id, level, dropped, .. }: LogLine) {
+    fn print(
+        &self,
+        LogLine { time, instance, version, text, request_id, level, dropped, .. }: LogLine,
+    ) {
         if dropped > 0 {
             output::note(format_args!("[fissile] {dropped} lines were dropped"));
         }
         let instance = if instance.is_empty() { "-" } else { &instance };
+        let instance = LogLine::source(instance, Some(&*version).filter(|it| !it.is_empty()));
         let (level, request) =
             (level.map_or("-", Level::as_str), request_id.as_deref().unwrap_or("-"));
         say(if self.detail { format!("{time} {instance} {level} {request} {text}") } else { text });

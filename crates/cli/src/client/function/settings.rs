@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fissile_model::{
-    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, Mount, NameRef, Reference, ValueFrom, Volume,
-    annotation,
+    EnvFrom, EnvVar, ExecutorType, Function, KeyRef, Mount, NameRef, Reference, ValueFrom,
+    Versioning, Volume, annotation,
 };
 
 use super::invocation::AsyncSettings;
 use crate::client::flags::{Meta, Sizes, edit_variables, set, set_variable};
+use crate::client::provisioning::Provisioned;
 use crate::client::{Session, env_file};
 use crate::output;
 use crate::values::{Edit, edit};
@@ -82,6 +83,12 @@ pub struct Settings {
     /// Seconds that a stream may last [default: no limit]
     #[arg(long, value_name = "SECONDS")]
     streamingmaxduration: Option<u32>,
+    /// auto publishes a version of each change; with auto or manual, old versions are collected
+    #[arg(long, value_name = "MODE", value_parser = ["auto", "manual", "off"])]
+    versioning: Option<String>,
+    /// With versioning, so many of the newest versions stay, besides those in use [default: 10]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    retain_versions: Option<u32>,
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
@@ -114,11 +121,13 @@ pub struct Loading {
     /// poolmgr: instances that stay when idle
     #[arg(long, value_name = "N")]
     retainpods: Option<u32>,
+    #[command(flatten)]
+    provisioned: Provisioned,
 }
 
 impl Loading {
     /// Before [`Settings::apply`], which depends on the executor type.
-    pub fn apply(&self, function: &mut Function) {
+    pub fn apply(&self, function: &mut Function) -> Result<()> {
         let spec = &mut function.spec;
         set(&mut spec.package.function_name, &self.entrypoint);
         let kind = self.executortype.as_deref().map(|kind| {
@@ -129,6 +138,7 @@ impl Loading {
         set(&mut spec.requests_per_pod, &self.requestsperpod);
         set(&mut spec.once_only, &self.onceonly);
         set(&mut spec.retain_pods, &self.retainpods);
+        self.provisioned.apply(&mut spec.provisioned_concurrency)
     }
 }
 
@@ -136,6 +146,7 @@ impl Settings {
     pub fn apply(&self, function: &mut Function) -> Result<()> {
         self.scale(function)?;
         self.configure(function);
+        self.version(&mut function.spec.versioning)?;
         self.mount(function)?;
         self.attach_volumes(function)?;
         self.exclude
@@ -166,6 +177,21 @@ impl Settings {
             }
         }
         self.sizes.apply(&mut spec.resources)
+    }
+
+    fn version(&self, versioning: &mut Option<Versioning>) -> Result<()> {
+        match self.versioning.as_deref() {
+            Some("off") => *versioning = None,
+            Some(mode) => versioning.get_or_insert_default().mode = mode.into(),
+            None => {}
+        }
+        if let Some(count) = self.retain_versions {
+            versioning
+                .as_mut()
+                .context("--retain-versions needs --versioning auto or manual")?
+                .retain = count.into();
+        }
+        Ok(())
     }
 
     fn scale(&self, function: &mut Function) -> Result<()> {

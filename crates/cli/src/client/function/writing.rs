@@ -9,6 +9,7 @@ use fissile_model::{
 };
 
 use super::settings::{Loading, Settings};
+use crate::client::canary::{self, Rollout};
 use crate::client::code::CodeFlags;
 use crate::client::flags::set;
 use crate::client::route::{self, Matching, NewRoute};
@@ -51,6 +52,16 @@ pub struct Update {
     /// Change the package even if other functions use it
     #[arg(short, long)]
     force: bool,
+    #[command(flatten, next_help_heading = "A canary")]
+    rollout: Rollout,
+}
+
+#[derive(clap::Args)]
+pub struct UpdateContainer {
+    #[command(flatten)]
+    container: Container,
+    #[command(flatten, next_help_heading = "A canary")]
+    rollout: Rollout,
 }
 
 #[derive(clap::Args)]
@@ -178,15 +189,7 @@ pub async fn create(
                 Some(given) => given.clone(),
                 None => code.environment(session).await?,
             };
-            let stem: String = name.chars().take(26).collect();
-            (
-                session.metadata(&format!(
-                    "{}-{}",
-                    stem.trim_end_matches('-'),
-                    uuid::Uuid::new_v4()
-                )),
-                environment,
-            )
+            (session.metadata(&package::name_for(name)), environment)
         }
         None => {
             bail!("give the code with --code, --src or --deploy, or a package with --pkgname")
@@ -197,7 +200,7 @@ pub async fn create(
     function.spec.environment = session.name(&environment).into();
     // A name that is wrong is reported once, for the function, not again for its package.
     function.spec.package.packageref.name = "pending".into();
-    source.loading.apply(&mut function);
+    source.loading.apply(&mut function)?;
     settings.apply(&mut function)?;
     session.check(Write::Create, &function).await?;
     if let Some(NewRoute { trigger, .. }) = &trigger {
@@ -236,7 +239,7 @@ pub async fn create(
 
 impl Update {
     pub async fn run(self, session: &Session) -> Result<()> {
-        update(session, &self.source, &self.settings, self.force).await
+        update(session, &self.source, &self.settings, &self.rollout, self.force).await
     }
 }
 
@@ -245,8 +248,10 @@ pub async fn update(
     session: &Session,
     source: &Source,
     settings: &Settings,
+    rollout: &Rollout,
     force: bool,
 ) -> Result<()> {
+    let is_canary = rollout.is_canary(session)?;
     let (name, code) = (&settings.name, source.code.read().await?);
     let mut function: Function = session.get(name).await?;
     ensure!(
@@ -263,14 +268,32 @@ pub async fn update(
     }
     let edit = |function: &mut Function| {
         set(&mut function.spec.environment.name, &environment);
-        source.loading.apply(function);
+        source.loading.apply(function)?;
         settings.apply(function)
     };
     settings.warn_of_dropped(&function);
     edit(&mut function)?;
     session.check(Write::Update, &function).await?;
-    let mut builds = source.pkgname.is_some();
-    if code.changes_anything() || source.env.is_some() {
+    let (mut builds, has_code) =
+        (source.pkgname.is_some(), code.changes_anything() || source.env.is_some());
+    if is_canary {
+        package.iter().for_each(|package| package::refer(&mut function, package));
+        let trial = match has_code {
+            true => {
+                package::draft(
+                    session,
+                    &package_name,
+                    &package::name_for(name),
+                    source.env.as_deref(),
+                    code,
+                )
+                .await?
+            }
+            false => None,
+        };
+        return rollout.run(session, settings, function, trial, edit).await;
+    }
+    if has_code {
         let others: Vec<_> = package::users(session, &package_name)
             .await?
             .into_iter()
@@ -281,6 +304,9 @@ pub async fn update(
             "package '{package_name}' is also used by {}; give --force to change them all",
             others.join(", ")
         );
+    }
+    canary::supersede(session, name).await?;
+    if has_code {
         let updated = package::update(session, &package_name, source.env.as_deref(), code).await?;
         (package, builds) = (Some(updated.0), updated.1);
     }
@@ -363,11 +389,23 @@ impl Container {
         session.announce(format_args!("function '{name}' created"));
         Ok(())
     }
+}
 
-    pub async fn update(self, session: &Session) -> Result<()> {
-        let in_image = self.runs_an_image(session).await?;
-        self.settings.warn_of_dropped(&session.get(&self.settings.name).await?);
-        session.update(&self.settings.name, |function| self.apply(function, in_image)).await?;
-        roll_out(session, &self.settings, None).await
+impl UpdateContainer {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (container, settings) = (&self.container, &self.container.settings);
+        let (in_image, is_canary) =
+            (container.runs_an_image(session).await?, self.rollout.is_canary(session)?);
+        let (mut function, edit) =
+            (session.get(&settings.name).await?, |it: &mut Function| container.apply(it, in_image));
+        settings.warn_of_dropped(&function);
+        edit(&mut function)?;
+        session.check(Write::Update, &function).await?;
+        if is_canary {
+            return self.rollout.run(session, settings, function, None, edit).await;
+        }
+        canary::supersede(session, &settings.name).await?;
+        session.update(&settings.name, edit).await?;
+        roll_out(session, settings, None).await
     }
 }

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use fissile_model::validate::Problem;
-use fissile_model::{Archive, Kind, ObjectName, Package, Resource, Secret, WatchTrigger};
+use fissile_model::{
+    Archive, FunctionAlias, FunctionVersion, Kind, ObjectName, Package, Resource, Secret,
+    WatchTrigger, annotation,
+};
 use serde_json::{Value, json};
 
 use super::report::wording;
@@ -26,8 +29,16 @@ impl Object {
         if let Some(metadata) = json.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata
                 .retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&&**key));
-            let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
-            annotations.map(|annotations| annotations.remove(LAST_APPLIED));
+            let is_released = class.is::<FunctionAlias>() || class.is::<FunctionVersion>();
+            let of_function = [FunctionVersion::FUNCTION_NAME, FunctionVersion::FUNCTION_UID];
+            let labels = if is_released { &of_function[..] } else { &[] };
+            for (member, added) in
+                [("annotations", &[LAST_APPLIED, annotation::AUTHOR][..]), ("labels", labels)]
+            {
+                if let Some(Value::Object(all)) = metadata.get_mut(member) {
+                    all.retain(|key, _| !added.contains(&&**key));
+                }
+            }
         }
         Self { class, json, origin: None }
     }
@@ -90,11 +101,12 @@ pub fn relocate(kind: Kind, object: &mut Value, namespace: &str, all: bool) {
             members.insert("namespace".into(), namespace.into());
         }
     };
-    let references =
-        ["/spec/environment", "/spec/package/packageref", "/spec/secrets", "/spec/configmaps"];
-    let watched = (kind == WatchTrigger::KIND).then_some("/spec");
-    for pointer in references.into_iter().chain(watched).chain(["/metadata"]) {
-        match object.pointer_mut(pointer) {
+    let spec = if kind == FunctionVersion::KIND { "/spec/snapshot" } else { "/spec" };
+    let references = ["environment", "package/packageref", "secrets", "configmaps"]
+        .map(|it| format!("{spec}/{it}"));
+    let watched = (kind == WatchTrigger::KIND).then(|| spec.into());
+    for pointer in references.into_iter().chain(watched).chain(["/metadata".into()]) {
+        match object.pointer_mut(&pointer) {
             Some(Value::Array(several)) => several.iter_mut().for_each(put),
             one => one.into_iter().for_each(put),
         }

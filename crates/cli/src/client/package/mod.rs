@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use fissile_model::{Archive, Function, Package};
 pub use writing::{
-    await_build, create, discard, follow_build, refer, require_environment, update, users,
+    await_build, create, discard, draft, follow_build, name_for, refer, require_environment,
+    update, users,
 };
 
 use super::code::CodeFlags;
@@ -170,7 +171,9 @@ impl Command {
                     status.as_ref().is_none_or(|status| status == package.build_status().as_str())
                 };
                 listing
-                    .print(session, |package| has_status(package) && is_orphan(package, &functions))
+                    .print(session, |package| {
+                        has_status(package) && (!orphan || is_orphan(package, &functions))
+                    })
                     .await?;
             }
             Self::Delete { name: Some(name), force, deletion, .. } => {
@@ -210,9 +213,8 @@ pub async fn print_code(session: &Session, name: &str, to: Option<&Path>) -> Res
 
 fn is_orphan(package: &Package, functions: &[Function]) -> bool {
     let name = package.metadata.object_name();
-    functions
-        .iter()
-        .all(|function| function.metadata.sibling(&function.spec.package.packageref.name) != name)
+    package.version().is_none()
+        && functions.iter().all(|it| it.package_name().as_ref() != Some(&name))
 }
 
 pub fn generated_name(path: &str) -> String {

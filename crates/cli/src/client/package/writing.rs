@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, bail};
 use fissile_client::Write;
 use fissile_model::{
     Archive, BuildStatus, BuilderShape, Environment, Function, ObjectMeta, ObjectName, Package,
-    PackageSpec,
+    PackageSpec, SavedPackage,
 };
 
 use crate::client::Session;
@@ -41,6 +41,45 @@ pub async fn create(
     let storing = async {
         apply(&change, &mut package, &found)?;
         session.create(&package).await
+    };
+    unless_stored(session, &change, storing.await).await
+}
+
+/// One that no other package has.
+pub fn name_for(function: &str) -> String {
+    let stem: String = function.chars().take(26).collect();
+    format!("{}-{}", stem.trim_end_matches('-'), uuid::Uuid::new_v4())
+}
+
+/// Stores what [`update`] would make of `original` as the package `name`, and returns that name.
+/// It stores nothing if that would only build the same source again.
+pub async fn draft(
+    session: &Session,
+    original: &str,
+    name: &str,
+    environment: Option<&str>,
+    code: Code,
+) -> Result<Option<String>> {
+    let before: Package = session.get(original).await?;
+    let found =
+        require_environment(session, environment.unwrap_or(&before.spec.environment.name)).await?;
+    let (change, mut changed) = (code.upload(session, &found).await?, before.clone());
+    let storing = async {
+        changed.spec.environment.name.clone_from(&found.metadata.name);
+        apply(&change, &mut changed, &found)?;
+        let mut package = Package::new(session.metadata(name), Default::default());
+        SavedPackage::of(&changed).restore(&mut package);
+        if change.deployment.is_none() && !package.spec.source.is_empty() {
+            let is_built =
+                before.build_status() == BuildStatus::Succeeded || before.kept_seal().is_some();
+            if is_built && package.build_inputs() == before.build_inputs() {
+                return Ok(None);
+            }
+            if changed.build_status() != BuildStatus::None {
+                package.spec.deployment = Archive::default();
+            }
+        }
+        Ok(Some(session.create(&package).await?.name))
     };
     unless_stored(session, &change, storing.await).await
 }

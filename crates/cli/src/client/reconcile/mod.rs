@@ -25,7 +25,7 @@ use super::session::MOST_CONFLICTS;
 use crate::output::{self, Steps, say};
 
 /// Requests in flight. A write waits for the router, which takes those that come together at once.
-const AT_ONCE: usize = 64;
+pub const AT_ONCE: usize = 64;
 const LOAD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Plan<'a> {

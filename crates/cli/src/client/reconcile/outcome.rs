@@ -3,8 +3,11 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use fissile_client::Error;
 use fissile_model::references::uses;
-use fissile_model::{ConfigMap, Environment, Function, ObjectName, Package, Resource, Secret};
+use fissile_model::{
+    ConfigMap, Environment, Function, FunctionAlias, ObjectName, Package, Resource, Secret,
+};
 
 use super::{Plan, package_of};
 use crate::client::manifest::{Class, Object};
@@ -27,6 +30,14 @@ impl Plan<'_> {
         });
         let unloaded = function::load_all(session, due.map(Object::name).collect()).await?;
         failures.extend(unloaded.into_iter().map(|(_, failure)| failure));
+        for alias in objects.iter().filter(|object| object.class.is::<FunctionAlias>()) {
+            match session.client.resolve(&alias.name()).await {
+                Err(Error::Api(refusal)) => {
+                    failures.push(format!("alias '{}': {}", alias.name().name, refusal.message))
+                }
+                outcome => outcome?,
+            }
+        }
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
         Ok(())
     }

@@ -12,15 +12,14 @@ use fissile_client::Write;
 use fissile_model::access::RULES;
 use fissile_model::ingress::{Claim, Conflicts};
 use fissile_model::{
-    Function, FunctionReference, HttpTrigger, HttpTriggerSpec, Method, ObjectMeta, Secret,
-    annotation,
+    FunctionReference, HttpTrigger, HttpTriggerSpec, Method, ObjectMeta, Secret, annotation,
 };
 pub use naming::NewRoute;
 
-use super::Session;
 use super::flags::{Deletion, Meta, Shown, annotate, set};
 use super::listing::{self, Listing, Tabular};
 use super::wait::Wait;
+use super::{Session, callee};
 use crate::output::{self, say};
 
 #[derive(clap::Subcommand)]
@@ -80,9 +79,15 @@ pub struct Matching {
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The function; repeat it, with a --weight each, to split traffic
+    /// The function, or NAME:ALIAS; repeat it, with a --weight each, to split traffic
     #[arg(long, value_name = "NAME")]
     function: Vec<String>,
+    /// Call this alias of it; "" calls the function itself again
+    #[arg(long, value_name = "NAME", conflicts_with = "function_version")]
+    function_alias: Option<String>,
+    /// Call this version of it: NAME-v3, v3 or 3
+    #[arg(long, value_name = "VERSION")]
+    function_version: Option<String>,
     /// Each function's share; together 100
     #[arg(long, value_name = "PERCENT", requires = "function")]
     weight: Vec<u8>,
@@ -152,9 +157,24 @@ impl Matching {
 }
 
 impl Settings {
+    fn is_pinned(&self) -> bool {
+        self.function_alias.is_some() || self.function_version.is_some()
+    }
+
     fn apply(&self, trigger: &mut HttpTrigger) -> Result<()> {
         if !self.function.is_empty() {
             trigger.spec.functionref = reference(&self.function, &self.weight)?;
+        }
+        if self.is_pinned() {
+            let reference = &mut trigger.spec.functionref;
+            ensure!(
+                reference.r#type != FunctionReference::BY_WEIGHT,
+                "--function-alias and --function-version are for one function; with weights, give each as NAME:ALIAS"
+            );
+            let name = self.function.first().unwrap_or(&reference.name);
+            let (alias, version) =
+                (self.function_alias.as_deref(), self.function_version.as_deref());
+            *reference = FunctionReference::to(&callee::qualified(name, alias, version)?);
         }
         self.matching.apply(&mut trigger.spec);
         set(&mut trigger.spec.keep_prefix, &self.keepprefix);
@@ -178,17 +198,13 @@ impl Settings {
     ) -> Result<()> {
         self.apply(trigger)?;
         check(session, write, trigger).await?;
-        for function in &self.function {
-            if !session.exists::<Function>(function).await? {
-                output::warn(format_args!(
-                    "function '{function}' does not exist; {}",
-                    if self.function.len() > 1 {
-                        "the others take its share until it does"
-                    } else {
-                        "the route answers 404 until it does"
-                    }
-                ));
-            }
+        let callees = trigger.spec.functionref.weights();
+        let consequence = match callees.len() {
+            1 => "; the route answers 404 until it does",
+            _ => "; the others take its share until it does",
+        };
+        for (name, _) in callees.iter().filter(|_| self.is_pinned() || !self.function.is_empty()) {
+            callee::warn_unless_there(session, name, consequence).await?;
         }
         warn_of_missing_secrets(session, trigger).await
     }
@@ -276,9 +292,7 @@ pub async fn check(session: &Session, write: Write, trigger: &HttpTrigger) -> Re
 impl Command {
     pub async fn run(self, session: &Session) -> Result<()> {
         let serves = |trigger: &HttpTrigger, function: &Option<String>| {
-            function.as_ref().is_none_or(|wanted| {
-                trigger.spec.functionref.weights().iter().any(|(name, _)| name == wanted)
-            })
+            function.as_ref().is_none_or(|wanted| trigger.spec.functionref.leads_to(wanted))
         };
         match self {
             Self::Wait(wait) => wait.run::<HttpTrigger>(session).await?,

@@ -28,6 +28,7 @@ impl NewRoute {
     /// It takes GET, and has no path yet.
     pub async fn blank(session: &Session, name: Option<String>, function: &str) -> Result<Self> {
         let name = name.filter(|name| !name.is_empty());
+        let (function, _) = fissile_model::callee::split(function);
         // A function's name that is wrong is reported once, as such.
         let stem = if fissile_model::validate::is_label(function) { function } else { "route" };
         let stem = name.is_none().then(|| stem.to_owned());

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use fissile_model::{CanaryConfig, HttpTrigger, ObjectName, annotation};
+use fissile_model::{
+    CanaryConfig, FunctionAlias, FunctionVersion, HttpTrigger, ObjectName, annotation, kinds,
+};
 
 use super::folder::{CONFIG, Folder, Location};
 use super::{commit, uploads};
@@ -132,11 +134,13 @@ pub async fn validate(location: &Location, adopts: bool, global: GlobalOptions) 
     say(format_args!("DeployUID: {}\nResources:", prepared.folder.uid));
     for class in &CLASSES {
         let own = prepared.folder.objects.iter().filter(|object| object.class.kind == class.kind);
-        // Fission has no line for canaries.
+        let is_rare = class.is::<CanaryConfig>()
+            || class.is::<FunctionVersion>()
+            || class.is::<FunctionAlias>();
         if let count = own.count()
-            && (count > 0 || !class.is::<CanaryConfig>())
+            && (count > 0 || !is_rare)
         {
-            say(format_args!(" * {count} {}s", class.kind.name));
+            say(format_args!(" * {count} {}", kinds::plural(class.kind.name)));
         }
     }
     say(format_args!(" * {} {}s", prepared.folder.uploads.len(), uploads::Upload::KIND));

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use fissile_model::ingress::{Claim, Conflict, Conflicts, Page};
 use fissile_model::validate::Problem;
 use fissile_model::{
-    CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionReference, HttpTrigger,
-    ObjectName, Package, Resource, Secret,
+    CanaryConfig, ConfigMap, Environment, ExecutorType, Function, FunctionAlias, FunctionReference,
+    FunctionVersion, HttpTrigger, ObjectName, Package, Resource, Secret, callee,
 };
 use serde_json::Value;
 
@@ -165,14 +165,36 @@ impl References<'_> {
         }
         if let Some(CanaryConfig { spec, .. }) = object.typed() {
             self.require::<HttpTrigger>(object, "spec.trigger", &spec.trigger);
-            self.require::<Function>(object, "spec.newfunction", &spec.newfunction);
-            self.require::<Function>(object, "spec.oldfunction", &spec.oldfunction);
+            for (field, name) in
+                [("spec.newfunction", &spec.newfunction), ("spec.oldfunction", &spec.oldfunction)]
+            {
+                // A canary that moves an alias names versions.
+                let function = callee::of_version(&ObjectName::new("", name)).function().name;
+                if !callee::is_version_of(&function, name)
+                    || self.lacks::<Function>(object, &function)
+                {
+                    self.require::<Function>(object, field, name);
+                }
+            }
+        }
+        if let Some(FunctionAlias { spec, .. }) = object.typed() {
+            self.require::<Function>(object, "spec.functionName", &spec.function_name);
         }
         if let Ok(reference) =
             serde_json::from_value::<FunctionReference>(spec["functionref"].clone())
         {
-            for (function, _) in reference.weights() {
+            for (name, _) in reference.weights() {
+                let (function, qualifier) = callee::split(&name);
                 self.require::<Function>(object, "spec.functionref.name", function);
+                match qualifier {
+                    Some(version) if callee::is_version_of(function, version) => {
+                        self.expect::<FunctionVersion>(object, "spec.functionref.version", version)
+                    }
+                    Some(alias) => {
+                        self.expect::<FunctionAlias>(object, "spec.functionref.alias", alias)
+                    }
+                    None => {}
+                }
             }
         }
     }

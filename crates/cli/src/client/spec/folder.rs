@@ -15,8 +15,6 @@ use crate::client::manifest::{self, CLASSES, Class, Document, Object, Report, ne
 
 pub const CONFIG: &str = "DeploymentConfig";
 pub const IGNORE_FILE: &str = ".specignore";
-const NAME: &str = "fission-name";
-const UID: &str = "fission-uid";
 
 #[derive(Clone, clap::Args)]
 pub struct SpecDir {
@@ -132,13 +130,13 @@ impl Folder {
             if let Some(HttpTrigger { spec, .. }) = object.typed() {
                 object.annotate(annotation::APPLIED_FUNCTIONS, &spec.functionref.summary());
             }
-            object.annotate(NAME, &self.name);
-            object.annotate(UID, &self.uid);
+            object.annotate(annotation::SPEC_NAME, &self.name);
+            object.annotate(annotation::SPEC_UID, &self.uid);
         }
     }
 
     pub fn owner(stored: &Value) -> Option<&str> {
-        stored["metadata"]["annotations"][UID].as_str()
+        stored["metadata"]["annotations"][annotation::SPEC_UID].as_str()
     }
 
     pub fn owns(&self, stored: &Value) -> bool {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use fissile_control::{Platform, Standing};
 use fissile_executor::{Checks, Executor, Remote};
 use fissile_fetcher::build::{self, Job, Log, Output};
-use fissile_link::Failure;
+use fissile_link::{Failure, Warming};
 use fissile_model::report::{Figures, InstanceInfo, LogLine, Point, ServerInfo};
 use fissile_model::validate::{Invalid, Problem};
 use fissile_model::{
@@ -98,10 +98,10 @@ impl Platform for Local {
         self.backend.build(namespace, builder, job, log).await
     }
 
-    async fn load(&self, function: ObjectName) -> Result<Result<(), Failure>, Failure> {
-        let own = self.executor.load(function.clone()).await;
+    async fn load(&self, order: Warming) -> Result<Result<(), Failure>, Failure> {
+        let own = self.executor.load(order.clone()).await;
         let Some(next) = self.next_executor() else { return Ok(own) };
-        next.load(&function).await
+        next.load(&order).await
     }
 
     async fn instances(&self) -> Result<Vec<InstanceInfo>, Failure> {
@@ -145,5 +145,8 @@ impl Platform for Local {
 
     async fn routed(&self, collection: &str, version: Version) {
         self.router.clone().reached(collection, version).await;
+        if fissile_model::kinds::RELEASES.contains(&collection) {
+            self.executor.routed(collection.into(), version).await;
+        }
     }
 }

@@ -1,13 +1,21 @@
 //! `fissile canary`.
 
+mod gates;
+mod rollout;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fissile_client::Write;
-use fissile_model::{CanaryConfig, CanarySpec, Function, annotation};
+use fissile_model::{
+    CanaryConfig, Function, FunctionReference, FunctionVersion, HttpTrigger, annotation, callee,
+};
+use gates::Gates;
+pub use rollout::{Rollout, end_for, supersede};
 
 use super::Session;
-use super::flags::{Deletion, Meta, Named, Shown, annotate, set};
+use super::callee::{alias_of, version_name};
+use super::flags::{Deletion, Meta, Named, Shown};
 use super::listing::{self, Listing, Tabular};
 use super::wait::Wait;
 use crate::output::{self, say};
@@ -21,7 +29,7 @@ pub enum Command {
     Create {
         #[arg(long)]
         name: String,
-        /// A route with weights for the two functions
+        /// A route with weights for the two functions; or one with an alias, and then they are versions
         #[arg(long, value_name = "NAME")]
         httptrigger: String,
         #[arg(long, value_name = "NAME", visible_alias = "newfn")]
@@ -29,14 +37,18 @@ pub enum Command {
         #[arg(long, value_name = "NAME", visible_alias = "oldfn")]
         oldfunction: String,
         #[command(flatten)]
-        settings: Settings,
+        gates: Gates,
+        #[command(flatten)]
+        meta: Meta,
     },
     /// Change what the flags name. A new step, interval or threshold starts an ended canary again
     Update {
         #[arg(long)]
         name: String,
         #[command(flatten)]
-        settings: Settings,
+        gates: Gates,
+        #[command(flatten)]
+        meta: Meta,
     },
     /// Show a canary, with each step and its reason
     Get(Shown),
@@ -55,80 +67,23 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Settings {
-    /// Percentage points for each step [default: 20]
-    #[arg(long, value_name = "PERCENT", visible_alias = "step", value_parser = clap::value_parser!(u8).range(1..=100))]
-    increment_step: Option<u8>,
-    /// The least time for a step [default: 2m]
-    #[arg(long, value_name = "TIME", visible_alias = "interval", alias = "internal")]
-    increment_interval: Option<String>,
-    /// The share of failed calls that is tolerated [default: 10]
-    #[arg(long, value_name = "PERCENT", visible_alias = "threshold")]
-    failure_threshold: Option<u8>,
-    /// Which 4xx are failures: those beyond the old function's share, or all, as in Fission [default: excess]
-    #[arg(long, value_name = "WHICH", value_parser = ["excess", "all"])]
-    client_errors: Option<String>,
-    /// The least calls of the new function in each step [default: 20]
-    #[arg(long, value_name = "N")]
-    min_requests: Option<String>,
-    /// Roll back if the new function's p99 is over this many times the old one's
-    #[arg(long, value_name = "RATIO")]
-    max_p99_ratio: Option<String>,
-    /// Roll back if a value of this query is over --query-max
-    #[arg(long, value_name = "PROMQL")]
-    query: Option<String>,
-    /// [default: 0]
-    #[arg(long, value_name = "NUMBER", allow_hyphen_values = true)]
-    query_max: Option<String>,
-    #[command(flatten)]
-    meta: Meta,
-}
-
-impl Settings {
-    fn apply(&self, canary: &mut CanaryConfig) {
-        let (before, spec) = (canary.spec.clone(), &mut canary.spec);
-        set(&mut spec.weightincrement, &self.increment_step);
-        set(&mut spec.duration, &self.increment_interval);
-        set(&mut spec.failurethreshold, &self.failure_threshold);
-        if *spec != before {
-            canary.metadata.annotations.remove(annotation::ABORT);
-        }
-        let gates = [
-            ("client-errors", &self.client_errors),
-            ("min-requests", &self.min_requests),
-            ("max-p99-ratio", &self.max_p99_ratio),
-            ("query", &self.query),
-            ("query-max", &self.query_max),
-        ];
-        annotate(&mut canary.metadata, gates);
-        self.meta.apply(&mut canary.metadata);
-    }
-}
-
 impl Command {
     pub async fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Wait(wait) => wait.run::<CanaryConfig>(session).await?,
-            Self::Create { name, httptrigger, newfunction, oldfunction, settings } => {
-                let spec = CanarySpec {
-                    trigger: httptrigger,
-                    weightincrement: 20,
-                    duration: "2m".into(),
-                    failurethreshold: 10,
-                    failure_type: "status-code".into(),
-                    newfunction,
-                    oldfunction,
-                    ..CanarySpec::default()
-                };
-                let mut canary = CanaryConfig::new(session.metadata(&name), spec);
-                annotate(&mut canary.metadata, [("client-errors", &Some("excess".into()))]);
-                settings.apply(&mut canary);
-                create(session, &canary).await?;
+            Self::Create { name, httptrigger, newfunction, oldfunction, gates, meta } => {
+                let mut canary =
+                    gates.canary(session.metadata(&name), &httptrigger, &oldfunction, &newfunction);
+                meta.apply(&mut canary.metadata);
+                create(session, canary).await?;
                 session.announce(format_args!("canary config '{name}' created"));
             }
-            Self::Update { name, settings } => {
-                session.edit(&name, |canary| settings.apply(canary)).await?;
+            Self::Update { name, gates, meta } => {
+                let edit = |canary: &mut CanaryConfig| {
+                    gates.apply(canary);
+                    meta.apply(&mut canary.metadata);
+                };
+                session.edit(&name, edit).await?;
                 say(format_args!("canary config '{name}' updated"));
             }
             Self::Get(shown) => shown.unless_printed(session).await?.iter().for_each(show),
@@ -145,10 +100,29 @@ impl Command {
     }
 }
 
-async fn create(session: &Session, canary: &CanaryConfig) -> Result<()> {
+async fn create(session: &Session, mut canary: CanaryConfig) -> Result<()> {
+    session.check(Write::Create, &canary).await?;
+    let trigger: HttpTrigger = session.get(&canary.spec.trigger).await?;
+    if let FunctionReference { name: function, alias, .. } = &trigger.spec.functionref
+        && !alias.is_empty()
+    {
+        for version in [&mut canary.spec.newfunction, &mut canary.spec.oldfunction] {
+            *version = version_name(function, version);
+            ensure!(
+                callee::is_version_of(function, version),
+                "the route has an alias, so '{version}' must be a version of function '{function}'"
+            );
+            if !session.is_drafting() {
+                session.get::<FunctionVersion>(version).await?;
+            }
+        }
+        canary
+            .weight_in_alias(&alias_of(session, function, alias).await?)
+            .map_err(anyhow::Error::msg)?;
+        return session.create(&canary).await.map(drop);
+    }
     let spec = &canary.spec;
-    session.check(Write::Create, canary).await?;
-    canary.weight_in(&session.get(&spec.trigger).await?).map_err(|why| {
+    canary.weight_in(&trigger).map_err(|why| {
         anyhow!(
             "{why}. Set them with: fissile route update --name {} --function {} --weight 100 --function {} --weight 0",
             spec.trigger,
@@ -159,7 +133,7 @@ async fn create(session: &Session, canary: &CanaryConfig) -> Result<()> {
     for function in [&spec.newfunction, &spec.oldfunction] {
         session.get::<Function>(function).await?;
     }
-    session.create(canary).await.map(drop)
+    session.create(&canary).await.map(drop)
 }
 
 /// Returns when the weights are back.
