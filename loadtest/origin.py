@@ -83,9 +83,10 @@ def _nginx(folder: Path, scenario: Scenario) -> list[str]:
     with (folder / "huge").open("wb") as sparse:
         sparse.truncate(SIZES[HUGE])
     bundle = tls.new_identity(folder).bundle
-    tools.render("origin.conf", folder, folder=folder, bundle=bundle, cipher=tls.CIPHER)
     protocol = {Scenario.H2C: "http2", Scenario.TLS_BACKEND: "ssl"}.get(scenario, "")
-    script = tools.render("origin.sh", folder, protocol=protocol)
+    listener = {"protocol": protocol, "bundle": bundle, "cipher": tls.CIPHER}
+    tools.render("origin.conf", folder, folder=folder, **listener)
+    script = tools.render("origin.sh", folder)
     return ["sh", str(script), tools.find("nginx"), str(folder)]
 
 

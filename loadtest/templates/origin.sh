@@ -1,3 +1,3 @@
-# Usage: origin.sh NGINX FOLDER. nginx cannot read $PORT itself.
-echo "listen 127.0.0.1:$PORT backlog=4096 @protocol;" >"$2/listen.conf"
-exec "$1" -e stderr -p "$2" -c "$2/origin.conf"
+# Usage: origin.sh NGINX FOLDER. nginx cannot read $PORT itself, and instances share the folder.
+sed "s/:PORT /:$PORT /" "$2/origin.conf" >"$2/origin-$PORT.conf"
+exec "$1" -e stderr -p "$2" -c "$2/origin-$PORT.conf"

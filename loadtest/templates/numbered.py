@@ -1,0 +1,5 @@
+"""Answers with its number."""
+
+
+def main() -> str:
+    return "@number"
