@@ -100,6 +100,14 @@ def test_a_source_is_built_again_with_its_log_shown(console, server, name):
     stored = files_of(download(server, "getsrc", server.package_of(name)))
     assert stored == {"build.py": script("two").encode()}
 
+    # A rollback brings back a source with its build, and the source is still what is edited.
+    server.cli("fn", "rollback", "--name", name)
+    console.page.reload()
+    expect(console.field("Code")).to_have_value(script("one"))
+    deploy(console, script("three"))
+    expect(console.card("Code")).to_contain_text("Deployed.")
+    assert text_of(server, f"/{name}") == "three"
+
 
 def test_edits_outlast_a_change_of_page_and_replace_nothing_unasked(console, server, name):
     server.deploy(name, code=server.write("hello.py", answering("one")))

@@ -37,7 +37,7 @@ EMPTY_PAGES = {
     "functions": "fissile fn create",
     "functions/new": "fissile env create",
     "routes": "fissile route create",
-    "canaries": "fissile canary create",
+    "canaries": "hello.py --canary",
     "builds": "fissile fn create",
     "triggers": "fissile timer create",
     "dead-letters": "fissile fn dlq list",

@@ -47,6 +47,57 @@ def test_a_canary_is_watched_step_by_step_and_aborted(console, server, name):
     canary.await_only("old")
 
 
+def test_a_functions_own_canary_has_no_route_and_is_aborted(console, server, name):
+    server.deploy(name)
+    server.update(name, "--canary", "--no-wait", code=server.probe("v2"))
+    console.go("canaries")
+    card = console.card(f"{name}-canary")
+    expect(card).to_contain_text(re.compile(f"20%{name}:{name}-v180%{name}Function{name}Namesp"))
+    console.press("Abort", card)
+    console.confirm("Abort the canary")
+    expect(card.locator("header")).to_contain_text("Aborted")
+    card.get_by_role("link", name=f"{name}-v1").click()
+    console.expect_page(name)
+
+
+def test_an_alias_and_its_versions_are_shown_wherever_they_are_used(console, server, name):
+    for number in (1, 2):
+        code = server.write(
+            "main.py", f"def main():\n    print('said')\n    return '{number}', 400"
+        )
+        (server.deploy if number == 1 else server.update)(name, code=code)
+        server.cli("fn", "publish", "--name", name)
+    alias, first, second = f"{name}:{name}-prod", f"{name}-v1", f"{name}-v2"
+    server.cli("alias", "create", "--name", f"{name}-prod", "--function", name, "--version", first)
+    server.cli("route", "update", "--name", name, "--function", alias)
+    server.cli("fn", "test", "--name", alias, "--async")
+
+    console.go("dead-letters")
+    console.row(name).get_by_role("link", name=f"{name}:{first}").click()
+    console.expect_page(name)
+    expect(console.card("Routes")).to_contain_text(alias)
+    expect(console.card("Instances")).to_contain_text(first)
+    console.go_to_function(name, "logs")
+    expect(console.page.get_by_role("log")).to_contain_text(re.compile("v1 .*said"))
+    server.cli("fn", "dlq", "purge")
+
+    versions = ["--oldfn", first, "--newfn", second]
+    server.cli("canary", "create", "--name", name, "--httptrigger", name, *versions)
+    console.go("canaries")
+    expect(console.card(name)).to_contain_text(f"20%{name}:{second}80%{name}:{first}")
+    expect(console.card(name)).to_contain_text(f"Alias{name}-prod")
+
+
+def test_weights_that_name_a_version_are_saved_with_it(console, server, name):
+    server.cli("fn", "publish", "--name", "old")
+    Canary(server, name, new="old:old-v1", weight=25)
+    console.go("routes")
+    console.press("Edit weights", console.row(name))
+    console.dialog.get_by_label("old:old-v1").fill("75")
+    console.confirm("Save")
+    expect(console.row(name)).to_contain_text("old50%old:old-v150%")
+
+
 def test_a_route_shows_its_weights_and_they_can_be_changed(console, server, name):
     route = Canary(server, name, weight=25)
     console.go("routes")

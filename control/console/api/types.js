@@ -40,9 +40,14 @@
  *     }
  *   },
  *   functionTimeout?: number, idletimeout?: number, concurrency?: number, requestsPerPod?: number
- * }, { phase: string, lastGood: object, lastFault: string }>} Fn
+ * }, {
+ *   phase: string, lastGood: object, lastFault: string, provisionedTarget: number
+ * }>} Fn
  *
- * @typedef {{ type: string, name?: string, functionweights?: Record<string, number> }} Target
+ * @typedef {{
+ *   type: string, name?: string, alias?: string, version?: string,
+ *   functionweights?: Record<string, number>
+ * }} Target
  * @typedef {Resource<{
  *   functionref: Target, host?: string, relativeurl?: string, prefix?: string, method?: string,
  *   methods?: string[], invocationMode?: string
@@ -65,11 +70,11 @@
  * @typedef {Name & Readings & { calls: number, errors: number }} Figures
  * @typedef {Readings & { time: number, seconds?: number }} Point
  * @typedef {{
- *   name: string, state: string, address: string, pid?: number, revision: string
+ *   name: string, state: string, address: string, pid?: number, revision: string, version?: string
  * }} Instance
  * @typedef {{
  *   time: string, instance: string, text: string, requestId?: string, level?: string,
- *   dropped?: number
+ *   version?: string, dropped?: number
  * }} LogRecord
  *
  * @typedef {{

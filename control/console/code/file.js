@@ -18,6 +18,7 @@ import { entries, isZip, unpack, zip } from "./zip.js";
 
 const INLINE_LIMIT = 256 * 1024;
 const FILE_NAME = "fissile/file-name";
+const KEPT_BUILD = "fissile/kept-build";
 const SIGNATURES = ["fissile/source-signature", "fissile/deployment-signature"];
 const TOO_LARGE = "It is over 256 KiB, or is fetched from a URL.";
 
@@ -32,14 +33,23 @@ export function isSigned({ metadata }) {
 }
 
 /**
+ * After a rollback, and in a version, the deployment is an earlier build of the source.
+ * @param {Package} found
+ */
+export function hasKeptBuild({ metadata, status }) {
+  return status?.buildstatus === "none" && Boolean(metadata.annotations?.[KEPT_BUILD]);
+}
+
+/**
  * Gives the file, or why the package has none to edit.
  * @param {Package} found
  * @param {Environment | undefined} environment
  * @returns {Promise<CodeFile | string>}
  */
-export async function fileOf({ metadata, spec, status }, environment) {
+export async function fileOf(found, environment) {
+  const { metadata, spec, status } = found;
   // A deployment that was given beside a source is used, and nothing is built.
-  const isBuilt = isGiven(spec.source) && status?.buildstatus !== "none";
+  const isBuilt = isGiven(spec.source) && (status?.buildstatus !== "none" || hasKeptBuild(found));
   const place = isBuilt ? "source" : "deployment";
   const literal = spec[place]?.literal;
   if (!literal) return isGiven(spec[place]) ? TOO_LARGE : "Its package has no code.";

@@ -4,7 +4,7 @@ import { addressOf, commandFor } from "../address.js";
 import { get, hasReason, post } from "../api/client.js";
 import { pause, whileVisible } from "../api/poll.js";
 import { followBuild } from "../api/streams.js";
-import { isGiven } from "../code/file.js";
+import { hasKeptBuild, isGiven } from "../code/file.js";
 import { h, sync } from "../ui/dom.js";
 import { messageOf } from "../ui/format.js";
 import { ask } from "../ui/forms.js";
@@ -111,8 +111,9 @@ export function buildPage(name, signal) {
     if (seen && seen !== "underway" && seen !== build) log.restart();
     seen = build;
     log.element.hidden = !isBuilt(one);
+    const unbuilt = hasKeptBuild(one) ? "It keeps an earlier build." : "Its code needs no build.";
     const about = facts({
-      State: isBuilt(one) ? stateBadge(stateOf(one)) : aside("Its code needs no build."),
+      State: isBuilt(one) ? stateBadge(stateOf(one)) : aside(unbuilt),
       Environment: one.spec.environment.name,
       Command: one.spec.buildcmd && h("code", {}, one.spec.buildcmd),
       Changed: when(changed(one)),

@@ -2,6 +2,7 @@
 
 import { commandFor } from "../address.js";
 import { get, update } from "../api/client.js";
+import { poll } from "../api/poll.js";
 import { h } from "../ui/dom.js";
 import { capitalized, clock } from "../ui/format.js";
 import { ask } from "../ui/forms.js";
@@ -11,10 +12,29 @@ import { stateBadge } from "../ui/status.js";
 import { Listing, fullName } from "../ui/table.js";
 import { newestFirst } from "./list.js";
 
-/** @import { Canary, Step, Visit } from "../api/types.js" */
+/** @import { Canary, Route, Step, Target, Visit } from "../api/types.js" */
 
 const CANARIES = "/v2/canaryconfigs";
 const ABORT = "fissile/abort";
+
+/**
+ * One from `--canary` shares out all calls of a function, and has no route.
+ * @param {Canary} canary
+ */
+function isOfFunction({ metadata }) {
+  return metadata.annotations?.["fissile/canary-of"] === "function";
+}
+
+/**
+ * What it moves, and the function whose versions its sides are, if they are.
+ * @param {Canary} canary
+ * @param {Target} [target] Its route's.
+ */
+function subjectOf(canary, target) {
+  const { trigger, oldfunction } = canary.spec;
+  if (isOfFunction(canary)) return { owner: oldfunction, about: { Function: oldfunction } };
+  return { owner: target?.alias && target.name, about: { Route: trigger, Alias: target?.alias } };
+}
 
 /**
  * That of its status, unless that is of a spec that has since changed.
@@ -32,7 +52,7 @@ function abort({ metadata, spec }) {
     if (stateOf(current) !== "pending") throw new Error("The canary has already ended.");
     (current.metadata.annotations ??= {})[ABORT] = "true";
   }
-  const content = `All of the route's requests go back to ${spec.oldfunction}.`;
+  const content = `The calls that ${spec.newfunction} gets go back to ${spec.oldfunction}.`;
   const question = { title: `Abort ${metadata.name}?`, content, verb: "Abort the canary" };
   return ask(question, () => update(CANARIES, metadata, mark));
 }
@@ -46,17 +66,22 @@ function taken({ time, weight, reason }) {
 
 /**
  * @param {Canary} canary
+ * @param {Target | undefined} target Its route's.
  * @param {() => void} changed
  */
-function canaryCard(canary, changed) {
+function canaryCard(canary, target, changed) {
   const { metadata, spec, status: { steps = [], message = "" } = {} } = canary;
   const [state, last] = [stateOf(canary), steps.at(-1)];
   const [isRunning, weight] = [state === "pending", last?.weight ?? 0];
-  const side = (/** @type {string} */ name, /** @type {number} */ percent) =>
-    h("div", {}, h("b", {}, `${percent}%`), functionLink(metadata.namespace, name));
+  const { owner, about } = subjectOf(canary, target);
+  /** @type {(name: string, percent: number) => HTMLElement} */
+  const side = (name, percent) => {
+    const callee = owner && owner !== name ? `${owner}:${name}` : name;
+    return h("div", {}, h("b", {}, `${percent}%`), functionLink(metadata.namespace, callee));
+  };
   const sides = [side(spec.newfunction, weight), side(spec.oldfunction, 100 - weight)];
   const settings = facts({
-    Route: spec.trigger,
+    ...about,
     Namespace: metadata.namespace,
     Pace: `${spec.weightincrement || 20} points a step, at least ${spec.duration || "2m"} apart`,
     Tolerates: `${spec.failurethreshold ?? 0}% of calls failing`,
@@ -76,13 +101,11 @@ function canaryCard(canary, changed) {
 }
 
 function firstSteps() {
-  const weights = "--function v1 --weight 100 --function v2 --weight 0";
   return empty(
     "canaries",
     "No canaries yet",
-    "Give a route weights for the old function and the new one, and then start a canary on it.",
-    commandFor(`route create --name pay --url /pay ${weights}`),
-    commandFor("canary create --name pay --httptrigger pay --oldfn v1 --newfn v2"),
+    "Update a function as a canary, and its new code gets the traffic in steps.",
+    commandFor("fn update --name hello --code hello.py --canary"),
   );
 }
 
@@ -91,8 +114,12 @@ export function canariesPage({ namespace, signal }) {
   const textOf = (/** @type {Canary} */ canary) =>
     [fullName(canary), canary.spec.newfunction, canary.spec.oldfunction].join(" ");
   const listing = new Listing("canaries", textOf, () => list.redraw(), 10);
+  /** @type {Map<string, Target>} */
+  let targets = new Map();
+  const targetOf = (/** @type {Canary} */ { metadata, spec }) =>
+    targets.get(`${metadata.namespace}/${spec.trigger}`);
   /** @type {(page: Canary[]) => HTMLElement[]} */
-  const cards = (page) => page.map((one) => canaryCard(one, list.reload));
+  const cards = (page) => page.map((one) => canaryCard(one, targetOf(one), list.reload));
   /** @param {Canary[]} all */
   function view(all) {
     if (!all.length) return firstSteps();
@@ -100,6 +127,12 @@ export function canariesPage({ namespace, signal }) {
     return [search, listing.page(newestFirst(all), cards)];
   }
   const list = live(signal, 1, (signal) => get(CANARIES, { namespace }, signal), view);
-  const about = "Traffic moves to a new function in steps, and moves back if it fails.";
+  /** @param {Route[]} routes */
+  function noteTargets(routes) {
+    targets = new Map(routes.map((route) => [fullName(route), route.spec.functionref]));
+    list.redraw();
+  }
+  poll(signal, 4, (signal) => get("/v2/triggers/http", { namespace }, signal), noteTargets);
+  const about = "Traffic moves to new code in steps, and moves back if it fails.";
   return [heading("Canaries", { about }), list.element];
 }

@@ -1,6 +1,7 @@
 // The HTTP triggers, and how each shares out its requests.
 
 import { commandFor } from "../address.js";
+import { calleeOf } from "../api/callees.js";
 import { get, update } from "../api/client.js";
 import { h } from "../ui/dom.js";
 import { ask, field } from "../ui/forms.js";
@@ -27,7 +28,8 @@ function isWeighted({ spec }) {
 
 /** @param {Route | Trigger} trigger */
 export function sharesOf(trigger) {
-  const { name = "", functionweights = {} } = trigger.spec.functionref;
+  const target = trigger.spec.functionref;
+  const [name, functionweights = {}] = [calleeOf(target), target.functionweights];
   const weights = Object.entries(isWeighted(trigger) ? functionweights : { [name]: 1 });
   const total = weights.reduce((sum, [, weight]) => sum + weight, 0) || 1;
   return weights.map(([name, weight]) => {

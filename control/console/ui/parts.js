@@ -1,6 +1,7 @@
 // The small pieces that pages are made of.
 
 import { addressOf } from "../address.js";
+import { functionOf } from "../api/callees.js";
 import { h, svg } from "./dom.js";
 import { ago } from "./format.js";
 import { icon } from "./icons.js";
@@ -119,8 +120,8 @@ export function meter(percent) {
 
 /**
  * @param {string} namespace
- * @param {string} name
+ * @param {string} callee An alias or a version leads to its function's page.
  */
-export function functionLink(namespace, name) {
-  return h("a", { href: addressOf(["functions", namespace, name]) }, name);
+export function functionLink(namespace, callee) {
+  return h("a", { href: addressOf(["functions", namespace, functionOf(callee)]) }, callee);
 }

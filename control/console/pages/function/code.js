@@ -102,7 +102,7 @@ function editingCard(name, opened, deployed) {
       base = file.text;
       noteEdits();
       await rollOut(name, packageOf(fn), file, report);
-      report.succeed("Deployed. New requests get this code.");
+      report.succeed("Deployed. New requests get this code, unless they name an alias or version.");
     } catch (error) {
       report.fail(error, fn.status?.lastGood ? "The last good revision goes on serving." : "");
     }

@@ -13,6 +13,7 @@ import { MOST_LINES, scroller, withoutColours } from "../../ui/scroller.js";
 
 const RETRY_MS = 2000;
 const TYPING_MS = 250;
+const ORIGIN_WIDTH = 8;
 const LEVELS = [
   ["", "All levels"],
   ["info", "Info and worse"],
@@ -21,12 +22,24 @@ const LEVELS = [
 ];
 
 /**
+ * The end of the instance's name, after the version's number if it ran one.
+ * @param {string} instance
+ * @param {string} [version]
+ */
+function origin(instance, version) {
+  const number = version ? `${version.split("-").at(-1)} ` : "";
+  const title = version ? `${instance}@${version}` : instance;
+  const end = instance.slice(-Math.max(ORIGIN_WIDTH - number.length, 1));
+  return h("span", { class: "instance", title }, number + end);
+}
+
+/**
  * @param {string} json
  * @param {(requestId: string) => void} choose
  */
 function logLine(json, choose) {
   /** @type {LogRecord} */
-  const { time, instance, text, requestId, level, dropped } = JSON.parse(json);
+  const { time, instance, version, text, requestId, level, dropped } = JSON.parse(json);
   // Out of the tab order, which would otherwise have a stop for each line.
   const marks = { type: "button", class: "request", tabindex: -1 };
   const title = `Show only request ${requestId}`;
@@ -38,7 +51,7 @@ function logLine(json, choose) {
     { class: "log-line", "data-level": level },
     dropped ? h("em", {}, `${plural(dropped, "record")} dropped`) : null,
     h("time", { datetime: time, title: time }, clock(time)),
-    h("span", { class: "instance", title: instance }, instance.slice(-8)),
+    origin(instance, version),
     id,
     level && h("span", { class: "level" }, level),
     h("span", { class: "text" }, withoutColours(text)),

@@ -29,7 +29,8 @@ function state(fn, withCause) {
   const phase = phaseOf(fn);
   const fallback = fn.status?.lastGood ? "The last good revision serves." : "Nothing serves it.";
   const line = h("p", { class: "row" }, stateBadge(phase), aside(MEANINGS[phase] ?? fallback));
-  const cause = withCause && phase === "Failed" && faultsOf(fn).find(({ message }) => message);
+  const faults = faultsOf(fn).filter(({ type }) => type !== "Provisioned");
+  const cause = withCause && phase === "Failed" && faults.find(({ message }) => message);
   return [line, cause && notice("bad", "Its newest revision does not work.", cause.message)];
 }
 

@@ -1,6 +1,7 @@
 // A function's charts, instances, routes and settings.
 
 import { addressOf, commandFor } from "../../address.js";
+import { functionOf } from "../../api/callees.js";
 import { get } from "../../api/client.js";
 import { packageOf } from "../../code/deploy.js";
 import { h } from "../../ui/dom.js";
@@ -21,7 +22,11 @@ const ROUTES = [MATCH, TRAFFIC, STATE];
 const INSTANCES = [
   { title: "Name", kind: "wide", cell: ({ name }) => h("code", {}, name) },
   { title: "State", cell: ({ state }) => badge(state === "Running" ? "good" : "warn", state) },
-  { title: "Revision", cell: ({ revision }) => h("code", {}, revision.slice(0, 8)) },
+  {
+    title: "Revision",
+    kind: "wide",
+    cell: ({ version, revision }) => h("code", {}, version || revision.slice(0, 8)),
+  },
   { title: "Place", cell: ({ pid, address }) => (pid ? `Process ${pid}` : address) },
 ];
 
@@ -51,7 +56,7 @@ function routesCard({ namespace, name }, signal) {
   const listing = new Listing("routes", pathOf, () => list.redraw(), PAGE);
   /** @param {Route[]} all */
   function view(all) {
-    const own = all.filter((route) => sharesOf(route).some((share) => share.name === name));
+    const own = all.filter((route) => sharesOf(route).some((to) => functionOf(to.name) === name));
     if (own.length) return card("Routes", null, listing.table(ROUTES, own, fullName));
     const create = commandFor(`route create --function ${name} --url /${name}`, namespace);
     return card("Routes", null, remark("No route leads here. This makes one:"), command(create));
@@ -67,7 +72,7 @@ function settingsCard(fn) {
   const executor = strategy?.ExecutorType || "poolmgr";
   const isPooled = executor === "poolmgr";
   const [least, most] = isPooled
-    ? [0, spec.concurrency || 500]
+    ? [status?.provisionedTarget ?? 0, spec.concurrency || 500]
     : [strategy?.MinScale ?? 0, strategy?.MaxScale || 1];
   const code = packageOf(fn);
   const href = addressOf(["builds", code.namespace, code.name]);
