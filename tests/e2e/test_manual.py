@@ -12,11 +12,12 @@ from tests.harness.clients import ROOT, binary
 pytestmark = pytest.mark.one_machine("these pages start a server of their own")
 
 README, GETTING_STARTED = ROOT / "README.md", ROOT / "docs/getting-started.md"
-RECIPES = ROOT / "docs/recipes.md"
+RECIPES, VERSIONS = ROOT / "docs/recipes.md", ROOT / "docs/versions.md"
 LEFT_OUT = {
     README: {"make install": "it compiles; `install` runs the rest of it"},
     GETTING_STARTED: {},
     RECIPES: {},
+    VERSIONS: {},
 }
 END_OF_BLOCK = "\x1e"
 
@@ -78,6 +79,14 @@ def test_a_page_prints_what_it_shows(newcomer, tmp_path, page, word):
     install(newcomer, tmp_path)
     newcomer.env["PATH"] = f"{newcomer.home}/.local/bin:{newcomer.env['PATH']}"
     assert word in follow(page, newcomer)
+
+
+@pytest.mark.slow
+def test_the_guide_to_versions_prints_what_it_shows(newcomer, tmp_path):
+    install(newcomer, tmp_path)
+    newcomer.env["PATH"] = f"{newcomer.home}/.local/bin:{newcomer.env['PATH']}"
+    newcomer.shell("fissile serve &\nfissile env create --name python --image python")
+    assert "pay-v2" in follow(VERSIONS, newcomer)
 
 
 def test_every_relative_link_leads_to_a_file_and_a_heading():
