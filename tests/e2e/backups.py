@@ -9,7 +9,7 @@ from tests.e2e.canaries import Canary
 from tests.e2e.install import COLLECTIONS
 
 EVERY_COLLECTION = [*COLLECTIONS, "triggers/time", "triggers/messagequeue", "watches"]
-EVERY_COLLECTION += ["canaryconfigs"]
+EVERY_COLLECTION += ["canaryconfigs", "functionversions", "functionaliases"]
 PASSWORD = b"\xff\x00 not text"
 TELLER = """\
 import os

@@ -25,6 +25,8 @@ COLLECTIONS = {
     "Environment": "environments",
     "Package": "packages",
     "Function": "functions",
+    "FunctionVersion": "functionversions",
+    "FunctionAlias": "functionaliases",
     "HTTPTrigger": "triggers/http",
     "TimeTrigger": "triggers/time",
     "MessageQueueTrigger": "triggers/messagequeue",

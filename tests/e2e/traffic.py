@@ -115,6 +115,7 @@ class Sent:
     entry: str
     method: str
     began: float
+    ended: float
     answer: Answer
 
 
@@ -169,7 +170,7 @@ class Load:
                 answer = exchange(connection, self.name, method, entry=entry, **self.query)
             except (OSError, http.client.HTTPException) as error:
                 answer = Answer(0, {}, repr(error).encode())
-            self.sent.append(Sent(entry, method, began, answer))
+            self.sent.append(Sent(entry, method, began, time.monotonic(), answer))
             # Now and then it connects afresh, which brings it back to a router that restarted.
             if connection and (not answer.status or not connection.sock or entry[:2] == "00"):
                 connection.close()
