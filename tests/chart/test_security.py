@@ -146,7 +146,9 @@ def test_no_two_objects_collide_when_the_releases_own_namespace_is_watched():
 def test_the_router_only_reads_routes_and_only_the_executor_runs_pods():
     release = Release({"watchNamespaces": ["a"]})
     assert {right[:3] for right in rights(release, "router")} == {
-        *itertools.product(["a"], ["functions", *RELEASE_KINDS, "httptriggers", "canaryconfigs"], READ),
+        *itertools.product(
+            ["a"], ["functions", *RELEASE_KINDS, "httptriggers", "canaryconfigs"], READ
+        ),
         *itertools.product([NAMESPACE], ["configmaps"], READ),
     }
     assert not {right[1] for right in rights(release, "storagesvc")} & {"pods", "deployments"}
@@ -238,7 +240,7 @@ def test_the_control_service_manages_every_kind_of_trigger_even_if_none_is_serve
 
 @pytest.mark.parametrize(
     ("kind", "getters"),
-    [("canaryconfigs", []), *((kind, ["executor", "triggers"]) for kind in RELEASE_KINDS)],
+    [("canaryconfigs", ["executor"]), *((kind, ["executor", "triggers"]) for kind in RELEASE_KINDS)],
 )
 def test_only_the_control_service_writes_canaries_versions_and_aliases(kind, getters):
     release = Release({"watchNamespaces": ["a"]})

@@ -190,7 +190,7 @@ def test_a_replica_leaves_the_service_before_it_stops_and_is_not_killed_while_it
     assert release.pod("triggers")["terminationGracePeriodSeconds"] > 320
 
 
-def test_an_upgrade_stops_until_the_triggers_crds_are_applied():
+def test_an_upgrade_stops_until_the_crd_of_every_kind_is_applied():
     def upgrade(*kinds):
         known = (f"--api-versions=fission.io/v1/{kind}" for kind in kinds)
         return helm("template", "fissile", "--is-upgrade", *known)
@@ -198,6 +198,9 @@ def test_an_upgrade_stops_until_the_triggers_crds_are_applied():
     applied = ["Environment", "Package", "Function", "HTTPTrigger", "CanaryConfig", "TimeTrigger"]
     assert "kubectl apply" in upgrade(*applied).stderr
     applied += ["MessageQueueTrigger", "KubernetesWatchTrigger"]
+    for kind in ("FunctionVersion", "FunctionAlias"):
+        assert f"lacks the kind {kind}" in upgrade(*applied).stderr
+        applied.append(kind)
     assert [upgrade(*applied).returncode, upgrade().returncode] == [0, 0]
 
 

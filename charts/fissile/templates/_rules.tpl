@@ -44,7 +44,7 @@
 
 {{- define "fissile.rules.executor" -}}
 - apiGroups: [fission.io]
-  resources: [environments, packages, functions, functionversions, functionaliases]
+  resources: [environments, packages, functions, functionversions, functionaliases, canaryconfigs]
   verbs: [get, list, watch]
 - apiGroups: [fission.io]
   resources: [functions/status]
