@@ -1,4 +1,4 @@
-"""Steps for a release that watches a list of namespaces: some refuse it, and it is removed."""
+"""Steps in a release's life: its pods are replaced, namespaces refuse it, and it is removed."""
 
 import contextlib
 import json
@@ -33,6 +33,17 @@ def replace_pods(release):
     for pod in [*pods, *(router.pod for router in release.routers[:-1])]:
         release.objects.delete("pods", name_of(pod))
     release.settle()
+
+
+def await_executor(site):
+    wait_until(lambda: site.api("GET", "/v2/environments/python/pods")[0] == 200, "an executor")
+
+
+def replace_executor(site):
+    for pod in site.release.pods["executor"]:
+        site.release.kill(pod)
+    site.release.settle()
+    await_executor(site)
 
 
 def refused_namespaces(site):

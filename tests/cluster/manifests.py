@@ -32,8 +32,12 @@ def function(site, name, env="python", **spec):
     return resource("Function", name, required | spec)
 
 
-def reference(function):
-    return {"type": "name", "name": function}
+def alias(name, function, version):
+    return resource("FunctionAlias", name, {"functionName": function, "version": version})
+
+
+def reference(function, **pin):
+    return {"type": "name", "name": function, **pin}
 
 
 def trigger(name, **spec):

@@ -122,11 +122,44 @@ KEPT = {
         ["link-up", "[expansion", "from_finder-built"],
     ),
 }
+# The same, but what is kept takes too long for every change, and so is marked `alone`.
+KEPT_ALONE = {
+    "aliases": (
+        "tests/cluster/test_versions.py moves aliases under load, for each kind of pod",
+        ["an_alias_moves", "no_call_meets_a_cold_start"],
+    ),
+    "canary_updates": (
+        "a canary's decisions depend on neither the store nor the back end",
+        ["a_bad_deploy", "becomes_the_function[poolmgr"],
+    ),
+    "history": (
+        "the executor writes an entry, and the API restores it, the same over any store",
+        ["brings_back_code_and_settings", "after_a_kill", "go_back_too"],
+    ),
+    "provisioning": (
+        "the executor works out the target the same for any back end",
+        ["all_start_at_once"],
+    ),
+    "spec_aliases": ("the CLI sends the same, whatever it talks to", ["moves_with_its_file"]),
+    "version_collection": (
+        "what spares a version does not depend on the store",
+        ["whatever_names"],
+    ),
+    "version_signals": ("routers label their series the same in a pod", ["by_name"]),
+    "version_triggers": (
+        "the router chooses the version before any queue sees the call",
+        ["a_queued_call", "a_timer_follows"],
+    ),
+    "versions": (
+        "the API publishes with the same code, and tests/cluster has the versions' pods",
+        ["cannot_be_changed", "as_built", "its_secrets_content"],
+    ),
+}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for module, (reason, parts) in KEPT.items():
+    for module, (reason, parts) in (KEPT | KEPT_ALONE).items():
         tests = [item for item in items if item.nodeid.startswith(f"tests/e2e/test_{module}.py::")]
         for part in parts:
             if not any(part in test.name for test in tests):
@@ -134,3 +167,5 @@ def pytest_collection_modifyitems(items):
         for test in tests:
             if not any(part in test.name for part in parts):
                 test.add_marker(pytest.mark.one_machine(reason))
+            elif module in KEPT_ALONE:
+                test.add_marker(pytest.mark.alone)

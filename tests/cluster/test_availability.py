@@ -67,17 +67,13 @@ def keeping_pods(site, functions):
         site.await_instances(name, 1)
     before, pods = known(), restarts(site.objects.select("pods", **OWNED))
     yield
-    await_executor(site)
+    lifecycle.await_executor(site)
     wait_until(lambda: known() == before, "the pods to be adopted")
     assert pods.items() <= restarts(site.objects.select("pods", **OWNED)).items()
     assert cold_start(site) in before[0]
     assert [{call(site, name)["instance"]} for name in functions.values()] == before[1:]
     for name in functions.values():
         assert site.cold_starts(name) == 0
-
-
-def await_executor(site):
-    wait_until(lambda: site.api("GET", "/v2/environments/python/pods")[0] == 200, "an executor")
 
 
 def cold_start(site):
@@ -134,11 +130,8 @@ def test_through_a_rollout_of_the_routers_which_are_ready_only_with_their_routes
 def test_through_a_kill_of_the_executor_whose_successor_adopts_the_pods(
     site, functions, steady_load
 ):
-    release = site.release
     with steady_load(), keeping_pods(site, functions):
-        for pod in release.pods["executor"]:
-            release.kill(pod)
-        release.settle()
+        lifecycle.replace_executor(site)
 
 
 def test_of_two_executors_one_leads_and_the_other_takes_over(site, functions, steady_load):
@@ -172,7 +165,7 @@ def test_through_a_restart_of_the_api_server_after_which_changes_are_seen(
         apiserver.restart()
         changes.add()
         release.settle()
-        await_executor(site)
+        lifecycle.await_executor(site)
         cold_start(site)
         site.update(name, code=site.probe("v3"))
         assert {call(router, name)["version"] for router in site.routers} == {"v3"}
@@ -232,7 +225,7 @@ def assert_the_rest_are_served(site, functions, locked, deleted, archives):
     with lifecycle.without_rights(locked):
         wait_until(lambda: not release.kubernetes.objects().find("namespaces", deleted), deleted)
         lifecycle.replace_pods(release)
-        await_executor(site)
+        lifecycle.await_executor(site)
         cold_start(site)
         for router in site.routers:
             assert {router.get(f"/{name}")[0] for name in functions.values()} == {200}

@@ -86,7 +86,9 @@ def test_a_tenants_token_opens_its_own_resources_and_nothing_of_the_platforms(si
 
 def test_no_deploying_token_is_made_for_the_namespace_that_has_the_installs_token(site, name):
     namespaces = f"{site.namespace},{site.release.namespace}"
-    made = site.run("token", "create", "--name", name, "--role", "deploy", "--namespaces", namespaces)
+    made = site.run(
+        "token", "create", "--name", name, "--role", "deploy", "--namespaces", namespaces
+    )
     assert_refused(made, "the install's own namespace")
     assert name not in site.cli("token", "list")
 
