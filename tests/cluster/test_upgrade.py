@@ -30,6 +30,12 @@ def apply_crds(checkout):
     command("kubectl", "apply", "--server-side", "--force-conflicts", "-f", crds)
 
 
+def remove_later_crds(checkout):
+    for crd in (ROOT / "charts/fissile/crds").iterdir():
+        if not (checkout / crd.relative_to(ROOT)).exists():
+            command("kubectl", "delete", "-f", crd)
+
+
 def apply_chart(checkout, *flags):
     apply_crds(checkout)
     chart = checkout / "charts/fissile"
@@ -45,6 +51,7 @@ def released_in_place_of(release):
     with lifecycle.installed_anew_afterwards(release) as helm:
         helm("uninstall")
         try:
+            remove_later_crds(source)
             flags = ["--install", "--create-namespace", "--skip-crds", "--set", values]
             apply_chart(source, *flags, "--values", source / "tests/cluster/values.yaml")
             yield Release(release.kubernetes)
@@ -115,3 +122,11 @@ def test_it_fails_no_request_and_keeps_the_pods_resources_archives_and_queue(
     assert [letter["id"] for letter in function.dead_letters()] == [dead]
     changes.add()
     changes.assert_delivered()
+
+    # What the last release ran is the first entry of a history.
+    for name in KEPT:
+        site.update(name, kind=name, code=site.probe("v2"))
+        site.cli("fn", "publish", "--name", name)
+        site.cli("fn", "rollback", "--name", name)
+        assert call(site, name)["version"] == "v1"
+        assert '"v2"' in site.cli("fn", "test", "--name", f"{name}:{name}-v1")
