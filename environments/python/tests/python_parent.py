@@ -38,6 +38,11 @@ class Parent:
 
 
 class Child(Instance):
+    def __init__(self, parent, numbered=None, **variables):
+        """`numbered` has descriptors by the numbers that the child is to have them under."""
+        self._numbered = numbered or {}
+        super().__init__(parent, **variables)
+
     def _start(self, parent, listener, log, variables):
         self._channel, theirs = _message_pair()
         with theirs:
@@ -45,7 +50,8 @@ class Child(Instance):
                 parent.control, [b"f"], [theirs.fileno(), listener.fileno(), log.fileno()]
             )
         settings = {"folder": str(self.folder), "variables": variables}
-        self._channel.send(json.dumps(settings).encode())
+        settings["descriptors"] = list(self._numbered)
+        socket.send_fds(self._channel, [json.dumps(settings).encode()], self._numbered.values())
         word, handles, _, _ = socket.recv_fds(self._channel, 256, 1)
         assert word == b"started"
         (self.handle,) = handles

@@ -105,3 +105,16 @@ def test_the_parent_and_its_children_end_with_the_executor():
         parent.control.close()
         assert parent.process.wait(PATIENCE_SECONDS) == 0
         assert select.select([child.handle], [], [], PATIENCE_SECONDS)[0]
+
+
+# The low numbers are taken, by the socket and by these descriptors as they arrive.
+@pytest.mark.parametrize("numbers", [(1000, 1001), (5, 4)], ids=str)
+def test_a_child_has_descriptors_under_the_numbers_that_its_settings_name(tmp_path, numbers):
+    files = [tmp_path / "secrets", tmp_path / "configs"]
+    with files[0].open("w") as first, files[1].open("w") as second, Parent(FLASK) as parent:
+        numbered = dict(zip(numbers, (first.fileno(), second.fileno()), strict=True))
+        with Child(parent, numbered, WORD="one") as child:
+            folder = f"/proc/{witness(child)['pid']}/fd"
+            assert [os.readlink(f"{folder}/{number}") for number in numbers] == list(
+                map(str, files)
+            )

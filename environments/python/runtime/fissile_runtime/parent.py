@@ -1,4 +1,4 @@
-"""The warmed process from which instances are forked on one machine.
+"""The warmed process from which instances are forked, on one machine and in a pod that has several.
 
 The executor sends a message with three descriptors for each instance: a channel, the listening
 socket and the output. The parent answers on the channel with a descriptor for the child, and later
@@ -6,6 +6,7 @@ with its wait status. The child alone reads its settings from the channel, so th
 anything that one instance must not learn of another.
 """
 
+import fcntl
 import json
 import os
 import select
@@ -17,6 +18,8 @@ from dataclasses import dataclass
 from . import confinement, init
 
 MAX_SETTINGS_BYTES = 64 * 1024
+#: With the settings come a Landlock ruleset, if there is one, and then those that they number.
+MAX_DESCRIPTORS = 3
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,15 @@ def _report_end(handle: int, child: _Child) -> None:
     os.close(handle)
 
 
+def _clear_of(numbers: list[int], descriptor: int) -> int:
+    """A parent of hundreds of instances receives descriptors under any number."""
+    if descriptor not in numbers:
+        return descriptor
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(numbers) + 1)
+    os.close(descriptor)
+    return moved
+
+
 def _become_instance(channel: socket.socket, listener: int, output: int, *, confined: bool) -> None:
     try:
         confinement.end_with_parent()
@@ -87,9 +99,14 @@ def _become_instance(channel: socket.socket, listener: int, output: int, *, conf
             os.dup2(output, stream)
         os.close(output)
         with channel:
-            message, rulesets, _, _ = socket.recv_fds(channel, MAX_SETTINGS_BYTES, 1)
+            message, given, _, _ = socket.recv_fds(channel, MAX_SETTINGS_BYTES, MAX_DESCRIPTORS)
         settings = json.loads(message)
-        for ruleset in rulesets:
+        numbers = settings.get("descriptors", [])
+        listener, *given = (_clear_of(numbers, each) for each in (listener, *given))
+        for number in reversed(numbers):
+            os.dup2(descriptor := given.pop(), number)
+            os.close(descriptor)
+        for ruleset in given:
             confinement.restrict(ruleset)
         if confined:
             confinement.enter(settings["mounts"], settings["hidden"])
