@@ -12,18 +12,35 @@ from tests.harness.release import CREDENTIALS
 
 ELSEWHERE = "elsewhere"
 ROUTES = COLLECTIONS | {"CanaryConfig": "canaryconfigs"}
+DIGEST = f"sha256:{'0' * 64}"
+
+
+def name_for(kind, stem):
+    return f"{stem}-v1" if kind == "FunctionVersion" else stem
 
 
 def harmless(install, kind, name):
-    """A valid resource, whose references lead nowhere."""
+    """A valid resource, whose references lead nowhere. The name is one of `name_for`."""
     calls = {"functionref": manifests.reference("absent")}
     package = {"environment": {"name": "absent", "namespace": install.namespace}}
     package["deployment"] = {"type": "literal", "literal": "AA=="}
     canary = {"trigger": "absent", "newfunction": "a", "oldfunction": "b", "duration": "1m"}
+    function = manifests.function(install, "absent", env="absent")["spec"]
+    version = {
+        "functionName": name.removesuffix("-v1"),
+        "functionUID": "absent",
+        "functionGeneration": 1,
+        "sequence": 1,
+        "snapshot": function,
+        "packageDigest": DIGEST,
+        "publishedAt": "2026-01-01T00:00:00Z",
+    }
     spec = {
         "Environment": manifests.environment(install, name, poolsize=0)["spec"],
         "Package": package,
-        "Function": manifests.function(install, "absent", env="absent")["spec"],
+        "Function": function,
+        "FunctionVersion": version,
+        "FunctionAlias": {"functionName": name, "packageDigest": DIGEST},
         "HTTPTrigger": manifests.trigger(name, **calls)["spec"],
         "TimeTrigger": calls | {"cron": "@yearly"},
         "MessageQueueTrigger": calls | {"messageQueueType": "stan", "topic": "orders"},

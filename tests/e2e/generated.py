@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.e2e.breaches import ROUTES, harmless
+from tests.e2e.breaches import ROUTES, harmless, name_for
 from tests.e2e.on_machine import MachineInstall
 from tests.harness.clients import ROOT
 
@@ -43,7 +43,7 @@ def main(folder, *arguments):
         for kind, collection in ROUTES.items():
             present = {"metadata": {"name": PRESENT}}
             if kind not in ("Secret", "ConfigMap"):
-                present = harmless(server, kind, PRESENT)
+                present = harmless(server, kind, name_for(kind, PRESENT))
             server.create(collection, present)
         words = [Path(sys.executable).with_name("schemathesis"), "run", ROOT / "docs/openapi.json"]
         words += ["--url", server.addresses["control"], "--checks", ",".join(CHECKS)]

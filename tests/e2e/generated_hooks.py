@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import schemathesis
 
-from tests.e2e.breaches import ROUTES, harmless
+from tests.e2e.breaches import ROUTES, harmless, name_for
 from tests.e2e.generated import PRESENT
 
 # What would be run as a program on this machine.
@@ -31,10 +31,11 @@ def overlaid(generated, valid):
 def make_plausible(case, number):
     """Chance hardly ever gives a valid name, so most requests would end at the first check."""
     name = f"n{number}" if case.method.upper() == "POST" and "{" not in case.path else PRESENT
+    kind = KINDS.get(case.path.removesuffix("/{name}"))
+    name = name_for(kind, name)
     case.query.pop("namespace", None)
     if "{name}" in case.path and case.method.upper() != "DELETE":
         case.path_parameters["name"] = name
-    kind = KINDS.get(case.path.removesuffix("/{name}"))
     if kind and isinstance(case.body, dict):
         valid = {} if kind in ("Secret", "ConfigMap") else harmless(INSTALL, kind, name)
         metadata = {"name": name, "namespace": "default", "resourceVersion": ""}

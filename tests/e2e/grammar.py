@@ -24,6 +24,9 @@ ENVIRONMENT = (
     "--poolsize=1 --builder=b --buildcmd=make --graceperiod/--period=5 --imagepullsecret=s"
     f" --keeparchive --externalnetwork --runtime-env=A=1 {SIZES} {META}"
 )
+WINDOWS = (
+    "--provisioned-concurrency=2 --provisioned-schedule=name=a;start=@daily;duration=1h;target=2"
+)
 FUNCTION = (
     "--env=e --pkgname/--pkg=p --entrypoint/--entry=a.main --executortype=poolmgr"
     " --executortype=newdeploy --specializationtimeout/--st=120 --fntimeout/--ft=5"
@@ -31,6 +34,7 @@ FUNCTION = (
     " --retainpods=1 --streaming --streamingprotocol=sse --streamingidletimeout=5"
     " --streamingmaxduration=9 --async-retry-max-attempts=2 --async-max-age=1h"
     " --async-on-success=f --async-on-failure=f --async-on-success-topic=t"
+    f" --versioning=auto --retain-versions=5 {WINDOWS}"
     f" --async-on-failure-topic=t {CODE} {REFERENCES} {SIZES} {SCALE} {META}"
 )
 CONTAINER = (
@@ -42,7 +46,7 @@ ROUTE = (
     "--weight=100 --url=/a --prefix=/a --keepprefix --method=PUT --host=a.test --createingress"
     " --ingressrule=a.test=/a --ingressannotation=a=1 --ingresstls=s --route-provider=ingress"
     " --route-host=a.test --route-path=/a --route-annotation=a=1 --route-tls=s --gateway=edge/g"
-    " --invocation-mode=async"
+    " --invocation-mode=async --function-alias=live --function-version=x-v1"
 )
 QUEUE = (
     "--mqtkind=fission --resptopic=r --errortopic=e --maxretries=1 --contenttype/-c=text/plain"
@@ -51,11 +55,14 @@ QUEUE = (
 )
 PACE = "--increment-step/--step=5 --increment-interval/--internal=1m"
 PACE += " --failure-threshold/--threshold=5"
+REVISION = "--alias=live --version=x-v1"
+TARGET = f"--package-digest=sha256:{'0' * 64} --weight=90 --secondary-version=x-v2"
+TARGET += " --wait --timeout=5s"
 
 ENV, PKG, FN = "environment/env", "package/pkg", "function/fn"
 HT, TT, MQT = "httptrigger/ht/route", "timetrigger/tt/timer", "mqtrigger/mqt"
 W, CANARY, AR, SP = "watch/w", "canary/canary-config", "archive/ar", "spec/specs"
-WITH_CONDITIONS = [FN, PKG, HT, TT, MQT, W, CANARY]
+WITH_CONDITIONS = [FN, PKG, HT, TT, MQT, W, CANARY, "alias"]
 
 # The command, the flags that it needs, and those that it may have.
 TAKEN = [
@@ -74,6 +81,7 @@ TAKEN = [
     (f"{ENV} get", NAME, ""),
     (f"{ENV} delete", NAME, "--force/-f"),
     (f"{ENV} pods/pod/po", NAME, "--executortype=poolmgr --executortype=newdeploy"),
+    (f"{ENV} impact", NAME, "--output/-o=json"),
     (f"{PKG} create", "--env=e", f"{NAME} {CODE} {SPEC}"),
     (f"{PKG} update", NAME, f"--env=e --force/-f {CODE}"),
     (f"{PKG} delete", "--orphan", "--force/-f"),
@@ -87,14 +95,23 @@ TAKEN = [
     (f"{FN} run-container/runc", f"{NAME} --image=i", f"{CONTAINER} {SPEC}"),
     (f"{FN} run-container", f"{NAME} --image=i", "--graceperiod=5 --imagepullsecret=s"),
     (f"{FN} update-container/updatec", NAME, f"--image=i {CONTAINER} --spec"),
-    (f"{FN} get", NAME, ""),
+    (f"{FN} get", NAME, "--version=x-v1"),
     (f"{FN} getmeta", NAME, "--output/-o=yaml"),
-    (f"{FN} describe", NAME, ""),
-    (f"{FN} pods/pod/po", NAME, ""),
+    (f"{FN} describe", NAME, "--version=x-v1"),
+    (f"{FN} pods/pod/po", NAME, REVISION),
     (f"{FN} log/logs", NAME, "--follow/-f --reverse/-r --detail/-d --recordcount=5 --pod=p"),
     (f"{FN} log", NAME, "--pod-namespace=shop --all-pods --dbtype=kubernetes"),
-    (f"{FN} log", NAME, "--request-id=1 --level=error"),
+    (f"{FN} log", NAME, f"--request-id=1 --level=error {REVISION}"),
+    (f"{FN} test", NAME, REVISION),
     (f"{FN} test", NAME, f"{CALL} --query/-q=a=1 --timeout/-t=5s --dbtype=kubernetes --async"),
+    (f"{FN} publish", NAME, "--description=text --wait --timeout=5s --output/-o=name"),
+    (f"{FN} versions", NAME, "--output/-o=wide --output=name --output=json"),
+    (f"{FN} rollback", f"{NAME} --alias=live", "--to=x-v1 --detach --wait --timeout=5s"),
+    (f"{FN} gc-versions", NAME, "--keep=2"),
+    ("alias create", f"{NAME} --function=x", f"--version=x-v1 {TARGET}"),
+    ("alias update", NAME, f"--version=x-v1 {TARGET} --clear-weight"),
+    ("alias get", NAME, ""),
+    ("alias list", "", "--function=x"),
     # The files are missing, so that no platform is started.
     (f"{FN} run-local/runl", "--code=absent", f"{NAME} --env=e --image=python --env-version=1"),
     (f"{FN} run-local", "--deploy=absent", f"{CALL} --entrypoint=a.main --port=0 --keep"),
@@ -139,13 +156,10 @@ TAKEN = [
     (f"{SP} list", "", f"--deployid/--id=1 --all-namespaces/-A {SPECS}"),
 ]
 
-REVISION = "--alias=live --version=x-v1"
 FUNCTION_LACKS = (
     "--oci=image --expose-as-mcp --tool-description=text --tool-name=t --tool-input-schema=a.json"
     " --state --state-keyspace=k --state-max-keys=5 --state-max-value-bytes=5 --state-ttl=1h"
-    " --state-sticky-source=header --state-sticky-name=A --provisioned-concurrency=2"
-    " --provisioned-schedule=name=a;start=@daily;duration=1h;target=2 --versioning=auto"
-    " --retain-versions=5"
+    " --state-sticky-source=header --state-sticky-name=A"
 )
 LOCAL_LACKS = (
     "--secret=s --configmap=c --secret-mount=s=/a --configmap-mount=c=/a --debug-port=5005"
@@ -158,25 +172,13 @@ LACKING_FLAGS = [
     (f"{PKG} update", NAME, "--oci=image"),
     (f"{FN} create", NAME, FUNCTION_LACKS),
     (f"{FN} update", NAME, FUNCTION_LACKS),
-    (f"{FN} get", NAME, "--version=x-v1"),
-    (f"{FN} describe", NAME, "--version=x-v1"),
-    (f"{FN} pods", NAME, REVISION),
-    (f"{FN} log", NAME, f"{REVISION} --dbtype=loki --trace-id=1"),
-    (f"{FN} test", NAME, REVISION),
+    (f"{FN} log", NAME, "--dbtype=loki --trace-id=1"),
     (f"{FN} run-local", "--code=absent", LOCAL_LACKS),
-    (f"{HT} create", "--function=f --url=/a", "--function-alias=live --function-version=x-v1"),
-    (f"{HT} update", NAME, "--function-alias=live --function-version=x-v1"),
 ]
 
 LACKING_COMMANDS = [
-    (f"{ENV} impact", f"{NAME} -o=json"),
     (f"{FN} tools", "-o=json"),
-    (f"{FN} publish", f"{NAME} --description=text --wait --timeout=5s"),
-    (f"{FN} versions", NAME),
-    (f"{FN} rollback", f"{NAME} --alias=live --to=x-v1 --detach"),
-    (f"{FN} gc-versions", f"{NAME} --keep=2"),
     (f"{FN} state get/set/delete/list", f"{NAME} --key=k"),
-    ("alias create/update/delete/get/list/wait", f"{NAME} --function=f --version=x-v1"),
     ("topic/topics publish/peek", "--topic=t"),
     ("workflow/wf create/update/validate/delete/graph/run/list", f"{NAME} -f=flow.yaml"),
     ("workflow runs list/describe/history/cancel/graph", NAME),

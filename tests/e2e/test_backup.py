@@ -63,7 +63,7 @@ def test_the_file_is_a_private_tar_of_a_manifest_and_the_archives_in_use(source,
     assert line == f"Exported {count} objects and {len(backup.files)} archives to {path}\n"
     assert list(tmp_path.iterdir()) == [path]
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    assert (backup.manifest["format"], len(backup.objects())) == (4, count)
+    assert (backup.manifest["format"], len(backup.objects())) == (5, count)
     assert backup.manifest["version"] in source.cli("--version")
     assert all(name == f"archives/{sha256(content)}" for name, content in backup.files.items())
     assert {name.split("/")[1] for name in backup.files} == stored(source) - {digest(unused)}
@@ -213,7 +213,7 @@ DAMAGE = {
     "an altered manifest": (lambda it: it.read_bytes().replace(b"@yearly", b"@hourly"), "damaged"),
     "an altered archive": (edited(alter_an_archive), "bad.tar"),
     "a missing archive": (edited(lambda it: it.files.popitem()), "archive"),
-    "a newer format": (edited(lambda it: it.manifest.update(format=5)), "format"),
+    "a newer format": (edited(lambda it: it.manifest.update(format=6)), "format"),
     "an unknown kind": (edited(lambda it: it.objects()[-1].update(kind="Gadget")), "Gadget"),
     "an invalid object": (
         edited(lambda it: it.objects("TimeTrigger")[0]["spec"].update(cron="never")),

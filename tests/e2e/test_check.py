@@ -67,13 +67,9 @@ TROUBLE = {
     "oci": changed(PACKAGE, deployment={"type": "oci", "oci": {"image": "shop/hello:1"}}),
     "spec.tool": changed(FUNCTION, tool={"description": "Greets"}),
     "spec.state": changed(FUNCTION, state={"keyspace": "carts"}),
-    "spec.provisionedConcurrency": changed(FUNCTION, provisionedConcurrency={"target": 2}),
-    "alias": changed(TIMER, functionref=REFERENCE | {"alias": "live"}),
     "rabbitmq": changed(QUEUE, messageQueueType="rabbitmq"),
     "same requests": changed(ROUTE, methods=["POST", "GET"]),
     "from-fission": changed(PACKAGE, deployment=IN_FISSION),
-    "FunctionVersion": resource("FunctionVersion", "odd", functionName="hello", sequence=1),
-    "FunctionAlias": resource("FunctionAlias", "odd", functionName="hello", version="hello-v1"),
     "Workflow": resource("Workflow", "odd", startAt="a", states={"a": {"type": "Succeed"}}),
     "FissionTenant": resource("FissionTenant", "odd", namespace="shop"),
 }
@@ -106,6 +102,24 @@ def failures(done):
 
 def test_sound_objects_pass_without_a_server(check):
     assert failures(check(SOUND)) == []
+
+
+def test_versions_aliases_and_provisioning_carry_over(check):
+    version = resource(
+        "FunctionVersion",
+        "hello-v1",
+        functionName="hello",
+        functionUID="0b7c1f52-3d1e-4a86-9f04-6c2a5e8d7b19",
+        functionGeneration=1,
+        sequence=1,
+        snapshot=copy.deepcopy(FUNCTION["spec"]),
+        packageDigest=f"sha256:{'a' * 64}",
+        publishedAt="2026-08-01T00:00:00Z",
+    )
+    alias = resource("FunctionAlias", "live", functionName="hello", version="hello-v1")
+    timer = changed(TIMER, functionref=REFERENCE | {"alias": "live"})
+    warm = changed(FUNCTION, provisionedConcurrency={"target": 2}, versioning={"mode": "auto"})
+    assert failures(check([*SOUND, version, alias, timer, warm])) == []
 
 
 @pytest.mark.parametrize("word", TROUBLE)

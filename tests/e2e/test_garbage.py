@@ -79,7 +79,7 @@ def test_an_archive_stays_while_a_package_of_any_namespace_names_it(server, name
     await_collection(server, digest(code))
 
 
-def test_the_last_good_revision_keeps_its_archive_until_another_takes_over(server, name):
+def test_the_last_good_revision_keeps_its_archive_and_code_that_never_loaded_does_not(server, name):
     good, broken = server.large_zip(saying("good")), server.large_zip(BROKEN)
     server.deploy(name, code=good)
     assert answer(server, name) == "good"
@@ -98,8 +98,11 @@ def test_the_last_good_revision_keeps_its_archive_until_another_takes_over(serve
         assert digest(good) in stored(server)
     assert answer(server, name) == "good"
     server.update(name, code=server.large_zip(saying("better")))
+    await_collection(server, digest(broken))
+    # It is in the function's history.
+    assert digest(good) in stored(server)
+    server.cli("fn", "delete", "--name", name)
     await_collection(server, digest(good))
-    assert digest(broken) not in stored(server)
 
 
 @pytest.mark.one_machine("watches the data folder for the upload to begin")

@@ -19,7 +19,7 @@ from tests.e2e.archiving import (
 )
 from tests.e2e.fixtures import running
 from tests.e2e.install import assert_refused, digest
-from tests.e2e.traffic import send
+from tests.e2e.traffic import Load, send
 from tests.harness.clients import binary, wait_until
 
 pytestmark = pytest.mark.one_machine("needs --trusted-key")
@@ -193,6 +193,49 @@ def test_keys_apply_to_what_was_stored_before_them_and_signatures_outlive_restar
 
     restart(install, f"--trusted-key={keys / 'theirs.pub'}")
     assert [send(install, name).status for name in ("signed", "signed-source")] == [503, 503]
+
+
+@pytest.mark.parametrize("form", ["inline", pytest.param("built", marks=pytest.mark.slow)])
+def test_versions_canaries_and_rollbacks_keep_their_signatures(server, name, sign, form):
+    def flags(text):
+        source = ["--src", source_zip(server, text), *BUILD]
+        return source if form == "built" else ["--code", code(server, text)]
+
+    def fn(verb, *flags):
+        return server.cli("fn", verb, "--name", name, *flags).strip()
+
+    fn("create", "--env", "python", *flags("one"), *sign)
+    server.route(name)
+    fn("publish")
+    canary = ["--canary", "--step", "100", "--interval", "100ms", "--min-requests", "1"]
+    assert_refused(server.try_update(name, *flags("unsigned"), *canary), UNSIGNED)
+    with Load(server.routers, name, clients=1, pause=0.005) as load:
+        fn("update", *flags("two"), *sign, *canary)
+    assert (load.failures(), answer(server, name)) == ([], "two")
+    assert fn("test", "--version", "1") == "one"
+    for to, text in (("1", "one"), ("2", "two"), (f"{name}-v1", "one")):
+        fn("rollback", "--to", to)
+        assert answer(server, name) == text
+
+
+@pytest.mark.slow
+def test_no_rollback_or_alias_brings_back_code_from_before_the_keys(start, keys, sign):
+    install = start()
+    install.deploy("shop", code=code(install, "unsigned"))
+    install.cli("fn", "publish", "--name", "shop")
+    install.update("shop", *sign, code=code(install, "signed"))
+    install.cli("fn", "publish", "--name", "shop")
+    install.cli("alias", "create", "--name", "prod", "--function", "shop", "--version", "2")
+    restart(install, f"--trusted-key={keys / 'ours.pub'}")
+    for command in (
+        "fn rollback --name shop",
+        "fn rollback --name shop --to shop-v1",
+        "alias update --name prod --version 1",
+    ):
+        assert_refused(install.run(*command.split()), UNSIGNED)
+    assert install.run("fn", "test", "--name", "shop", "--version", "1").returncode == 1
+    for target in ("shop", "shop:prod"):
+        assert install.cli("fn", "test", "--name", target).strip() == "signed"
 
 
 @pytest.mark.parametrize("key", ["ours.pub", "ed448", "locked", "missing"])

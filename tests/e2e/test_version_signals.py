@@ -38,7 +38,7 @@ def test_a_functions_log_and_metrics_have_its_versions_by_name(server, name):
     assert counts == [1, 2, 2]
     names = {labels.get("function_name", "") for _, labels, _ in scrape.samples}
     assert {it for it in names if name in it} == {name}
-    scrape.assert_valid()
+    Scrape(server.routers[0].scrape()).assert_valid()
 
     def listed():
         return [
