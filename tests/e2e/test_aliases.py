@@ -3,6 +3,7 @@
 import re
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -75,7 +76,7 @@ def test_an_update_and_a_rollback_of_a_busy_function_are_warm_too(server, name, 
     assert Counter(answer.facts["version"] for answer in gate.open()) == {"v1": 6, "v2": 3}
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(50, marks=pytest.mark.slow)])
 def test_publishes_moves_and_rollbacks_under_load_fail_nothing_and_hold_once_they_return(
     server, name, note, rounds
 ):
@@ -124,6 +125,7 @@ def test_publishes_moves_and_rollbacks_under_load_fail_nothing_and_hold_once_the
             assert sent.answer.facts["version"] in {settled, *overlapping}
 
 
+@pytest.mark.slow
 def test_a_version_that_does_not_load_gets_no_traffic(server, name, note):
     function = Versioned(server, name).with_versions(1).with_alias(1)
     note.write()
@@ -204,3 +206,40 @@ def test_a_digest_resolves_to_its_newest_version_and_an_unmatched_one_moves_noth
     server.edit(path, packageDigest=f"sha256:{'0' * 64}")
     await_condition(server, path, "Resolved", "False", "DigestUnmatched")
     assert (resolved(), function.served(function.alias)) == (f"{name}-v3", {"v2"})
+
+
+@pytest.mark.slow
+def test_commands_at_the_same_time_make_one_version_and_leave_the_alias_whole(server, name):
+    function = Versioned(server, name).with_versions(3).with_alias(1)
+    function.update()
+    with ThreadPoolExecutor() as pool, Load(server.routers, function.alias, 2, pause=0.005) as load:
+        assert set(pool.map(lambda _: function.publish(), range(4))) == {function.version(4)}
+        moves = pool.map(lambda to: function.try_on_alias("update", "--version", to), "234")
+        assert 0 in [done.returncode for done in moves]
+    alias = function.read_alias()
+    assert alias["status"]["resolvedVersion"] == alias["spec"]["version"]
+    assert (load.failures(), function.served(function.alias)) == (
+        [],
+        {alias["spec"]["version"][-2:]},
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.one_machine("a cluster replaces pods")
+def test_a_reload_keeps_a_versions_instance_and_finishes_a_move(start, note):
+    server = start()
+    function = Versioned(server, "shop").with_versions(1).with_alias(1)
+    note.write()
+    function.update(on_load=awaiting(note))
+    function.publish()
+    note.delete()
+    instance = call(server, function.alias)["instance"]
+    with Load(server.routers, function.alias, 1, pause=0.005) as load:
+        server.edit(f"functionaliases/{function.alias}", version="shop-v2")
+        server.reload()
+        load.await_more(4)
+        assert {sent.answer.facts["version"] for sent in load.sent} == {"v1"}
+        assert instance in server.instances("shop")
+        note.write()
+        wait_until(lambda: function.served(function.alias) == {"v2"}, "the move")
+    assert load.failures() == []

@@ -202,3 +202,26 @@ def test_a_canary_on_a_route_to_an_alias_moves_the_alias(server, name, on_load, 
     expected = {"functionName": name, "version": function.version(number)}
     assert function.read_alias()["spec"] == expected
     assert function.served(function.alias, calls=8) == {f"v{number}"}
+
+
+@pytest.mark.slow
+def test_a_promotion_leaves_alone_another_function_of_the_same_package(server, name):
+    function, other = Versioned(server, name), f"{name}-other"
+    server.cli("fn", "create", "--name", other, "--pkg", server.package_of(name))
+    server.route(other)
+    with load(server, name):
+        function.update(*QUICK)
+    assert (function.served(), function.served(other)) == ({"v2"}, {"v1"})
+    assert server.package_of(name) != server.package_of(other)
+
+
+@pytest.mark.slow
+def test_the_latency_gate_rolls_back_slow_code(server, name):
+    function = Versioned(server, name)
+    code = server.write(
+        "a.py", "import time\ndef main():\n    time.sleep(0.5)\n    return 'slow'\n"
+    )
+    with load(server, name):
+        done = server.try_update(name, *QUICK, "--max-p99-ratio", "1.5", code=code)
+    assert_refused(done, "p99")
+    assert function.served(calls=8) == {"v1"}

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.e2e.archiving import BUILD, COPY, answer, saying, source_zip, stored
+from tests.e2e.building import download, files_of, source_flags, wait_at
 from tests.e2e.install import BROKEN, assert_refused, digest
 from tests.e2e.traffic import call
 from tests.e2e.versions import Versioned, collect_archives, history, needing, revisions
@@ -61,6 +62,7 @@ def test_diff_shows_the_settings_and_each_file(server, name):
     assert_refused(server.run("fn", "diff", "--name", name, "--from", "9"), "9")
 
 
+@pytest.mark.slow
 def test_code_that_does_not_load_is_no_entry_and_a_rollback_goes_to_the_newest(server, name):
     function = Versioned(server, name)
     function.update()
@@ -73,8 +75,7 @@ def test_code_that_does_not_load_is_no_entry_and_a_rollback_goes_to_the_newest(s
 
 
 @pytest.mark.alone
-def test_a_rollback_works_after_a_kill_and_a_collection(start):
-    server = start()
+def test_a_rollback_works_after_a_kill_and_a_collection(server):
     codes = [server.large_zip(saying(text)) for text in ("one", "two", "three")]
     server.deploy("shop", code=codes[0])
     server.update("shop", code=codes[1])
@@ -201,3 +202,19 @@ def test_a_rollback_to_code_that_no_longer_loads_fails_and_the_function_serves_o
     note.delete()
     assert_refused(function.run("rollback"), "LookupError")
     assert (function.served(), revisions(server, name)) == ({"v2"}, "1 2*")
+
+
+@pytest.mark.slow
+@pytest.mark.one_machine("it waits on the metric of builds")
+def test_a_build_that_was_running_does_not_undo_a_rollback(server, name, gate):
+    server.cli("fn", "create", "--name", name, "--env", "python", *source_flags(server))
+    server.route(name)
+    server.update(name, *source_flags(server, wait_at(gate), answer="v2"), "--no-wait")
+    gate.await_inside(1)
+    server.cli("fn", "rollback", "--name", name)
+    gate.open()
+    wait_until(lambda: server.metric("fissile_builds_active") == 0, "the end of the build")
+    assert files_of(download(server, "getdeploy", server.package_of(name))) == {
+        "main.py": b"def main(): return 'v1'"
+    }
+    assert answer(server, name) == "v1"

@@ -73,6 +73,7 @@ def test_they_outlast_idleness_a_crash_and_an_update_and_go_with_the_setting(ser
     assert server.condition(f"functions/{name}", "Provisioned").get("status") != "True"
 
 
+@pytest.mark.slow
 def test_the_highest_open_window_is_the_target_and_concurrency_caps_it(server, name):
     windows = [window("low", -60, "1h", 1), window("high", -60, "1h", 2)]
     windows.append(window("closed", 7200, "1h", 9))

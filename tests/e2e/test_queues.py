@@ -429,3 +429,20 @@ def test_a_graceful_stop_finishes_its_calls_and_repeats_none(server, all_queues)
     for queue in all_queues:
         assert [call.status for call in queue.deliver()] == [200] * 10, queue
         assert (len(queue.texts(queue.responses)), queue.texts(queue.errors)) == (10, []), queue
+
+
+@pytest.mark.slow
+@only(NATS)
+def test_a_trigger_that_names_a_version_waits_for_it_and_calls_it(queue):
+    name = queue.function.name
+    queue.subscribe().await_ready()
+    queue.command("update", "--function", f"{name}:{name}-v1")
+    queue.await_unready("FunctionNotFound")
+    queue.send("early")
+    queue.install.cli("fn", "publish", "--name", name)
+    queue.await_ready()
+    calls = queue.deliver("late")
+    assert {(call.body, call.headers["x-fission-function-version"]) for call in calls} == {
+        (b"early", f"{name}-v1"),
+        (b"late", f"{name}-v1"),
+    }

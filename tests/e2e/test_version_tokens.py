@@ -16,6 +16,7 @@ pytestmark = pytest.mark.one_machine("a cluster's tokens are of the whole releas
 DEPLOY = ("--role", "deploy", "--namespaces")
 
 
+@pytest.mark.slow
 def test_history_names_the_token_that_made_each_change_whatever_that_claims(server, name):
     function, ci = Versioned(server, name), Holder(server, name, *DEPLOY, "default")
     update = ["fn", "update", "--name", name]

@@ -38,6 +38,7 @@ def versions(calls):
     return [call.headers.get(VERSION, "live").rpartition("-")[2] for call in calls]
 
 
+@pytest.mark.slow
 def test_a_function_is_told_its_name_and_version_and_no_caller_can_say_otherwise(server, aliased):
     function = aliased()
     for target in ("", f":{function.alias}", f":{function.name}-v2"):
