@@ -48,7 +48,8 @@ pub(crate) fn routes(executor: Executor) -> axum::Router {
         Json(executor.history(of, range).await)
     };
     let routed = async |State(executor): State<Executor>, Json((collection, version))| {
-        Json(executor.routed(collection, version).await)
+        executor.routed(collection, version).await;
+        Json(())
     };
     routes
         .route(ROUTED, post(routed))

@@ -154,6 +154,15 @@ impl Admit for Function {
     const NAMES_CODE: bool = true;
 
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
+        if let Some(name) = self.package_name().filter(|it| it.name.ends_with("-pkg"))
+            && let Ok(Some(package)) = api.find::<Package>(&name).await
+            && let Some(version) = package.version()
+        {
+            let message = format!(
+                "is the code of version '{version}', and goes when that does: copy it with `pkg getdeploy`"
+            );
+            return Err(Invalid::field("spec.package.packageref.name", message).into());
+        }
         Ok(api.platform.check_function(self)?)
     }
 

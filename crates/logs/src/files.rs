@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 const READ: usize = 256 * 1024;
 /// Deleted files that are held for an InfluxDB that is away. They take the node's disk.
 const MOST_DELETED: usize = 8;
+/// The most time between the two parts of a line that a rotation has cut.
+const ROTATION: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
@@ -73,7 +75,14 @@ impl Container {
     /// An older file is finished first, or a follower would pass what it still holds.
     pub fn read(&mut self, saved: &Positions, mut each: impl FnMut(i64, &str)) -> bool {
         self.files.sort_by_cached_key(|it| it.file.metadata().and_then(|it| it.modified()).ok());
-        self.files.iter_mut().any(|file| file.read(saved, &mut each))
+        let mut cut = None;
+        let has_more = (0..self.files.len()).any(|at| {
+            let is_followed =
+                self.files.get(at + 1).is_some_and(|next| next.length() > next.read.offset);
+            self.files[at].read(saved, (&mut cut, is_followed), &mut each)
+        });
+        cut.inspect(|(nanos, text)| each(*nanos, text));
+        has_more
     }
 
     /// What was read has been stored, or else is to be read again.
@@ -117,7 +126,19 @@ impl LogFile {
         bytes
     }
 
-    fn read(&mut self, saved: &Positions, each: &mut impl FnMut(i64, &str)) -> bool {
+    fn is_fresh(&self) -> bool {
+        let modified = self.file.metadata().and_then(|facts| facts.modified());
+        modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < ROTATION))
+    }
+
+    /// A rotation can cut a line in two. Its start goes from one file to the next in `cut`, and stays
+    /// unread for a moment unless that one `is_followed` by lines in the next.
+    fn read(
+        &mut self,
+        saved: &Positions,
+        (cut, is_followed): (&mut Option<(i64, String)>, bool),
+        each: &mut impl FnMut(i64, &str),
+    ) -> bool {
         // It was emptied in place, as logrotate's copytruncate does.
         if self.length() < self.read.offset {
             (self.key, self.read.offset, self.stored.offset) = (None, 0, 0);
@@ -135,18 +156,31 @@ impl LogFile {
             None if bytes.len() == READ || self.is_deleted() => bytes.len(),
             None => 0,
         };
-        for line in String::from_utf8_lossy(&bytes[..whole]).split_terminator('\n') {
-            let (nanos, text) = parse(line).unwrap_or((0, line.into()));
-            self.read.nanos = nanos.max(self.read.nanos + 1);
-            each(self.read.nanos, text.trim_end_matches(['\r', '\n']));
+        for line in bytes[..whole].split_inclusive(|byte| *byte == b'\n') {
+            let (length, line) = (line.len() as u64, String::from_utf8_lossy(line));
+            let (nanos, text, is_partial) = parse(&line).unwrap_or((0, (*line).into(), false));
+            let is_cut = is_partial && self.read.offset + length == self.length();
+            if is_cut && !is_followed && self.is_fresh() {
+                break;
+            }
+            (self.read.nanos, self.read.offset) =
+                (nanos.max(self.read.nanos + 1), self.read.offset + length);
+            let mut text = text.trim_end_matches(['\r', '\n']).to_owned();
+            match cut.take() {
+                Some((began, start)) if nanos - began < ROTATION.as_nanos() as i64 => {
+                    text.insert_str(0, &start)
+                }
+                other => drop(other.inspect(|(began, start)| each(*began, start))),
+            }
+            if is_cut { *cut = Some((self.read.nanos, text)) } else { each(self.read.nanos, &text) }
         }
-        self.read.offset += whole as u64;
         bytes.len() == READ
     }
 }
 
-/// CRI's form, `TIME STREAM FLAGS TEXT`, or Docker's JSON. A long line comes as several.
-fn parse(line: &str) -> Option<(i64, std::borrow::Cow<'_, str>)> {
+/// CRI's form, `TIME STREAM FLAGS TEXT`, or Docker's JSON. A long line comes as several, and
+/// all but the last of them are partial.
+fn parse(line: &str) -> Option<(i64, std::borrow::Cow<'_, str>, bool)> {
     #[derive(Deserialize)]
     struct Docker {
         log: String,
@@ -155,10 +189,11 @@ fn parse(line: &str) -> Option<(i64, std::borrow::Cow<'_, str>)> {
     let nanos = |time: &str| time.parse::<Timestamp>().ok()?.as_nanosecond().try_into().ok();
     if line.starts_with('{') {
         let Docker { log, time } = serde_json::from_str(line).ok()?;
-        return Some((nanos(&time)?, log.into()));
+        return Some((nanos(&time)?, log.into(), false));
     }
     let mut parts = line.splitn(4, ' ');
-    Some((nanos(parts.next()?)?, parts.nth(2).unwrap_or_default().into()))
+    let (time, is_partial) = (nanos(parts.next()?)?, parts.nth(1) == Some("P"));
+    Some((time, parts.next().unwrap_or_default().into(), is_partial))
 }
 
 #[cfg(test)]
@@ -186,6 +221,21 @@ mod tests {
         let (mut container, none) = (Container::new(folder.path().into()), Positions::new());
         assert!(drain(&mut container, &none, true).iter().all(|line| line.ends_with("old")));
         assert_eq!(drain(&mut container, &none, true), ["1 new", &format!("{} old", READ / 4 + 1)]);
+    }
+
+    #[test]
+    fn a_line_that_a_rotation_cuts_is_one_and_a_last_line_without_an_end_is_not_held_for_ever() {
+        let folder = tempfile::tempdir().unwrap();
+        let print = |name: &str, text: &str, age: u64| {
+            let mut file = File::create(folder.path().join(name)).unwrap();
+            file.write_all(text.replace('@', "1970-01-01T00:00:00.0000000").as_bytes()).unwrap();
+            file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(age))
+                .unwrap();
+        };
+        let (mut container, none) = (Container::new(folder.path().into()), Positions::new());
+        print("0.log.1", "@10Z stdout F one\n@20Z stdout P tw\n", 9);
+        print("0.log", "@30Z stdout F o\n@40Z stdout P three\n", 5);
+        assert_eq!(drain(&mut container, &none, true), ["10 one", "30 two", "40 three"]);
     }
 
     #[test]

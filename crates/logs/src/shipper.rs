@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fissile_exposition::{Family, Pieces, joined};
+use fissile_fetcher::pod::{HOST_LABEL, Tag};
 use fissile_model::report::LogLine;
-use fissile_model::{FunctionVersion, ObjectMeta};
+use fissile_model::{FunctionVersion, ObjectMeta, ObjectName, callee};
 use fissile_reconcile::{Change, Mirror, Watches};
 use fissile_store::{Record, Source};
 use futures_util::StreamExt;
@@ -42,8 +43,41 @@ pub struct Shipper {
     pub counts: [AtomicU64; 3],
 }
 
+/// Whose lines a pod has.
+enum Authors {
+    One(Arc<Author>),
+    /// Each line's tag says.
+    Several(ObjectName),
+}
+
+impl Authors {
+    /// With what the lines of that author have in common, and the line's own text.
+    fn of<'a>(
+        &self,
+        line: &'a str,
+    ) -> Option<(&'a str, &'a str, impl FnOnce() -> Option<Arc<Author>>)> {
+        let (tag, text) = match self {
+            Self::One(_) => (None, line),
+            Self::Several(_) => Tag::split(line).map(|(tag, text)| (Some(tag), text))?,
+        };
+        let key = tag.as_ref().map_or("", |tag| tag.suffix);
+        let author = move || match self {
+            Self::One(author) => Some(author.clone()),
+            Self::Several(pod) => tag.map(|tag| {
+                let (function, version) = callee::split(tag.callee);
+                let (function, instance) = (
+                    ObjectName::new(&pod.namespace, function),
+                    LogLine::source(&tag.instance(&pod.name), version),
+                );
+                Author { function, uid: tag.function_uid.into(), instance }.into()
+            }),
+        };
+        Some((key, text, author))
+    }
+}
+
 struct Pod {
-    author: Author,
+    authors: Authors,
     container: Container,
     gone: Option<Instant>,
 }
@@ -135,13 +169,16 @@ impl Shipper {
         let named = named.filter(|name| fissile_model::validate::is_label(name));
         let container = named.or(object["spec"]["containers"][0]["name"].as_str())?;
         let label = |key| labels.get(key).filter(|value| !value.is_empty()).cloned();
-        let author = Author {
-            function: metadata.sibling(&label("functionName")?),
-            uid: label("functionUid")?,
-            instance: LogLine::source(name, label(FunctionVersion::LABEL).as_deref()),
+        let authors = match label(HOST_LABEL) {
+            Some(_) => Authors::Several(metadata.object_name()),
+            None => Authors::One(Arc::new(Author {
+                function: metadata.sibling(&label("functionName")?),
+                uid: label("functionUid")?,
+                instance: LogLine::source(name, label(FunctionVersion::LABEL).as_deref()),
+            })),
         };
         let folder = self.log_folder.join(format!("{namespace}_{name}_{uid}")).join(container);
-        Some((uid.clone(), Pod { author, container: Container::new(folder), gone: None }))
+        Some((uid.clone(), Pod { authors, container: Container::new(folder), gone: None }))
     }
 
     fn look(&self, pods: &mut Pods) {
@@ -160,16 +197,28 @@ impl Shipper {
             let (mut records, mut taken, mut bytes) = (Vec::new(), Vec::new(), 0);
             block_in_place(|| {
                 while bytes < BATCH_BYTES
-                    && let Some(Pod { author, container, .. }) = waiting.next()
+                    && let Some(Pod { authors, container, .. }) = waiting.next()
                 {
-                    let (author, mut assembler) = (&*author, Assembler::default());
-                    has_more |= container.read(saved, |nanos, text| {
+                    let mut open = BTreeMap::<String, (Arc<Author>, Assembler)>::new();
+                    has_more |= container.read(saved, |nanos, line| {
+                        let Some((key, text, author)) = authors.of(line) else { return };
+                        if !open.contains_key(key) {
+                            open.extend(
+                                author().map(|author| (key.into(), (author, Assembler::default()))),
+                            );
+                        }
+                        let Some((author, assembler)) = open.get_mut(key) else { return };
                         let time =
                             jiff::Timestamp::from_nanosecond(nanos.into()).unwrap_or_default();
-                        records.extend(assembler.push(time, text).map(|record| (author, record)));
+                        records.extend(
+                            assembler.push(time, text).map(|record| (author.clone(), record)),
+                        );
                         bytes += text.len() + POINT_OVERHEAD;
                     });
-                    records.extend(assembler.finish().map(|record| (author, record)));
+                    records.extend(
+                        open.into_values()
+                            .filter_map(|(author, mut it)| Some((author, it.finish()?))),
+                    );
                     taken.push(container);
                 }
             });
@@ -181,7 +230,7 @@ impl Shipper {
     }
 
     /// InfluxDB goes first, because it keeps only once what it is sent again.
-    async fn deliver(&self, records: &[(&Author, crate::Record)]) -> Result<(), String> {
+    async fn deliver(&self, records: &[(Arc<Author>, crate::Record)]) -> Result<(), String> {
         let mut refused = 0;
         if let Some(influx) = &self.influx {
             let points: Vec<_> =

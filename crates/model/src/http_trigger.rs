@@ -79,6 +79,8 @@ impl FunctionReference {
         let mut reference =
             Self { r#type: Self::BY_NAME.into(), name: name.into(), ..Self::default() };
         match qualifier.unwrap_or_default() {
+            // As a script's unset variable gives. It is refused as a name, and so exposes nothing.
+            "" => reference.name = callee.into(),
             version if callee::is_version_of(name, version) => reference.version = version.into(),
             alias => reference.alias = alias.into(),
         }

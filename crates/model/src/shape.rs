@@ -36,6 +36,9 @@ pub struct PodSettings {
     pub grace_seconds: i64,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    /// Set if a pod may have more than one.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub instances: Option<u32>,
 }
 
 impl RuntimeShape {
@@ -71,6 +74,9 @@ impl RuntimeShape {
             grace_seconds: spec.termination_grace_period.unwrap_or(Environment::GRACE_PERIOD),
             labels: metadata.labels.clone(),
             annotations,
+            instances: (metadata.annotation(crate::annotation::INSTANCES_PER_POD))
+                .and_then(|count| count.parse().ok())
+                .filter(|count| *count > 1 && !environment.is_shared()),
         };
         Self { pod: pod.into(), ..Self::of(environment) }
     }

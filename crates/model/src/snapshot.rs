@@ -103,10 +103,11 @@ impl Snapshot {
         }
     }
 
-    /// Gives a function these settings. Its package is the caller's to restore.
+    /// Gives a function these settings, but for how many instances and versions it keeps. Its package is the caller's to restore.
     pub fn restore(&self, function: &mut Function) {
-        let versioning = function.spec.versioning.take();
-        function.spec = FunctionSpec { versioning, ..self.spec.clone() };
+        let FunctionSpec { versioning, provisioned_concurrency, .. } =
+            std::mem::take(&mut function.spec);
+        function.spec = FunctionSpec { versioning, provisioned_concurrency, ..self.spec.clone() };
         replace_settings(&mut function.metadata, &self.annotations);
     }
 

@@ -1,6 +1,7 @@
 //! Takes over the pods that an earlier executor left, and from then on looks after every pod that
 //! no instance is in.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use futures_util::{StreamExt, stream};
 use super::Cluster;
 use super::deployed::{Candidate, deployed_for};
 use super::instance::Placement;
-use super::manifest::BUILD_MANAGER;
+use super::manifest::{BUILD_MANAGER, claimed};
 use super::pods::Pod;
 use super::state::Identity;
 use fissile_executor::Adopted;
@@ -22,7 +23,8 @@ const PODS_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(500);
 /// A pod that is ready, and yet does not answer for this long, is of no use.
 const PATIENCE: Duration = Duration::from_secs(300);
-const CLOSED: Holdings = Holdings { loaded: Vec::new(), closed: true, offer: None };
+const CLOSED: Holdings =
+    Holdings { loaded: Vec::new(), closed: true, offer: None, listeners: BTreeMap::new() };
 
 impl Cluster {
     pub(super) async fn adopt(self: &Arc<Self>) -> Vec<Adopted> {
@@ -94,19 +96,24 @@ impl Cluster {
     }
 
     fn take_loaded(self: &Arc<Self>, pod: &Arc<Pod>, holdings: Holdings) -> Vec<Adopted> {
-        let Holdings { mut loaded, closed, offer } = holdings;
+        let Holdings { mut loaded, closed, offer, listeners } = holdings;
         loaded.retain(|holding| holding.function.namespace == pod.namespace);
         if loaded.is_empty() && closed {
             self.drop_pod(pod);
+        } else if pod.is_host && !loaded.is_empty() {
+            self.adopt_host(pod, loaded.len() as u32, closed);
         }
         let adopt = |holding: Holding| {
             let is_own = *holding.instance == pod.name;
             if is_own && self.pods.take(&pod.object_name()) && pod.label("managed") == "true" {
-                self.relabel(pod.clone(), holding.clone());
+                self.relabel(pod.clone(), claimed(&holding));
             }
             let Holding { instance, function, function_uid, revision, slots } = holding;
             let identity = Identity { name: function.clone(), uid: function_uid };
-            let placement = if is_own { Placement::Own } else { Placement::Shared };
+            let (placement, offer) = match listeners.get(&instance) {
+                Some(listener) => (Placement::Hosted(listener.port), &listener.offer),
+                None => (if is_own { Placement::Own } else { Placement::Shared }, &offer),
+            };
             Adopted {
                 holders: None,
                 running: self.register(instance, &identity, pod, placement, offer.clone()),

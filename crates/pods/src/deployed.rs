@@ -130,7 +130,7 @@ impl Cluster {
                 Ok(candidate) => candidate,
                 Err(failure) => {
                     return Err(match self.pods.free(&group).iter().find(|pod| pod.is_spoiled()) {
-                        Some(pod) => self.explain(pod, failure).await,
+                        Some(pod) => self.explain(pod, &pod.name.as_str().into(), failure).await,
                         None => failure,
                     });
                 }

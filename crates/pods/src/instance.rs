@@ -26,6 +26,8 @@ const SHRINKING: Duration = Duration::from_millis(300);
 pub(super) enum Placement {
     Own,
     Shared,
+    /// With its port.
+    Hosted(u16),
     Deployed(ObjectName),
 }
 
@@ -40,10 +42,12 @@ impl Cluster {
         offer: Option<Offer>,
     ) -> Running {
         let (evict, evicted) = oneshot::channel();
-        let shares = matches!(placement, Placement::Shared);
+        let shares = matches!(placement, Placement::Shared | Placement::Hosted(_));
+        let port = if let Placement::Hosted(port) = placement { port } else { pod.port };
         let occupancy = match placement {
             Placement::Own => Occupancy::Own,
             Placement::Shared => Occupancy::Shared(evict),
+            Placement::Hosted(_) => Occupancy::Hosted(evict),
             Placement::Deployed(group) => {
                 self.edit(&function.name, |kept| {
                     kept.groups.entry(group.clone()).or_default().instances += 1
@@ -56,8 +60,12 @@ impl Cluster {
         let (tracked, endings) = (self.pods.track(&pod.object_name()), pod.endings);
         let (cluster, instance, leaving) =
             (self.clone(), id.clone(), until_leaving(tracked.clone()));
+        let host = pod.is_host.then(|| pod.clone());
         let exit = async move {
+            let own_end =
+                async { Some(cluster.until_process_ends(host.as_ref()?, &instance).await) };
             let cause = tokio::select! {
+                Some(cause) = own_end => cause,
                 cause = until_ended(tracked.clone(), endings) => cause,
                 Some(()) = until_overdue(tracked.clone()) => "was lost with its node".into(),
                 _ = evicted, if shares => "was stopped".into(),
@@ -66,7 +74,7 @@ impl Cluster {
             tokio::spawn(async move { cluster.stop(&instance).await });
             cause
         };
-        let address = SocketAddr::new(pod.ip.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), pod.port);
+        let address = SocketAddr::new(pod.ip.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port);
         let endpoint = Endpoint { address: address.into(), offer };
         Running { id, endpoint, pid: None, exit: Box::pin(exit), leaving: Box::pin(leaving) }
     }
@@ -78,10 +86,11 @@ impl Cluster {
             return;
         };
         if !matches!(occupancy, Occupancy::Shared(_)) {
-            self.keep_log(&function, &pod).await;
+            self.keep_log(&function, &pod, instance).await;
         }
         match occupancy {
             Occupancy::Own => {}
+            Occupancy::Hosted(_) => return self.vacate(&pod, instance).await,
             Occupancy::Shared(_) => return self.release(&pod, Some(instance)).await,
             Occupancy::Deployed(group) => {
                 self.edit(&function.name, |kept| {
@@ -122,7 +131,7 @@ impl Cluster {
     }
 
     /// Lets the pod's `preStop` hook return. If its fetcher is out of reach, the grace period ends it.
-    async fn release(&self, pod: &ObjectName, instance: Option<&InstanceId>) {
+    pub(super) async fn release(&self, pod: &ObjectName, instance: Option<&InstanceId>) {
         let fetcher = self.pods.track(pod).and_then(|pod| self.fetcher(&pod.borrow()));
         if let Some(fetcher) = fetcher {
             let _ = fetcher.release(instance).await;
@@ -155,7 +164,7 @@ impl Cluster {
         let cluster = self.clone();
         tokio::spawn(async move {
             if let Some(function) = function {
-                cluster.keep_log(&function, &pod).await;
+                cluster.keep_log(&function, &pod, &pod.name.as_str().into()).await;
             }
             cluster.discard(&pod).await;
         });

@@ -8,6 +8,7 @@ mod builders;
 mod checks;
 mod deployed;
 mod dismantle;
+mod hosted;
 mod instance;
 mod keeper;
 mod last_lines;

@@ -3,9 +3,11 @@
 //! A pod's log goes with the pod, so its end is kept in memory before the pod is deleted. After a
 //! crash that is also written to a Secret, where it outlasts the executor.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fissile_fetcher::pod::Tag;
 use fissile_link::{Failure, InstanceId};
 use fissile_logs::{Assembler, Record};
 use fissile_model::report::{LogLine, ONLY_NOTES};
@@ -15,7 +17,7 @@ use jiff::Timestamp;
 
 use super::Cluster;
 use super::pods::Pod;
-use super::state::Identity;
+use super::state::{Identity, Instance, Occupancy};
 
 const LINES_PER_POD: usize = 1000;
 const BYTES_PER_POD: usize = 1 << 20;
@@ -48,17 +50,26 @@ impl Cluster {
         if count == ONLY_NOTES {
             return kept().filter(|line| line.text.starts_with("[fissile] ")).collect();
         }
-        let claimed = self.state.lock().pods_of(&identity);
-        let mut pods = self.pods.all();
-        pods.retain(|pod| {
-            let is_labelled = pod.label("functionUid") == identity.uid;
-            pod.namespace == function.namespace && (is_labelled || claimed.contains_key(&pod.name))
-        });
-        let claimed = &claimed;
-        let reads = stream::iter(pods).map(|pod| async move {
-            let labelled = pod.labels.get(FunctionVersion::LABEL).cloned();
-            let version = claimed.get(&pod.name).cloned().unwrap_or(labelled);
-            of_version(self.read_log(&pod, after, count).await, version.as_deref())
+        // By the name that their lines have: an instance's where it has a process of its own, and else its pod's.
+        let mut sources = HashMap::new();
+        let labelled = |pod: &Arc<Pod>| {
+            pod.namespace == function.namespace && pod.label("functionUid") == identity.uid
+        };
+        for pod in self.pods.all().into_iter().filter(labelled) {
+            sources.insert(
+                InstanceId::from(&*pod.name),
+                (pod.labels.get(FunctionVersion::LABEL).cloned(), pod),
+            );
+        }
+        let instances = self.state.lock().instances_of(&identity);
+        for (instance, pod, version) in instances {
+            let source = |pod: Arc<Pod>| {
+                (if pod.is_host { instance } else { pod.name.as_str().into() }, (version, pod))
+            };
+            sources.extend(self.pods.get(&pod).map(source));
+        }
+        let reads = stream::iter(sources).map(|(instance, (version, pod))| async move {
+            of_version(self.read_log(&pod, &instance, after, count).await, version.as_deref())
         });
         let mut lines = reads.buffer_unordered(PODS_AT_ONCE).concat().await;
         // A pod that has ended meanwhile has left its lines here.
@@ -70,10 +81,16 @@ impl Cluster {
     }
 
     /// Adds what the pod printed last, because Fission's runtimes tell the cause only there.
-    pub(super) async fn explain(&self, pod: &Pod, cause: impl ToString) -> Failure {
+    pub(super) async fn explain(
+        &self,
+        pod: &Pod,
+        instance: &InstanceId,
+        cause: impl ToString,
+    ) -> Failure {
         let mut text = cause.to_string();
         tokio::time::sleep(LOG_DELAY).await;
-        let lines = tokio::time::timeout(KEEPING, self.read_log(pod, 0, TAIL_LINES)).await;
+        let lines =
+            tokio::time::timeout(KEEPING, self.read_log(pod, instance, 0, TAIL_LINES)).await;
         let records = lines.unwrap_or_default();
         let mut lines: Vec<_> = records.iter().flat_map(|record| record.text.split('\n')).collect();
         lines.drain(..lines.len().saturating_sub(TAIL_LINES));
@@ -85,9 +102,15 @@ impl Cluster {
         Failure::new(text)
     }
 
-    pub(super) async fn keep_log(&self, function: &Identity, pod: &ObjectName) {
+    pub(super) async fn keep_log(
+        &self,
+        function: &Identity,
+        pod: &ObjectName,
+        instance: &InstanceId,
+    ) {
         let Some(pod) = self.pods.track(pod).map(|pod| pod.borrow().clone()) else { return };
-        let Ok(lines) = tokio::time::timeout(KEEPING, self.read_log(&pod, 0, LINES_PER_POD)).await
+        let Ok(lines) =
+            tokio::time::timeout(KEEPING, self.read_log(&pod, instance, 0, LINES_PER_POD)).await
         else {
             return;
         };
@@ -96,13 +119,13 @@ impl Cluster {
 
     /// Puts the cause into the function's log, unless the instance was stopped.
     pub(super) fn note_end(self: &Arc<Self>, instance: &InstanceId, cause: &str) {
-        let instance = self
-            .state
-            .lock()
-            .instances
-            .get(instance)
-            .map(|instance| (instance.function.clone(), instance.pod.name.clone()));
-        let Some((function, pod)) = instance else { return };
+        let source = |it: &Instance| match it.occupancy {
+            Occupancy::Hosted(_) => (it.function.clone(), instance.to_string()),
+            _ => (it.function.clone(), it.pod.name.clone()),
+        };
+        let Some((function, pod)) = self.state.lock().instances.get(instance).map(source) else {
+            return;
+        };
         // What follows a colon is the end of the log itself.
         let cause = cause.split(":\n").next().unwrap_or(cause);
         self.note(&function, &pod, &format!("[fissile] the instance {cause}"));
@@ -114,8 +137,26 @@ impl Cluster {
         self.save_last_lines(&function.function());
     }
 
-    async fn read_log(&self, pod: &Pod, after: u64, count: usize) -> Vec<LogLine> {
-        let since = Timestamp::from_nanosecond(after.into()).unwrap_or_default();
+    /// `instance` matters only if the pod has a process for each.
+    async fn read_log(
+        &self,
+        pod: &Pod,
+        instance: &InstanceId,
+        after: u64,
+        count: usize,
+    ) -> Vec<LogLine> {
+        let time = |nanos: u64| Timestamp::from_nanosecond(nanos.into()).unwrap_or_default();
+        let (since, source) = (time(after), if pod.is_host { &**instance } else { &pod.name });
+        let assembled = |records: Vec<Record>| {
+            records.into_iter().map(|record| record.into_line(source)).collect()
+        };
+        if let Some(fetcher) = self.fetcher(pod).filter(|_| pod.is_host && !pod.is_spoiled())
+            && let Ok(lines) = fetcher.log(instance, after).await
+        {
+            return assembled(Assembler::all(
+                lines.iter().map(|line| (time(line.nanos), &*line.text)),
+            ));
+        }
         let query = format!("container={}&timestamps=true&sinceTime={since:.0}", pod.container);
         let mut text = self.read_tail(pod, &query, count).await;
         if pod.restarted {
@@ -126,9 +167,13 @@ impl Cluster {
         }
         let lines = text.lines().filter_map(|line| {
             let (time, text) = line.split_once(' ')?;
-            Some((time.parse().ok().filter(|time| *time > since)?, text))
+            let own = || Tag::split(text).filter(|(tag, _)| tag.instance(&pod.name) == source);
+            Some((
+                time.parse().ok().filter(|time| *time > since)?,
+                if pod.is_host { own()?.1 } else { text },
+            ))
         });
-        Assembler::all(lines).into_iter().map(|record| record.into_line(&pod.name)).collect()
+        assembled(Assembler::all(lines))
     }
 
     /// The limit on bytes cuts off the newest lines, so at that limit fewer are asked for.

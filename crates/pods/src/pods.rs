@@ -40,6 +40,8 @@ pub(super) struct Pod {
     pub container: String,
     pub port: u16,
     pub has_fetcher: bool,
+    /// Its fetcher is in that container, and runs a process for each instance.
+    pub is_host: bool,
     pub ip: Option<IpAddr>,
     /// The condition `Ready`. See [`Self::is_ready`].
     reported_ready: bool,
@@ -92,6 +94,8 @@ impl Pod {
             ..Self::default()
         };
 
+        pod.is_host = pod.labels.contains_key(fissile_fetcher::pod::HOST_LABEL);
+        pod.has_fetcher |= pod.is_host;
         pod.stranded = !pod.reported_ready
             && condition("ContainersReady").is_some_and(|ready| ready["status"] == "True")
             && object["spec"]["readinessGates"].is_null();

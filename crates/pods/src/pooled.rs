@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fissile_fetcher::pod::{CallError, Holding};
+use fissile_fetcher::pod::CallError;
 use fissile_link::{Failure, InstanceId, Offer};
 use fissile_model::{ObjectName, RuntimeShape};
 use fissile_store::Error;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::instance::{Placement, until_ended};
@@ -21,9 +22,11 @@ use fissile_executor::{Launch, Running};
 const RELABEL_DELAY: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_millis(500);
 /// How long the kubelet is given to report that a runtime whose connection broke has died.
-const DEATH_NOTICE: Duration = Duration::from_secs(3);
+pub(super) const DEATH_NOTICE: Duration = Duration::from_secs(3);
 /// Pods that turn out to be stopping are passed over, up to this many.
-const MOST_PODS: usize = 32;
+pub(super) const MOST_PODS: usize = 32;
+pub(super) const ALL_CLOSED: &str =
+    "every pod that was tried is stopping, or has another install's key";
 
 enum Loading {
     Done(Option<Offer>),
@@ -56,6 +59,9 @@ impl Cluster {
         let function = Identity::from(launch);
         let live = launch.function.object_name();
         let shape = PodShape::of_function(&live, runtime, &launch.revision.blueprint);
+        if let Some(places) = shape.places() {
+            return self.start_hosted(launch, &shape, places, deadline).await;
+        }
         let mut was_unlucky = false;
         for _ in 0..MOST_PODS {
             let mut claim = Claim { cluster: self, function: &function, pod: None };
@@ -82,7 +88,7 @@ impl Cluster {
                 claim.pod = Some(name);
             }
         }
-        Err(Failure::new("every pod that was tried is stopping, or has another install's key"))
+        Err(Failure::new(ALL_CLOSED))
     }
 
     fn was_struck(&self, pod: &ObjectName) -> bool {
@@ -120,38 +126,67 @@ impl Cluster {
         claim: &mut Claim<'_>,
         deadline: Instant,
     ) -> Result<ObjectName, Failure> {
-        let (group, holding) = (shape.group(), manifest::holding(launch, "".into()));
+        let metadata = manifest::claimed(&manifest::holding(launch, "".into()));
+        let (name, exists) = self.take_pod(shape, &metadata);
+        // If the start is dropped and the pod comes after its deletion, it is found unclaimed and goes.
+        claim.pod = Some(name.clone());
+        if !exists {
+            self.make_pod(shape, &name, metadata, deadline).await?;
+        }
+        Ok(name)
+    }
+
+    /// Also says whether it exists. If the pool has none, this is a name for one.
+    pub(super) fn take_pod(
+        self: &Arc<Self>,
+        shape: &PodShape<'_>,
+        metadata: &Value,
+    ) -> (ObjectName, bool) {
+        let group = shape.group();
         let mut free = self.pods.free(&group).into_iter().filter(|pod| pod.failure().is_none());
         if let Some(pod) = free.find(|pod| self.pods.take(&pod.object_name())) {
-            let name = claim.pod.insert(pod.object_name()).clone();
-            self.relabel(pod, holding);
-            return Ok(name);
+            self.relabel(pod.clone(), metadata.clone());
+            return (pod.object_name(), true);
         }
-        let key = self.settings.key_secret(&group.namespace).key;
+        let name = ObjectName::new(&group.namespace, &format!("{}-{}", group.name, suffix()));
+        self.pods.take(&name);
+        (name, false)
+    }
+
+    pub(super) async fn make_pod(
+        &self,
+        shape: &PodShape<'_>,
+        name: &ObjectName,
+        metadata: Value,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        let key = self.settings.key_secret(&name.namespace).key;
         let has_key = || match self.keeper.refusal(&key) {
             _ if self.keeper.exists(&key) => Ok(Waiting::Over(())),
             Some(refusal) => Err(Failure::new(refusal)),
             None => Ok(Waiting::For(None)),
         };
         self.wait(deadline, has_key).await?;
-        let name = ObjectName::new(&group.namespace, &format!("{}-{}", group.name, suffix()));
-        self.pods.take(&name);
-        // If the start is dropped and the pod comes after its deletion, it is found unclaimed and goes.
-        claim.pod = Some(name.clone());
-        let pod = shape.bare_pod(&self.settings, &name.name, &holding);
-        let made = self.store.api().create("pods", &pod).await;
-        made.map_err(|error| Failure::new(format!("creating its pod {error}")))?;
-        let seen = || Ok(self.pods.track(&name).map_or(Waiting::For(None), |_| Waiting::Over(())));
-        self.wait(deadline, seen).await?;
-        Ok(name)
+        match self
+            .store
+            .api()
+            .create("pods", &shape.bare_pod(&self.settings, &name.name, metadata))
+            .await
+        {
+            // A start that was dropped has made it.
+            Ok(_) | Err(Error::AlreadyExists) => {}
+            Err(error) => return Err(Failure::new(format!("creating its pod {error}"))),
+        }
+        let seen = || Ok(self.pods.track(name).map_or(Waiting::For(None), |_| Waiting::Over(())));
+        self.wait(deadline, seen).await
     }
 
     /// Tries until it holds, or the pod is gone.
-    pub(super) fn relabel(self: &Arc<Self>, pod: Arc<Pod>, holding: Holding) {
+    pub(super) fn relabel(self: &Arc<Self>, pod: Arc<Pod>, metadata: Value) {
         let cluster = self.clone();
         tokio::spawn(async move {
             sleep(RELABEL_DELAY).await;
-            let (patch, mut complained) = (manifest::claim_patch(&pod, &holding), false);
+            let (patch, mut complained) = (manifest::claim_patch(&pod, metadata), false);
             while let Err(error) = cluster.store.api().merge("pods", &patch).await
                 && !matches!(error, Error::NotFound)
                 && cluster.pods.track(&pod.object_name()).is_some()
@@ -165,7 +200,7 @@ impl Cluster {
     }
 
     /// `None` if it goes away first.
-    async fn until_usable(
+    pub(super) async fn until_usable(
         &self,
         name: &ObjectName,
         deadline: Instant,
@@ -194,7 +229,7 @@ impl Cluster {
                     sleep(DEATH_NOTICE).await;
                     Err(Failure::new(error))
                 }
-                Err(error) => Err(self.explain(pod, error).await),
+                Err(error) => Err(self.explain(pod, id, error).await),
             }
         };
         tokio::select! {
@@ -209,6 +244,6 @@ impl Cluster {
     }
 }
 
-fn suffix() -> String {
+pub(super) fn suffix() -> String {
     uuid::Uuid::new_v4().simple().to_string()[..10].into()
 }

@@ -17,6 +17,8 @@ pub(super) struct State {
     pub pools: HashMap<ObjectName, Pool>,
     pub functions: HashMap<ObjectName, FunctionState>,
     pub instances: HashMap<InstanceId, Instance>,
+    /// The pods that have several instances.
+    pub hosts: HashMap<ObjectName, super::hosted::Host>,
     pub last_lines: HashMap<ObjectName, super::last_lines::LastLines>,
     /// The stranded pods that a task is probing.
     pub probed: HashSet<ObjectName>,
@@ -73,6 +75,8 @@ pub(super) enum Occupancy {
     Own,
     /// The pod of an `infinite` environment. Dropping the sender ends the instance alone.
     Shared(#[expect(dead_code, reason = "it acts when it is dropped")] oneshot::Sender<()>),
+    /// A process in a pod that has several. The sender is as above.
+    Hosted(#[expect(dead_code, reason = "it acts when it is dropped")] oneshot::Sender<()>),
     /// A pod of this Deployment.
     Deployed(ObjectName),
 }
@@ -83,11 +87,16 @@ impl State {
         Some(Identity { name: name.clone(), uid: self.functions.get(name)?.uid.clone()? })
     }
 
-    /// Those of a function and its versions, each with the version.
-    pub fn pods_of(&self, function: &Identity) -> HashMap<String, Option<String>> {
-        let own = self.instances.values().filter(|it| it.function.uid == function.uid);
-        own.map(|it| (it.pod.name.clone(), it.function.name.qualifier().map(String::from)))
-            .collect()
+    /// Those of a function and its versions, each with its pod and its version.
+    pub fn instances_of(
+        &self,
+        function: &Identity,
+    ) -> Vec<(InstanceId, ObjectName, Option<String>)> {
+        let own = self.instances.iter().filter(|(_, it)| it.function.uid == function.uid);
+        own.map(|(id, it)| {
+            (id.clone(), it.pod.clone(), it.function.name.qualifier().map(String::from))
+        })
+        .collect()
     }
 
     pub fn objects_of_environment(&self, name: &ObjectName, settings: &Settings) -> Vec<Wanted> {

@@ -16,7 +16,7 @@ use fissile_model::BuilderShape;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 
-use super::life::Life;
+use super::parent::Life;
 use super::runtimes::Runtimes;
 use super::sandbox::programs::Needs;
 use super::sandbox::{FOLDERS, Role};

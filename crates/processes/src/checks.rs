@@ -116,6 +116,11 @@ fn is_program(path: &Path) -> bool {
 pub(super) fn environment(environment: &Environment, limits_memory: bool) -> Vec<Problem> {
     let (spec, mut ignored) = (&environment.spec, Ignored::default());
     ignored.resources(&spec.resources, limits_memory);
+    let count = fissile_model::annotation::INSTANCES_PER_POD;
+    ignored.add_if(
+        environment.metadata.annotation(count).is_some(),
+        format!("metadata.annotations.{count}"),
+    );
     ignored.add_if(!spec.imagepullsecret.is_empty(), "spec.imagepullsecret");
     if let Some(container) = &spec.runtime.container {
         ignored.runtime_container("spec.runtime.container", container);

@@ -1,9 +1,7 @@
 //! One supervised process: its folder, its output and its end.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -17,12 +15,13 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::addresses::Lease;
-use super::life::Life;
 use super::memory::Cgroup;
 use super::output::Output;
+use super::parent::Life;
 use super::quota::Account;
 use super::scratch::Inherited;
 use fissile_executor::Launch;
+use fissile_supervision::life::{describe, was_killed};
 
 /// How long the last output is waited for, should something outside the group hold the pipe.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -197,24 +196,4 @@ pub(super) fn furnish(folder: &Path, output: &Output, launch: &Launch) -> io::Re
     output.attribute_to(&launch.callee(), &launch.function.uid);
     fissile_fetcher::write_files(&folder.join("secrets"), &launch.revision.secrets)?;
     fissile_fetcher::write_files(&folder.join("configs"), &launch.revision.configs)
-}
-
-/// A first process that stands before the function's tells of that one's SIGKILL as a shell would.
-fn was_killed(status: &ExitStatus) -> bool {
-    status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL)
-}
-
-fn describe(status: io::Result<ExitStatus>, exceeded: Option<u64>) -> String {
-    let status = match status {
-        Ok(status) => status,
-        Err(error) => return format!("was lost: {error}"),
-    };
-    match (status.code(), was_killed(&status), exceeded) {
-        (_, true, Some(bytes)) => {
-            format!("was killed for exceeding its memory limit of {} MiB", bytes >> 20)
-        }
-        (_, true, None) => "was killed by SIGKILL, as happens when memory runs out".into(),
-        (Some(code), ..) => format!("exited with status {code}"),
-        _ => format!("was killed by {}", status.to_string().replacen(": ", " ", 1)),
-    }
 }

@@ -19,13 +19,14 @@ use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 
 use super::child::{Allocation, Folder, Parts, Process};
-use super::life::{Life, Witness, watch};
 use super::loading::{Inspection, Serving};
 use super::output::Output;
+use super::parent::Life;
 use super::parent::Parent;
 use super::scratch::{Inherited, Scratch};
-use super::tether::Tether;
 use super::{Channel, Loaded, ProcessBackend};
+use fissile_supervision::Tether;
+use fissile_supervision::life::{Witness, watch};
 
 pub const VERSION: u32 = 1;
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use fissile_logs::LogStore;
 use fissile_model::{Mount, Volume};
+use fissile_supervision::fork;
 use fissile_volumes::Volumes;
 use rustix::process::Pid;
 use serde_json::json;
@@ -19,10 +20,9 @@ use tokio::net::unix::pipe;
 
 use super::addresses::{Addresses, Lease};
 use super::child::{Allocation, Folder, Process, furnish};
-use super::life::Life;
 use super::memory::Cgroups;
 use super::output::Output;
-use super::parent::Parent;
+use super::parent::{Life, Parent};
 use super::quota::{Enforcer, Quota};
 use super::sandbox::{self, Allowlist, FOLDERS, Plan, Role, Sandbox, View};
 use super::spawn::{self, INHERITED};
@@ -199,7 +199,7 @@ impl Host {
         let ((allocation, output), (control, theirs)) =
             (self.allocation(stem, self.addresses.port()?.1)?, Channel::pair()?);
         let (mut command, view) = self.equip(program, &allocation);
-        command.env("FISSILE_FORK_FD", INHERITED.to_string());
+        command.env(fork::CONTROL_VARIABLE, INHERITED.to_string());
         command.env("FISSILE_NAMESPACES", if self.has_namespaces() { "1" } else { "" });
         let confinement = (Role::Parent(&self.folder), view.as_ref());
         Ok(Parent {
@@ -224,7 +224,7 @@ impl Host {
             } else if let Plan::Landlock(made) =
                 sandbox.plan(folder, folder, Role::Instance, view)?
             {
-                ruleset = Some(made);
+                ruleset = Some(made.0);
             }
         }
         let settings = json!({
@@ -234,12 +234,13 @@ impl Host {
             "hidden": sandbox::INSTANCES,
         });
         // In a task of its own, so that a start that is dropped leaves no child without an owner.
-        let forking = tokio::spawn(async move {
-            let settings = settings.to_string();
-            let life =
-                parent.fork(settings.as_bytes(), socket.into(), output.into(), ruleset).await?;
-            Process::supervise(allocation, life)
-        });
+        let (settings, descriptors) = (settings.to_string(), Vec::from_iter(ruleset));
+        let request =
+            fork::Request { settings, descriptors, listener: socket.into(), output: output.into() };
+        let forking =
+            tokio::spawn(
+                async move { Process::supervise(allocation, parent.fork(request).await?) },
+            );
         forking.await?
     }
 
@@ -319,8 +320,14 @@ impl Host {
         // It only holds the line until the quota's next look, which gives the reason.
         let tasks = keeps_orphans.then_some(2 * self.quota.processes as u64);
         let passes_up = self.is_successor;
-        let options =
-            spawn::Options { inherited, cgroup, keeps_orphans, tasks, passes_up, sandbox: None };
+        let options = spawn::Options {
+            inherited,
+            cgroup,
+            keeps_orphans,
+            tasks,
+            passes_up,
+            ..Default::default()
+        };
         let pid = self.spawn(allocation.folder.path(), command, confinement, options)?;
         Process::supervise(allocation, Life::of_child(pid)?)
     }
@@ -336,7 +343,8 @@ impl Host {
         let working =
             command.get_current_dir().map_or_else(|| self.seen(folder, "home"), Path::to_owned);
         let plan = |(sandbox, view): (&Sandbox, _)| sandbox.plan(folder, &working, role, view);
-        let sandbox = self.sandbox.as_ref().zip(view).map(plan).transpose()?;
+        let sandbox =
+            self.sandbox.as_ref().zip(view).map(plan).transpose()?.map(|plan| Box::new(plan) as _);
         // With namespaces it enters a folder that exists only in its own root.
         command.current_dir(if self.has_namespaces() { Path::new("/") } else { &working });
         spawn::spawn(command, spawn::Options { sandbox, ..options })

@@ -2,13 +2,11 @@
 
 mod addresses;
 mod build;
-mod channel;
 mod checks;
 mod child;
 mod failure;
 mod handover;
 mod host;
-mod life;
 mod loading;
 mod loopback;
 mod memory;
@@ -17,13 +15,9 @@ mod parent;
 mod pool;
 mod processor;
 mod quota;
-mod reaper;
 mod runtimes;
 mod sandbox;
 mod scratch;
-mod spawn;
-mod tasks;
-mod tether;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -35,7 +29,6 @@ use std::{fs, io};
 use addresses::takes_connections;
 use async_trait::async_trait;
 use build::Builders;
-pub use channel::Channel;
 use child::{Folder, Process};
 use failure::{failure, unstartable};
 use fissile_environments::{Installer, Language};
@@ -49,6 +42,8 @@ use fissile_model::{
     BuilderShape, Container, Environment, ExecutorType, Function, ObjectName, RuntimeShape,
     Workload, annotation,
 };
+pub use fissile_supervision::{Channel, adopt_orphans};
+use fissile_supervision::{spawn, tasks};
 pub use handover::VERSION as HANDOVER_VERSION;
 use host::{Host, Program};
 use loading::Serving;
@@ -56,7 +51,6 @@ use parking_lot::Mutex;
 use pool::WarmPool;
 use processor::{Meter, ThreadMeter};
 pub use quota::Quota;
-pub use reaper::adopt_orphans;
 use runtimes::{Purpose, Runtimes, needs_its_own};
 use sandbox::programs;
 use scratch::Scratch;

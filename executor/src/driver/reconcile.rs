@@ -158,11 +158,11 @@ impl Driver {
         }
         let (automatic, current) = self.pools.entry(name.clone()).or_default();
         let wanted = environment.map(|environment| {
-            let size = environment.pool_size().unwrap_or_else(|| automatic.get(Instant::now()));
-            Pool {
-                shape: self.catalog.shape(environment),
-                size: if environment.is_shared() { 1 } else { size },
-            }
+            let shape = self.catalog.shape(environment);
+            let by_demand =
+                || automatic.get(Instant::now()).div_ceil(shape.pod.instances.unwrap_or(1));
+            let size = environment.pool_size().unwrap_or_else(by_demand);
+            Pool { shape, size: if environment.is_shared() { 1 } else { size } }
         });
         if wanted != *current {
             self.backend.set_pool(name, wanted.clone());

@@ -31,8 +31,16 @@ impl Scheduler {
         while brisk < self.limits.starts && total < self.limits.instances + lent {
             let has_room =
                 |name: &ObjectName| total < self.limits.instances || size(&self.fleets[name]) == 0;
-            let wishing =
-                queue.iter_mut().filter(|(wishes, name)| !wishes.is_empty() && has_room(name));
+            // Instances ahead of demand leave half of the starts to those that a request waits for.
+            let is_due = |fleet: &Fleet| {
+                2 * brisk < self.limits.starts
+                    || size(fleet) == 0
+                    || fleet.demand().waiting > 0
+                    || size(fleet) >= fleet.floor() as usize
+            };
+            let wishing = queue.iter_mut().filter(|(wishes, name)| {
+                !wishes.is_empty() && has_room(name) && is_due(&self.fleets[name])
+            });
             let Some((wishes, function)) = wishing.min_by_key(|(_, name)| size(&self.fleets[name]))
             else {
                 break;

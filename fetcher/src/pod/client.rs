@@ -8,7 +8,10 @@ use fissile_link::{InstanceId, Offer};
 use reqwest::{Response, StatusCode};
 use serde::Serialize;
 
-use super::{HOLDINGS, Holdings, INSPECT, LOAD, Order, RELEASE, recipient, unix_time};
+use super::{
+    END, HOLDINGS, Holdings, INSPECT, LOAD, LOG, Line, Listener, Order, RELEASE, START, recipient,
+    unix_time,
+};
 use crate::root_cause;
 
 /// For the calls that do no work.
@@ -37,6 +40,21 @@ impl Client {
     pub async fn load(&self, order: &Order) -> Result<Option<Offer>, CallError> {
         let answer = self.call(LOAD, order, None).await?.bytes().await.map_err(unreachable)?;
         Ok(serde_json::from_slice(&answer).unwrap_or_default())
+    }
+
+    /// The same, where each instance is a process. That ends if the call is dropped.
+    pub async fn start(&self, order: &Order) -> Result<Listener, CallError> {
+        self.call(START, order, None).await?.json().await.map_err(unreachable)
+    }
+
+    /// Resolves to the cause when such a process ends.
+    pub async fn end(&self, instance: &InstanceId) -> Result<String, CallError> {
+        self.call(END, instance, None).await?.json().await.map_err(unreachable)
+    }
+
+    /// The newest lines that it has printed, if they are later than `after`.
+    pub async fn log(&self, instance: &InstanceId, after: u64) -> Result<Vec<Line>, CallError> {
+        self.call(LOG, &(instance, after), Some(PATIENCE)).await?.json().await.map_err(unreachable)
     }
 
     pub async fn holdings(&self) -> Result<Holdings, CallError> {

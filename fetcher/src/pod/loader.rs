@@ -31,11 +31,13 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// `key` is for those who call the function.
+    /// `key` is for those who call the function, and `bearer` is what the runtime asks of this call.
     pub(super) async fn load(
         &self,
         order: &Order,
         key: &str,
+        bearer: &str,
+        signalled: Signalled,
     ) -> Result<(Option<Offer>, written::Package), Error> {
         let folder =
             if order.shared { self.folder(&order.holding.instance) } else { self.code.clone() };
@@ -67,7 +69,7 @@ impl Loader {
             tokio::spawn(crate::LinkedFile::keep(files));
         }
         let (placed, port) = (SystemTime::now(), self.runtime.port());
-        let server = Server::find(&target, &order.entry_point, Signalled::FirstProcess)?;
+        let server = Server::find(&target, &order.entry_point, signalled)?;
         let mut variables = order.variables.clone();
         if server.is_some() {
             variables.insert("PORT".into(), port.to_string());
@@ -87,7 +89,7 @@ impl Loader {
             shared: order.shared,
             key,
         };
-        let loaded = self.client.specialize(&self.runtime.into(), "", &load).await?;
+        let loaded = self.client.specialize(&self.runtime.into(), bearer, &load).await?;
         if order.needs_variables && !loaded.set_variables {
             let advice = "set them in the environment, or use --executortype newdeploy";
             return Err(Error::Refused(format!(

@@ -1,12 +1,14 @@
-//! The fetcher beside a runtime in a pod, and how the executor talks to it.
+//! The fetcher of a function's pod, and how the executor talks to it.
 //!
 //! Every call is sealed with the key of the pod's namespace, for that one pod and path. So the
 //! fetcher obeys only the executor, and no secret crosses the network in clear. Members that a side
 //! does not know are skipped, because pods outlive an upgrade of the executor.
 
 mod client;
+mod host;
 mod loader;
 mod server;
+mod tag;
 
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -15,10 +17,12 @@ pub use client::{CallError, Client};
 use fissile_keys::Key;
 use fissile_link::{InstanceId, Offer};
 use fissile_model::{Archive, File, ObjectMeta, ObjectName, RevisionId, Slots, Volume};
+pub use host::Host;
 pub(crate) use loader::Granted;
 pub use loader::Loader;
 use serde::{Deserialize, Serialize};
-pub use server::Sidecar;
+pub use server::{Runtimes, Sidecar};
+pub use tag::Tag;
 
 pub const PORT: u16 = 8000;
 pub const RUNTIME_PORT: u16 = 8888;
@@ -33,8 +37,19 @@ pub const READINESS: &str = "/readiness-healthz";
 pub const KEY_VARIABLE: &str = "FISSILE_FETCHER_KEY";
 pub const UID_VARIABLE: &str = "POD_UID";
 pub const ORDER_VARIABLE: &str = "FISSILE_ORDER";
+/// Where a pod has several instances: its namespace and its address; and from the runtime's image, its
+/// command with colons between the words, and `1` if it can fork.
+pub const NAMESPACE_VARIABLE: &str = "POD_NAMESPACE";
+pub const ADDRESS_VARIABLE: &str = "POD_IP";
+pub const RUNTIME_VARIABLE: &str = "FISSILE_RUNTIME";
+pub const FORKS_VARIABLE: &str = "FISSILE_FORKS";
+/// The label of such a pod.
+pub const HOST_LABEL: &str = "fissile/several-instances";
 
 const LOAD: &str = "/v1/load";
+const START: &str = "/v1/start";
+const END: &str = "/v1/end";
+const LOG: &str = "/v1/log";
 const HOLDINGS: &str = "/v1/holdings";
 const RELEASE: &str = "/v1/release";
 const INSPECT: &str = "/v1/inspect";
@@ -94,6 +109,23 @@ pub struct Holdings {
     pub closed: bool,
     /// The runtime's, once it has loaded something.
     pub offer: Option<Offer>,
+    /// In place of that, if each instance is a process.
+    pub listeners: BTreeMap<InstanceId, Listener>,
+}
+
+/// Where an instance takes calls in its pod, and how.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub port: u16,
+    pub offer: Option<Offer>,
+}
+
+/// One that an instance has printed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Line {
+    /// Since 1970.
+    pub nanos: u64,
+    pub text: String,
 }
 
 pub(crate) fn recipient(pod_uid: &str, path: &str) -> String {

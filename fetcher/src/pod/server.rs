@@ -14,9 +14,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{
-    DRAINED, HOLDINGS, Holdings, INSPECT, LOAD, Loader, Order, READINESS, RELEASE, recipient,
-    unix_time,
+    DRAINED, END, HOLDINGS, Holdings, Host, INSPECT, LOAD, LOG, Line, Listener, Loader, Order,
+    READINESS, RELEASE, START, recipient, unix_time,
 };
+use crate::procfile::Signalled;
 use crate::{Error, written};
 
 /// Inline code, and the function's secrets and config maps of up to 1 MiB each.
@@ -24,10 +25,16 @@ const ORDER_LIMIT: usize = 16 << 20;
 
 type Refusal = (StatusCode, String);
 
+pub enum Runtimes {
+    /// In the container beside the fetcher's.
+    One(Loader),
+    Several(Arc<Host>),
+}
+
 pub struct Sidecar {
     key: Key,
     pod_uid: String,
-    loader: Loader,
+    runtimes: Runtimes,
     state: watch::Sender<Progress>,
 }
 
@@ -41,9 +48,37 @@ struct Progress {
     ready: bool,
 }
 
+impl Progress {
+    fn forget(&mut self, instance: &InstanceId) {
+        self.placed.remove(instance);
+        self.holdings.listeners.remove(instance);
+        self.holdings.loaded.retain(|holding| holding.instance != *instance);
+    }
+}
+
+/// Counts a load for as long as it lasts.
+struct Admission<'a>(&'a watch::Sender<Progress>);
+
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|state| state.loading -= 1);
+    }
+}
+
+fn closed() -> Refusal {
+    (StatusCode::CONFLICT, "the pod takes no more functions".into())
+}
+
+fn refusal(error: Error) -> Refusal {
+    match error {
+        Error::Unreachable(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
+        _ => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
+    }
+}
+
 impl Sidecar {
-    pub fn new(key: Key, pod_uid: String, loader: Loader) -> Arc<Self> {
-        Arc::new(Self { key, pod_uid, loader, state: watch::Sender::default() })
+    pub fn new(key: Key, pod_uid: String, runtimes: Runtimes) -> Arc<Self> {
+        Arc::new(Self { key, pod_uid, runtimes, state: watch::Sender::default() })
     }
 
     /// Turns ready, after carrying out the order if there is one.
@@ -60,6 +95,9 @@ impl Sidecar {
         let acknowledge = get(async || ());
         axum::Router::new()
             .route(LOAD, post(load))
+            .route(START, post(start))
+            .route(END, post(end))
+            .route(LOG, post(log))
             .route(HOLDINGS, post(holdings))
             .route(INSPECT, post(inspect))
             .route(RELEASE, post(release))
@@ -80,35 +118,72 @@ impl Sidecar {
         })
     }
 
-    async fn load(&self, order: Order) -> Result<Option<Offer>, Refusal> {
+    fn admit(&self, is_the_last: bool) -> Result<Admission<'_>, Refusal> {
         let admitted = self.state.send_if_modified(|state| {
             let open = !state.holdings.closed;
-            state.holdings.closed |= !order.shared;
+            state.holdings.closed |= is_the_last;
             state.loading += u32::from(open);
             open
         });
-        if !admitted {
-            return Err((StatusCode::CONFLICT, "the pod takes no more functions".into()));
-        }
+        if admitted { Ok(Admission(&self.state)) } else { Err(closed()) }
+    }
+
+    async fn load(&self, order: Order) -> Result<Option<Offer>, Refusal> {
+        let Runtimes::One(loader) = &self.runtimes else { return Err(closed()) };
+        let _admission = self.admit(!order.shared)?;
         // The function can read it, so it opens this pod alone.
         let key = self.key.sign(&format!("calls {}", self.pod_uid));
-        let outcome = self.loader.load(&order, &key).await;
-        if outcome.is_err() {
-            self.loader.unload(&order.holding.instance);
-        }
+        let outcome = loader.load(&order, &key, "", Signalled::FirstProcess).await;
+        let (offer, placed) =
+            outcome.inspect_err(|_| loader.unload(&order.holding.instance)).map_err(refusal)?;
         self.state.send_modify(|state| {
-            state.loading -= 1;
-            if let Ok((offer, placed)) = &outcome {
-                state.placed.insert(order.holding.instance.clone(), placed.clone());
-                state.holdings.loaded.push(order.holding);
-                state.holdings.offer.clone_from(offer);
-            }
+            state.placed.insert(order.holding.instance.clone(), placed);
+            state.holdings.loaded.push(order.holding);
+            state.holdings.offer.clone_from(&offer);
         });
-        outcome.map(|(offer, _)| offer).map_err(|error| match error {
-            Error::Unreachable(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
-            _ => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
-        })
+        Ok(offer)
     }
+
+    fn host(&self) -> Result<&Arc<Host>, Refusal> {
+        match &self.runtimes {
+            Runtimes::Several(host) => Ok(host),
+            Runtimes::One(_) => Err(closed()),
+        }
+    }
+}
+
+async fn start(
+    State(sidecar): State<Arc<Sidecar>>,
+    body: Bytes,
+) -> Result<Json<Listener>, Refusal> {
+    let order: Order = sidecar.open(START, &body)?;
+    drop(body);
+    let (host, _admission, instance) =
+        (sidecar.host()?, sidecar.admit(false)?, order.holding.instance.clone());
+    let key = sidecar.key.sign(&format!("calls {} {instance}", sidecar.pod_uid));
+    let (port, offer, placed) = host.load(&order, &key).await.map_err(refusal)?;
+    let listener = Listener { port, offer };
+    sidecar.state.send_modify(|state| {
+        state.placed.insert(instance.clone(), placed);
+        state.holdings.listeners.insert(instance.clone(), listener.clone());
+        state.holdings.loaded.push(order.holding);
+    });
+    let (sidecar, host) = (sidecar.clone(), host.clone());
+    tokio::spawn(async move {
+        host.end(&instance).await;
+        sidecar.state.send_modify(|state| state.forget(&instance));
+    });
+    Ok(Json(listener))
+}
+
+async fn end(State(sidecar): State<Arc<Sidecar>>, body: Bytes) -> Result<Json<String>, Refusal> {
+    let instance = sidecar.open(END, &body)?;
+    Ok(Json(sidecar.host()?.end(&instance).await))
+}
+
+async fn log(State(sidecar): State<Arc<Sidecar>>, body: Bytes) -> Result<Json<Vec<Line>>, Refusal> {
+    let (instance, after) = sidecar.open(LOG, &body)?;
+    Ok(Json(sidecar.host()?.log(&instance, after)))
 }
 
 /// In a task of its own, so that the pod's state stays true if the executor goes away.
@@ -144,12 +219,17 @@ async fn inspect(
 
 async fn release(State(sidecar): State<Arc<Sidecar>>, body: Bytes) -> Result<(), Refusal> {
     let instance: Option<InstanceId> = sidecar.open(RELEASE, &body)?;
-    instance.iter().for_each(|instance| sidecar.loader.unload(instance));
-    sidecar.state.send_modify(|state| match instance {
-        Some(instance) => {
-            state.placed.remove(&instance);
-            state.holdings.loaded.retain(|holding| holding.instance != instance)
+    match (&sidecar.runtimes, instance.clone()) {
+        (Runtimes::One(loader), Some(instance)) => loader.unload(&instance),
+        (Runtimes::Several(host), Some(instance)) => {
+            let host = host.clone();
+            // Once it has ended its place is free, so the answer waits for that if the caller does.
+            let _ = tokio::spawn(async move { host.stop(Some(&instance)).await }).await;
         }
+        (_, None) => {}
+    }
+    sidecar.state.send_modify(|state| match instance {
+        Some(instance) => state.forget(&instance),
         None => {
             (state.holdings, state.released) =
                 (Holdings { closed: true, ..Holdings::default() }, true)

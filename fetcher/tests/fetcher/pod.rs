@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use fissile_fetcher::pod::{
-    CallError, Client, Holding, Holdings, Loader, Order, Sidecar, drained_path,
+    CallError, Client, Holding, Holdings, Loader, Order, Runtimes, Sidecar, drained_path,
 };
 use fissile_fetcher::{RuntimeClient, plain_client};
 use fissile_keys::Key;
@@ -30,7 +30,8 @@ async fn pod_that_offers(offers: &'static str) -> (Client, TempDir) {
     let runtime =
         serve(axum::Router::new().fallback(async move || [("x-fissile-offers", offers)])).await;
     let loader = Loader { code, secrets, configs, runtime, client: RuntimeClient::new().unwrap() };
-    let address = serve(Sidecar::new(key.clone(), "uid".into(), loader).routes()).await;
+    let address =
+        serve(Sidecar::new(key.clone(), "uid".into(), Runtimes::One(loader)).routes()).await;
     (Client { http: plain_client().build().unwrap(), address, pod_uid: "uid".into(), key }, folder)
 }
 

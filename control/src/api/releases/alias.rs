@@ -74,12 +74,11 @@ impl Api {
             Ok(shares) => find(&shares[0].0).await?,
             Err(_) => left.clone(),
         };
-        let (drift, digest) =
-            (self.drift(serving).await?, left.map(|it| it.spec.package_digest).unwrap_or_default());
+        let (drift, digest) = (self.drift(serving).await?, left.map(|it| it.spec.package_digest));
         let subject = |it: &FunctionAlias| (it.metadata.uid.clone(), it.metadata.generation);
         let describe = |stored: FunctionAlias| {
             let is_current = subject(&stored) == subject(&alias);
-            is_current.then(|| described(stored, &wanted, &digest, drift.clone()))
+            is_current.then(|| described(stored, &wanted, digest.as_deref(), drift.clone()))
         };
         let record = status::replace(&*self.store, name, describe)
             .await
@@ -230,17 +229,17 @@ impl Api {
     }
 }
 
-/// `digest` is that of the version which it may leave.
+/// `digest` is that of the version which it has had, unless that is gone.
 fn described(
     FunctionAlias { metadata, mut status, .. }: FunctionAlias,
     wanted: &Result<Shares, Failure>,
-    digest: &str,
+    digest: Option<&str>,
     drift: Option<Condition>,
 ) -> AliasStatus {
     let (now, observed_generation) = (jiff::Timestamp::now(), metadata.generation);
     let resolved = match wanted {
         Ok(shares) => {
-            status.move_to(shares, digest, now);
+            status.move_to(shares, digest.unwrap_or_default(), now);
             status.resolved_generation = observed_generation;
             Condition::new(FunctionAlias::RESOLVED, Some(true), "Resolved", "")
         }
@@ -248,6 +247,10 @@ fn described(
             Condition::new(FunctionAlias::RESOLVED, Some(false), reason, message)
         }
     };
+    if wanted.is_err() && digest.is_none() {
+        (status.resolved_version, status.resolved_secondary_version, status.resolved_weight) =
+            Default::default();
+    }
     status.conditions.set(Condition { observed_generation, ..resolved }, now);
     match drift {
         Some(drift) => status.conditions.set(drift, now),

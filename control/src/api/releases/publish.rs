@@ -108,7 +108,8 @@ impl Api {
                 true,
             )
             .await?;
-        let draft = Function::from_value(checked.object).map_err(ApiError::internal)?;
+        let mut draft = Function::from_value(checked.object).map_err(ApiError::internal)?;
+        draft.spec.provisioned_concurrency = live.spec.provisioned_concurrency;
         let package = match draft_package.is_empty() {
             true => self.package_of(&draft).await?,
             false => Some(self.get(&draft.metadata.sibling(&draft_package)).await?),
@@ -157,7 +158,8 @@ impl Api {
             if self.snapshot_of_version(newest).await.is_ok_and(|it| is_same(&it, &snapshot)) {
                 if newest.is_draft() {
                     let keep = |it: &mut FunctionVersion| {
-                        Ok(drop(it.metadata.annotations.remove(annotation::DRAFT)))
+                        it.metadata.annotations.remove(annotation::DRAFT);
+                        Ok(())
                     };
                     self.edit(caller, &newest.metadata.object_name(), keep).await?;
                 }

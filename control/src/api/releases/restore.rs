@@ -34,7 +34,7 @@ impl Api {
         let lacking = |what: String| {
             ApiError::new(404, "NotFound", format!("function '{}' has {what}", name.name))
         };
-        let (mut snapshot, to) = match to.parse::<i64>() {
+        let (snapshot, to) = match to.parse::<i64>() {
             _ if callee::is_version_of(&name.name, to) => (
                 self.snapshot_of_version(&self.get(&function.metadata.sibling(to)).await?).await?,
                 to.to_owned(),
@@ -59,7 +59,6 @@ impl Api {
             .last()
             .filter(|entry| now.is_some_and(|now| entry.snapshot.changes_since(&now).is_empty()));
         let from = serving.map_or("<not loaded>".into(), |entry| entry.revision.to_string());
-        snapshot.spec.provisioned_concurrency.clone_from(&function.spec.provisioned_concurrency);
         self.restore(caller, function, snapshot).await?;
         self.load(name.clone().into()).await?;
         Ok(RolledBack { from, to })
@@ -96,7 +95,12 @@ impl Api {
             (reference.name, reference.namespace) = (metadata.name, metadata.namespace);
             reference.resourceversion = metadata.resource_version;
         }
-        self.edit(caller, &name, |function| Ok(snapshot.restore(function))).await.map(drop)
+        self.edit(caller, &name, |function| {
+            snapshot.restore(function);
+            Ok(())
+        })
+        .await
+        .map(drop)
     }
 
     /// The package that had the code gets it again, unless another function or a version has that now.
@@ -123,7 +127,10 @@ impl Api {
             };
             if stored.version().is_none() && !others.iter().any(uses_it) {
                 return Ok(self
-                    .edit::<Package>(caller, &name, |it| Ok(saved.restore(it)))
+                    .edit::<Package>(caller, &name, |it| {
+                        saved.restore(it);
+                        Ok(())
+                    })
                     .await?
                     .metadata);
             }

@@ -92,6 +92,9 @@ impl Settings {
             spec.version = version.unwrap_or_default();
             spec.package_digest = self.package_digest.clone().unwrap_or_default();
         }
+        if spec.version == spec.secondary_version && self.weight.is_none() && secondary.is_none() {
+            spec.clear_split();
+        }
         set(&mut spec.weight, &self.weight.map(i64::from));
         set(&mut spec.secondary_version, &secondary);
         if self.provisioned.is_given() {
@@ -158,6 +161,12 @@ impl Command {
                 settings.apply(&mut alias)?;
                 if !session.is_drafting() {
                     session.get::<fissile_model::Function>(&alias.spec.function_name).await?;
+                }
+                if let Ok(other) = session.get::<FunctionAlias>(&settings.name).await {
+                    let (name, owner) = (&settings.name, other.spec.function_name);
+                    anyhow::bail!(
+                        "function alias '{name}' already exists, for function '{owner}': a namespace has one alias of a name"
+                    );
                 }
                 session.create(&alias).await?;
                 settings.conclude(session, "created").await

@@ -1,7 +1,9 @@
 //! How commands name a function, or one of its aliases or versions.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
-use fissile_model::{Function, FunctionAlias, FunctionVersion, callee};
+use fissile_model::{Function, FunctionAlias, FunctionVersion, HttpTrigger, callee};
 
 use super::Session;
 use crate::output;
@@ -14,10 +16,9 @@ pub fn version_name(function: &str, given: &str) -> String {
 
 /// `name` may have an alias or a version already.
 pub fn qualified(name: &str, alias: Option<&str>, version: Option<&str>) -> Result<String> {
-    let version = version.filter(|it| !it.is_empty()).map(|it| version_name(name, it));
-    let Some(qualifier) = alias.filter(|it| !it.is_empty()).or(version.as_deref()) else {
-        return Ok(name.into());
-    };
+    let version = version.map(|it| version_name(name, it));
+    let Some(qualifier) = alias.or(version.as_deref()) else { return Ok(name.into()) };
+    ensure!(!qualifier.is_empty(), "the alias or version of function '{name}' is empty");
     ensure!(callee::split(name).1.is_none(), "'{name}' has an alias or a version already");
     ensure!(
         callee::is_version_of(name, qualifier) == version.is_some(),
@@ -81,6 +82,21 @@ pub async fn warn_unless_there(session: &Session, name: &str, consequence: &str)
     };
     if !exists {
         output::warn(format_args!("{} does not exist{consequence}", callee::describe(name)));
+    }
+    Ok(())
+}
+
+/// For a command that changes the function itself, when none of its routes would notice.
+pub async fn warn_if_pinned(session: &Session, function: &str, advice: &str) -> Result<()> {
+    let routes = session.all::<HttpTrigger>().await?;
+    let callees =
+        routes.iter().flat_map(|route| route.spec.functionref.weights()).map(|(name, _)| name);
+    let own = BTreeSet::from_iter(callees.filter(|name| callee::split(name).0 == function));
+    if !own.is_empty() && !own.contains(function) {
+        let own = Vec::from_iter(own).join(", ");
+        output::warn(format_args!(
+            "the routes of function '{function}' call {own}, which this does not change: {advice}"
+        ));
     }
     Ok(())
 }

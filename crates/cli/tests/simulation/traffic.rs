@@ -297,3 +297,28 @@ fn a_call_waits_briefly_for_a_package_that_the_executor_has_yet_to_see() {
         );
     }
 }
+
+#[test]
+fn an_update_under_load_makes_no_request_wait_for_an_instance() {
+    let (mut world, function) = world_with(Slots::Limited(1), DEFAULTS);
+    world.start_time = ms(500);
+    let six_at_once = |world: &mut World| burst(world, &function, 6 - world.outstanding(), ms(100));
+    world.run(secs(10), six_at_once);
+    world.tally.waits.clear();
+    world.update(&function, 2);
+    world.run(secs(5), six_at_once);
+    assert_eq!(world.store[&function].returned, 2);
+    assert!(wait_at(&mut world, 1.0) < world.start_time / 10);
+}
+
+#[test]
+fn instances_ahead_of_demand_leave_starts_to_a_function_that_a_request_waits_for() {
+    let (mut world, cold) = world_with(Slots::Limited(1), DEFAULTS);
+    world.start_time = ms(500);
+    let provisioned = world.deploy("g", Slots::Limited(1), Policy { min: 40, ..DEFAULTS });
+    world.run(ms(600), |_| {});
+    burst(&mut world, &cold, 1, ms(1));
+    world.run(secs(6), |_| {});
+    assert!(wait_at(&mut world, 1.0) < ms(550));
+    assert_eq!(world.cluster.count(&provisioned), 40);
+}

@@ -273,10 +273,11 @@ async fn move_function(
         (Move::To(weight), _) => (warm(&new, weight).await, Some(weight)),
         (Move::Promote, Some(version)) => {
             api.promote(version).await?;
-            (Ok(warm(&live, 100).await?), None)
+            warm(&live, 100).await?;
+            (Ok(()), None)
         }
         // The calls go back even if the function gets no more instances for them.
-        _ => (Ok(drop(warm(&live, 100).await)), None),
+        _ => (warm(&live, 100).await.or(Ok(())), None),
     };
     match loaded {
         Err(error) if error.0.reason == "LoadFailed" => return Ok(Err(error.0.message)),

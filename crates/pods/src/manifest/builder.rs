@@ -12,15 +12,14 @@ use serde_json::{Value, json};
 
 use super::super::keeper::Wanted;
 use super::merge::{self, merge};
-use super::security;
 use super::{
     GROUP, Identity, MAIN_CONTAINER, Settings, group_name, labels, owned_by, startup_probe,
 };
+use super::{security, tools};
 
 /// The value of the label `owner`, as in Fission.
 pub(in super::super) const BUILD_MANAGER: &str = "buildermgr";
 const KEY_SECRET: &str = "fissile-builder";
-const TOOLS: &str = "/.fissile";
 /// A build that is cut short starts again elsewhere.
 const GRACE_SECONDS: u32 = 5;
 
@@ -64,7 +63,6 @@ pub(in super::super) fn builder(
 }
 
 fn pod(settings: &Settings, group: &ObjectName, builder: &BuilderShape) -> Value {
-    let program = format!("{TOOLS}/fissile-fetcher");
     let mut main = json!({
         "image": builder.image,
         "imagePullPolicy": "IfNotPresent",
@@ -76,26 +74,17 @@ fn pod(settings: &Settings, group: &ObjectName, builder: &BuilderShape) -> Value
     let key = json!({ "secretKeyRef": { "name": KEY_SECRET, "key": "key" } });
     let ours = json!({
         "name": BuilderShape::CONTAINER,
-        "command": [program, "builder"],
+        "command": [tools::FETCHER, "builder"],
         "args": [],
         "ports": [{ "name": "fetcher-port", "containerPort": fetcher::PORT }],
         "env": [
             { "name": fetcher::KEY_VARIABLE, "valueFrom": key },
             { "name": GROUP_VARIABLE, "value": group.name },
         ],
-        "volumeMounts": [{ "name": "fissile-tools", "mountPath": TOOLS, "readOnly": true }],
+        "volumeMounts": [tools::mount()],
         "startupProbe": startup_probe("httpGet", json!({ "path": fetcher::READINESS, "port": fetcher::PORT })),
     });
     merge(&mut main, "", ours);
-    let install = json!({
-        "name": "fissile-install",
-        "image": settings.fetcher_image,
-        "imagePullPolicy": settings.pull_policy,
-        "args": ["install", program],
-        "resources": { "requests": { "cpu": "10m", "memory": "16Mi" } },
-        "volumeMounts": [{ "name": "fissile-tools", "mountPath": TOOLS }],
-        "securityContext": security::of_fetcher(),
-    });
     let mut spec = json!({
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
@@ -103,9 +92,9 @@ fn pod(settings: &Settings, group: &ObjectName, builder: &BuilderShape) -> Value
         "shareProcessNamespace": true,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
         "imagePullSecrets": settings.pull_secrets_with(&builder.pull_secret),
-        "initContainers": [install],
+        "initContainers": [tools::installer(settings)],
         "containers": [main],
-        "volumes": [{ "name": "packages", "emptyDir": {} }, { "name": "fissile-tools", "emptyDir": {} }],
+        "volumes": [{ "name": "packages", "emptyDir": {} }, tools::volume()],
     });
     merge::pod(&mut spec, &builder.pod, &[]);
     security::restrict(&mut spec, settings);

@@ -2,9 +2,11 @@
 
 mod builder;
 mod deployed;
+mod host;
 mod merge;
 mod runtime;
 mod security;
+mod tools;
 pub(super) mod volumes;
 
 use std::collections::BTreeMap;
@@ -27,7 +29,7 @@ use k8s_openapi::api::apps::v1::{
 use k8s_openapi::api::core::v1::{Secret, Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, OwnerReference};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-pub(super) use runtime::{PodShape, claim_patch};
+pub(super) use runtime::{PodShape, claim_patch, claimed, claimed_as_host};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -7,6 +7,7 @@ use fissile_model::{
     Blueprint, Environment, Function, ObjectName, PodSpec, Resources, RuntimeShape, Volume,
 };
 use fissile_store::kubernetes::OWNED;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
 use super::super::keeper::Wanted;
@@ -14,7 +15,7 @@ use super::super::pods::Pod;
 use super::merge::{self, merge};
 use super::{
     FETCHER, GROUP, Identity, KEY_SECRET, MAIN_CONTAINER, Settings, function_labels, group_name,
-    labels, owned_by, security, startup_probe, volumes,
+    host, labels, owned_by, security, startup_probe, volumes,
 };
 
 const TEMPORARY: &str = "fissile-tmp";
@@ -64,6 +65,14 @@ impl<'a> PodShape<'a> {
         ObjectName::new(self.namespace, &name)
     }
 
+    /// How many instances such a pod may have, if that is more than one.
+    pub fn places(&self) -> Option<u32> {
+        let usual = Self::of_environment(self.namespace, self.runtime);
+        let is_usual = (&self.resources, &self.own, &self.volumes)
+            == (&usual.resources, &usual.own, &usual.volumes);
+        self.runtime.pod.instances.filter(|_| is_usual)
+    }
+
     pub fn pool(&self, settings: &Settings, size: u32) -> Wanted {
         let (group, template) = (self.group(), self.pooled(settings));
         let owner =
@@ -78,12 +87,12 @@ impl<'a> PodShape<'a> {
         )
     }
 
-    /// A pod like those of the pool, which is the function's from its start.
-    pub fn bare_pod(&self, settings: &Settings, name: &str, holding: &Holding) -> Value {
+    /// A pod like those of the pool, which is claimed from its start.
+    pub fn bare_pod(&self, settings: &Settings, name: &str, claim: Value) -> Value {
         let mut pod = self.pooled(settings);
         let identity = json!({ "namespace": self.namespace, "name": name });
         merge(&mut pod, "", json!({ "apiVersion": "v1", "kind": "Pod", "metadata": identity }));
-        merge(&mut pod["metadata"], "", claimed(holding));
+        merge(&mut pod["metadata"], "", claim);
         pod
     }
 
@@ -92,6 +101,9 @@ impl<'a> PodShape<'a> {
         let labels =
             json!({ GROUP: self.group().name, "executorType": "poolmgr", "managed": "true" });
         merge(&mut template["metadata"]["labels"], "", labels);
+        if self.places().is_some() {
+            host::convert(&mut template, settings);
+        }
         template
     }
 
@@ -214,16 +226,26 @@ fn fetcher_container(settings: &Settings) -> Value {
 }
 
 /// Takes a pod out of its pool's Deployment, which then makes another.
-pub(in super::super) fn claim_patch(pod: &Pod, holding: &Holding) -> Value {
-    let mut metadata = claimed(holding);
+pub(in super::super) fn claim_patch(pod: &Pod, mut metadata: Value) -> Value {
     merge(&mut metadata, "", json!({ "namespace": pod.namespace, "name": pod.name }));
     json!({ "metadata": metadata })
 }
 
-fn claimed(Holding { function, function_uid, .. }: &Holding) -> Value {
-    let mut labels = function_labels(function, function_uid);
+/// The metadata of a pod that is one instance's.
+pub(in super::super) fn claimed(Holding { function, function_uid, .. }: &Holding) -> Value {
+    claimed_by(
+        owned_by::<Function>(&function.function().name, function_uid),
+        function_labels(function, function_uid),
+    )
+}
+
+/// One that has several belongs to none of their functions.
+pub(in super::super) fn claimed_as_host(environment: &str, uid: &str) -> Value {
+    claimed_by(owned_by::<Environment>(environment, uid), BTreeMap::new())
+}
+
+fn claimed_by(mut owner: OwnerReference, mut labels: BTreeMap<String, String>) -> Value {
     labels.insert("managed".into(), "false".into());
-    let mut owner = owned_by::<Function>(&function.function().name, function_uid);
     // `kubectl drain` refuses a node that has a pod without a controller.
     owner.controller = Some(true);
     json!({ "labels": labels, "ownerReferences": [owner] })

@@ -1,23 +1,21 @@
 //! Confines instances and builds to an allowlist of the machine's files: by namespaces where the
 //! system allows them, and else by Landlock.
 
-mod landlock;
 mod namespaces;
 pub(super) mod overlay;
 pub(super) mod programs;
 mod view;
 
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use fissile_model::Mount;
+use fissile_supervision::landlock::{Landlock, Rules};
+use fissile_supervision::spawn::{Confinement, Options, spawn};
 pub(super) use namespaces::{CACHE, INSTANCES, mounts_of_fork};
 use rustix::process::{WaitOptions, waitpid};
 pub(super) use view::{Allowlist, View, shown};
-
-use super::spawn::{Options, spawn};
 
 /// An instance's folders, and where it sees them if it has namespaces.
 pub(super) const FOLDERS: [(&str, &str); 5] = [
@@ -45,7 +43,7 @@ pub(super) struct Sandbox {
 /// It is worked out ahead, because the process that carries it out may not allocate.
 pub(super) enum Plan {
     Namespaces(namespaces::Plan),
-    Landlock(OwnedFd),
+    Landlock(Landlock),
 }
 
 impl Sandbox {
@@ -74,7 +72,7 @@ impl Sandbox {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", ":"]).stdin(Stdio::null());
         let plan = self.plan(example, Path::new("/"), Role::Instance, &self.allowlist.view(&[]))?;
-        let pid = spawn(command, Options { sandbox: Some(plan), ..Options::default() })?;
+        let pid = spawn(command, Options { sandbox: Some(Box::new(plan)), ..Options::default() })?;
         match waitpid(Some(pid), WaitOptions::empty())? {
             Some((_, status)) if status.exit_status() == Some(0) => Ok(()),
             _ => Err(io::Error::other("a shell does not run there")),
@@ -97,9 +95,9 @@ impl Sandbox {
             (Some(root), _) => {
                 namespaces::Plan::new(root, folder, working, role, view).map(Plan::Namespaces)
             }
-            (None, Role::Instance) => landlock::ruleset(view, &[folder]).map(Plan::Landlock),
+            (None, Role::Instance) => ruleset(view, &[folder]).map(Plan::Landlock),
             (None, Role::Parent(more) | Role::Build(more)) => {
-                landlock::ruleset(view, &[folder, more]).map(Plan::Landlock)
+                ruleset(view, &[folder, more]).map(Plan::Landlock)
             }
         }
     }
@@ -134,12 +132,23 @@ impl Sandbox {
     }
 }
 
-impl Plan {
-    /// For a new process, before it runs its command.
-    pub fn carry_out(&self) -> io::Result<()> {
+/// `own` are the folders that it may write in.
+fn ruleset(view: &View, own: &[&Path]) -> io::Result<Landlock> {
+    let mut rules = Rules::default();
+    own.iter().for_each(|folder| rules.allow(folder, false, &[]));
+    view.mounts.iter().for_each(|mount| rules.allow(&mount.host, mount.read_only, &view.hidden));
+    rules.make()?.ok_or_else(|| io::Error::other("this kernel does not offer it"))
+}
+
+impl Confinement for Plan {
+    fn has_namespaces(&self) -> bool {
+        matches!(self, Self::Namespaces(_))
+    }
+
+    fn carry_out(&self) -> io::Result<()> {
         match self {
             Self::Namespaces(plan) => plan.carry_out(),
-            Self::Landlock(ruleset) => landlock::restrict(ruleset),
+            Self::Landlock(ruleset) => ruleset.carry_out(),
         }
     }
 }

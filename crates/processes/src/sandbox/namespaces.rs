@@ -17,8 +17,9 @@ use rustix::process::{chdir, getegid, geteuid, pivot_root};
 use rustix::thread::{self, CapabilitiesSecureBits as SecureBits, CapabilitySet};
 use serde_json::{Value, json};
 
-use super::view::{DEVICES, system_links};
+use super::view::system_links;
 use super::{FOLDERS, Role, View};
+use fissile_supervision::landlock::DEVICES;
 
 /// Where a parent sees the folders of all instances, for those that it forks.
 pub(crate) const INSTANCES: &str = "/.instances";

@@ -17,8 +17,6 @@ const SYSTEM: [&str; 12] = [
 ];
 /// These are often links to another program's folder, where they are replaced as they change.
 const LINKED: [&str; 3] = ["/etc/resolv.conf", "/etc/hosts", "/etc/localtime"];
-pub(super) const DEVICES: [&str; 6] =
-    ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
 /// Where the system keeps keys and passwords beside the settings that every program needs.
 const SETTINGS: [&str; 2] = ["/etc", "/usr/local/etc"];
 /// How long it is trusted that no private file has appeared among those.

@@ -11,7 +11,7 @@ use fissile_model::{
     CanaryConfig, Function, FunctionReference, FunctionVersion, HttpTrigger, annotation, callee,
 };
 use gates::Gates;
-pub use rollout::{Rollout, end_for, supersede};
+pub use rollout::{Rollout, end_for, running, supersede};
 
 use super::Session;
 use super::callee::{alias_of, version_name};

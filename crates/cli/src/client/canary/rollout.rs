@@ -11,6 +11,7 @@ use fissile_model::{
 use tokio::time::Instant;
 
 use super::{Gates, POLL, abort};
+use crate::client::callee::warn_if_pinned;
 use crate::client::function::Settings;
 use crate::client::{Session, package};
 use crate::output::{self, say};
@@ -61,7 +62,7 @@ impl Rollout {
             published.map_err(|error| anyhow!("{error:#}\nFunction '{name}' is as it was."))?;
         settings.warn_of_exposure(session).await?;
         supersede(session, name).await?;
-        // Labels and the like are in no version, and change nothing about a call.
+        // Labels, provisioned instances and the like change nothing about a call.
         let edit_the_rest = |function: &mut Function| {
             let before = Snapshot::of(function, None);
             edit(function).map(|()| before.restore(function))
@@ -71,6 +72,12 @@ impl Rollout {
             say(format_args!("Nothing has changed in function '{name}', so it needs no canary"));
             return Ok(());
         }
+        warn_if_pinned(
+            session,
+            name,
+            "a canary gets none of their calls. To move an alias, see `canary create`",
+        )
+        .await?;
         let canary = self.start(session, name, &version).await?;
         say(format_args!("canary config '{}' created for version {version}", canary.name));
         if settings.no_wait {
@@ -145,14 +152,19 @@ async fn find(session: &Session, function: &str) -> Result<Option<CanaryConfig>,
     }
 }
 
-/// Aborts the function's canary if one runs, and returns its version once that gets no more calls.
-pub async fn end_for(session: &Session, function: &str) -> Result<Option<String>> {
+/// The function's, if `--canary` has started one that has not ended.
+pub async fn running(session: &Session, function: &str) -> Result<Option<CanaryConfig>> {
     let is_running =
         |it: &CanaryConfig| it.function().is_some() && it.state() == CanaryConfig::PENDING;
-    let Some(canary) = find(session, function).await?.filter(is_running) else { return Ok(None) };
+    Ok(find(session, function).await?.filter(is_running))
+}
+
+/// Aborts it, and returns its version once that gets no more calls.
+pub async fn end_for(session: &Session, function: &str) -> Result<Option<String>> {
+    let Some(canary) = running(session, function).await? else { return Ok(None) };
     match abort(session, &canary.metadata.name).await {
         // It was promoted just then.
-        Err(_) if find(session, function).await?.is_none_or(|it| !is_running(&it)) => Ok(None),
+        Err(_) if running(session, function).await?.is_none() => Ok(None),
         outcome => outcome.map(|()| Some(canary.spec.newfunction)),
     }
 }

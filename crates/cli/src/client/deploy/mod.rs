@@ -171,12 +171,9 @@ impl Deploy {
             }
         };
         route::warn_of_missing_secrets(session, &trigger).await?;
-        let served = trigger.spec.functionref.weights();
-        if served.iter().all(|(callee, _)| callee != name) {
-            output::warn(format_args!(
-                "its route calls {}, which a deploy does not change: see `fn publish` and `alias update`",
-                trigger.spec.functionref.summary()
-            ));
+        if !self.rollout.is_canary(session)? {
+            super::callee::warn_if_pinned(session, name, "see `fn publish` and `alias update`")
+                .await?;
         }
         if !session.is_drafting() {
             output::say(url(session, &trigger.spec).await?);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use fissile_model::api::{self, RolledBack};
 use fissile_model::{Function, FunctionAlias, HistoryEntry};
 
-use crate::client::callee::{alias_of, version_name};
+use crate::client::callee::{alias_of, version_name, warn_if_pinned};
 use crate::client::flags::{Patience, Shown};
 use crate::client::{Session, canary};
 use crate::output::{self, say};
@@ -15,12 +15,23 @@ pub async fn list(session: &Session, shown: &Shown) -> Result<()> {
         return Ok(());
     }
     let serving = history.last().map(|entry| entry.revision);
-    let row = |HistoryEntry { revision, time, author, changes, .. }| {
+    let digests =
+        Vec::from_iter(history.iter().map(|entry| (entry.revision, entry.snapshot.digest())));
+    let row = |HistoryEntry { revision, time, author, changes, snapshot }| {
+        let own = snapshot.digest();
+        let same = digests.iter().find(|(other, digest)| *other < revision && *digest == own);
+        let same = same.map(|(other, _)| other.to_string()).unwrap_or_default();
         let or_dash = |cell: String| if cell.is_empty() { "-".into() } else { cell };
         let mark = if serving == Some(revision) { "*" } else { "" };
-        vec![format!("{revision}{mark}"), time, or_dash(author), or_dash(changes.join(","))]
+        vec![
+            format!("{revision}{mark}"),
+            time,
+            or_dash(author),
+            or_dash(changes.join(",")),
+            or_dash(same),
+        ]
     };
-    output::table(&["REVISION", "TIME", "BY", "CHANGES"], history.into_iter().map(row));
+    output::table(&["REVISION", "TIME", "BY", "CHANGES", "SAME-AS"], history.into_iter().map(row));
     Ok(())
 }
 
@@ -85,7 +96,7 @@ impl Rollback {
             }
         };
         say(format_args!("function '{name}' rolled back: {from} -> {to}"));
-        Ok(())
+        warn_if_pinned(session, name, "give --alias to roll an alias back").await
     }
 
     async fn alias(&self, session: &Session, function: &str, name: &str) -> Result<()> {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use fissile_model::report::InstanceInfo;
-use fissile_model::{Function, FunctionVersion, Package, Phase, Reference};
+use fissile_model::{
+    CanaryConfig, Function, FunctionAlias, FunctionVersion, Package, Phase, Reference,
+};
 
 use crate::client::callee::Qualifier;
 use crate::client::flags::{Shown, Sizes};
 use crate::client::listing::{self, Tabular};
-use crate::client::{Session, package};
+use crate::client::{Session, canary, package};
 use crate::output::say;
 
 #[derive(clap::Args)]
@@ -107,6 +109,23 @@ pub async fn describe(session: &Session, name: &str, qualifier: &Qualifier) -> R
             "Serving",
             if status.last_good.is_some() { "the last good revision" } else { "nothing" },
         );
+    }
+    if version.is_none() {
+        let (canary, aliases) =
+            tokio::try_join!(canary::running(session, name), session.all::<FunctionAlias>())?;
+        let share = |it: CanaryConfig| {
+            format!("{}% of its calls go to {}", it.status.weight.unwrap_or(0), it.spec.newfunction)
+        };
+        field("Canary", &canary.map(share).unwrap_or_default());
+        let own = aliases.iter().filter(|alias| alias.spec.function_name == *name).map(|alias| {
+            let shares = alias
+                .status
+                .shares()
+                .into_iter()
+                .map(|(version, percent)| format!(" {version} ({percent}%)"));
+            format!("{} ->{}", alias.metadata.name, String::from_iter(shares))
+        });
+        field("Aliases", &Vec::from_iter(own).join("\n"));
     }
     field("Last fault", &status.last_fault);
     field("Warning", &status.warning);

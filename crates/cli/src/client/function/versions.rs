@@ -68,13 +68,25 @@ impl Publish {
         let publication = Publication { description: self.description, ..Publication::default() };
         let Published { version, created } =
             session.client.publish(&session.name(name), &publication).await?;
+        let conditions = session.get::<Function>(name).await?.status.conditions;
+        if conditions.get(Function::LOADED).is_some_and(|it| it.status == "False") {
+            output::note(format_args!(
+                "Warning: version {version} is the function as it is stored, which has not loaded: see `fn describe`"
+            ));
+        }
         match self.output.format() {
             _ if self.output.is_name() => say(version),
             Some(Format::Wide) | None => {
                 say(format_args!("{} {version}", if created { "created" } else { "unchanged" }));
-                say(format_args!(
-                    "next: fissile alias create --name prod --function {name} --version {version}"
-                ));
+                let aliases = session.all::<FunctionAlias>().await?;
+                let step = match aliases.iter().find(|alias| alias.spec.function_name == *name) {
+                    Some(own) => format!("update --name {}", own.metadata.name),
+                    None if aliases.iter().all(|alias| alias.metadata.name != "prod") => {
+                        format!("create --name prod --function {name}")
+                    }
+                    None => format!("create --name {name}-prod --function {name}"),
+                };
+                say(format_args!("next: fissile alias {step} --version {version}"));
             }
             format => {
                 output::structured(

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fissile_client::{Error, Write};
 use fissile_model::{
-    ContainerPort, ExecutorType, Function, FunctionSpec, HttpTrigger, Package, PodSpec,
+    ContainerPort, ExecutorType, Function, FunctionSpec, HttpTrigger, Package, PodSpec, Snapshot,
 };
 
 use super::settings::{Loading, Settings};
@@ -99,6 +99,10 @@ pub(super) fn blank(session: &Session, name: &str, executor_type: ExecutorType) 
         (spec.idletimeout, spec.concurrency) = (Some(120), 500);
     }
     Function::new(session.metadata(name), spec)
+}
+
+fn runs_differently(function: &Function, before: &Snapshot) -> bool {
+    !Snapshot::of(function, None).changes_since(before).is_empty()
 }
 
 /// Loads a function, and passes on what it was found to do.
@@ -271,6 +275,7 @@ pub async fn update(
         source.loading.apply(function)?;
         settings.apply(function)
     };
+    let before = Snapshot::of(&function, None);
     settings.warn_of_dropped(&function);
     edit(&mut function)?;
     session.check(Write::Update, &function).await?;
@@ -305,7 +310,9 @@ pub async fn update(
             others.join(", ")
         );
     }
-    canary::supersede(session, name).await?;
+    if has_code || builds || runs_differently(&function, &before) {
+        canary::supersede(session, name).await?;
+    }
     if has_code {
         let updated = package::update(session, &package_name, source.env.as_deref(), code).await?;
         (package, builds) = (Some(updated.0), updated.1);
@@ -398,13 +405,16 @@ impl UpdateContainer {
             (container.runs_an_image(session).await?, self.rollout.is_canary(session)?);
         let (mut function, edit) =
             (session.get(&settings.name).await?, |it: &mut Function| container.apply(it, in_image));
+        let before = Snapshot::of(&function, None);
         settings.warn_of_dropped(&function);
         edit(&mut function)?;
         session.check(Write::Update, &function).await?;
         if is_canary {
             return self.rollout.run(session, settings, function, None, edit).await;
         }
-        canary::supersede(session, &settings.name).await?;
+        if runs_differently(&function, &before) {
+            canary::supersede(session, &settings.name).await?;
+        }
         session.update(&settings.name, edit).await?;
         roll_out(session, settings, None).await
     }

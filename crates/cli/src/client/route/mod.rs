@@ -82,7 +82,7 @@ pub struct Settings {
     /// The function, or NAME:ALIAS; repeat it, with a --weight each, to split traffic
     #[arg(long, value_name = "NAME")]
     function: Vec<String>,
-    /// Call this alias of it; "" calls the function itself again
+    /// Call this alias of it. An update with only --function calls the function itself again
     #[arg(long, value_name = "NAME", conflicts_with = "function_version")]
     function_alias: Option<String>,
     /// Call this version of it: NAME-v3, v3 or 3

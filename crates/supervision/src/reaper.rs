@@ -13,7 +13,7 @@ use super::tasks;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// As `waitpid` would give it. `None` unless the process has ended, and is not collected yet.
-pub(super) fn status_of_zombie(pid: Pid) -> Option<i32> {
+pub fn status_of_zombie(pid: Pid) -> Option<i32> {
     let facts = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = facts.rsplit_once(") ")?.1.split_whitespace();
     fields.next().filter(|state| *state == "Z").and(fields.nth(48))?.parse().ok()

@@ -22,17 +22,26 @@ use rustix::process::{
     set_child_subreaper, set_parent_process_death_signal, setpgid, setrlimit, waitpid,
 };
 
-use super::sandbox::Plan;
-
 /// The number that an inherited descriptor gets. Node.js hands high ones on to its children.
-pub(super) const INHERITED: RawFd = 3;
+pub const INHERITED: RawFd = 3;
 const NAMESPACES: libc::c_int =
     libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
 
+/// What a new process does to confine itself, before it runs its command.
+pub trait Confinement: Send + Sync {
+    /// Whether it is to start in namespaces of its own.
+    fn has_namespaces(&self) -> bool;
+
+    /// It runs between fork and exec, and so may neither allocate nor lock.
+    fn carry_out(&self) -> io::Result<()>;
+}
+
 #[derive(Default)]
-pub(super) struct Options {
+pub struct Options {
     pub inherited: Option<OwnedFd>,
-    pub sandbox: Option<Plan>,
+    /// Further ones, each with the number that it gets. None may have such a number now.
+    pub numbered: Vec<(RawFd, OwnedFd)>,
+    pub sandbox: Option<Box<dyn Confinement>>,
     /// The list of processes of the cgroup that it is to be in.
     pub cgroup: Option<File>,
     /// All that it starts is to stay its descendant, where that can be counted.
@@ -45,7 +54,7 @@ pub(super) struct Options {
 
 /// The caller must wait for the process. It is killed when the thread that started it ends, so that
 /// is one which never does.
-pub(super) fn spawn(command: Command, options: Options) -> io::Result<Pid> {
+pub fn spawn(command: Command, options: Options) -> io::Result<Pid> {
     type Order = (Command, Options, mpsc::Sender<io::Result<Pid>>);
     static ORDERS: Mutex<Option<mpsc::Sender<Order>>> = Mutex::new(None);
     let (mut orders, (reply, outcome)) = (ORDERS.lock(), mpsc::channel());
@@ -68,7 +77,7 @@ pub(super) fn spawn(command: Command, options: Options) -> io::Result<Pid> {
 
 fn start(mut command: Command, options: Options) -> io::Result<Pid> {
     let (server, (mut numbers, teller)) = (pidfd_open(getpid(), PidfdFlags::empty())?, io::pipe()?);
-    let confined = matches!(options.sandbox, Some(Plan::Namespaces(_)));
+    let confined = options.sandbox.as_ref().is_some_and(|it| it.has_namespaces());
     let has_go_between = confined || options.passes_up;
     let prepare = move || {
         if let Some(members) = &options.cgroup {
@@ -96,7 +105,7 @@ fn start(mut command: Command, options: Options) -> io::Result<Pid> {
                 }
             }
         }
-        options.sandbox.as_ref().map_or(Ok(()), Plan::carry_out)?;
+        options.sandbox.as_ref().map_or(Ok(()), |it| it.carry_out())?;
         if let Some(most) = options.tasks.filter(|_| confined) {
             // It fails if the server's own limit is lower.
             let _ = setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) });
@@ -124,11 +133,14 @@ fn start(mut command: Command, options: Options) -> io::Result<Pid> {
                 libc::CLOSE_RANGE_CLOEXEC,
             )
         };
-        if let Some(descriptor) = &options.inherited {
+        let numbered = options.numbered.iter().map(|(number, descriptor)| (*number, descriptor));
+        for (number, descriptor) in
+            numbered.chain(options.inherited.iter().map(|it| (INHERITED, it)))
+        {
             // SAFETY: whatever had that number is the server's, and exec would close it.
             unsafe {
-                libc::dup2(descriptor.as_raw_fd(), INHERITED);
-                libc::fcntl(INHERITED, libc::F_SETFD, 0);
+                libc::dup2(descriptor.as_raw_fd(), number);
+                libc::fcntl(number, libc::F_SETFD, 0);
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use rustix::process::Pid;
 const F_SETSIG: libc::c_int = 10;
 
 /// Dropping it kills the group, unless another process has copies of both ends.
-pub(super) struct Tether(pub [OwnedFd; 2]);
+pub struct Tether(pub [OwnedFd; 2]);
 
 impl Tether {
     pub fn tie(group: Pid) -> io::Result<Self> {

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{
@@ -15,35 +14,34 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
 use super::Channel;
-use super::parent::Parent;
 use super::tether::Tether;
 
 #[allow(unsafe_code)]
-pub(super) fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
     Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
 /// Who can tell how a process has ended.
-pub(super) enum Witness {
+pub enum Witness<P> {
     /// With a copy of its handle.
     Kernel(AsyncFd<OwnedFd>),
     /// The process that it was forked from, which it keeps alive.
-    Parent(Channel, Arc<Parent>),
+    Parent(Channel, P),
 }
 
 /// The leader of a process group.
-pub(super) struct Life {
+pub struct Life<P> {
     pub pid: Pid,
     /// Unlike its number, this never comes to mean another process.
     pub handle: OwnedFd,
     /// `None` if it had ended before it could be tied.
     pub tether: Option<Tether>,
-    pub witness: Witness,
+    pub witness: Witness<P>,
 }
 
-impl Life {
-    pub fn new(pid: Pid, handle: OwnedFd, witness: Witness) -> Self {
+impl<P> Life<P> {
+    pub fn new(pid: Pid, handle: OwnedFd, witness: Witness<P>) -> Self {
         Self { pid, handle, tether: Tether::tie(pid).ok(), witness }
     }
 
@@ -110,5 +108,26 @@ impl Life {
                 .then(|| u64::from_str_radix(mask, 16).ok())?
         });
         masks.into_iter().any(|mask| mask & (1 << (libc::SIGTERM - 1)) != 0)
+    }
+}
+
+/// A first process that stands before the function's tells of that one's SIGKILL as a shell would.
+pub fn was_killed(status: &ExitStatus) -> bool {
+    status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL)
+}
+
+/// `exceeded` is the memory limit that it is known to have reached.
+pub fn describe(status: io::Result<ExitStatus>, exceeded: Option<u64>) -> String {
+    let status = match status {
+        Ok(status) => status,
+        Err(error) => return format!("was lost: {error}"),
+    };
+    match (status.code(), was_killed(&status), exceeded) {
+        (_, true, Some(bytes)) => {
+            format!("was killed for exceeding its memory limit of {} MiB", bytes >> 20)
+        }
+        (_, true, None) => "was killed by SIGKILL, as happens when memory runs out".into(),
+        (Some(code), ..) => format!("exited with status {code}"),
+        _ => format!("was killed by {}", status.to_string().replacen(": ", " ", 1)),
     }
 }
