@@ -22,8 +22,10 @@ def processes():
 def main():
     query = request.args
     if "read" in query:
-        file = Path(query["read"])
-        return {"text": file.read_text() if file.exists() else None}
+        try:
+            return {"text": Path(query["read"]).read_text()}
+        except (FileNotFoundError, PermissionError) as error:
+            return {"text": None, "error": type(error).__name__}
     if url := query.get("get") or query.get("post"):
         body = b"{}" if "post" in query else None
         headers = {"Content-Type": "application/json"}
@@ -32,4 +34,5 @@ def main():
                 return {"status": answer.status}
         except HTTPError as error:
             return {"status": error.code}
-    return {"variables": dict(os.environ), "user": os.getuid(), "processes": processes()}
+    itself = {"process": os.getpid(), "code": __file__, "user": os.getuid()}
+    return itself | {"variables": dict(os.environ), "processes": processes()}

@@ -116,6 +116,12 @@ def test_an_alias_stays_where_it_was_if_its_target_is_missing_or_does_not_load(s
     await_condition(site, "functionaliases", alias, "Resolved", "True")
     await_code(site, alias, "v2")
 
+    # Only the API can refuse this.
+    site.objects.delete("functionversions", f"{name}-v2")
+    site.expect(404, f"/{alias}")
+    closed = await_condition(site, "httptriggers", alias, "Ready", "False")
+    assert closed["reason"] == "FunctionNotFound"
+
 
 @pytest.mark.alone
 def test_kubectl_cannot_change_what_a_version_runs(site, name):
