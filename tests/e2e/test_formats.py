@@ -11,8 +11,9 @@ from loadtest.crashing.ledger import is_within
 from tests.e2e.archiving import answer, request, sha256, stored
 from tests.e2e.backups import Backup, stored_objects
 from tests.e2e.deliveries import dead_letters, dlq
-from tests.e2e.formats.make import DATABASES, FORMATS, TOKEN
+from tests.e2e.formats.make import DATABASES, FORMATS, TOKEN, printing
 from tests.e2e.on_machine import MachineInstall
+from tests.e2e.versions import collect_archives, revisions
 from tests.harness.clients import wait_until
 
 pytestmark = pytest.mark.one_machine("it is about the data folder of `serve`")
@@ -54,7 +55,8 @@ def assert_has(install, objects, *metadata):
 def test_every_object_and_archive_is_there(opened, fixture, contents):
     assert opened.token == TOKEN
     assert_has(opened, contents["objects"], "uid", "creationTimestamp", "generation")
-    assert stored(opened) == {file.name for file in (fixture / "data/archives").iterdir()}
+    # A history keeps inline code as an archive, so there may be more.
+    assert stored(opened) >= {file.name for file in (fixture / "data/archives").iterdir()}
     for id in stored(opened):
         assert sha256(request(opened, "GET", f"/v2/archives/{id}")[2]) == id
 
@@ -109,6 +111,29 @@ def test_the_queued_call_and_the_dead_letter_are_whole_and_can_be_delivered(open
     wait_until(lambda: set(notes.read_text().splitlines()) == expected, "both deliveries")
 
 
+def test_a_function_of_any_format_has_a_history_to_go_back_to(opened):
+    for name in ("archived", "built"):
+        opened.update(name, code=opened.write("main.sh", printing("updated")))
+        assert (answer(opened, name), revisions(opened, name)) == ("updated", "1 2*")
+        collect_archives(opened)
+        opened.cli("fn", "rollback", "--name", name)
+        assert answer(opened, name) == name
+
+
+def assert_rolls_back(install):
+    for route, flags in (("moved", []), ("prod", ["--alias", "prod"])):
+        assert answer(install, route) == "second"
+        install.cli("fn", "rollback", "--name", "moved", *flags)
+        assert answer(install, route) == "first"
+
+
+def test_versions_and_both_histories_are_there(opened, fixture):
+    # The first four formats have none.
+    assert ("prod" in opened.cli("alias", "list")) == (int(fixture.name) >= 5)
+    if int(fixture.name) >= 5:
+        assert_rolls_back(opened)
+
+
 def test_the_export_is_imported_and_serves(start, fixture, contents):
     install = start("--drain-delay", "0s", python=False)
     install.cli("import", fixture / "export.tar")
@@ -124,6 +149,8 @@ def test_the_export_is_imported_and_serves(start, fixture, contents):
         assert answer(install, "keeper") == "kept"
     if int(fixture.name) >= 4:
         assert_has_both_calls(install, contents)
+    if int(fixture.name) >= 5:
+        assert_rolls_back(install)
 
 
 def test_the_present_format_has_a_fixture(start, tmp_path):

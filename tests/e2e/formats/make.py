@@ -84,8 +84,16 @@ def furnish(install):
     install.cli("fn", "test", "--name", "keeper")
     install.update("keeper", code=install.write("main.sh", "#!/bin/sh\ncat /data/a\n"))
 
+    function("moved", printing("first"))
+    install.cli("fn", "publish", "--name", "moved")
+    install.update("moved", code=install.write("main.sh", printing("second")))
+    install.cli("fn", "publish", "--name", "moved")
+    create("alias", "prod", "--function", "moved", "--version", "1")
+    install.cli("alias", "update", "--name", "prod", "--version", "2")
+    create("route", "prod", "--function", "moved:prod", "--url", "/prod")
+
     function("later", LATER, "--async-retry-max-attempts", "1", "--async-max-age", f"{MAX_AGE}s")
-    for name in ("inline", "archived", "built", "broken", "keeper", "later"):
+    for name in ("inline", "archived", "built", "broken", "keeper", "moved", "later"):
         install.route(name)
     install.cli("route", "update", "--name", "later", "--async-header")
     for name in ("old", "new"):
