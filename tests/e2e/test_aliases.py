@@ -243,3 +243,12 @@ def test_a_reload_keeps_a_versions_instance_and_finishes_a_move(start, note):
         note.write()
         wait_until(lambda: function.served(function.alias) == {"v2"}, "the move")
     assert load.failures() == []
+
+
+@pytest.mark.slow
+def test_a_change_of_the_live_function_warns_if_its_routes_all_call_an_alias(server, name):
+    function = Versioned(server, name).with_versions(2).with_alias(2)
+    assert "Warning" not in function.cli("rollback")
+    server.cli("route", "delete", "--name", name)
+    for printed in (function.cli("rollback"), function.update("--canary", "--no-wait")):
+        assert re.search(f"^Warning: .*{function.alias}", printed, re.MULTILINE), printed

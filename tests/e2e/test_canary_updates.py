@@ -123,6 +123,9 @@ def test_the_share_is_of_every_call_of_the_bare_name_and_of_no_alias(server, nam
     wait_until(lambda: 8 <= new_inside() <= 12, "half of the internal calls")
     assert function.served(function.alias, calls=8) == {"v1"}
     assert state(server, name) == before
+    described = function.cli("describe")
+    assert "50%" in described and function.alias in described
+    server.update(name, "--provisioned-concurrency", "1")
     function.cli("gc-versions", "--keep", "1")
     assert function.numbers() == [1, 2]
     assert function.served(calls=4) == {"v1", "v2"}

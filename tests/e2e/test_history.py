@@ -18,7 +18,7 @@ def test_a_rollback_brings_back_code_and_settings_and_a_second_one_undoes_it(ser
     assert_refused(function.run("rollback"), name)
     function.update("-e", "WORD=two", "--fntimeout", "7")
     first, second = history(server, name)
-    assert list(first) == ["REVISION", "TIME", "BY", "CHANGES"]
+    assert list(first) == ["REVISION", "TIME", "BY", "CHANGES", "SAME-AS"]
     assert (revisions(server, name), second["BY"]) == ("1 2*", "admin")
     assert "code" in second["CHANGES"]
 
@@ -32,6 +32,7 @@ def test_a_rollback_brings_back_code_and_settings_and_a_second_one_undoes_it(ser
     assert "VERSION = 'v1'" in function.cli("get")
     function.cli("rollback")
     assert (state(), revisions(server, name)) == (("v2", "two", 7), "1 2 3 4*")
+    assert [it["SAME-AS"] for it in history(server, name)[2:]] == ["1", "2"]
     function.cli("rollback", "--to", "1")
     assert state() == ("v1", "one", 60)
     assert_refused(function.run("rollback", "--to", "99"), "99")

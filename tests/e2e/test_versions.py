@@ -54,6 +54,8 @@ def test_a_version_and_its_package_cannot_be_changed_nor_deleted_while_in_use(se
         del resource["metadata"]["resourceVersion"]
         assert server.api("PUT", f"/v2/{path}", resource)[0] == 422, path
         assert server.api("DELETE", f"/v2/{path}")[0] == 409, path
+    # A collection would take the package from under it.
+    assert_refused(server.run("fn", "create", "--name", f"{name}-b", "--pkg", f"{name}-v1-pkg"))
     server.cli("pkg", "delete", "--orphan")
     assert function.served(function.alias) == {"v1"}
 
