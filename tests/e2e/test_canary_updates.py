@@ -228,3 +228,12 @@ def test_the_latency_gate_rolls_back_slow_code(server, name):
         done = server.try_update(name, *QUICK, "--max-p99-ratio", "1.5", code=code)
     assert_refused(done, "p99")
     assert function.served(calls=8) == {"v1"}
+
+
+@pytest.mark.slow
+def test_a_promoted_version_that_is_then_published_is_no_draft(server, name):
+    function = Versioned(server, name)
+    with load(server, name):
+        function.update(*QUICK)
+    version = server.read(f"functionversions/{function.publish()}")
+    assert "fissile/draft" not in version["metadata"].get("annotations", {})
