@@ -95,8 +95,10 @@ WORKLOADS: dict[str, Callable[[Plan], Report]] = {
     "flood": observing.flood,
     "log-search": log_search.log_search,
     "cluster": cluster.cluster,
+    "shared-pods": cluster.shared_pods,
     "ingress": ingress.ingress,
     "ingresses": ingress.ingresses,
 }
-# What runs when none is named: those that need no cluster.
-USUAL = [name for name in WORKLOADS if name not in ("cluster", "ingress", "ingresses")]
+NEED_A_CLUSTER = ("cluster", "shared-pods", "ingress", "ingresses")
+# What runs when none is named.
+USUAL = [name for name in WORKLOADS if name not in NEED_A_CLUSTER]

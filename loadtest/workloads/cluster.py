@@ -24,6 +24,10 @@ from ..tools import Failure
 SAMPLES = 100
 POOL_SIZE = 3
 BURST = 5 * POOL_SIZE
+INSTANCES_PER_POD = 100
+# By the number of functions that are called at once, the seconds in which all should answer.
+SHARED_BURSTS = {BURST: 1, 100: 3}
+SHARED_ROUNDS = 3
 IDLE_SECONDS = 60
 WARM_ROUNDS, WARM_SECONDS = 3, 5
 READS = ("GET", "LIST", "WATCH", "CONNECT")
@@ -48,16 +52,40 @@ def cluster(_plan: Plan) -> Report:
         with closing(Tenant(release)) as tenant:
             _add_environment(tenant, "python")
             _one_at_a_time(report, scope, tenant)
-            _burst(report, scope, tenant)
+            _tabulate(report, f"{BURST} at once", _burst(scope, tenant, "burst", BURST))
             _idle(report, scope, tenant)
             _add_environment(tenant, "nodejs")
             report.tables.append([_warm(report, scope, tenant, r) for r in ("python", "nodejs")])
     return report
 
 
-def _add_environment(tenant: Tenant, runtime: str) -> None:
+def shared_pods(_plan: Plan) -> Report:
+    """Bursts of cold starts with several instances a pod, in the cluster that KUBECONFIG names"""
+    report = Report(
+        "Python hello-world functions, each with code of its own, are called for the first time at "
+        "the same moment, through the router's Service. Before each burst no function has a pod, "
+        f"the pool of {POOL_SIZE} is full and the machine quiet. With {INSTANCES_PER_POD} "
+        f"instances a pod, a row has the calls of {SHARED_ROUNDS} bursts, and a target is for the "
+        "slowest of them all. Times include the Python client's, on an open connection."
+    )
+    with closing(Kubernetes()) as kubernetes, new_scope() as scope:
+        release = Release(kubernetes)
+        with closing(Tenant(release)) as tenant:
+            _add_environment(tenant, "python", "--instances-per-pod", str(INSTANCES_PER_POD))
+            for count, seconds in SHARED_BURSTS.items():
+                stems = (f"shared-{count}-{number}" for number in range(SHARED_ROUNDS))
+                answers = [each for stem in stems for each in _burst(scope, tenant, stem, count)]
+                times = _tabulate(report, f"{count} at once, sharing a pod", answers)
+                report.at_most(f"The last of {count} cold starts", max(times) / 1000, seconds, " s")
+        with closing(Tenant(release)) as tenant:
+            _add_environment(tenant, "python")
+            _tabulate(report, f"{BURST} at once, a pod each", _burst(scope, tenant, "own", BURST))
+    return report
+
+
+def _add_environment(tenant: Tenant, runtime: str, *flags: str) -> None:
     image = ("--image", runtime_image(runtime))
-    tenant.cli("env", "create", "--name", runtime, *image, "--poolsize", str(POOL_SIZE))
+    tenant.cli("env", "create", "--name", runtime, *image, "--poolsize", str(POOL_SIZE), *flags)
 
 
 def _deploy(scope: Scope, tenant: Tenant, name: str, runtime: str = "python") -> str:
@@ -111,21 +139,22 @@ def _one_at_a_time(report: Report, scope: Scope, tenant: Tenant) -> None:
     report.at_most("Python cold start, p99", percentile(times, 99), 50, " ms")
 
 
-def _burst(report: Report, scope: Scope, tenant: Tenant) -> None:
-    names = [f"burst-{number}" for number in range(BURST)]
+def _burst(scope: Scope, tenant: Tenant, stem: str, count: int) -> list[Answer]:
+    names = [f"{stem}-{number}" for number in range(count)]
     paths = [_deploy(scope, tenant, name) for name in names]
     _await_rest(tenant)
-    barrier = threading.Barrier(BURST, timeout=60)
+    barrier = threading.Barrier(count, timeout=60)
 
     def first_call(path: str) -> Answer:
         with closing(_connect(tenant)) as client:
             barrier.wait()
             return client.request(path)
 
-    with ThreadPoolExecutor(BURST) as pool:
-        _tabulate(report, f"{BURST} at once", list(pool.map(first_call, paths)))
+    with ThreadPoolExecutor(count) as pool:
+        answers = list(pool.map(first_call, paths))
     for name in names:
         _delete(tenant, name)
+    return answers
 
 
 def _warm(report: Report, scope: Scope, tenant: Tenant, runtime: str) -> Row:
