@@ -31,11 +31,11 @@ impl Catalog {
         owner.is_none_or(|uid| uid == live.metadata.uid).then_some(Cow::Owned(function))
     }
 
-    /// `kubectl` can change what the API would not let. An import may build a source again.
+    /// `kubectl` can change what the API would not let.
     pub fn check_version(&self, callee: &ObjectName, function: &Function) -> Result<(), String> {
         let Some(version) = self.version(callee) else { return Ok(()) };
         let digest = &valid(version)?.spec.package_digest;
-        match self.package(function).filter(|package| package.spec.source.is_empty()) {
+        match self.package(function) {
             Some(package) if package.version_digest().as_ref() != Some(digest) => Err(format!(
                 "package '{}' no longer has the code that was published",
                 package.metadata.name

@@ -112,6 +112,10 @@ spec:
               observedGeneration:
                 nullable: true
                 type: integer
+              promoting:
+                description: That version has passed, and is being written into the function.
+                nullable: true
+                type: boolean
               status:
                 description: "`pending`, `succeeded`, `failed` or `aborted`."
                 nullable: true

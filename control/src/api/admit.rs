@@ -68,6 +68,11 @@ pub trait Admit: Resource + ToSchema {
         async { Ok(Vec::new()) }
     }
 
+    /// The version that it is to write into its function, whose settings its writer must be allowed.
+    fn promotes(&self) -> Option<ObjectName> {
+        None
+    }
+
     /// Deletes what goes with an object that has just been deleted.
     fn deleted(_: &Api, _: &Record) -> impl Future<Output = Result<(), ApiError>> + Send {
         async { Ok(()) }
@@ -264,6 +269,14 @@ impl Admit for HttpTrigger {
 }
 
 impl Admit for CanaryConfig {
+    fn promotes(&self) -> Option<ObjectName> {
+        self.function().map(|_| self.metadata.sibling(&self.spec.newfunction))
+    }
+
+    fn authored(&self) -> Option<&dyn Authored> {
+        self.function().map(|_| self as _)
+    }
+
     async fn admit(&self, api: &Api) -> Result<Vec<Problem>, Rejection> {
         let problem = Problem::new("metadata.annotations.fissile/query", Self::NO_PROMETHEUS);
         Ok(Vec::from_iter((self.gates().query.is_some() && !api.has_prometheus).then_some(problem)))

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use fissile_model::author::ADMIN;
 use fissile_model::validate::{Invalid, Problem};
-use fissile_model::{FunctionVersion, ObjectMeta, ObjectName, Resource, annotation, schema};
+use fissile_model::{
+    Function, FunctionVersion, ObjectMeta, ObjectName, Resource, annotation, schema,
+};
 use fissile_store::{Error, Record};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -119,6 +121,17 @@ impl Api {
         };
         let mut warnings = typed.validate(old.as_ref()).map_err(invalid)?;
         self.authorize(caller, &typed, old.as_ref()).await?;
+        // Whoever may write it may abort it.
+        let is_the_same = old.as_ref().is_some_and(|old| {
+            old.promotes() == typed.promotes() && json!(old)["spec"] == json!(typed)["spec"]
+        });
+        let only_aborts = is_the_same && typed.metadata().annotation(annotation::ABORT).is_some();
+        if let Some(version) = typed.promotes().filter(|_| !only_aborts)
+            && let Some(version) = self.find::<FunctionVersion>(&version).await?
+        {
+            let live = self.find::<Function>(&version.function()).await?;
+            self.authorize(caller, &version.as_function(), live.as_ref()).await?;
+        }
         let hold = if R::NAMES_CODE { Some(self.storage.hold().await) } else { None };
         warnings.extend(typed.admit(self).await.map_err(|rejection| match rejection {
             Rejection::Invalid(problems) => invalid(problems),

@@ -149,18 +149,21 @@ fn shown<R: Resource>(caller: &Caller, record: Record) -> Option<Record> {
             values.for_each(|(_, value)| *value = "".into());
         }
     }
-    blank_code(&mut object);
+    // A password that was moved from a variable into a secret must not stay in sight.
+    object
+        .pointer_mut("/status/history")
+        .into_iter()
+        .for_each(|history| blank(history, &["value"]));
+    // Inline archives, and the copy of the object that `kubectl apply` keeps.
+    blank(&mut object, &["literal", "kubectl.kubernetes.io/last-applied-configuration"]);
     Some(Record { json: object.to_string().into(), ..record })
 }
 
-/// Inline archives, wherever they stand, and the copy of the object that `kubectl apply` keeps.
-fn blank_code(value: &mut Value) {
-    value.as_array_mut().into_iter().flatten().for_each(blank_code);
+/// Empties the members of these names, wherever they stand.
+fn blank(value: &mut Value, names: &[&str]) {
+    value.as_array_mut().into_iter().flatten().for_each(|item| blank(item, names));
     for (key, member) in value.as_object_mut().into_iter().flatten() {
-        match key.as_str() {
-            "literal" | "kubectl.kubernetes.io/last-applied-configuration" => *member = "".into(),
-            _ => blank_code(member),
-        }
+        if names.contains(&&**key) { *member = "".into() } else { blank(member, names) }
     }
 }
 

@@ -10,7 +10,7 @@ use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use fissile_fetcher::chunks_of;
 use fissile_model::api::VOLUMES;
-use fissile_model::{Function, ObjectName, Resource, StoredVolume};
+use fissile_model::{Function, FunctionVersion, ObjectName, Resource, StoredVolume};
 use fissile_volumes::Volumes;
 use futures_util::TryStreamExt;
 use serde::Deserialize;
@@ -181,6 +181,21 @@ async fn delete(
                 409,
                 "InUse",
                 format!("function '{user}' uses volume '{name}': {advice}"),
+            ));
+        }
+    }
+    let listing = api.store.list(FunctionVersion::KIND.plural, Some(&volume.namespace)).await;
+    for record in listing.map_err(|error| ApiError::store("the versions", error))?.records {
+        let Ok(version) = FunctionVersion::from_json(&record.json) else { continue };
+        if version.as_function().volumes().unwrap_or_default().iter().any(|it| it.name == name) {
+            let (user, function) = (&version.metadata.name, &version.spec.function_name);
+            let advice = format!(
+                "publish function '{function}' without it, and collect that version with `fn gc-versions`"
+            );
+            return Err(ApiError::new(
+                409,
+                "InUse",
+                format!("version '{user}' uses volume '{name}': {advice}"),
             ));
         }
     }

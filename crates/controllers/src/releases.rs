@@ -150,7 +150,8 @@ impl Controller {
         if versioning.is_some_and(|it| it.is_automatic()) {
             self.api.publish_if_changed(&function).await?;
         }
-        let collected = self.api.collect_versions(name, versioning.map(|it| it.retained())).await?;
+        let collected =
+            self.api.collect_versions(name, versioning.map(|it| it.retained()), true).await?;
         Ok(if collected.skipped > 0 { Requeue::After(REVIEW) } else { Requeue::Never })
     }
 

@@ -121,6 +121,16 @@ impl FunctionAlias {
         self.metadata.annotation(annotation::PROVISIONED).map(serde_json::from_str).transpose()
     }
 
+    /// Makes its spec what it serves, if it serves anything. So it gives up a move.
+    pub fn stay(&mut self) {
+        let Self { spec, status, .. } = self;
+        if !status.resolved_version.is_empty() {
+            spec.point_to(&status.resolved_version);
+            (spec.secondary_version, spec.weight) =
+                (status.resolved_secondary_version.clone(), status.resolved_weight);
+        }
+    }
+
     /// Those that it serves, or is to.
     pub fn versions(&self) -> impl Iterator<Item = &String> {
         let Self { spec, status, .. } = self;

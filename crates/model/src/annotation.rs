@@ -50,7 +50,7 @@ pub const APPLIED_FUNCTIONS: &str = "fissile/applied-functions";
 pub const SHARE_WITH: &str = "fissile/share-with";
 /// On a trigger's Ingress: it only keeps the trigger's path closed.
 pub const CLOSED: &str = "fissile/closed";
-/// Function, Package or FunctionVersion: the token that wrote it, and a digest of what that wrote.
+/// Function, Package, FunctionVersion or a function's canary: the token that wrote it, and a digest of what that wrote.
 pub const AUTHOR: &str = "fissile/author";
 /// Package: its deployment is an earlier build of its source. With a digest of the two, and that build's seal.
 pub const KEPT_BUILD: &str = "fissile/kept-build";

@@ -3,7 +3,9 @@
 
 use serde_json::json;
 
-use crate::{Function, FunctionVersion, ObjectMeta, Package, Snapshot, annotation, sha256_hex};
+use crate::{
+    CanaryConfig, Function, FunctionVersion, ObjectMeta, Package, Snapshot, annotation, sha256_hex,
+};
 
 /// The name of the install's own token.
 pub const ADMIN: &str = "admin";
@@ -42,5 +44,11 @@ impl Authored for Package {
 impl Authored for FunctionVersion {
     fn work(&self) -> String {
         self.spec.published_at.clone()
+    }
+}
+
+impl Authored for CanaryConfig {
+    fn work(&self) -> String {
+        self.spec.newfunction.clone()
     }
 }

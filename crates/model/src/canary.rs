@@ -53,6 +53,9 @@ pub struct CanaryStatus {
     /// While a canary of a function runs: the percentage that routers give the new version.
     #[serde(skip_serializing_if = "is_unset")]
     pub weight: Option<u32>,
+    /// That version has passed, and is being written into the function.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub promoting: bool,
     /// The old function's p99, which outlasts its traffic.
     #[serde(skip_serializing_if = "is_unset")]
     pub baseline_micros: u64,

@@ -60,10 +60,14 @@ impl Cluster {
         let (tracked, endings) = (self.pods.track(&pod.object_name()), pod.endings);
         let (cluster, instance, leaving) =
             (self.clone(), id.clone(), until_leaving(tracked.clone()));
-        let host = pod.is_host.then(|| pod.clone());
+        let (host, function) = (pod.is_host.then(|| pod.clone()), function.clone());
         let exit = async move {
-            let own_end =
-                async { Some(cluster.until_process_ends(host.as_ref()?, &instance).await) };
+            let own_end = async {
+                let cause = cluster.until_process_ends(host.as_ref()?, &instance).await;
+                // Before the note of its end, which a follower of the log would go on from.
+                cluster.keep_log(&function, &host.as_ref()?.object_name(), &instance).await;
+                Some(cause)
+            };
             let cause = tokio::select! {
                 Some(cause) = own_end => cause,
                 cause = until_ended(tracked.clone(), endings) => cause,

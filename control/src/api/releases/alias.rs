@@ -185,7 +185,10 @@ impl Api {
             && !status.resolved_version.is_empty();
         let to = match status.history.last() {
             _ if !to.is_empty() => to.clone(),
-            Some(last) if !is_stuck => last.version.clone(),
+            // Of two versions, the one that was there first is the one to go back to.
+            Some(last) if !is_stuck && ["", &last.version].contains(&&*spec.secondary_version) => {
+                last.version.clone()
+            }
             _ if is_stuck || !spec.secondary_version.is_empty() => status.resolved_version.clone(),
             _ => {
                 return Err(ApiError::new(
@@ -203,7 +206,15 @@ impl Api {
             Ok(())
         };
         self.edit(caller, name, edit).await?;
-        self.resolve_and_route(name).await?;
+        let moved = self.resolve_and_route(name).await;
+        if moved.as_ref().is_err_and(|error| error.0.reason == LOAD_FAILED) {
+            let put_back = |alias: &mut FunctionAlias| {
+                alias.stay();
+                Ok(())
+            };
+            self.edit(caller, name, put_back).await?;
+        }
+        moved?;
         let from = if is_stuck && !spec.version.is_empty() {
             spec.version
         } else {

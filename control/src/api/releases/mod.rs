@@ -89,7 +89,7 @@ pub(super) fn add(routes: &mut Routes) {
                    Params(Keep { keep })| {
                 let function: Function = api.get(&scope.of(&name)).await?;
                 let keep = keep.unwrap_or(function.spec.versioning.unwrap_or_default().retained());
-                api.collect_versions(&scope.of(&name), Some(keep)).await.map(Json)
+                api.collect_versions(&scope.of(&name), Some(keep), false).await.map(Json)
             },
         );
     routes

@@ -159,6 +159,9 @@ impl Api {
                 if newest.is_draft() {
                     let keep = |it: &mut FunctionVersion| {
                         it.metadata.annotations.remove(annotation::DRAFT);
+                        let described = (!description.is_empty())
+                            .then(|| (FunctionVersion::DESCRIPTION.into(), description.into()));
+                        it.metadata.annotations.extend(described);
                         Ok(())
                     };
                     self.edit(caller, &newest.metadata.object_name(), keep).await?;

@@ -4,8 +4,8 @@ use fissile_fetcher::Archives;
 use fissile_model::api::RolledBack;
 use fissile_model::author::Authored;
 use fissile_model::{
-    Archive, Function, FunctionVersion, HISTORY_LENGTH, HistoryEntry, LITERAL_LIMIT, ObjectMeta,
-    ObjectName, Package, SavedPackage, Snapshot, callee,
+    Archive, CanaryConfig, Function, FunctionVersion, HISTORY_LENGTH, HistoryEntry, LITERAL_LIMIT,
+    ObjectMeta, ObjectName, Package, SavedPackage, Snapshot, callee,
 };
 use fissile_reconcile::status;
 use futures_util::TryStreamExt;
@@ -64,12 +64,15 @@ impl Api {
         Ok(RolledBack { from, to })
     }
 
-    /// Makes a function what one of its versions is, in the name of that version's author.
-    pub async fn promote(&self, version: &FunctionVersion) -> Result<(), ApiError> {
+    /// Makes a function what one of its versions is, in the name of the canary's author.
+    pub async fn promote(
+        &self,
+        canary: &CanaryConfig,
+        version: &FunctionVersion,
+    ) -> Result<(), ApiError> {
         let unnamed =
             if self.platform.info().kubernetes { "" } else { fissile_model::author::ADMIN };
-        let caller =
-            Caller::Delegate(version.author_in(&version.metadata).unwrap_or(unnamed).into());
+        let caller = Caller::Delegate(canary.author_in(&canary.metadata).unwrap_or(unnamed).into());
         self.restore(
             &caller,
             self.get(&version.function()).await?,
@@ -84,13 +87,13 @@ impl Api {
         function: Function,
         mut snapshot: Snapshot,
     ) -> Result<(), ApiError> {
-        let (name, mut wanted) = (function.metadata.object_name(), function);
+        let (name, mut wanted) = (function.metadata.object_name(), function.clone());
         snapshot.restore(&mut wanted);
         wanted.metadata.resource_version.clear();
         // What would be refused must not leave the package changed.
         self.put::<Function>(caller, json!(wanted), Some(&name.name), true).await?;
         if let Some((saved, package)) = snapshot.package.take().zip(wanted.package_name()) {
-            let metadata = self.restore_package(caller, &name, package, saved).await?;
+            let metadata = self.restore_package(caller, &function, package, saved).await?;
             let reference = &mut snapshot.spec.package.packageref;
             (reference.name, reference.namespace) = (metadata.name, metadata.namespace);
             reference.resourceversion = metadata.resource_version;
@@ -103,11 +106,11 @@ impl Api {
         .map(drop)
     }
 
-    /// The package that had the code gets it again, unless another function or a version has that now.
+    /// The package that had the code gets it again, if that is still this function's alone.
     async fn restore_package(
         &self,
         caller: &Caller,
-        function: &ObjectName,
+        function: &Function,
         mut name: ObjectName,
         mut saved: SavedPackage,
     ) -> Result<ObjectMeta, ApiError> {
@@ -123,9 +126,13 @@ impl Api {
         if let Some(stored) = stored {
             let others: Vec<Function> = self.mentioning(&name).await?;
             let uses_it = |it: &Function| {
-                it.metadata.name != function.name && it.package_name().as_ref() == Some(&name)
+                it.metadata.name != function.metadata.name
+                    && it.package_name().as_ref() == Some(&name)
             };
-            if stored.version().is_none() && !others.iter().any(uses_it) {
+            if function.package_name().as_ref() == Some(&name)
+                && stored.version().is_none()
+                && !others.iter().any(uses_it)
+            {
                 return Ok(self
                     .edit::<Package>(caller, &name, |it| {
                         saved.restore(it);
@@ -134,7 +141,7 @@ impl Api {
                     .await?
                     .metadata);
             }
-            name.name = format!("{}-{}", function.name, uuid::Uuid::new_v4());
+            name.name = format!("{}-{}", function.metadata.name, uuid::Uuid::new_v4());
         }
         let mut package = Package::new(ObjectMeta::named(&name), Default::default());
         saved.restore(&mut package);

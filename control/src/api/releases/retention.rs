@@ -9,7 +9,7 @@ use axum::http::Method;
 use fissile_model::api::VersionsCollected;
 use fissile_model::{
     CanaryConfig, Function, FunctionAlias, FunctionSpec, FunctionVersion, HttpTrigger, ObjectMeta,
-    ObjectName, Package, QueueTrigger, Resource, TimeTrigger, WatchTrigger, callee,
+    ObjectName, Package, QueueTrigger, Resource, TimeTrigger, WatchTrigger, annotation, callee,
 };
 use fissile_reconcile::status::unless_gone;
 
@@ -19,6 +19,8 @@ use crate::api::{Api, ApiError};
 
 /// A draft's canary is written a moment after it.
 const DRAFT_GRACE: Duration = Duration::from_secs(60);
+/// An import writes what needs a version after it, and the queued calls last of all.
+const IMPORT_GRACE: Duration = Duration::from_secs(3600);
 
 /// Versions, each with what needs it.
 type Needs = Vec<(String, String)>;
@@ -106,13 +108,22 @@ impl Api {
         &self,
         name: &ObjectName,
         keep: Option<usize>,
+        is_automatic: bool,
     ) -> Result<VersionsCollected, ApiError> {
-        let versions = self.versions_of(&self.get(name).await?).await?;
+        let function = self.get(name).await?;
+        let versions = self.versions_of(&function).await?;
         let published = versions.iter().rev().filter(|it| !it.is_draft());
         let kept = published.take(keep.unwrap_or(usize::MAX)).chain(versions.last());
         let kept = HashSet::<i64>::from_iter(kept.map(|it| it.spec.sequence));
-        let is_fresh = |it: &FunctionVersion| {
-            it.is_draft() && it.metadata.created() + DRAFT_GRACE > jiff::Timestamp::now()
+        let is_fresh = |FunctionVersion { metadata, spec, .. }: &FunctionVersion| {
+            let is_within = |grace| metadata.created() + grace > jiff::Timestamp::now();
+            let was_made_earlier = spec
+                .published_at
+                .parse()
+                .is_ok_and(|it: jiff::Timestamp| it + Duration::from_secs(2) < metadata.created());
+            let is_imported = was_made_earlier || spec.function_uid != function.metadata.uid;
+            (metadata.annotation(annotation::DRAFT).is_some() && is_within(DRAFT_GRACE))
+                || (is_imported && is_automatic && is_within(IMPORT_GRACE))
         };
         let due = Vec::from_iter(versions.iter().filter(|it| !kept.contains(&it.spec.sequence)));
         let mut collected = VersionsCollected { retained: kept.len() as u64, ..Default::default() };

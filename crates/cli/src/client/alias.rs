@@ -133,6 +133,8 @@ impl Settings {
                     }
                     true if is_early => tokio::time::sleep(POLL).await,
                     _ if error.has_reason("LoadFailed") => {
+                        // Or the server would make the move whenever that version came to load.
+                        session.edit(&self.name, FunctionAlias::stay).await?;
                         anyhow::bail!("{error}\nThe alias goes on serving what it did.")
                     }
                     _ => return Err(error.into()),

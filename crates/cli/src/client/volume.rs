@@ -1,7 +1,7 @@
 //! `fissile volume`.
 
 use anyhow::{Result, ensure};
-use fissile_model::Function;
+use fissile_model::{Function, FunctionVersion};
 use indicatif::HumanBytes;
 
 use super::Session;
@@ -24,8 +24,13 @@ impl Command {
         );
         match self {
             Self::List => {
-                let (volumes, functions) =
+                let (volumes, mut functions) =
                     (session.client.volumes().await?, session.all::<Function>().await?);
+                for version in session.all::<FunctionVersion>().await? {
+                    let mut function = version.as_function();
+                    function.metadata.name = version.callee().name;
+                    functions.push(function);
+                }
                 let rows = volumes.into_iter().filter(|it| it.namespace == session.namespace).map(
                     |volume| {
                         let uses = |it: &&Function| {

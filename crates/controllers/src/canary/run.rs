@@ -178,9 +178,7 @@ impl Run {
         let (state, next, reason) = match verdict {
             Verdict::Hold(reason) => (pending, opens.then_some((Move::To(0), None)), reason),
             Verdict::Step(next, reason) => (pending, Some((Move::To(next), Some(next))), reason),
-            Verdict::Succeed(reason) => {
-                ("succeeded", Some((Move::Promote, (weight != Ok(100)).then_some(100))), reason)
-            }
+            Verdict::Succeed(reason) => ("succeeded", Some((Move::Promote, Some(100))), reason),
             Verdict::Fail(reason) => ("failed", revert, reason),
             Verdict::Abort(reason) => ("aborted", revert, reason),
         };
@@ -350,6 +348,7 @@ impl Run {
             let mut status = CanaryStatus {
                 conditions: stored.status.conditions,
                 weight: stored.status.weight,
+                promoting: stored.status.promoting && state == CanaryConfig::PENDING,
                 ..status.clone()
             };
             for (name, holds) in

@@ -7,7 +7,7 @@ use fissile_model::{
     HttpTrigger, ObjectName, Resource, Tally, annotation,
 };
 use fissile_reconcile::status;
-use fissile_store::Error;
+use fissile_store::{Error, Record};
 use serde_json::json;
 
 #[derive(Clone)]
@@ -122,7 +122,7 @@ impl Subject {
         missing: Self,
     ) -> Result<Self, Error> {
         let stored = api.find::<CanaryConfig>(&canary.metadata.object_name()).await?;
-        let weight = stored.and_then(|it| it.status.weight);
+        let CanaryStatus { weight, promoting, .. } = stored.unwrap_or_default().status;
         let version =
             api.find::<FunctionVersion>(&canary.metadata.sibling(&canary.spec.newfunction)).await?;
         let Some(version) = version.filter(|it| it.function() == *function) else {
@@ -142,9 +142,9 @@ impl Subject {
         // A promotion writes the package first, and a crash may come between the two.
         let has_its_code = now
             .is_some_and(|it| it.changes_since(&new).first().is_none_or(|first| first != "code"));
-        let ending = match weight {
-            _ if is_as_it_was => None,
-            Some(100) if has_its_code => Some(Ending::Promoted),
+        let ending = match is_as_it_was {
+            true => None,
+            _ if promoting && has_its_code => Some(Ending::Promoted),
             _ => Some(Ending::Superseded(format!("function '{}' has been changed", function.name))),
         };
         Ok(Self {
@@ -272,7 +272,8 @@ async fn move_function(
     let (loaded, weight) = match (step, version) {
         (Move::To(weight), _) => (warm(&new, weight).await, Some(weight)),
         (Move::Promote, Some(version)) => {
-            api.promote(version).await?;
+            note(api, canary, |status| CanaryStatus { promoting: true, ..status }).await?;
+            api.promote(canary, version).await?;
             warm(&live, 100).await?;
             (Ok(()), None)
         }
@@ -283,11 +284,18 @@ async fn move_function(
         Err(error) if error.0.reason == "LoadFailed" => return Ok(Err(error.0.message)),
         outcome => outcome?,
     }
-    let describe = |stored: CanaryConfig| {
-        (stored.metadata.uid == canary.metadata.uid)
-            .then_some(CanaryStatus { weight, ..stored.status })
-    };
-    let record = status::replace(&*api.store, &canary.metadata.object_name(), describe).await?;
+    let record = note(api, canary, |status| CanaryStatus { weight, ..status }).await?;
     api.await_routers(CanaryConfig::KIND.plural, record.version).await?;
     Ok(Ok(weight.unwrap_or(0).into()))
+}
+
+async fn note(
+    api: &Api,
+    canary: &CanaryConfig,
+    change: impl Fn(CanaryStatus) -> CanaryStatus,
+) -> Result<Record, Error> {
+    let describe = |stored: CanaryConfig| {
+        (stored.metadata.uid == canary.metadata.uid).then(|| change(stored.status))
+    };
+    status::replace(&*api.store, &canary.metadata.object_name(), describe).await
 }

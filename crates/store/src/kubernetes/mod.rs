@@ -63,7 +63,7 @@ impl KubeStore {
         Self { view: View::Owned(owned), ..self.clone() }
     }
 
-    /// A store that lists and watches only the functions' pods on a node.
+    /// A store that lists and watches only the executor's pods on a node.
     pub fn on_node(&self, node: &str) -> Self {
         Self { view: View::Node(node.into()), ..self.clone() }
     }
@@ -82,7 +82,7 @@ impl KubeStore {
     fn selector(&self, collection: &str) -> String {
         match &self.view {
             View::Node(node) => {
-                format!("labelSelector=functionUid&fieldSelector=spec.nodeName%3D{node}")
+                format!("labelSelector={OWNED}%3Dtrue&fieldSelector=spec.nodeName%3D{node}")
             }
             View::Owned(value) => format!("labelSelector={OWNED}%3D{value}"),
             View::Users if collection == "secrets" => {

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use fissile_supervision::life::{Life, describe};
 use fissile_supervision::spawn::{INHERITED, Options, spawn};
-use fissile_supervision::{Channel, fork};
+use fissile_supervision::{Channel, fork, tasks};
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
@@ -27,6 +28,8 @@ const BACKLOG: i32 = 4096;
 const GRACE: Duration = Duration::from_secs(4);
 /// For what it printed as it ended.
 const LAST_WORDS: Duration = Duration::from_millis(200);
+/// For the rest of its group to end, and their children to pass to this process.
+const ORPHANING: Duration = Duration::from_millis(100);
 
 /// What can be known of a process, without keeping it alive.
 #[derive(Clone)]
@@ -108,6 +111,8 @@ pub struct Starter {
     /// The unspecified one of the pod's family.
     address: IpAddr,
     ports: Arc<Mutex<Ports>>,
+    /// The processes that this one has started, and that have not ended.
+    children: Arc<Mutex<HashSet<u32>>>,
     parent: Option<(Process, Channel)>,
 }
 
@@ -118,7 +123,14 @@ impl Starter {
         namespace: String,
         address: IpAddr,
     ) -> io::Result<Self> {
-        let mut starter = Self { command, namespace, address, ports: Arc::default(), parent: None };
+        let mut starter = Self {
+            command,
+            namespace,
+            address,
+            ports: Arc::default(),
+            children: Arc::default(),
+            parent: None,
+        };
         if forks {
             let ((control, theirs), (printed, output)) = (Channel::pair()?, io::pipe()?);
             let mut command = starter.command(output.into())?;
@@ -149,7 +161,10 @@ impl Starter {
         let failed = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot run {}: {error}", self.command.join(" ")))
         };
-        Life::of_child(spawn(command, options).map_err(failed)?)
+        let mut children = self.children.lock();
+        let pid = spawn(command, options).map_err(failed)?;
+        children.insert(number(pid));
+        Life::of_child(pid)
     }
 
     fn listen(&self) -> io::Result<(Socket, u16)> {
@@ -204,15 +219,36 @@ impl Starter {
                     inherited: Some(listener.into()),
                     numbered,
                     sandbox,
+                    keeps_orphans: true,
                     ..Options::default()
                 },
             )?
         };
-        let (ports, own) = (self.ports.clone(), folders.clone());
+        let (ports, children, own, pid) =
+            (self.ports.clone(), self.children.clone(), folders.clone(), life.pid);
         let tidy = move || {
+            children.lock().remove(&number(pid));
+            std::thread::sleep(ORPHANING);
+            kill_orphans(&children.lock());
             ports.lock().taken.remove(&port);
             own.remove();
         };
         Ok(Runtime { process: Process::supervise(life, printed, tidy)?, folders, port, bearer })
+    }
+}
+
+fn number(pid: Pid) -> u32 {
+    pid.as_raw_nonzero().get().unsigned_abs()
+}
+
+/// An instance keeps its own for as long as it runs. So those that have come to this process are of
+/// one that has ended, and had left its group.
+fn kill_orphans(started: &HashSet<u32>) {
+    let children = tasks::of_process(std::process::id()).flat_map(|task| tasks::children(&task));
+    let strays = children
+        .filter(|child| !started.contains(child))
+        .flat_map(|it| tasks::of_tree(it, usize::MAX));
+    for pid in Vec::from_iter(strays).into_iter().filter_map(|(pid, _)| Pid::from_raw(pid as i32)) {
+        let _ = kill_process(pid, Signal::KILL);
     }
 }

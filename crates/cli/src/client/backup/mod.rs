@@ -198,19 +198,21 @@ fn last_good(live: &Live, object: &Object, kubernetes: bool) -> Option<LastGood>
 fn portable(class: &'static Class, stored: &Value) -> Option<Object> {
     let mut object = Object::new(class, stored.clone());
     if class.is::<FunctionAlias>()
-        && let Ok(FunctionAlias { mut spec, status, .. }) =
-            FunctionAlias::from_value(stored.clone())
-        && status.conditions.get(FunctionAlias::RESOLVED).is_some_and(|it| it.status == "False")
-        && !status.resolved_version.is_empty()
+        && let Ok(mut alias) = FunctionAlias::from_value(stored.clone())
+        && alias
+            .status
+            .conditions
+            .get(FunctionAlias::RESOLVED)
+            .is_some_and(|it| it.status == "False")
+        && !alias.status.resolved_version.is_empty()
     {
-        let (name, serving) = (object.name(), status.resolved_version);
+        alias.stay();
         output::warn(format_args!(
-            "alias {name} could not move, so it is saved with the version that it serves, {serving}"
+            "alias {} could not move, so it is saved with the version that it serves, {}",
+            object.name(),
+            alias.spec.version
         ));
-        spec.point_to(&serving);
-        (spec.secondary_version, spec.weight) =
-            (status.resolved_secondary_version, status.resolved_weight);
-        object.json["spec"] = json!(spec);
+        object.json["spec"] = json!(alias.spec);
     }
     if class.is::<Package>()
         && let Ok(package) = Package::from_value(stored.clone())

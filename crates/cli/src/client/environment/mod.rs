@@ -159,6 +159,11 @@ impl Settings {
         environment: &mut Environment,
     ) -> Result<()> {
         self.apply(environment)?;
+        if self.instances_per_pod.as_ref().is_some_and(|count| !["", "1"].contains(&&**count)) {
+            output::note(
+                "In a pod that they share, functions must write in $TMPDIR and not in /tmp, and their child processes must find secrets by $FISSILE_SECRETS_DIR",
+            );
+        }
         install(session, write, environment).await
     }
 }
