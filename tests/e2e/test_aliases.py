@@ -134,7 +134,10 @@ def test_a_version_that_does_not_load_gets_no_traffic(server, name, note):
     note.delete()
     with Load(server.routers, function.alias, 2, pause=0.005) as load:
         assert_refused(function.try_on_alias("update", "--version", "2"), "LookupError")
+        # A command that failed must not take effect later. A write of the spec is tried again.
+        assert function.read_alias()["spec"]["version"] == function.version(1)
         path = f"functionaliases/{function.alias}"
+        server.edit(path, version=function.version(2))
         await_condition(server, path, "Resolved", "False", "LoadFailed")
         function.cli("rollback", "--alias", function.alias)
         load.await_more(4)
@@ -183,8 +186,11 @@ def test_a_split_deals_calls_out_by_weight_and_a_rollback_clears_it(server, name
     assert function.served(function.alias, calls=8) == {"v2"}
     function.on_alias("update", *split)
     function.cli("rollback", "--alias", function.alias)
-    assert function.served(function.alias, calls=8) == {"v1"}
-    assert function.read_alias()["spec"] == {"functionName": name, "version": function.version(1)}
+    assert function.served(function.alias, calls=8) == {"v2"}
+    assert function.read_alias()["spec"] == {"functionName": name, "version": function.version(2)}
+    function.move(3, "--weight", "10", "--secondary-version", "2")
+    function.cli("rollback", "--alias", function.alias)
+    assert function.served(function.alias, calls=8) == {"v2"}
     function.cli("rollback", "--alias", function.alias, "--to", function.version(3))
     assert function.served(function.alias) == {"v3"}
 

@@ -7,6 +7,7 @@ from tests.e2e.backups import Backup
 from tests.e2e.fixtures import running
 from tests.e2e.install import assert_refused, digest
 from tests.e2e.versions import collect_archives, history, revisions
+from tests.harness.clients import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_machine("it needs whole installs")]
 
@@ -73,3 +74,24 @@ def test_an_import_over_the_install_that_has_moved_on_goes_back(source, target):
     target.cli("import", source.folder / "all.tar", "--overwrite", "--wait")
     assert (answer(target, "shop"), answer(target, "prod")) == ("four", "three")
     assert revisions(target, "shop").endswith("*")
+
+
+def test_retention_waits_for_what_names_an_imported_version(source, target):
+    """Here that never comes."""
+    backup = Backup(source.folder / "all.tar")
+    backup.manifest["objects"] = [
+        it for it in backup.objects() if it["kind"] not in ("FunctionAlias", "HTTPTrigger")
+    ]
+    backup.objects("Function")[0]["spec"]["versioning"] = {"mode": "manual", "retain": 1}
+    for version in backup.objects("FunctionVersion"):
+        version["spec"]["publishedAt"] = "2026-01-01T00:00:00Z"
+    target.cli("import", target.write("a.tar", backup.to_bytes()), "--wait")
+    for timeout in ("7", "8"):
+        target.update("shop", "--fntimeout", timeout)
+        target.cli("fn", "publish", "--name", "shop")
+
+    def versions():
+        return target.cli("fn", "versions", "--name", "shop", "-o", "name").split()
+
+    wait_until(lambda: "shop-v3" not in versions(), "a collection")
+    assert versions() == ["shop-v1", "shop-v2", "shop-v4"]

@@ -9,7 +9,7 @@ from tests.e2e.building import folder_of, in_background, text_of
 from tests.e2e.canaries import Canary
 from tests.e2e.deliveries import internal
 from tests.e2e.install import BROKEN, assert_refused
-from tests.e2e.traffic import Load
+from tests.e2e.traffic import Load, call
 from tests.e2e.versions import Versioned, revisions
 from tests.harness.clients import wait_until
 
@@ -235,5 +235,21 @@ def test_a_promoted_version_that_is_then_published_is_no_draft(server, name):
     function = Versioned(server, name)
     with load(server, name):
         function.update(*QUICK)
-    version = server.read(f"functionversions/{function.publish()}")
-    assert "fissile/draft" not in version["metadata"].get("annotations", {})
+    version = server.read(f"functionversions/{function.publish('--description', 'kept')}")
+    assert "fissile/draft" not in version["metadata"]["annotations"]
+    assert version["metadata"]["annotations"]["fission.io/description"] == "kept"
+
+
+@pytest.mark.slow
+def test_a_write_during_the_last_step_aborts_the_canary_and_stays(server, name):
+    function = Versioned(server, name)
+    last_step = ["--canary", "--increment-step", "100", "--increment-interval", "1h", "--no-wait"]
+    server.update(name, "-e", "WORD=canary", *last_step)
+    canary = Watched(server, f"{name}-canary")
+    canary.await_steps(100)
+    server.edit(f"functions/{name}", env=[{"name": "WORD", "value": "hotfix"}])
+    canary.await_end("aborted")
+    wait_until(
+        lambda: call(server, name, inspect=1)["variables"].get("WORD") == "hotfix", "the fix"
+    )
+    assert "canary" not in function.cli("diff")

@@ -219,3 +219,15 @@ def test_a_build_that_was_running_does_not_undo_a_rollback(server, name, gate):
         "main.py": b"def main(): return 'v1'"
     }
     assert answer(server, name) == "v1"
+
+
+@pytest.mark.slow
+def test_a_rollback_leaves_alone_what_is_staged_in_a_former_package(server, name):
+    function = Versioned(server, name)
+    former = server.package_of(name)
+    server.cli("pkg", "create", "--name", name, "--env", "python", "--code", server.probe("v2"))
+    server.update(name, "--pkg", name)
+    server.cli("pkg", "update", "--name", former, "--code", staged := server.probe("staged"))
+    function.cli("rollback")
+    assert function.served() == {"v1"}
+    assert download(server, "getdeploy", former) == staged.read_bytes()

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from tests.e2e.archiving import request, saying
+from tests.e2e.archiving import BUILD, request, saying, source_zip
 from tests.e2e.install import assert_refused, digest
 from tests.e2e.tokens import Holder
 from tests.e2e.traffic import Load
@@ -99,11 +99,22 @@ def test_no_rollback_canary_or_version_gives_it_a_mount_that_it_could_not_set(
     update = ["fn", "update", "--name", name, "--mount", f"{tmp_path}:/mnt"]
     assert_refused(ci.run(*update, "--canary", "--no-wait"), "mount")
 
+    sides = {"trigger": name, "oldfunction": name, "newfunction": function.version(1)}
+    metadata = {"name": f"{name}-canary", "annotations": {"fissile/canary-of": "function"}}
+    canary = {"metadata": metadata, "spec": sides | {"weightincrement": 100, "duration": "1s"}}
+    assert ci.status("POST", "canaryconfigs", canary) == 403
+
     copy = server.read(f"functionversions/{name}-v1")
     copy["metadata"] = {"name": f"{name}-v9", "annotations": copy["metadata"]["annotations"]}
     copy["spec"]["sequence"] = 9
     assert ci.status("POST", "functionversions", copy) == 403
     assert function.numbers() == [1]
+
+    # Nor does other code get it by taking the place of the version's package.
+    ci.status("DELETE", f"packages/{name}-v1-pkg?force=1")
+    source = ["--src", source_zip(server, "other"), *BUILD]
+    ci.run("pkg", "create", "--name", f"{name}-v1-pkg", "--env", "python", *source)
+    assert function.call_inside(function.version(1))[2] != b"other"
 
 
 @pytest.mark.slow
@@ -115,3 +126,16 @@ def test_a_history_that_a_client_writes_is_not_taken(server, name):
     resource["status"]["history"] = []
     assert ci.status("PUT", f"functions/{name}", resource) == 200
     assert len(history(server, name)) == 2
+
+
+@pytest.mark.slow
+def test_a_reader_cannot_find_a_removed_variable_in_the_history(server, name):
+    function = Versioned(server, name, "-e", "PASSWORD=hunter2")
+    server.update(name, "-e", "PASSWORD-")
+    reader = Holder(server, name, "--role", "read")
+    for path in ("functions", f"functions/{name}"):
+        status, _, shown = request(reader, "GET", f"/v2/{path}")
+        assert (status, b"hunter2" in shown) == (200, False), path
+    for words in (["history", "-o", "json"], ["diff"]):
+        assert "hunter2" not in reader.run("fn", *words, "--name", name).stdout
+        assert "hunter2" in function.cli(*words)

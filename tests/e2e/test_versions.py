@@ -167,7 +167,7 @@ def test_a_secret_or_environment_that_only_a_version_uses_is_not_deleted_unasked
 
 @pytest.mark.slow
 @pytest.mark.one_machine("a cluster's volumes are claims")
-def test_a_version_has_the_functions_volume(server, name):
+def test_a_version_has_the_functions_volume_and_keeps_it_from_deletion(server, name):
     def code(text):
         source = f"def main():\n    open('/data/a', 'a').write({text!r})\n"
         return server.write("main.py", f"{source}    return open('/data/a').read()\n")
@@ -177,6 +177,9 @@ def test_a_version_has_the_functions_volume(server, name):
     server.update(name, code=code("2"))
     assert answer(server, name) == "2"
     assert server.cli("fn", "test", "--name", name, "--version", "1").strip() == "21"
+    server.update(name, "--volume", f"{name}-")
+    assert_refused(server.run("volume", "delete", "--name", name), f"{name}-v1")
+    assert f"{name}-v1" in server.cli("volume", "list")
 
 
 @pytest.mark.slow
