@@ -100,7 +100,8 @@ def influxdb(release, site, talkers, tmp_path_factory):
         stack.callback(influxdb.close)
         release.objects.create("secrets", secret("influxdb", influxdb.account))
         stack.callback(release.objects.delete, "secrets", "influxdb")
-        stack.callback(release.upgrade, "logger.enabled=false")
+        unset = 'logger.influxdb={"url":"","secret":""}'
+        stack.callback(release.upgrade, "logger.enabled=false", unset)
         place = {
             "url": influxdb.url,
             "database": DATABASE,
@@ -160,6 +161,25 @@ def test_a_pools_pod_is_followed_from_before_the_load_even_if_that_fails(site, i
         "sound"
     ]
     assert "loading broken\n" in log("broken")
+
+
+def test_the_instances_of_one_pod_and_a_functions_versions_are_told_apart(site, influxdb):
+    site.add_environment("shared", "--poolsize", "1", "--instances-per-pod", "4")
+    for name in ("left", "right"):
+        site.deploy(name, "--concurrency", "1", env="shared")
+    site.cli("fn", "publish", "--name", "left")
+    site.cli("fn", "test", "--name", "left:left-v1", "--query", "say=published")
+    assert len({call(site, name, say=name)["instance"] for name in ("left", "right")}) == 1
+    # More than the container runtime keeps in one line of its file.
+    long = "r" * 20_000
+    call(site, "right", say=f"{long}\nend")
+
+    def log(name, *flags):
+        return site.cli("fn", "log", "--name", name, "--since", "1h", *flags).split()
+
+    wait_until(lambda: "end" in log("right") and "left" in log("left"), "the last lines")
+    assert "".join(log("right")) == f"right{long}end"
+    assert (log("left"), log("left", "--version", "v1")) == (["published", "left"], ["published"])
 
 
 def test_awkward_text_survives_and_can_be_searched_for(site, talkers, influxdb):

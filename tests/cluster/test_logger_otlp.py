@@ -37,15 +37,19 @@ def receiver(server):
             receiver.shutdown()
 
 
+def await_attributes(receiver, text):
+    (record,) = wait_until(
+        lambda: [each for each in receiver.records if each["body"]["stringValue"] == text], text
+    )
+    return record["attributes"]
+
+
 def test_a_line_is_sent_on_with_its_function_and_request_and_is_still_read_from_the_pod(
     server, name, receiver
 ):
     server.deploy(name)
     answer = send(server, name, say=name)
-    (record,) = wait_until(
-        lambda: [each for each in receiver.records if each["body"]["stringValue"] == name], "it"
-    )
-    assert record["attributes"] == {
+    assert await_attributes(receiver, name) == {
         "service.name": name,
         "service.namespace": server.namespace,
         "service.instance.id": answer.facts["instance"],
@@ -53,3 +57,8 @@ def test_a_line_is_sent_on_with_its_function_and_request_and_is_still_read_from_
     }
     assert receiver.headers["X-Scope-OrgID"] == "team"
     assert await_line(server, name, name)["instance"] == answer.facts["instance"]
+
+    version = server.cli("fn", "publish", "--name", name, "-o", "name").strip()
+    server.cli("fn", "test", "--name", f"{name}:{version}", "--query", f"say={version}")
+    attributes = await_attributes(receiver, version)
+    assert (attributes["service.name"], attributes["service.version"]) == (name, version)

@@ -285,3 +285,21 @@ def test_two_apps_that_listen_by_themselves_share_a_pod(site, shared, name):
         site.deploy(each, *ONE, "--entrypoint", "Procfile", env=shared, code=site.zip(files))
     assert [call(site, each)["version"] for each in names] == names
     assert len(pods_of(site, *names)) == 1
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("ending", ["deleted", "crashed"])
+def test_a_child_in_a_session_of_its_own_ends_with_its_instance(
+    site, shared, neighbours, name, ending
+):
+    def is_seen():
+        return "sleep" in call(site, neighbours[0])["processes"]
+
+    detach = "subprocess.Popen(['sleep', '600'], start_new_session=True)"
+    site.deploy(name, *ONE, env=shared, code=site.probe(on_load=detach))
+    wait_until(is_seen, "the child")
+    if ending == "deleted":
+        site.cli("fn", "delete", "--name", name)
+    else:
+        assert send(site, name, "POST", exit=3).status == 502
+    wait_until(lambda: not is_seen(), "the child to end")
