@@ -240,7 +240,10 @@ def test_the_control_service_manages_every_kind_of_trigger_even_if_none_is_serve
 
 @pytest.mark.parametrize(
     ("kind", "getters"),
-    [("canaryconfigs", ["executor"]), *((kind, ["executor", "triggers"]) for kind in RELEASE_KINDS)],
+    [
+        ("canaryconfigs", ["executor"]),
+        *((kind, ["executor", "triggers"]) for kind in RELEASE_KINDS),
+    ],
 )
 def test_only_the_control_service_writes_canaries_versions_and_aliases(kind, getters):
     release = Release({"watchNamespaces": ["a"]})
