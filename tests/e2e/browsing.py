@@ -33,8 +33,11 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(request, browser):
     """Opens an install's console in a new profile, and fails the test if that misbehaves."""
+    # So the pages close before the function of that name is deleted under them.
+    if "name" in request.fixturenames:
+        request.getfixturevalue("name")
     opened = []
 
     def open_console(install, device=DESKTOP, signed_in=True, **options):
